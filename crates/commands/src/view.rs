@@ -1,0 +1,40 @@
+//! What a data command runs against.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use ring::{Arcs, Point};
+use serde::{Deserialize, Serialize};
+use storage::ReadRows;
+
+pub const DATABASES: usize = 16;
+
+/// The size of a database, or a change to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub keys: i64,
+    /// Keys that have an expiry time.
+    pub expiring: i64,
+}
+
+/// Ordered rows that show a command its own writes. Nothing is undone, so a command checks first.
+pub trait View: ReadRows {
+    fn put(&mut self, key: Bytes, value: Bytes);
+    fn delete(&mut self, key: Bytes);
+    fn delete_range(&mut self, range: Range<Bytes>);
+
+    /// The points whose keys this view holds. Rows at other points may exist and must be ignored.
+    fn arcs(&self) -> &Arcs;
+
+    fn counts(&mut self, db: u8) -> Counts;
+    fn add_counts(&mut self, db: u8, point: Point, change: Counts);
+    /// Removes every row at [`View::arcs`] of a database, and zeroes its counts.
+    fn flush(&mut self, db: u8);
+
+    /// Says that a key at `point` now expires at `at_ms`, so that it is reclaimed without being read.
+    fn note_expiry(&mut self, point: Point, at_ms: u64);
+
+    /// Unix time. It stands still during a command.
+    fn now_ms(&self) -> u64;
+    fn random(&mut self) -> u64;
+}

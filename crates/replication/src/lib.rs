@@ -1,0 +1,1 @@
+//! Raft groups over a shared log, without I/O.

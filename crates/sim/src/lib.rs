@@ -1,0 +1,1 @@
+//! Whole clusters on a fake network, disk and clock.

@@ -1,0 +1,124 @@
+//! What the rest of the node may ask of storage.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+/// Row keys are 1 to this many bytes long.
+pub const MAX_ROW_KEY_BYTES: usize = 4096;
+
+/// This machine's storage failed. The node must stop: another replica would not fail the same way.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error("{path} is damaged: {cause}")]
+    Damaged { path: PathBuf, cause: String },
+    #[error("cannot {action} {path}: {cause}")]
+    Io { action: &'static str, path: PathBuf, cause: Arc<std::io::Error> },
+    #[error("{path} has format {found}, but this build reads format {supported}: run a newer ringleader")]
+    NewerFormat { path: PathBuf, found: u32, supported: u32 },
+}
+
+impl StorageError {
+    /// Whether the disk is merely full, so that the same work can succeed later.
+    pub fn is_disk_full(&self) -> bool {
+        use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+}
+
+pub type Result<T, E = StorageError> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub key: Bytes,
+    pub value: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Forward,
+    Backward,
+}
+
+/// One change to the rows. Applying the same sequence twice gives the same rows as applying it once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect<'a> {
+    Put {
+        key: &'a [u8],
+        value: &'a [u8],
+    },
+    Delete {
+        key: &'a [u8],
+    },
+    /// Costs the same however many rows it removes.
+    DeleteRange(Range<&'a [u8]>),
+}
+
+/// Gets each row of a scan as key and value, and returns whether it wants another.
+pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> bool + 'a;
+
+pub trait ReadRows {
+    fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>>;
+
+    /// Visits the rows in `range`, at a cost that grows with the rows visited.
+    fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()>;
+}
+
+/// The rows as of one instant. It holds on to files and memory, so drop it soon, and off the event loop.
+pub type Snapshot = Box<dyn ReadRows + Send>;
+
+/// The rows of one replica. Used on the event loop, so no method waits for background work.
+pub trait Store: ReadRows {
+    fn apply(&mut self, effect: Effect);
+
+    /// Ends a log entry. After a crash the store opens exactly as it was at one of these calls.
+    fn end_entry(&mut self, index: u64);
+
+    /// The latest index given to `end_entry` that would survive a crash. 0 for a new store.
+    fn flushed_index(&self) -> u64;
+
+    /// Starts to make every ended entry durable, so that the log can be cut. Call between entries.
+    fn request_flush(&mut self);
+
+    /// Call between entries.
+    fn snapshot(&mut self) -> Snapshot;
+}
+
+/// The rows of a replica that is being built aside from a stream. Runs off the event loop.
+///
+/// Dropped before [`Stores::install`], it leaves nothing behind.
+pub trait Builder: std::any::Any + Send {
+    /// Keys rise strictly, also from call to call.
+    fn add(&mut self, rows: Vec<Row>) -> Result<()>;
+
+    /// Makes the rows durable as the state at `index`.
+    fn finish(&mut self, index: u64) -> Result<()>;
+}
+
+/// Names a store among those of a node.
+pub type StoreId = u64;
+
+/// All the stores of a node, which share memory and background threads.
+pub trait Stores {
+    /// The stores that exist on disk.
+    fn list(&self) -> Result<Vec<StoreId>>;
+
+    /// Opens a store, which is empty if it does not exist. At most one handle per id may be alive.
+    fn open(&mut self, id: StoreId) -> Result<Box<dyn Store>>;
+
+    fn builder(&mut self, id: StoreId) -> Box<dyn Builder>;
+
+    /// Atomically and durably replaces a store, whose handle was dropped, with a finished builder.
+    fn install(&mut self, id: StoreId, builder: Box<dyn Builder>) -> Result<Box<dyn Store>>;
+
+    /// Deletes a store whose handle was dropped.
+    fn destroy(&mut self, id: StoreId) -> Result<()>;
+
+    /// Takes in finished background work, and reports any that failed. Call on every turn of the loop.
+    fn poll(&mut self) -> Result<()>;
+
+    /// Whether flushes or compaction are so far behind that nothing more should be applied for now.
+    fn is_backlogged(&self) -> bool;
+}
