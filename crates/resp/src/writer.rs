@@ -1,0 +1,155 @@
+//! Encodes replies.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Protocol {
+    #[default]
+    Resp2,
+    Resp3,
+}
+
+/// Appends replies to a buffer. A type that RESP2 lacks is written as what Redis sends in its place.
+#[derive(Debug)]
+pub struct Writer<'a> {
+    buffer: &'a mut Vec<u8>,
+    protocol: Protocol,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(buffer: &'a mut Vec<u8>, protocol: Protocol) -> Self {
+        Self { buffer, protocol }
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        self.protocol
+    }
+
+    pub fn set_protocol(&mut self, protocol: Protocol) {
+        self.protocol = protocol;
+    }
+
+    /// The length of the buffer, with whatever it held before.
+    pub fn position(&self) -> usize {
+        self.buffer.len()
+    }
+
+    /// Takes back all that was written after an earlier [`Writer::position`].
+    pub fn rewind(&mut self, position: usize) {
+        self.buffer.truncate(position);
+    }
+
+    /// Appends bytes that are already encoded.
+    pub fn raw(&mut self, encoded: &[u8]) {
+        self.buffer.extend_from_slice(encoded);
+    }
+
+    pub fn ok(&mut self) {
+        self.raw(b"+OK\r\n");
+    }
+
+    /// CR and LF become spaces, so that no text can pose as another reply.
+    pub fn simple(&mut self, text: &str) {
+        self.line(b'+', text);
+    }
+
+    /// `text` starts with a code such as `ERR`, not with the dash. CR and LF become spaces.
+    pub fn error(&mut self, text: &str) {
+        self.line(b'-', text);
+    }
+
+    pub fn integer(&mut self, number: i64) {
+        self.header(b':', number);
+    }
+
+    pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
+        self.blob(b'$', b"", bytes.as_ref());
+    }
+
+    pub fn bulk_or_null(&mut self, bytes: Option<impl AsRef<[u8]>>) {
+        match bytes {
+            Some(bytes) => self.bulk(bytes),
+            None => self.null(),
+        }
+    }
+
+    pub fn null(&mut self) {
+        self.raw(self.pick(b"$-1\r\n", b"_\r\n"));
+    }
+
+    pub fn null_array(&mut self) {
+        self.raw(self.pick(b"*-1\r\n", b"_\r\n"));
+    }
+
+    pub fn boolean(&mut self, value: bool) {
+        self.raw(if value { self.pick(b":1\r\n", b"#t\r\n") } else { self.pick(b":0\r\n", b"#f\r\n") });
+    }
+
+    /// Writes the shortest digits that read back as `number`.
+    pub fn double(&mut self, number: f64) {
+        let text = match number.abs() {
+            size if size.is_nan() => "nan".to_owned(),
+            size if size >= 1e21 => format!("{number:e}").replace('e', "e+"),
+            size if size < 1e-6 && size != 0.0 => format!("{number:e}"),
+            _ => number.to_string(),
+        };
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(text),
+            Protocol::Resp3 => self.line(b',', &text),
+        }
+    }
+
+    /// Plain text for a person to read as it is.
+    pub fn verbatim(&mut self, text: &str) {
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(text),
+            Protocol::Resp3 => self.blob(b'=', b"txt:", text.as_bytes()),
+        }
+    }
+
+    /// The caller writes the elements next.
+    pub fn array(&mut self, elements: usize) {
+        self.header(b'*', elements);
+    }
+
+    /// The caller writes each key and its value next.
+    pub fn map(&mut self, pairs: usize) {
+        match self.protocol {
+            Protocol::Resp2 => self.array(2 * pairs),
+            Protocol::Resp3 => self.header(b'%', pairs),
+        }
+    }
+
+    pub fn set(&mut self, elements: usize) {
+        self.header(if self.protocol == Protocol::Resp3 { b'~' } else { b'*' }, elements);
+    }
+
+    pub fn push(&mut self, elements: usize) {
+        self.header(if self.protocol == Protocol::Resp3 { b'>' } else { b'*' }, elements);
+    }
+
+    fn pick(&self, resp2: &'static [u8], resp3: &'static [u8]) -> &'static [u8] {
+        if self.protocol == Protocol::Resp3 { resp3 } else { resp2 }
+    }
+
+    fn header(&mut self, kind: u8, number: impl itoa::Integer) {
+        self.buffer.push(kind);
+        self.raw(itoa::Buffer::new().format(number).as_bytes());
+        self.raw(b"\r\n");
+    }
+
+    fn line(&mut self, kind: u8, text: &str) {
+        self.buffer.push(kind);
+        self.buffer.extend(text.bytes().map(|byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
+        self.raw(b"\r\n");
+    }
+
+    fn blob(&mut self, kind: u8, prefix: &[u8], bytes: &[u8]) {
+        // With room for the framing too, the final CRLF cannot double a buffer that holds a huge value.
+        self.buffer.reserve(bytes.len() + 32);
+        self.header(kind, prefix.len() + bytes.len());
+        self.raw(prefix);
+        self.raw(bytes);
+        self.raw(b"\r\n");
+    }
+}
