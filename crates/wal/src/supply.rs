@@ -1,0 +1,248 @@
+//! The background thread that keeps segments ready for the writer and takes released ones back.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{fs, io};
+
+use storage::{Result, StorageError};
+
+use crate::SEGMENT_BYTES;
+use crate::disk::{self, cannot};
+use crate::manifest::Manifest;
+
+/// Unused segments that are always kept: one in reserve for a full disk, and one to move on to.
+const MIN_SPARES: u32 = 2;
+
+/// Released segments are reused up to this many unused ones, and deleted beyond.
+const MAX_SPARES: u32 = 34;
+
+/// Spares beyond the minimum are deleted when the writer stays in one segment this long.
+const IDLE_AFTER: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 10 });
+
+const FULL_DISK_RETRY: Duration = Duration::from_millis(200);
+
+/// Tells the space left on the disk of a directory. Tests pass a disk that they can fill.
+pub type FreeBytes = Box<dyn Fn(&Path) -> io::Result<u64> + Send>;
+
+struct State {
+    /// Segments below this are released.
+    keep_from: u32,
+    /// The writer uses no segment from here on without raising this first.
+    wanted_end: u32,
+    /// Segments below this are on disk and in the manifest.
+    ready_end: u32,
+    /// Whether the spares beyond `wanted_end` are to be deleted.
+    trim: bool,
+    /// Why `ready_end` is short of `wanted_end`.
+    disk_full: Option<StorageError>,
+    /// Whether the writer waits for another look at a disk that was full.
+    retry: bool,
+    failure: Option<StorageError>,
+    stop: bool,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+const NO_PANIC: &str = "nothing panics while holding the lock";
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect(NO_PANIC)
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.lock());
+        self.changed.notify_all();
+    }
+}
+
+/// The writer's handle on the thread.
+pub struct Supply {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Supply {
+    pub fn start(dir: &Path, manifest: Manifest, tail_segment: u32, free_bytes: FreeBytes) -> Result<Self> {
+        let state = State {
+            keep_from: manifest.segments.start,
+            wanted_end: tail_segment + 1 + MIN_SPARES,
+            ready_end: manifest.segments.end,
+            trim: false,
+            disk_full: None,
+            retry: false,
+            failure: None,
+            stop: false,
+        };
+        let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new() });
+        let worker = Worker { dir: dir.to_owned(), manifest, free_bytes, shared: shared.clone() };
+        let thread = thread::Builder::new().name("log-segments".into()).spawn(|| worker.run());
+        Ok(Self { shared, thread: Some(thread.map_err(cannot("start the thread for", dir))?) })
+    }
+
+    /// Waits until the segments of a batch are ready, and one more unless the disk is full and the
+    /// batch `may_use_reserve`.
+    pub fn claim(&self, segments: Range<u32>, may_use_reserve: bool) -> Result<()> {
+        let mut state = self.shared.lock();
+        if state.wanted_end < segments.end + MIN_SPARES {
+            state.wanted_end = segments.end + MIN_SPARES;
+            self.shared.changed.notify_all();
+        }
+        let mut retried = false;
+        loop {
+            if let Some(failure) = &state.failure {
+                return Err(failure.clone());
+            }
+            let reserve = u32::from(!may_use_reserve || state.disk_full.is_none());
+            if state.ready_end >= segments.end + reserve {
+                return Ok(());
+            }
+            if !retried {
+                (retried, state.retry) = (true, true);
+                self.shared.changed.notify_all();
+            } else if let Some(error) = state.disk_full.clone().filter(|_| !state.retry) {
+                // Gives back what was made for this batch alone: the stores need room to flush.
+                (state.wanted_end, state.trim) = (segments.start + 1 + MIN_SPARES, true);
+                self.shared.changed.notify_all();
+                return Err(error);
+            }
+            state = self.shared.changed.wait(state).expect(NO_PANIC);
+        }
+    }
+
+    pub fn release_before(&self, segment: u32) {
+        if segment > self.shared.lock().keep_from {
+            self.shared.update(|state| state.keep_from = segment);
+        }
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.shared.lock().disk_full.is_some()
+    }
+}
+
+impl Drop for Supply {
+    fn drop(&mut self) {
+        self.shared.update(|state| state.stop = true);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+enum Job {
+    Recycle { before: u32, max_end: u32 },
+    Create,
+    Trim { end: u32 },
+}
+
+struct Worker {
+    dir: PathBuf,
+    manifest: Manifest,
+    free_bytes: FreeBytes,
+    shared: Arc<Shared>,
+}
+
+impl Worker {
+    fn run(mut self) {
+        while let Some(job) = self.next_job() {
+            let outcome = match job {
+                Job::Recycle { before, max_end } => self.recycle(before, max_end),
+                Job::Create => self.create(),
+                Job::Trim { end } => self.trim(end),
+            };
+            if let Err(error) = outcome {
+                return self.shared.update(|state| state.failure = Some(disk::permanent(error)));
+            }
+        }
+    }
+
+    fn next_job(&self) -> Option<Job> {
+        let mut state = self.shared.lock();
+        while !state.stop {
+            if state.keep_from > self.manifest.segments.start {
+                let max_end = state.wanted_end - MIN_SPARES + MAX_SPARES;
+                return Some(Job::Recycle { before: state.keep_from, max_end });
+            }
+            let is_short = state.ready_end < state.wanted_end;
+            if is_short && (state.disk_full.is_none() || state.retry) {
+                return Some(Job::Create);
+            }
+            if !is_short {
+                (state.disk_full, state.retry) = (None, false);
+            }
+            if std::mem::take(&mut state.trim) && state.ready_end > state.wanted_end {
+                state.ready_end = state.wanted_end;
+                return Some(Job::Trim { end: state.ready_end });
+            }
+            let patience = if is_short { FULL_DISK_RETRY } else { IDLE_AFTER };
+            let (woken, wait) = self.shared.changed.wait_timeout(state, patience).expect(NO_PANIC);
+            state = woken;
+            state.retry |= wait.timed_out() && is_short;
+            state.trim |= wait.timed_out() && !is_short;
+        }
+        None
+    }
+
+    fn recycle(&mut self, before: u32, max_end: u32) -> Result<()> {
+        let Range { start, mut end } = self.manifest.segments;
+        self.manifest.store(before..end)?;
+        for number in start..before {
+            let path = disk::segment_path(&self.dir, number);
+            // A rename can fail on a full disk, where deleting still works.
+            if end < max_end && fs::rename(path, disk::segment_path(&self.dir, end)).is_ok() {
+                end += 1;
+            } else {
+                disk::delete_segment(&self.dir, number)?;
+            }
+        }
+        self.publish(end)
+    }
+
+    fn create(&mut self) -> Result<()> {
+        let number = self.manifest.segments.end;
+        match self.check_room().and_then(|()| disk::create_segment(&self.dir, number)) {
+            Ok(()) => self.publish(number + 1),
+            Err(error) if error.is_disk_full() => {
+                self.shared.update(|state| (state.disk_full, state.retry) = (Some(error), false));
+                Ok(())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Asks first, because each doomed attempt would take the last free bytes from other writers.
+    fn check_room(&self) -> Result<()> {
+        if (self.free_bytes)(&self.dir).map_err(cannot("measure", &self.dir))? < SEGMENT_BYTES.into() {
+            return Err(cannot("extend the log in", &self.dir)(rustix::io::Errno::NOSPC.into()));
+        }
+        Ok(())
+    }
+
+    fn trim(&mut self, end: u32) -> Result<()> {
+        let listed = self.manifest.segments.clone();
+        self.manifest.store(listed.start..end)?;
+        (end..listed.end).try_for_each(|number| disk::delete_segment(&self.dir, number))
+    }
+
+    /// Hands the segments below `end` to the writer.
+    fn publish(&mut self, end: u32) -> Result<()> {
+        disk::sync(&self.dir)?;
+        self.manifest.store(self.manifest.segments.start..end)?;
+        self.shared.update(|state| {
+            state.ready_end = end;
+            if end >= state.wanted_end {
+                state.disk_full = None;
+            } else if state.disk_full.is_some() {
+                state.retry = true;
+            }
+        });
+        Ok(())
+    }
+}
