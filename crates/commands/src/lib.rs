@@ -1,7 +1,36 @@
 //! Redis commands as plain functions over ordered rows.
 //!
-//! Commands know nothing of Raft, groups or sockets.
+//! Commands know nothing of Raft, groups or sockets. [`resolve`] finds a request's row in the command
+//! table, and its [`Scope`] says how to run it:
+//!
+//! - `Connection`: [`execute_on_connection`], on the node that the client talks to.
+//! - `Keys`: [`execute`], over a [`View`] that holds the command's keys.
+//! - `Keyspace`: [`execute`] on every group, then [`merge`] on the node that the client talks to.
+//!
+//! To add a command, write its handler under `data` or `local` and give it a row in `table`.
 
+mod command;
+mod context;
+mod data;
+mod database;
+mod dispatch;
+mod failure;
+mod glob;
+mod local;
+mod long_double;
+mod parse;
+mod reclaim;
+pub mod rows;
+mod table;
 mod view;
+mod walk;
 
+pub use command::{Command, Scope};
+pub use context::{Connection, Context, Server, SlotMap, SlotNode};
+pub use dispatch::{execute, execute_on_connection, is_http, merge, resolve};
+pub use reclaim::{ReclaimCursor, Reclaimed, reclaim_expired};
 pub use view::*;
+
+pub const MAX_KEY_BYTES: usize = 1 << 20;
+pub const MAX_STRING_BYTES: usize = resp::MAX_BULK_BYTES;
+pub const MAX_REPLY_BYTES: usize = 512 << 20;

@@ -1,0 +1,143 @@
+//! What the table says about one command.
+
+use resp::{Value, Writer};
+
+use crate::Context;
+use crate::database::Database;
+use crate::failure::{Checked, Outcome};
+use crate::local::info;
+use crate::parse::Args;
+
+/// Where a command runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// On the node that the client talks to, without rows.
+    Connection,
+    /// Where its keys live.
+    Keys,
+    /// On every group, whose partial replies are then merged.
+    Keyspace,
+}
+
+pub(crate) type DataHandler = fn(&mut Database, Args, &mut Writer) -> Outcome;
+pub(crate) type LocalHandler = fn(&mut Context, Args, &mut Writer) -> Checked;
+/// Gets one partial reply per group. None of them is an error.
+pub(crate) type Merger = fn(&mut Context, Args, &[Value], &mut Writer) -> Checked;
+
+#[derive(Debug)]
+pub(crate) enum Handler {
+    Connection(LocalHandler),
+    Keys(KeyPositions, DataHandler),
+    Keyspace(DataHandler, Merger),
+    /// The first argument names a subcommand. The handler, if any, runs when there is no argument.
+    Container(&'static [Command], Option<LocalHandler>),
+}
+
+/// Indexes into a request, as `COMMAND INFO` gives them. A negative `last` counts from the end.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct KeyPositions {
+    pub first: usize,
+    pub last: isize,
+    pub step: usize,
+}
+
+/// Flags and ACL categories, as bits.
+pub(crate) mod flag {
+    pub const WRITE: u32 = 1;
+    pub const READ: u32 = 1 << 1;
+    /// May make the data larger.
+    pub const GROWS: u32 = 1 << 2;
+    pub const FAST: u32 = 1 << 3;
+    pub const ADMIN: u32 = 1 << 4;
+    pub const NO_SCRIPT: u32 = 1 << 5;
+    pub const NO_AUTH: u32 = 1 << 6;
+    /// Visits every key.
+    pub const SLOW_WALK: u32 = 1 << 7;
+    /// Needs the groups only for its keyspace section.
+    pub const SECTIONS: u32 = 1 << 8;
+    pub const DANGEROUS: u32 = 1 << 9;
+    pub const KEYSPACE: u32 = 1 << 10;
+    pub const STRING: u32 = 1 << 11;
+    pub const CONNECTION: u32 = 1 << 12;
+}
+
+#[derive(Debug)]
+pub struct Command {
+    pub(crate) name: &'static str,
+    /// The number of words in a request. If negative, the least number.
+    pub(crate) arity: i8,
+    pub(crate) flags: u32,
+    pub(crate) handler: Handler,
+    pub(crate) summary: &'static str,
+}
+
+impl Command {
+    /// In lower case. A subcommand's is like `client|list`.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Other commands write only to delete the expired keys that they meet.
+    pub fn is_write(&self) -> bool {
+        self.has(flag::WRITE)
+    }
+
+    /// Whether it visits every key, and so must not run on an event loop.
+    pub fn is_slow_walk(&self) -> bool {
+        self.has(flag::SLOW_WALK)
+    }
+
+    pub fn allowed_before_auth(&self) -> bool {
+        self.has(flag::NO_AUTH)
+    }
+
+    /// The widest scope that the command can have.
+    pub fn scope(&self) -> Scope {
+        match self.handler {
+            Handler::Connection(_) | Handler::Container(..) => Scope::Connection,
+            Handler::Keys(..) => Scope::Keys,
+            Handler::Keyspace(..) => Scope::Keyspace,
+        }
+    }
+
+    /// The scope that this request needs.
+    pub fn scope_for(&self, args: &[&[u8]]) -> Scope {
+        if self.has(flag::SECTIONS) && !info::wants_keyspace(args) { Scope::Connection } else { self.scope() }
+    }
+
+    /// At least one key if the scope is [`Scope::Keys`], else none.
+    pub fn keys<'a, 'b>(&self, args: &'b [&'a [u8]]) -> impl Iterator<Item = &'a [u8]> + use<'a, 'b> {
+        let KeyPositions { first, last, step } = self.key_positions();
+        let end = match last {
+            0 => 0,
+            1.. => last.unsigned_abs() + 1,
+            _ => args.len().saturating_add_signed(last + 1),
+        };
+        args.get(first..end).unwrap_or_default().iter().step_by(step.max(1)).copied()
+    }
+
+    pub(crate) fn key_positions(&self) -> KeyPositions {
+        if let Handler::Keys(positions, _) = self.handler { positions } else { KeyPositions::default() }
+    }
+
+    pub(crate) fn subcommands(&self) -> &'static [Command] {
+        if let Handler::Container(subcommands, _) = self.handler { subcommands } else { &[] }
+    }
+
+    pub(crate) fn subcommand(&self, word: &[u8]) -> Option<&'static Command> {
+        self.subcommands().iter().find(|sub| word.eq_ignore_ascii_case(sub.last_word().as_bytes()))
+    }
+
+    pub(crate) fn last_word(&self) -> &'static str {
+        self.name.split_once('|').map_or(self.name, |(_, word)| word)
+    }
+
+    pub(crate) fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    pub(crate) fn accepts(&self, words: usize) -> bool {
+        let arity = usize::from(self.arity.unsigned_abs());
+        if self.arity < 0 { words >= arity } else { words == arity }
+    }
+}

@@ -1,0 +1,86 @@
+//! What a connection's own commands run against.
+
+use std::ops::RangeInclusive;
+
+use resp::Protocol;
+
+pub struct Context<'a> {
+    pub connection: &'a mut Connection,
+    pub server: &'a mut dyn Server,
+}
+
+impl Context<'_> {
+    pub(crate) fn now_ms(&self) -> u64 {
+        self.server.now_us() / 1000
+    }
+}
+
+/// One client's state. Texts that the client has not set are empty.
+#[derive(Clone, Debug, Default)]
+pub struct Connection {
+    pub id: u64,
+    pub addr: String,
+    pub local_addr: String,
+    pub db: u8,
+    pub protocol: Protocol,
+    pub name: String,
+    pub library_name: String,
+    pub library_version: String,
+    /// Starts false. It matters only if [`Server::requires_password`].
+    pub authenticated: bool,
+    /// Send the replies so far, read no more, and close.
+    pub closing: bool,
+    pub no_evict: bool,
+    pub no_touch: bool,
+    pub created_ms: u64,
+    /// The node keeps this and `last_command` up to date.
+    pub last_active_ms: u64,
+    pub last_command: &'static str,
+}
+
+impl Connection {
+    pub fn new(id: u64, addr: String, local_addr: String, now_ms: u64) -> Self {
+        let (created_ms, last_active_ms) = (now_ms, now_ms);
+        Self { id, addr, local_addr, created_ms, last_active_ms, last_command: "NULL", ..Self::default() }
+    }
+}
+
+/// The node that a client talks to.
+pub trait Server {
+    /// Unix time.
+    fn now_us(&self) -> u64;
+    fn random(&mut self) -> u64;
+    /// All but the connection whose command is running.
+    fn other_connections(&self) -> Vec<&Connection>;
+    /// Closes one of the other connections.
+    fn kill(&mut self, id: u64);
+    /// Section, field and value, for `INFO`. A field replaces a built-in one of the same name.
+    fn info(&self) -> Vec<(&'static str, &'static str, String)>;
+    /// For `CONFIG GET`. A setting replaces a built-in one of the same name.
+    fn settings(&self) -> Vec<(&'static str, String)>;
+    /// How many replicas besides the leader hold every acknowledged write.
+    fn synced_replicas(&self) -> usize;
+    fn requires_password(&self) -> bool;
+    fn check_password(&self, password: &[u8]) -> bool;
+    fn slot_map(&self) -> SlotMap;
+}
+
+/// The cluster as Redis Cluster clients see it. It is a hint: any node answers for any key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SlotMap {
+    /// The id of this node.
+    pub myself: String,
+    pub nodes: Vec<SlotNode>,
+    /// Slots, and the index in `nodes` of their leader. Clients want every slot covered.
+    pub ranges: Vec<(RangeInclusive<u16>, usize)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SlotNode {
+    /// 40 hexadecimal digits.
+    pub id: String,
+    pub host: String,
+    pub port: u16,
+    pub peer_port: u16,
+    pub up: bool,
+}

@@ -1,0 +1,122 @@
+//! From a request to its handler.
+
+use bytes::Bytes;
+use resp::{Value, Writer};
+
+use crate::command::Handler;
+use crate::database::Database;
+use crate::failure::{Checked, EXCERPT_BYTES, Failure, Refusal, check_reply_size, excerpt};
+use crate::parse::Args;
+use crate::{Command, Context, MAX_KEY_BYTES, View, table};
+
+/// Finds a request's command, and checks its arity and its keys' lengths. `Err` is the reply's text.
+///
+/// The other functions here take only arguments that this one accepted.
+pub fn resolve(args: &[&[u8]]) -> Result<&'static Command, String> {
+    let mut command = args.first().and_then(|name| table::find(name)).ok_or_else(|| unknown_command(args))?;
+    if let (Handler::Container(..), Some(word)) = (&command.handler, args.get(1)) {
+        command = command.subcommand(word).ok_or_else(|| {
+            format!("ERR unknown subcommand '{}'. Try {} HELP.", excerpt(word), command.name.to_uppercase())
+        })?;
+    }
+    if !command.accepts(args.len()) {
+        return Err(Refusal::wrong_arity(command.name).0.into_owned());
+    }
+    if command.keys(args).any(|key| key.len() > MAX_KEY_BYTES) {
+        return Err(format!("ERR key exceeds maximum allowed size ({MAX_KEY_BYTES} bytes)"));
+    }
+    Ok(command)
+}
+
+fn unknown_command(args: Args) -> String {
+    let (name, rest) = args.split_first().map_or((&b""[..], args), |(name, rest)| (name, rest));
+    let mut quoted = String::new();
+    for argument in rest {
+        let Some(room @ 1..) = EXCERPT_BYTES.checked_sub(quoted.len()) else { break };
+        quoted += &format!("'{}' ", excerpt(&argument[..argument.len().min(room)]));
+    }
+    format!("ERR unknown command '{}', with args beginning with: {quoted}", excerpt(name))
+}
+
+/// Whether this is a line of an HTTP request, which a web page can aim at a loopback port to smuggle
+/// commands in. Close the connection.
+pub fn is_http(args: &[&[u8]]) -> bool {
+    args.first().is_some_and(|name| name.eq_ignore_ascii_case(b"post") || name.eq_ignore_ascii_case(b"host:"))
+}
+
+/// Runs a command of `Keys` or `Keyspace` scope, and writes one reply, which is partial for the latter.
+///
+/// `Err` means that this machine's storage failed. Nothing is written to `out` then.
+pub fn execute(
+    command: &Command,
+    args: &[&[u8]],
+    db: u8,
+    view: &mut dyn View,
+    out: &mut Writer,
+) -> storage::Result<()> {
+    let start = out.position();
+    let outcome = match command.handler {
+        Handler::Keys(_, run) | Handler::Keyspace(run, _) => {
+            run(&mut Database { view, index: db }, args, out)
+        }
+        _ => Err(wrong_scope(command).into()),
+    };
+    let Err(failure) = outcome else { return Ok(()) };
+    out.rewind(start);
+    match failure {
+        Failure::Refused(refusal) => out.error(&refusal.0),
+        Failure::Storage(error) => return Err(error),
+    }
+    Ok(())
+}
+
+/// Runs a request of `Connection` scope, and writes one reply.
+///
+/// `HELLO` and `RESET` change the protocol of both the connection and `out`.
+pub fn execute_on_connection(command: &Command, args: &[&[u8]], context: &mut Context, out: &mut Writer) {
+    reply(out, |out| match command.handler {
+        Handler::Connection(run) | Handler::Container(_, Some(run)) => run(context, args, out),
+        Handler::Keyspace(_, merge) => merge(context, args, &[], out),
+        _ => Err(wrong_scope(command)),
+    });
+}
+
+/// Makes the reply to a `Keyspace` command from those of the groups. If one is an error, it is the reply.
+///
+/// Only `INFO` has an answer when there are none.
+pub fn merge(
+    command: &Command,
+    args: &[&[u8]],
+    partial_replies: &[Bytes],
+    context: &mut Context,
+    out: &mut Writer,
+) {
+    reply(out, |out| {
+        let Handler::Keyspace(_, merge) = command.handler else { return Err(wrong_scope(command)) };
+        check_reply_size(partial_replies.iter().map(Bytes::len).sum())?;
+        let partials = partial_replies.iter().map(|encoded| decode_partial(encoded));
+        merge(context, args, &partials.collect::<Checked<Vec<_>>>()?, out)
+    });
+}
+
+pub(crate) const BAD_PARTIAL: Refusal = Refusal::new("ERR a group's reply is missing or malformed");
+
+fn decode_partial(encoded: &[u8]) -> Checked<Value> {
+    match resp::parse_reply(encoded) {
+        Ok(Some((Value::Error(text), _))) => Err(text.into()),
+        Ok(Some((value, _))) => Ok(value),
+        _ => Err(BAD_PARTIAL),
+    }
+}
+
+fn reply(out: &mut Writer, run: impl FnOnce(&mut Writer) -> Checked) {
+    let start = out.position();
+    if let Err(refusal) = run(out) {
+        out.rewind(start);
+        out.error(&refusal.0);
+    }
+}
+
+fn wrong_scope(command: &Command) -> Refusal {
+    format!("ERR '{}' cannot run here", command.name).into()
+}

@@ -1,0 +1,73 @@
+//! Why a handler stopped early.
+
+use std::borrow::Cow;
+
+use storage::StorageError;
+
+use crate::MAX_REPLY_BYTES;
+
+/// An error reply, with its code. It is the same on every replica.
+#[derive(Debug)]
+pub(crate) struct Refusal(pub Cow<'static, str>);
+
+pub(crate) const SYNTAX: Refusal = Refusal::new("ERR syntax error");
+pub(crate) const NOT_AN_INTEGER: Refusal = Refusal::new("ERR value is not an integer or out of range");
+pub(crate) const WRONG_TYPE: Refusal =
+    Refusal::new("WRONGTYPE Operation against a key holding the wrong kind of value");
+
+impl Refusal {
+    pub const fn new(text: &'static str) -> Self {
+        Self(Cow::Borrowed(text))
+    }
+
+    pub fn wrong_arity(command: &str) -> Self {
+        format!("ERR wrong number of arguments for '{command}' command").into()
+    }
+}
+
+impl From<String> for Refusal {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    Refused(Refusal),
+    Storage(StorageError),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<StorageError> for Failure {
+    fn from(error: StorageError) -> Self {
+        Self::Storage(error)
+    }
+}
+
+/// The result of code that touches rows.
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+/// The result of code that does not.
+pub(crate) type Checked<T = ()> = Result<T, Refusal>;
+
+pub(crate) fn ensure(condition: bool, otherwise: Refusal) -> Checked {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
+pub(crate) fn check_reply_size(bytes: usize) -> Checked {
+    if bytes > MAX_REPLY_BYTES {
+        return Err(format!("ERR reply would exceed {} MiB, ask for less", MAX_REPLY_BYTES >> 20).into());
+    }
+    Ok(())
+}
+
+/// The start of an argument, for quoting in an error.
+pub(crate) fn excerpt(argument: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&argument[..argument.len().min(EXCERPT_BYTES)])
+}
+
+pub(crate) const EXCERPT_BYTES: usize = 128;

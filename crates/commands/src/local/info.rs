@@ -1,0 +1,101 @@
+//! `INFO`.
+
+use resp::{Value, Writer};
+
+use super::REDIS_VERSION;
+use crate::dispatch::BAD_PARTIAL;
+use crate::failure::Checked;
+use crate::parse::{Args, Keyword};
+use crate::{Context, DATABASES};
+
+/// What clients look for. It says "standalone" so that plain clients stay out of cluster mode; cluster
+/// clients go by `CLUSTER SLOTS`.
+const FIXED: [(&str, &str, &str); 15] = [
+    ("Server", "redis_version", REDIS_VERSION),
+    ("Server", "server_name", "ringleader"),
+    ("Server", "ringleader_version", env!("CARGO_PKG_VERSION")),
+    ("Server", "redis_mode", "standalone"),
+    ("Clients", "blocked_clients", "0"),
+    ("Memory", "maxmemory", "0"),
+    ("Memory", "maxmemory_policy", "noeviction"),
+    ("Persistence", "loading", "0"),
+    ("Persistence", "rdb_bgsave_in_progress", "0"),
+    ("Persistence", "aof_enabled", "1"),
+    ("Persistence", "aof_rewrite_in_progress", "0"),
+    ("Stats", "evicted_keys", "0"),
+    ("Replication", "role", "master"),
+    ("Replication", "connected_slaves", "0"),
+    ("Cluster", "cluster_enabled", "0"),
+];
+
+struct Section {
+    title: &'static str,
+    fields: Vec<(&'static str, String)>,
+}
+
+pub(crate) fn wants_keyspace(args: Args) -> bool {
+    wants(args, "keyspace")
+}
+
+fn wants(args: Args, title: &str) -> bool {
+    let asks_for_it = |word: &&[u8]| {
+        word.eq_ignore_ascii_case(title.as_bytes())
+            || matches!(Keyword::new(word).bytes(), b"all" | b"default" | b"everything")
+    };
+    args.len() <= 1 || args[1..].iter().any(asks_for_it)
+}
+
+/// Without partial replies there is no keyspace section.
+pub(crate) fn info(context: &mut Context, args: Args, partials: &[Value], out: &mut Writer) -> Checked {
+    super::few(args)?;
+    let wanted = sections(context).into_iter().filter(|section| wants(args, section.title));
+    let mut texts: Vec<String> = wanted.map(|section| render(&section)).collect();
+    if wants_keyspace(args) && !partials.is_empty() {
+        texts.push(render_keyspace(partials)?);
+    }
+    out.verbatim(&texts.join("\r\n"));
+    Ok(())
+}
+
+fn sections(context: &Context) -> Vec<Section> {
+    let fixed = FIXED.into_iter().map(|(title, field, value)| (title, field, value.to_owned()));
+    let computed = [
+        ("Server", "arch_bits", usize::BITS.to_string()),
+        ("Server", "server_time_usec", context.server.now_us().to_string()),
+        ("Clients", "connected_clients", (context.server.other_connections().len() + 1).to_string()),
+    ];
+    let mut sections: Vec<Section> = Vec::new();
+    for (title, field, value) in fixed.chain(computed).chain(context.server.info()) {
+        match sections.iter_mut().find(|section| section.title.eq_ignore_ascii_case(title)) {
+            Some(section) => {
+                section.fields.retain(|(earlier, _)| *earlier != field);
+                section.fields.push((field, value));
+            }
+            None => sections.push(Section { title, fields: vec![(field, value)] }),
+        }
+    }
+    sections
+}
+
+fn render(section: &Section) -> String {
+    let (initial, rest) = section.title.split_at_checked(1).unwrap_or(("", section.title));
+    let mut text = format!("# {}{rest}\r\n", initial.to_ascii_uppercase());
+    for (field, value) in &section.fields {
+        text += &format!("{field}:{}\r\n", value.replace(['\r', '\n'], " "));
+    }
+    text
+}
+
+fn render_keyspace(partials: &[Value]) -> Checked<String> {
+    let total = |index: usize| {
+        let counts = partials.iter().map(|partial| partial.as_elements()?.get(index)?.as_integer());
+        counts.sum::<Option<i64>>().ok_or(BAD_PARTIAL)
+    };
+    let mut text = "# Keyspace\r\n".to_owned();
+    for db in 0..DATABASES {
+        if let (keys @ 1.., expiring) = (total(2 * db)?, total(2 * db + 1)?) {
+            text += &format!("db{db}:keys={keys},expires={expiring},avg_ttl=0\r\n");
+        }
+    }
+    Ok(text)
+}

@@ -1,0 +1,163 @@
+//! How keys are laid out as rows. `docs/commands.md` has the format.
+
+use std::ops::{Range, RangeInclusive};
+
+use bytes::Bytes;
+use ring::Point;
+use sha2::{Digest, Sha256};
+use smallvec::SmallVec;
+use storage::StorageError;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::Counts;
+
+/// Class 0 holds a replica's own rows, which belong to no database.
+const KEY_CLASS: u8 = 1;
+/// Reserved for the members of collections that outgrow their key's row.
+const MEMBER_CLASS: u8 = 2;
+
+/// Class, database and position.
+const PREFIX_BYTES: usize = 8;
+/// A name this long or longer is cut to this length, digest included, so it never equals a short name.
+const LONG_NAME_BYTES: usize = 256;
+const DIGEST_BYTES: usize = 32;
+
+const HAS_EXPIRY: u8 = 0x80;
+const HAS_NAME: u8 = 0x40;
+const KIND_MASK: u8 = 0x3f;
+
+/// A key's point, then 32 more bits of its hash. Rows sort by it, and a `SCAN` cursor is one.
+pub(crate) type Position = u64;
+
+pub(crate) const END_POSITION: Position = 1 << 48;
+
+pub(crate) fn position_of(name: &[u8]) -> Position {
+    first_position(ring::point_of(name)) | xxh3_64(name) >> 32
+}
+
+pub(crate) fn first_position(point: Point) -> Position {
+    Position::from(point) << 32
+}
+
+pub(crate) fn point_at(position: Position) -> Point {
+    (position >> 32) as Point
+}
+
+pub(crate) fn positions(points: RangeInclusive<Point>) -> Range<Position> {
+    first_position(*points.start())..first_position(*points.end()) + (1 << 32)
+}
+
+/// Adding lets [`END_POSITION`] carry into the next database, which is the right exclusive bound.
+fn prefix(class: u8, db: u8, position: Position) -> [u8; PREFIX_BYTES] {
+    (u64::from_be_bytes([class, db, 0, 0, 0, 0, 0, 0]) + position).to_be_bytes()
+}
+
+/// Sorts after the keys at lower positions, and not after any other.
+pub(crate) fn key_bound(db: u8, position: Position) -> [u8; PREFIX_BYTES] {
+    prefix(KEY_CLASS, db, position)
+}
+
+pub(crate) fn position_in(row_key: &[u8]) -> Option<Position> {
+    Some(u64::from_be_bytes(*row_key.first_chunk()?) % END_POSITION)
+}
+
+/// The ranges, in rising order, that hold all of a database's rows at some points.
+pub fn ranges(db: u8, points: RangeInclusive<Point>) -> impl Iterator<Item = Range<Bytes>> {
+    let Range { start, end } = positions(points);
+    let bound = move |class, position| Bytes::copy_from_slice(&prefix(class, db, position));
+    [KEY_CLASS, MEMBER_CLASS].into_iter().map(move |class| bound(class, start)..bound(class, end))
+}
+
+/// The database and point of a row. `None` for a replica's own rows.
+pub fn place(row_key: &[u8]) -> Option<(u8, Point)> {
+    match *row_key {
+        [KEY_CLASS | MEMBER_CLASS, db, high, low, ..] => Some((db, Point::from_be_bytes([high, low]))),
+        _ => None,
+    }
+}
+
+/// What a row adds to the counts of its database.
+pub fn counts(row_key: &[u8], value: &[u8]) -> Counts {
+    match (row_key, value) {
+        ([KEY_CLASS, ..], [tag, ..]) => Counts { keys: 1, expiring: (tag & HAS_EXPIRY != 0).into() },
+        _ => Counts::default(),
+    }
+}
+
+pub(crate) type RowKey = SmallVec<[u8; 64]>;
+
+pub(crate) fn row_key(db: u8, position: Position, name: &[u8]) -> RowKey {
+    let mut row_key = RowKey::from_slice(&key_bound(db, position));
+    if name.len() < LONG_NAME_BYTES {
+        row_key.extend_from_slice(name);
+    } else {
+        row_key.extend_from_slice(&name[..LONG_NAME_BYTES - DIGEST_BYTES]);
+        row_key.extend_from_slice(&Sha256::digest(name));
+    }
+    row_key
+}
+
+/// A key's type. It may be one that only a newer build knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Kind(u8);
+
+impl Kind {
+    pub const STRING: Self = Self(0);
+    const NAMES: [&str; 6] = ["string", "list", "set", "zset", "hash", "stream"];
+
+    pub fn named(name: &[u8]) -> Option<Self> {
+        (0..)
+            .zip(Self::NAMES)
+            .find(|(_, known)| name.eq_ignore_ascii_case(known.as_bytes()))
+            .map(|(tag, _)| Self(tag))
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES.get(usize::from(self.0)).unwrap_or(&"unknown")
+    }
+}
+
+/// A key's row, taken apart.
+#[derive(Debug)]
+pub(crate) struct Record<'a> {
+    pub name: &'a [u8],
+    pub kind: Kind,
+    pub expires_at_ms: Option<u64>,
+    pub payload: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub fn encode_value(&self) -> Bytes {
+        let expiry = self.expires_at_ms.map(u64::to_be_bytes);
+        let is_long = self.name.len() >= LONG_NAME_BYTES;
+        let tag = self.kind.0 | expiry.map_or(0, |_| HAS_EXPIRY) | if is_long { HAS_NAME } else { 0 };
+        let name_length = (self.name.len() as u32).to_be_bytes();
+        let [name_length, name]: [&[u8]; 2] = if is_long { [&name_length, self.name] } else { [&[], &[]] };
+        [&[tag], expiry.as_slice().as_flattened(), name_length, name, self.payload].concat().into()
+    }
+
+    pub fn decode(row_key: &'a [u8], value: &'a [u8]) -> storage::Result<Self> {
+        Self::try_decode(row_key, value).ok_or_else(|| StorageError::Damaged {
+            path: format!("row {}", row_key.escape_ascii()).into(),
+            cause: "it is cut short".to_owned(),
+        })
+    }
+
+    fn try_decode(row_key: &'a [u8], mut value: &'a [u8]) -> Option<Self> {
+        let tag = *value.split_off_first()?;
+        let mut name = row_key.get(PREFIX_BYTES..)?;
+        let mut expires_at_ms = None;
+        if tag & HAS_EXPIRY != 0 {
+            expires_at_ms = Some(u64::from_be_bytes(value.split_off(..8)?.try_into().ok()?));
+        }
+        if tag & HAS_NAME != 0 {
+            let length = u32::from_be_bytes(value.split_off(..4)?.try_into().ok()?);
+            name = value.split_off(..length as usize)?;
+        }
+        Some(Self { name, kind: Kind(tag & KIND_MASK), expires_at_ms, payload: value })
+    }
+
+    pub fn is_expired(&self, now_ms: u64) -> bool {
+        self.expires_at_ms.is_some_and(|at_ms| at_ms <= now_ms)
+    }
+}

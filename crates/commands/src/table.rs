@@ -1,0 +1,148 @@
+//! The command table: name, arity, flags and ACL categories, key positions and handler, summary.
+
+use std::sync::LazyLock;
+
+use crate::command::Handler::{self, Connection, Container, Keys, Keyspace};
+use crate::command::flag::*;
+use crate::command::{Command, KeyPositions};
+use crate::data::expiry::{EX, EXAT, PX, PXAT, expire, persist, ttl};
+use crate::data::{counters, keys, keyspace, lcs, scan, set, strings};
+use crate::local::{client, cluster, config, connection, info, introspection};
+use crate::parse::Keyword;
+
+/// Ignores case.
+pub(crate) fn find(name: &[u8]) -> Option<&'static Command> {
+    static BY_NAME: LazyLock<foldhash::HashMap<&[u8], &Command>> =
+        LazyLock::new(|| COMMANDS.iter().map(|command| (command.name.as_bytes(), command)).collect());
+    BY_NAME.get(Keyword::new(name).bytes()).copied()
+}
+
+const fn row(name: &'static str, arity: i8, flags: u32, handler: Handler, summary: &'static str) -> Command {
+    Command { name, arity, flags, handler, summary }
+}
+
+const ONE_KEY: KeyPositions = KeyPositions { first: 1, last: 1, step: 1 };
+const TWO_KEYS: KeyPositions = KeyPositions { first: 1, last: 2, step: 1 };
+const ALL_KEYS: KeyPositions = KeyPositions { first: 1, last: -1, step: 1 };
+const PAIRS: KeyPositions = KeyPositions { first: 1, last: -1, step: 2 };
+
+const STORE: u32 = WRITE | GROWS | STRING;
+const INSPECT: u32 = READ | KEYSPACE;
+const ALTER: u32 = WRITE | KEYSPACE;
+const OWN: u32 = CONNECTION | NO_SCRIPT;
+const HANDSHAKE: u32 = OWN | NO_AUTH | FAST;
+
+#[rustfmt::skip]
+pub(crate) static COMMANDS: &[Command] = &[
+    // Strings
+    row("get", 2, READ | STRING | FAST, Keys(ONE_KEY, strings::get), "Reads a string."),
+    row("mget", -2, READ | STRING | FAST, Keys(ALL_KEYS, strings::mget), "Reads several strings."),
+    row("strlen", 2, READ | STRING | FAST, Keys(ONE_KEY, strings::strlen), "Gives a string's length."),
+    row("getrange", 4, READ | STRING, Keys(ONE_KEY, strings::getrange), "Reads part of a string."),
+    row("substr", 4, READ | STRING, Keys(ONE_KEY, strings::getrange), "Reads part of a string."),
+    row("lcs", -3, READ | STRING, Keys(TWO_KEYS, lcs::lcs), "Finds a longest common subsequence."),
+    row("set", -3, STORE, Keys(ONE_KEY, set::set), "Writes a string."),
+    row("setnx", 3, STORE | FAST, Keys(ONE_KEY, set::setnx), "Writes a string if the key is free."),
+    row("setex", 4, STORE, Keys(ONE_KEY, set::setex::<EX>), "Writes a string that lasts some seconds."),
+    row("psetex", 4, STORE, Keys(ONE_KEY, set::setex::<PX>), "Writes a string that lasts some milliseconds."),
+    row("getset", 3, STORE | FAST, Keys(ONE_KEY, set::getset), "Writes a string and gives the old one."),
+    row("mset", -3, STORE, Keys(PAIRS, set::mset), "Writes several strings."),
+    row("msetnx", -3, STORE, Keys(PAIRS, set::msetnx), "Writes several strings if all keys are free."),
+    row("append", 3, STORE | FAST, Keys(ONE_KEY, strings::append), "Extends a string."),
+    row("setrange", 4, STORE, Keys(ONE_KEY, strings::setrange), "Overwrites part of a string."),
+    row("getex", -2, WRITE | STRING | FAST, Keys(ONE_KEY, set::getex), "Reads a string and sets its expiry."),
+    row("getdel", 2, WRITE | STRING | FAST, Keys(ONE_KEY, strings::getdel), "Reads and deletes a string."),
+    row("delifeq", 3, WRITE | STRING | FAST, Keys(ONE_KEY, strings::delifeq), "Deletes a string if it matches."),
+    row("incr", 2, STORE | FAST, Keys(ONE_KEY, counters::incr), "Adds one."),
+    row("decr", 2, STORE | FAST, Keys(ONE_KEY, counters::decr), "Subtracts one."),
+    row("incrby", 3, STORE | FAST, Keys(ONE_KEY, counters::incrby), "Adds an integer."),
+    row("decrby", 3, STORE | FAST, Keys(ONE_KEY, counters::decrby), "Subtracts an integer."),
+    row("incrbyfloat", 3, STORE | FAST, Keys(ONE_KEY, counters::incrbyfloat), "Adds a decimal number."),
+
+    // Keys of any type
+    row("exists", -2, INSPECT | FAST, Keys(ALL_KEYS, keys::exists), "Counts the keys that exist."),
+    row("touch", -2, INSPECT | FAST, Keys(ALL_KEYS, keys::exists), "Counts the keys that exist."),
+    row("type", 2, INSPECT | FAST, Keys(ONE_KEY, keys::kind), "Gives a key's type."),
+    row("del", -2, ALTER, Keys(ALL_KEYS, keys::del), "Deletes keys."),
+    row("unlink", -2, ALTER | FAST, Keys(ALL_KEYS, keys::del), "Deletes keys."),
+    row("rename", 3, ALTER, Keys(TWO_KEYS, keys::rename), "Renames a key."),
+    row("renamenx", 3, ALTER | FAST, Keys(TWO_KEYS, keys::renamenx), "Renames a key if the new name is free."),
+    row("copy", -3, ALTER | GROWS, Keys(TWO_KEYS, keys::copy), "Copies a key."),
+    row("move", 3, ALTER | FAST, Keys(ONE_KEY, keys::move_to_database), "Moves a key to another database."),
+    row("expire", -3, ALTER | FAST, Keys(ONE_KEY, expire::<EX>), "Expires a key in some seconds."),
+    row("pexpire", -3, ALTER | FAST, Keys(ONE_KEY, expire::<PX>), "Expires a key in some milliseconds."),
+    row("expireat", -3, ALTER | FAST, Keys(ONE_KEY, expire::<EXAT>), "Expires a key at a Unix second."),
+    row("pexpireat", -3, ALTER | FAST, Keys(ONE_KEY, expire::<PXAT>), "Expires a key at a Unix millisecond."),
+    row("persist", 2, ALTER | FAST, Keys(ONE_KEY, persist), "Removes a key's expiry."),
+    row("ttl", 2, INSPECT | FAST, Keys(ONE_KEY, ttl::<EX>), "Gives the seconds that a key has left."),
+    row("pttl", 2, INSPECT | FAST, Keys(ONE_KEY, ttl::<PX>), "Gives the milliseconds that a key has left."),
+    row("expiretime", 2, INSPECT | FAST, Keys(ONE_KEY, ttl::<EXAT>), "Gives a key's expiry as a Unix second."),
+    row("pexpiretime", 2, INSPECT | FAST, Keys(ONE_KEY, ttl::<PXAT>), "Gives a key's expiry as a Unix millisecond."),
+
+    // Whole databases
+    row("scan", -2, INSPECT, Keyspace(scan::scan, scan::merge_scan), "Lists keys, a page at a time."),
+    row("keys", 2, INSPECT | DANGEROUS | SLOW_WALK, Keyspace(scan::keys, scan::merge_keys), "Lists keys."),
+    row("randomkey", 1, INSPECT, Keyspace(keyspace::randomkey, keyspace::merge_randomkey), "Names some key."),
+    row("dbsize", 1, INSPECT | FAST, Keyspace(keyspace::dbsize, keyspace::merge_sum), "Counts the keys."),
+    row("flushdb", -1, ALTER | DANGEROUS, Keyspace(keyspace::flushdb, keyspace::merge_ok), "Empties a database."),
+    row("flushall", -1, ALTER | DANGEROUS, Keyspace(keyspace::flushall, keyspace::merge_ok), "Empties them all."),
+    row("info", -1, DANGEROUS | SECTIONS, Keyspace(keyspace::counts, info::info), "Describes the node."),
+
+    // The connection and its node
+    row("hello", -1, HANDSHAKE, Connection(connection::hello), "Chooses the protocol and authenticates."),
+    row("auth", -2, HANDSHAKE, Connection(connection::auth), "Authenticates."),
+    row("reset", 1, HANDSHAKE, Connection(connection::reset), "Makes the connection as new."),
+    row("quit", -1, HANDSHAKE, Connection(connection::quit), "Closes the connection."),
+    row("ping", -1, CONNECTION | FAST, Connection(connection::ping), "Answers PONG."),
+    row("echo", 2, CONNECTION | FAST, Connection(connection::echo), "Answers with its argument."),
+    row("select", 2, CONNECTION | FAST, Connection(connection::select), "Chooses a database."),
+    row("time", 1, FAST, Connection(connection::time), "Gives the node's time."),
+    row("wait", 3, CONNECTION, Connection(connection::wait), "Counts the replicas that have every write."),
+    row("waitaof", 4, CONNECTION, Connection(connection::waitaof), "Counts the disks that have every write."),
+    row("client", -2, 0, Container(CLIENT, None), "Inspects and closes connections."),
+    row("cluster", -2, 0, Container(CLUSTER, None), "Describes the cluster to Redis Cluster clients."),
+    row("config", -2, 0, Container(CONFIG, None), "Reads settings."),
+    row("command", -1, CONNECTION, Container(COMMAND, Some(introspection::info)), "Describes commands."),
+];
+
+#[rustfmt::skip]
+const CLIENT: &[Command] = &[
+    row("client|id", 2, OWN, Connection(client::id), "Gives this connection's id."),
+    row("client|info", 2, OWN, Connection(client::info), "Describes this connection."),
+    row("client|getname", 2, OWN, Connection(client::getname), "Gives this connection's name."),
+    row("client|setname", 3, OWN, Connection(client::setname), "Names this connection."),
+    row("client|setinfo", 4, OWN, Connection(client::setinfo), "Records LIB-NAME or LIB-VER."),
+    row("client|no-evict", 3, OWN | ADMIN, Connection(client::no_evict), "Sets a flag. Nothing is evicted."),
+    row("client|no-touch", 3, OWN, Connection(client::no_touch), "Sets a flag. No access time is kept."),
+    row("client|list", -2, OWN | ADMIN, Connection(client::list), "Describes this node's connections."),
+    row("client|kill", -3, OWN | ADMIN, Connection(client::kill), "Closes connections of this node."),
+    row("client|help", 2, CONNECTION, Connection(introspection::help), "Lists the subcommands."),
+];
+
+#[rustfmt::skip]
+const CLUSTER: &[Command] = &[
+    row("cluster|info", 2, 0, Connection(cluster::info), "Says whether every slot has a leader."),
+    row("cluster|keyslot", 3, 0, Connection(cluster::keyslot), "Gives a key's slot."),
+    row("cluster|myid", 2, 0, Connection(cluster::myid), "Gives this node's id."),
+    row("cluster|nodes", 2, 0, Connection(cluster::nodes), "Lists the nodes and their slots, as text."),
+    row("cluster|shards", 2, 0, Connection(cluster::shards), "Lists the nodes and their slots."),
+    row("cluster|slots", 2, 0, Connection(cluster::slots), "Lists the slots and their leaders."),
+    row("cluster|help", 2, 0, Connection(introspection::help), "Lists the subcommands."),
+];
+
+#[rustfmt::skip]
+const CONFIG: &[Command] = &[
+    row("config|get", -3, ADMIN | NO_SCRIPT, Connection(config::get), "Reads the settings that match patterns."),
+    row("config|help", 2, 0, Connection(introspection::help), "Lists the subcommands."),
+];
+
+#[rustfmt::skip]
+const COMMAND: &[Command] = &[
+    row("command|count", 2, CONNECTION, Connection(introspection::count), "Counts the commands."),
+    row("command|docs", -2, CONNECTION, Connection(introspection::docs), "Summarises commands."),
+    row("command|getkeys", -3, CONNECTION, Connection(introspection::getkeys), "Finds a request's keys."),
+    row("command|getkeysandflags", -3, CONNECTION, Connection(introspection::getkeysandflags), "Finds keys and use."),
+    row("command|info", -2, CONNECTION, Connection(introspection::info), "Gives arity, flags and key positions."),
+    row("command|list", -2, CONNECTION, Connection(introspection::list), "Names the commands."),
+    row("command|help", 2, CONNECTION, Connection(introspection::help), "Lists the subcommands."),
+];
