@@ -1,0 +1,94 @@
+//! What all replicas of a node share, and what they ask their driver to do.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use ring::GroupId;
+use storage::{Builder, Snapshot, StorageError, Stores};
+
+use crate::log::SharedLog;
+use crate::{Checksum, Message, NodeId};
+
+/// Why a node must stop.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Fault {
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error("the data directory is damaged: {0}")]
+    Inconsistent(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How long a follower bears its leader's silence.
+    pub election_timeout_ms: u64,
+    /// Entries beyond this are read back from the log when they are needed.
+    pub entry_cache_bytes: usize,
+    /// A store is flushed once this many log segments would have to be replayed for it.
+    pub replay_segments: u32,
+    /// How many log segments are kept for a follower that is down.
+    pub absent_follower_segments: u32,
+    /// How many log segments are kept for a follower that is catching up.
+    pub recovering_follower_segments: u32,
+    /// The size of one piece of a snapshot.
+    pub chunk_bytes: usize,
+}
+
+pub struct Envelope {
+    pub to: NodeId,
+    pub message: Message,
+    /// False if no reply waits for this message, so that it may be delayed to share a packet and a sync.
+    pub urgent: bool,
+}
+
+/// Work for a background thread. Its result goes to [`crate::Replicas::job_done`].
+pub type Job = Box<dyn FnOnce() -> Done + Send>;
+
+pub struct Done {
+    pub(crate) group: GroupId,
+    pub(crate) outcome: storage::Result<Outcome>,
+}
+
+pub(crate) enum Outcome {
+    /// `rest` is what remains to be read after `rows`, and from which key.
+    ChunkRead {
+        transfer: u64,
+        rows: Bytes,
+        rest: Option<(Snapshot, Vec<u8>)>,
+    },
+    /// No builder comes back if the disk was full.
+    ChunkWritten {
+        transfer: u64,
+        builder: Option<Box<dyn Builder>>,
+        last: bool,
+    },
+    Summed(Checksum),
+}
+
+pub struct Host {
+    /// Steady time, from any origin.
+    pub now_ms: u64,
+    pub rng: fastrand::Rng,
+    pub outbox: Vec<Envelope>,
+    pub jobs: Vec<Job>,
+    pub checksums: Vec<Checksum>,
+    /// The nodes that are linked and were heard from lately, this one included.
+    pub alive: BTreeSet<NodeId>,
+    pub stores: Box<dyn Stores>,
+    pub(crate) settings: Settings,
+    pub(crate) log: SharedLog,
+    /// How many more snapshots this node may start to send.
+    pub(crate) transfer_permits: usize,
+    /// How many bytes a follower may have unacknowledged, per group.
+    pub(crate) window_bytes: u64,
+}
+
+impl Host {
+    pub(crate) fn spawn(
+        &mut self,
+        group: GroupId,
+        work: impl FnOnce() -> storage::Result<Outcome> + Send + 'static,
+    ) {
+        self.jobs.push(Box::new(move || Done { group, outcome: work() }));
+    }
+}

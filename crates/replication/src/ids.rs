@@ -1,0 +1,38 @@
+//! Names of nodes and replicas.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+const SERIAL_BITS: u32 = 24;
+
+/// Made at random with a data directory, and gone with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(u64);
+
+impl NodeId {
+    pub fn from_random(bits: u64) -> Self {
+        Self((bits >> SERIAL_BITS).max(1))
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:010x}", self.0)
+    }
+}
+
+/// One copy of one group on one node. Never reused, so an empty log can't vote as an older copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ReplicaId(pub(crate) u64);
+
+impl ReplicaId {
+    pub fn new(node: NodeId, serial: u32) -> Self {
+        assert!(serial < 1 << SERIAL_BITS, "replica serial {serial}");
+        Self(node.0 << SERIAL_BITS | u64::from(serial))
+    }
+
+    pub fn node(self) -> NodeId {
+        NodeId(self.0 >> SERIAL_BITS)
+    }
+}

@@ -1,0 +1,12 @@
+//! Raft logs, kept as records in the node's one write-ahead log.
+
+mod record;
+mod recovery;
+mod replica_log;
+mod shared;
+
+pub(crate) use record::Vote;
+pub use recovery::Recovery;
+pub(crate) use recovery::Replayed;
+pub(crate) use replica_log::ReplicaLog;
+pub(crate) use shared::SharedLog;

@@ -1,0 +1,84 @@
+//! Rebuilding every replica's log from the batches on disk.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use wal::Position;
+
+use super::record::{Location, Record, Vote};
+use super::replica_log::Slot;
+use crate::{Fault, ReplicaId};
+
+/// What the write-ahead log holds of one replica.
+#[derive(Default)]
+pub(crate) struct Replayed {
+    pub vote: Vote,
+    pub commit: u64,
+    /// The index before the first slot.
+    pub base_index: u64,
+    pub slots: VecDeque<Slot>,
+}
+
+impl Replayed {
+    /// Makes `index` the next one to be pushed.
+    fn rewind_to(&mut self, index: u64) {
+        let kept = index.checked_sub(self.base_index + 1).filter(|&kept| kept <= self.slots.len() as u64);
+        self.slots.truncate(kept.unwrap_or(0) as usize);
+        if kept.is_none() {
+            self.base_index = index - 1;
+        }
+    }
+}
+
+/// Feed it every batch of the log in order, then give it to [`crate::Replicas::new`].
+#[derive(Default)]
+pub struct Recovery {
+    pub(crate) positions: VecDeque<Position>,
+    pub(crate) replicas: BTreeMap<ReplicaId, Replayed>,
+    pub(crate) note: Option<Bytes>,
+    pub(crate) fault: Option<Fault>,
+}
+
+impl Recovery {
+    pub fn replay(&mut self, position: Position, batch: &[u8]) {
+        if self.replay_records(batch).is_none() {
+            let cause = format!("log segment {} holds an unreadable record", position.segment);
+            self.fault.get_or_insert(Fault::Inconsistent(cause));
+        }
+        self.positions.push_back(position);
+    }
+
+    fn replay_records(&mut self, batch: &[u8]) -> Option<()> {
+        let mut rest = batch;
+        while !rest.is_empty() {
+            let record;
+            (record, rest) = postcard::take_from_bytes(rest).ok()?;
+            match record {
+                Record::Entry { replica, index, term, kind, length } => {
+                    let offset = (batch.len() - rest.len()) as u32;
+                    let location = Location { batch: self.positions.len() as u64, offset, length };
+                    rest = rest.get(length as usize..)?;
+                    let log = self.replicas.entry(replica).or_default();
+                    log.rewind_to(index);
+                    let slot = Slot::after(log.slots.back(), term, kind, location);
+                    log.slots.push_back(slot);
+                }
+                Record::State { replica, vote, commit } => {
+                    let log = self.replicas.entry(replica).or_default();
+                    (log.vote, log.commit) = (vote, commit);
+                }
+                Record::Restart { replica, index } => {
+                    let log = self.replicas.entry(replica).or_default();
+                    log.slots.clear();
+                    log.base_index = index;
+                }
+                Record::Note { length } => {
+                    let note;
+                    (note, rest) = rest.split_at_checked(length as usize)?;
+                    self.note = Some(Bytes::copy_from_slice(note));
+                }
+            }
+        }
+        Some(())
+    }
+}

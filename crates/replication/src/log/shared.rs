@@ -1,0 +1,126 @@
+//! The batches of the write-ahead log: the one being filled, and where the synced ones are.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use storage::StorageError;
+use wal::{Position, ReadLog};
+
+use super::record::{Location, Record};
+use crate::record_bytes;
+
+/// A batch takes no further record once it is this large.
+const BATCH_BYTES: usize = 32 << 20;
+
+/// The part that replicas' logs reach from inside `raft`.
+pub(crate) struct Synced {
+    reader: Box<dyn ReadLog>,
+    first_batch: u64,
+    positions: VecDeque<Position>,
+    pub cached_bytes: usize,
+    /// A failed read, kept here because `raft` has no way to pass it on.
+    pub failure: Option<StorageError>,
+}
+
+impl Synced {
+    /// The number of the first batch that is not synced.
+    pub fn end(&self) -> u64 {
+        self.first_batch + self.positions.len() as u64
+    }
+
+    pub fn position(&self, batch: u64) -> Option<Position> {
+        self.positions.get(batch.checked_sub(self.first_batch)? as usize).copied()
+    }
+
+    pub fn read(&mut self, location: Location) -> storage::Result<Bytes> {
+        let position = self.position(location.batch).expect("only synced entries leave the cache");
+        let start = location.offset as usize;
+        Ok(self.reader.read(position)?.slice(start..start + location.length as usize))
+    }
+}
+
+#[derive(Default)]
+struct Batch {
+    pieces: Vec<Bytes>,
+    bytes: usize,
+}
+
+pub(crate) struct SharedLog {
+    pub synced: Rc<RefCell<Synced>>,
+    /// Batches that the driver has not taken yet. Records go to the last one.
+    waiting: VecDeque<Batch>,
+    next_taken: u64,
+}
+
+impl SharedLog {
+    pub fn new(reader: Box<dyn ReadLog>, positions: VecDeque<Position>) -> Self {
+        let synced = Synced { reader, first_batch: 0, positions, cached_bytes: 0, failure: None };
+        Self { next_taken: synced.end(), synced: Rc::new(RefCell::new(synced)), waiting: VecDeque::new() }
+    }
+
+    /// Records written between two calls of this are synced together or not at all.
+    pub fn begin_group(&mut self) {
+        if self.waiting.back().is_none_or(|batch| batch.bytes >= BATCH_BYTES) {
+            self.waiting.push_back(Batch::default());
+        }
+    }
+
+    pub fn write(&mut self, record: &Record, data: Bytes) -> Location {
+        let number = self.newest_batch();
+        let batch = self.waiting.back_mut().expect("a group of records was begun");
+        let header = record_bytes(record);
+        let offset = batch.bytes + header.len();
+        let location = Location { batch: number, offset: offset as u32, length: data.len() as u32 };
+        batch.bytes = offset + data.len();
+        batch.pieces.extend([header, data]);
+        location
+    }
+
+    pub fn newest_batch(&self) -> u64 {
+        self.next_taken + self.waiting.len() as u64 - 1
+    }
+
+    pub fn write_note(&mut self, note: Bytes) -> u64 {
+        self.begin_group();
+        self.write(&Record::Note { length: note.len() as u32 }, note).batch
+    }
+
+    /// The next batch to write, unless the previous one is still being synced.
+    pub fn take_batch(&mut self) -> Option<Vec<Bytes>> {
+        if self.next_taken > self.synced.borrow().end() {
+            return None;
+        }
+        let batch = self.waiting.pop_front()?;
+        self.next_taken += 1;
+        Some(batch.pieces)
+    }
+
+    pub fn batch_synced(&mut self, position: Position) {
+        let mut synced = self.synced.borrow_mut();
+        assert!(synced.end() < self.next_taken, "no batch was being written");
+        synced.positions.push_back(position);
+    }
+
+    pub fn is_synced(&self, batch: u64) -> bool {
+        batch < self.synced.borrow().end()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.next_taken == self.synced.borrow().end()
+    }
+
+    /// The oldest and the newest segment in use.
+    pub fn segments(&self) -> Option<(u32, u32)> {
+        let synced = self.synced.borrow();
+        Some((synced.positions.front()?.segment, synced.positions.back()?.segment))
+    }
+
+    pub fn forget_before(&mut self, segment: u32) {
+        let mut synced = self.synced.borrow_mut();
+        while synced.positions.pop_front_if(|position| position.segment < segment).is_some() {
+            synced.first_batch += 1;
+        }
+    }
+}

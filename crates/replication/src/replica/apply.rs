@@ -1,0 +1,108 @@
+//! Applying committed entries to the store.
+
+use raft::eraftpb::Entry;
+use storage::{Direction, Effect, Store};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::Replica;
+use crate::host::Outcome;
+use crate::members::Step;
+use crate::message::EntryKind;
+use crate::rows::{APPLIED_ROW, MEMBERS_ROW};
+use crate::{ALL_ROWS, Checksum, Effects, Fault, Host, record_bytes};
+
+/// Applying pauses after this much, so that a long replay does not keep the loop from other work.
+const BYTES_PER_TURN: usize = 4 << 20;
+
+impl Replica {
+    pub(super) fn has_unapplied(&self) -> bool {
+        let log = &self.raft.raft_log;
+        log.applied < log.committed.min(log.persisted)
+    }
+
+    pub(crate) fn can_apply(&self, host: &Host) -> bool {
+        self.has_unapplied() && !host.stores.is_backlogged()
+    }
+
+    pub(super) fn committed_unapplied_bytes(&self) -> u64 {
+        self.log().bytes_after(self.applied_index()) - self.log().bytes_after(self.raft.raft_log.committed)
+    }
+
+    pub(super) fn apply_committed(&mut self, host: &mut Host) -> Result<(), Fault> {
+        let mut bytes = 0;
+        while self.has_unapplied() && bytes < BYTES_PER_TURN {
+            let entry = self.log().entry(self.applied_index() + 1)?;
+            // A new leader's empty entry always passes, so that a full disk does not stop reads.
+            if !entry.data.is_empty() && host.stores.is_backlogged() {
+                break;
+            }
+            bytes += entry.data.len();
+            self.apply(host, &entry)?;
+            self.raft.commit_apply(entry.index);
+            if let Some(leadership) = &mut self.leadership {
+                leadership.overlay.forget_through(entry.index);
+            }
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, host: &mut Host, entry: &Entry) -> Result<(), Fault> {
+        let kind = EntryKind::of(entry);
+        match kind {
+            EntryKind::Effects => {
+                for effect in Effects(&entry.data) {
+                    self.store.apply(effect?);
+                }
+            }
+            EntryKind::Members => self.apply_members_step(entry)?,
+            EntryKind::Checksum => {}
+        }
+        end_entry(self.store.as_mut(), entry.index, entry.term);
+        if kind == EntryKind::Checksum && entry.index > self.recovered_commit {
+            self.start_checksum(host, entry);
+        }
+        Ok(())
+    }
+
+    fn apply_members_step(&mut self, entry: &Entry) -> Result<(), Fault> {
+        let group = self.group;
+        let invalid = |error: &dyn std::fmt::Display| {
+            Fault::Inconsistent(format!(
+                "entry {} of group {group} is no valid change of members: {error}",
+                entry.index
+            ))
+        };
+        let (goal_version, step): (u64, Step) =
+            postcard::from_bytes(&entry.data).map_err(|error| invalid(&error))?;
+        if let Some(change) = self.members.conf_change(&step) {
+            let state = self.raft.apply_conf_change(&change).map_err(|error| invalid(&error))?;
+            self.members.adopt(&state);
+        }
+        self.members.goal_version = goal_version;
+        self.members.settled = step == Step::Settle;
+        self.store.apply(Effect::Put { key: MEMBERS_ROW, value: &record_bytes(&self.members) });
+        Ok(())
+    }
+
+    fn start_checksum(&mut self, host: &mut Host, entry: &Entry) {
+        let mut snapshot = self.store.snapshot();
+        let mut checksum = Checksum { request: entry.data.clone(), index: entry.index, rows: 0, sum: 0 };
+        host.spawn(self.group, move || {
+            let mut hasher = Xxh3::new();
+            snapshot.scan(ALL_ROWS, Direction::Forward, &mut |key, value| {
+                for field in [key, value] {
+                    hasher.update(&(field.len() as u64).to_le_bytes());
+                    hasher.update(field);
+                }
+                checksum.rows += 1;
+                true
+            })?;
+            Ok(Outcome::Summed(Checksum { sum: hasher.digest(), ..checksum }))
+        });
+    }
+}
+
+pub(super) fn end_entry(store: &mut dyn Store, index: u64, term: u64) {
+    store.apply(Effect::Put { key: APPLIED_ROW, value: &record_bytes(&(index, term)) });
+    store.end_entry(index);
+}

@@ -1,0 +1,124 @@
+//! When a replica gives up on its leader, and when it stands itself.
+
+use raft::StateRole;
+use raft::eraftpb::{self, MessageType};
+
+use super::Replica;
+use crate::log::Vote;
+use crate::{Host, NodeId, ReplicaId};
+
+const PRE_VOTE_RETRY_MS: u64 = 15;
+
+/// For this many election timeouts after a leader is lost, replicas retry quickly and break ties.
+const HURRY_TIMEOUTS: u64 = 4;
+
+pub(super) struct Election {
+    /// When the leader last vouched for itself, or was lost.
+    heard_ms: u64,
+    campaign_ms: u64,
+    /// Real elections since there last was a leader. Slow disks and links need longer for each.
+    attempts: u32,
+}
+
+impl Election {
+    pub fn new(now_ms: u64) -> Self {
+        Self { heard_ms: now_ms, campaign_ms: now_ms, attempts: 0 }
+    }
+}
+
+impl Replica {
+    pub fn leader_node(&self) -> Option<NodeId> {
+        (self.raft.leader_id != raft::INVALID_ID).then(|| ReplicaId(self.raft.leader_id).node())
+    }
+
+    /// `node` says that it leads this group in `term`.
+    pub(crate) fn hear(&mut self, host: &Host, node: NodeId, term: u64) {
+        if term == self.term() && self.leader_node() == Some(node) {
+            self.election.heard_ms = host.now_ms;
+        }
+    }
+
+    /// Leaves the first election to another replica, if that one is quick about it.
+    pub fn defer_campaign(&mut self, host: &mut Host) {
+        let timeout_ms = host.settings.election_timeout_ms << self.election.attempts.min(3);
+        self.election.campaign_ms = host.now_ms + host.rng.u64(timeout_ms / 2..=timeout_ms);
+    }
+
+    pub(super) fn watch_leader(&mut self, host: &mut Host) {
+        let silent = host.now_ms - self.election.heard_ms > host.settings.election_timeout_ms;
+        if silent && self.leader_node().is_some() && !self.is_raft_leader() {
+            self.forget_leader(host);
+        }
+    }
+
+    /// `raft` answers candidates only once it knows no leader.
+    pub(super) fn forget_leader(&mut self, host: &Host) {
+        self.raft.become_follower(self.term(), raft::INVALID_ID);
+        self.election = Election::new(host.now_ms);
+        self.leadership = None;
+    }
+
+    pub(crate) fn campaign_due_ms(&self) -> Option<u64> {
+        (self.leader_node().is_none() && self.members.votes(self.id)).then_some(self.election.campaign_ms)
+    }
+
+    /// `raft` reads all unapplied entries when it campaigns, and needs its own to be synced.
+    pub(super) fn can_campaign(&self) -> bool {
+        let log = &self.raft.raft_log;
+        let lone_voter = self.members.has_quorum(|id| id == self.id);
+        (log.applied == log.committed || self.log().first_cached() <= log.applied + 1)
+            && !(lone_voter && log.persisted < log.last_index())
+    }
+
+    pub(crate) fn campaign(&mut self, host: &mut Host) {
+        if self.in_a_hurry(host) {
+            self.election.campaign_ms = host.now_ms + PRE_VOTE_RETRY_MS;
+        } else {
+            self.defer_campaign(host);
+        }
+        if self.can_campaign() {
+            let start = eraftpb::Message { msg_type: MessageType::MsgHup, ..eraftpb::Message::default() };
+            drop(self.raft.step(start));
+            self.follow_role(host);
+        }
+    }
+
+    /// Of two replicas that stand at once, the one with the worse log, or else the higher id, yields.
+    /// Without this both pass the pre-vote, and the split vote costs a whole timeout.
+    pub(super) fn admit_pre_vote(&mut self, host: &mut Host, request: &eraftpb::Message) -> bool {
+        let rival = ReplicaId(request.from);
+        if self.is_raft_leader() {
+            self.greet(rival);
+        }
+        if self.raft.state != StateRole::PreCandidate
+            || request.term != self.term() + 1
+            || !self.in_a_hurry(host)
+        {
+            return true;
+        }
+        let log = &self.raft.raft_log;
+        let yields = (request.log_term, request.index, self.id) > (log.last_term(), log.last_index(), rival);
+        if yields {
+            self.raft.become_follower(self.term(), raft::INVALID_ID);
+            self.defer_campaign(host);
+        }
+        yields
+    }
+
+    pub(super) fn note_election_progress(&mut self, host: &mut Host, leader_before: u64, vote_before: Vote) {
+        let changed = self.vote() != vote_before;
+        if self.leader_node().is_some() && (changed || self.raft.leader_id != leader_before) {
+            self.election = Election::new(host.now_ms);
+        } else if changed {
+            if leader_before != raft::INVALID_ID {
+                self.election = Election::new(host.now_ms);
+            }
+            self.defer_campaign(host);
+            self.election.attempts += 1;
+        }
+    }
+
+    fn in_a_hurry(&self, host: &Host) -> bool {
+        host.now_ms - self.election.heard_ms < HURRY_TIMEOUTS * host.settings.election_timeout_ms
+    }
+}

@@ -1,0 +1,332 @@
+//! Leading: drafting entries, feeding followers, and proving that this replica still leads.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use raft::eraftpb::{self, MessageType};
+use raft::{ProgressState, Raft};
+
+use super::Replica;
+use super::send_snapshot::Outgoing;
+use crate::log::ReplicaLog;
+use crate::message::{Body, EntryKind};
+use crate::overlay::Overlay;
+use crate::{Draft, Host, NodeId, ReplicaId};
+
+/// While this many entries are unapplied the draft keeps growing, so slow rounds carry large entries.
+const ENTRIES_IN_FLIGHT: usize = 16;
+const ENTRY_BYTES: usize = 1 << 20;
+const UNAPPLIED_BYTES: usize = 8 << 20;
+
+/// A follower that has made progress this recently counts as catching up.
+const RECOVERING_MS: u64 = 10_000;
+
+/// What must happen before anything that was read from a draft may be told.
+#[derive(Clone, Copy, Debug)]
+pub struct Barrier {
+    term: u64,
+    /// This entry must be applied.
+    index: u64,
+    /// A majority must answer this round of confirmations.
+    round: u64,
+}
+
+/// State that lasts for one term as leader.
+#[derive(Default)]
+pub(super) struct Leadership {
+    term: u64,
+    pub overlay: Overlay,
+    /// The entry that opened the term.
+    first_index: u64,
+    /// The latest round that was sent, and whether a barrier waits for another.
+    round: u64,
+    round_wanted: bool,
+    confirmed_round: u64,
+    quorum_seen_ms: u64,
+    pub handover_deadline_ms: u64,
+    pub followers: BTreeMap<ReplicaId, Follower>,
+}
+
+#[derive(Default)]
+pub(super) struct Follower {
+    confirmed_round: u64,
+    /// Its matched index at the previous tick, and when that last rose.
+    ticked_match: u64,
+    pub progress_ms: u64,
+    /// Whether it is among the quickest, whose answers make the majority.
+    awaited: bool,
+    pub transfer: Option<Outgoing>,
+}
+
+impl Replica {
+    /// The term in which this replica leads, even if it can't serve yet.
+    pub fn leading_term(&self) -> Option<u64> {
+        self.leadership.as_ref().map(|leadership| leadership.term)
+    }
+
+    /// The rows to evaluate against, if this replica leads and knows all that was ever committed.
+    pub fn draft(&mut self) -> Option<Draft<'_>> {
+        let leadership = self.leadership.as_mut()?;
+        let ready =
+            self.raft.raft_log.applied >= leadership.first_index && self.raft.lead_transferee.is_none();
+        ready.then(|| Draft { overlay: &mut leadership.overlay, applied: self.store.as_mut() })
+    }
+
+    /// Whether writes should wait for earlier ones to be applied.
+    pub fn is_saturated(&self) -> bool {
+        self.leadership.as_ref().is_some_and(|leadership| leadership.overlay.total_bytes() >= UNAPPLIED_BYTES)
+    }
+
+    /// Covers all that was done with drafts since the last barrier.
+    ///
+    /// `witness` is a node that was in this term after the request began, which saves asking it.
+    pub fn barrier(&mut self, witness: Option<NodeId>) -> Barrier {
+        let vouched = self.members.has_quorum(|id| id == self.id || Some(id.node()) == witness);
+        let leadership = self.leadership.as_mut().expect("only a leader evaluates");
+        let seen = leadership.overlay.take_seen();
+        let newest = self.raft.raft_log.last_index() + u64::from(leadership.overlay.has_open_effects());
+        // An entry that commits after the request arrived proves leadership by itself.
+        let needs_round = !seen.wrote && !vouched;
+        leadership.round_wanted |= needs_round;
+        let barrier = Barrier {
+            term: leadership.term,
+            index: if seen.read || seen.wrote { newest } else { 0 },
+            round: if needs_round { leadership.round + 1 } else { 0 },
+        };
+        if leadership.overlay.open_bytes() >= ENTRY_BYTES {
+            self.propose_draft(true);
+        }
+        barrier
+    }
+
+    /// Never true once the term has ended: the request must then be tried again.
+    pub fn has_passed(&self, barrier: &Barrier) -> bool {
+        self.leadership.as_ref().is_some_and(|leadership| {
+            leadership.term == barrier.term
+                && self.applied_index() >= barrier.index
+                && leadership.confirmed_round >= barrier.round
+        })
+    }
+
+    /// Has every replica report a [`crate::Checksum`] that carries `request`. Needs a draft to be on offer.
+    pub fn propose_checksum(&mut self, request: Bytes) {
+        self.propose(EntryKind::Checksum, request);
+    }
+
+    pub(super) fn propose(&mut self, kind: EntryKind, data: Bytes) {
+        // Barriers count on the open draft taking the next index.
+        self.propose_draft(true);
+        self.append(kind, data);
+    }
+
+    pub(super) fn propose_draft(&mut self, even_if_busy: bool) {
+        let Some(Leadership { overlay, .. }) = &mut self.leadership else { return };
+        if overlay.has_open_effects() && (even_if_busy || overlay.sealed_count() < ENTRIES_IN_FLIGHT) {
+            let data = overlay.seal(self.raft.raft_log.last_index() + 1);
+            self.append(EntryKind::Effects, data);
+        }
+    }
+
+    /// Not `MsgPropose`, which a deposed leader would forward into a term that it never evaluated in.
+    fn append(&mut self, kind: EntryKind, data: Bytes) {
+        assert!(self.is_raft_leader() && self.raft.append_entry(&mut [kind.entry(0, 0, data)]));
+    }
+
+    /// Starts or drops the leader's state when `raft` has changed role or term.
+    pub(super) fn follow_role(&mut self, host: &Host) {
+        let term = self.is_raft_leader().then_some(self.term());
+        if term != self.leading_term() {
+            self.leadership = term.map(|term| Leadership {
+                term,
+                first_index: self.raft.raft_log.last_index(),
+                quorum_seen_ms: host.now_ms,
+                ..Leadership::default()
+            });
+        }
+        let Some(Leadership { followers, .. }) = &mut self.leadership else { return };
+        followers.retain(|&id, _| self.raft.prs().get(id.0).is_some());
+        for id in self.members.all().filter(|&id| id != self.id) {
+            followers.entry(id).or_insert_with(|| Follower { awaited: true, ..Follower::default() });
+        }
+    }
+
+    /// Sends new entries, and a round of confirmations if a barrier waits for one.
+    pub(super) fn replicate(&mut self, host: &mut Host) {
+        let Some(leadership) = &mut self.leadership else { return };
+        let round = std::mem::take(&mut leadership.round_wanted).then(|| {
+            leadership.round += 1;
+            leadership.round
+        });
+        if let Some(round) = round {
+            self.note_confirmation(self.id, self.term(), round);
+        }
+        for id in self.rank_followers(host) {
+            while self.has_unsent(id) && self.send_append(host, id) {}
+            if let Some(round) = round.filter(|_| self.members.votes(id)) {
+                self.send(host, id, Body::Confirm { term: self.term(), round }, self.is_awaited(id));
+            }
+        }
+    }
+
+    /// The live followers, quickest first. Just enough of them for a majority are marked as awaited.
+    fn rank_followers(&mut self, host: &Host) -> smallvec::SmallVec<[ReplicaId; 8]> {
+        let Some(Leadership { followers, .. }) = &mut self.leadership else { return Default::default() };
+        let mut ranked: smallvec::SmallVec<[_; 8]> =
+            followers.keys().copied().filter(|id| host.alive.contains(&id.node())).collect();
+        ranked.sort_by_key(|id| {
+            let matched = self.raft.prs().get(id.0).map_or(0, |progress| progress.matched);
+            Reverse((matched, followers[id].confirmed_round, followers[id].awaited))
+        });
+        for (rank, id) in ranked.iter().enumerate() {
+            let enough = self.members.has_quorum(|voter| voter == self.id || ranked[..rank].contains(&voter));
+            let awaited = !enough || self.raft.lead_transferee == Some(id.0);
+            followers.entry(*id).and_modify(|follower| follower.awaited = awaited);
+        }
+        ranked
+    }
+
+    pub(super) fn is_awaited(&self, id: ReplicaId) -> bool {
+        let follower = self.leadership.as_ref().and_then(|leadership| leadership.followers.get(&id));
+        follower.is_none_or(|follower| follower.awaited)
+    }
+
+    fn has_unsent(&self, id: ReplicaId) -> bool {
+        let last = self.raft.raft_log.last_index();
+        self.raft.prs().get(id.0).is_some_and(|progress| progress.next_idx <= last && !progress.is_paused())
+    }
+
+    fn send_append(&mut self, host: &Host, to: ReplicaId) -> bool {
+        let before = self.raft.msgs.len();
+        self.with_window(host, to, |raft| raft.send_append(to.0));
+        self.raft.msgs.len() > before
+    }
+
+    /// Runs `action` with appends limited to what `peer` may have in flight.
+    pub(super) fn with_window(
+        &mut self,
+        host: &Host,
+        peer: ReplicaId,
+        action: impl FnOnce(&mut Raft<ReplicaLog>),
+    ) {
+        let streaming =
+            self.raft.prs().get(peer.0).filter(|progress| progress.state == ProgressState::Replicate);
+        let limit = streaming
+            .map_or(u64::MAX, |progress| self.log().index_within(progress.matched, host.window_bytes));
+        self.raft.mut_store().send_limit = limit;
+        action(&mut self.raft);
+        self.raft.mut_store().send_limit = u64::MAX;
+        if let Some(progress) = self.raft.mut_prs().get_mut(peer.0) {
+            // A late rejection can make `raft` probe below what the follower is known to have.
+            progress.next_idx = progress.next_idx.max(progress.matched + 1);
+        }
+    }
+
+    pub(super) fn note_confirmation(&mut self, from: ReplicaId, term: u64, round: u64) {
+        let Some(leadership) = self.leadership.as_mut().filter(|leadership| leadership.term == term) else {
+            return;
+        };
+        let followers = &mut leadership.followers;
+        followers
+            .entry(from)
+            .and_modify(|follower| follower.confirmed_round = round.max(follower.confirmed_round));
+        let answered = |id| followers.get(&id).is_some_and(|follower| follower.confirmed_round >= round);
+        if self.members.has_quorum(|id| id == self.id || answered(id)) {
+            leadership.confirmed_round = leadership.confirmed_round.max(round);
+        }
+    }
+
+    pub(super) fn tick_leadership(&mut self, host: &mut Host) {
+        let Some(leadership) = &mut self.leadership else { return };
+        if self.members.has_quorum(|id| host.alive.contains(&id.node())) {
+            leadership.quorum_seen_ms = host.now_ms;
+        }
+        if host.now_ms - leadership.quorum_seen_ms > host.settings.election_timeout_ms
+            || !self.members.votes(self.id)
+        {
+            return self.forget_leader(host);
+        }
+        if host.now_ms >= leadership.handover_deadline_ms {
+            self.raft.abort_leader_transfer();
+        }
+        leadership.round_wanted |= leadership.confirmed_round < leadership.round;
+        let (last, committed) = (self.raft.raft_log.last_index(), self.raft.raft_log.committed);
+        let mut stalled = Vec::new();
+        for (&id, follower) in &mut leadership.followers {
+            let Some(progress) = self.raft.prs().get(id.0) else { continue };
+            let moved = std::mem::replace(&mut follower.ticked_match, progress.matched) < progress.matched;
+            if moved {
+                follower.progress_ms = host.now_ms;
+            }
+            let behind = progress.matched < last && !moved;
+            let unaware = progress.committed_index < committed.min(progress.matched);
+            if (behind || unaware) && host.alive.contains(&id.node()) {
+                stalled.push(id);
+            }
+        }
+        stalled.into_iter().for_each(|id| self.greet(id));
+    }
+
+    /// A heartbeat: it names the leader and the commit index, and its answer restarts replication.
+    pub(super) fn greet(&mut self, to: ReplicaId) {
+        let Some(progress) = self.raft.prs().get(to.0) else { return };
+        let heartbeat = eraftpb::Message {
+            msg_type: MessageType::MsgHeartbeat,
+            to: to.0,
+            term: self.term(),
+            commit: progress.matched.min(self.raft.raft_log.committed),
+            ..eraftpb::Message::default()
+        };
+        self.raft.msgs.push(heartbeat);
+    }
+
+    /// Whatever was in flight to `node` is lost when its link changes.
+    pub(super) fn reset_follower_on(&mut self, node: NodeId, up: bool) {
+        let Some(leadership) = &mut self.leadership else { return };
+        let Some((&id, follower)) = leadership.followers.iter_mut().find(|(id, _)| id.node() == node) else {
+            return;
+        };
+        follower.transfer = None;
+        if let Some(progress) = self.raft.mut_prs().get_mut(id.0) {
+            let resume_at = if progress.matched > 0 { progress.matched + 1 } else { progress.next_idx };
+            progress.become_probe();
+            progress.next_idx = resume_at;
+            progress.pause();
+        }
+        if up {
+            self.greet(id);
+        }
+    }
+
+    pub(super) fn matched(&self, id: ReplicaId) -> u64 {
+        self.raft.prs().get(id.0).map_or(0, |progress| progress.matched)
+    }
+
+    pub(super) fn slowest_live_follower(&self, host: &Host) -> u64 {
+        let followers = self.leadership.iter().flat_map(|leadership| leadership.followers.keys());
+        let live = followers.filter(|id| host.alive.contains(&id.node()));
+        live.map(|&id| self.matched(id)).min().unwrap_or(u64::MAX)
+    }
+
+    /// The oldest log segment that is worth keeping for a follower.
+    pub(crate) fn follower_segment(&self, host: &Host, newest: u32) -> Option<u32> {
+        let needed = |(&id, follower): (&ReplicaId, &Follower)| {
+            let has = follower.transfer.as_ref().map_or(0, |transfer| transfer.index);
+            let resumes_after = self.raft.prs().get(id.0).map_or(0, |progress| match progress.state {
+                ProgressState::Probe => progress.next_idx - 1,
+                _ => progress.matched,
+            });
+            let segment = self.log().segment_after(has.max(resumes_after))?;
+            let recovering =
+                host.now_ms - follower.progress_ms < RECOVERING_MS && host.alive.contains(&id.node());
+            let settings = &host.settings;
+            let limit = if recovering {
+                settings.recovering_follower_segments
+            } else {
+                settings.absent_follower_segments
+            };
+            (newest - segment <= limit).then_some(segment)
+        };
+        self.leadership.as_ref()?.followers.iter().filter_map(needed).min()
+    }
+}

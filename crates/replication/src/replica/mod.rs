@@ -1,0 +1,265 @@
+//! One node's copy of one group.
+//!
+//! `raft` decides; this module keeps its timers, persists what it appends, and applies what it commits.
+
+mod apply;
+mod election;
+mod leader;
+mod persist;
+mod receive_snapshot;
+mod reconfigure;
+mod send_snapshot;
+
+use bytes::Bytes;
+use raft::eraftpb::{self, HardState, MessageType};
+use raft::{Raft, RaftState, StateRole};
+use ring::GroupId;
+use storage::{Effect, Snapshot, Store};
+
+use self::election::Election;
+pub use self::leader::Barrier;
+use self::leader::Leadership;
+use self::persist::Persistence;
+use self::receive_snapshot::Incoming;
+use crate::host::Outcome;
+use crate::log::{Replayed, ReplicaLog, Vote};
+use crate::message::{Body, Message};
+use crate::rows::{APPLIED_ROW, MEMBERS_ROW};
+use crate::{Envelope, Fault, Goal, Host, Members, NodeId, ReplicaId, read_record, record_bytes};
+
+const APPEND_BYTES: u64 = 1 << 20;
+const APPENDS_IN_FLIGHT: usize = 1024;
+
+/// A follower with this much unapplied stops taking entries, which holds its leader back.
+const UNAPPLIED_LIMIT_BYTES: u64 = 64 << 20;
+
+/// The state at index 1, which every founder of a group builds alike.
+pub struct Founding {
+    pub voters: Vec<ReplicaId>,
+    pub rows: Vec<(Bytes, Bytes)>,
+}
+
+pub struct Replica {
+    id: ReplicaId,
+    group: GroupId,
+    raft: Raft<ReplicaLog>,
+    store: Box<dyn Store>,
+    members: Members,
+    goal: Goal,
+    /// Entries through this index were committed before this process started.
+    recovered_commit: u64,
+    persistence: Persistence,
+    election: Election,
+    leadership: Option<Leadership>,
+    incoming: Option<Incoming>,
+}
+
+impl Replica {
+    pub(crate) fn open(
+        host: &mut Host,
+        group: GroupId,
+        id: ReplicaId,
+        mut store: Box<dyn Store>,
+        replayed: Replayed,
+        founding: Option<Founding>,
+    ) -> Result<Self, Fault> {
+        if let Some(founding) = founding.filter(|_| store.flushed_index() == 0) {
+            found(store.as_mut(), founding);
+        }
+        let applied: (u64, u64) = read_record(store.as_mut(), APPLIED_ROW)?.unwrap_or_default();
+        let members: Members = read_record(store.as_mut(), MEMBERS_ROW)?.unwrap_or_default();
+        let Replayed { mut vote, commit, base_index, slots } = replayed;
+        let logged_last = base_index + slots.len() as u64;
+        let mut log = ReplicaLog::new(id, &host.log, base_index, slots, applied);
+        if base_index > applied.0 || commit > log.last() {
+            let held = applied.0;
+            return Err(Fault::Inconsistent(format!(
+                "the rows of group {group} end at entry {held}, before its log begins"
+            )));
+        }
+        if vote.term < applied.1 {
+            vote = Vote { term: applied.1, candidate: 0 };
+        }
+        let commit = commit.max(applied.0);
+        let hard_state = HardState { term: vote.term, vote: vote.candidate, commit, ..HardState::default() };
+        log.initial = RaftState::new(hard_state, members.conf_state());
+        let restarted = log.last() != logged_last || log.base_index() == log.last();
+        let mut replica = Self {
+            id,
+            group,
+            raft: start_raft(id, log, applied.0)?,
+            store,
+            members,
+            goal: Goal::default(),
+            recovered_commit: commit,
+            persistence: Persistence::default(),
+            election: Election::new(host.now_ms),
+            leadership: None,
+            incoming: None,
+        };
+        host.log.begin_group();
+        // A founder's first state is rebuilt, not flushed, so the log must not claim that it is on disk.
+        if restarted && applied.0 > 1 {
+            replica.log().write_restart(&mut host.log);
+        }
+        replica.write_state(host);
+        Ok(replica)
+    }
+
+    pub fn id(&self) -> ReplicaId {
+        self.id
+    }
+
+    pub fn term(&self) -> u64 {
+        self.raft.term
+    }
+
+    pub fn applied_index(&self) -> u64 {
+        self.raft.raft_log.applied
+    }
+
+    pub fn members(&self) -> &Members {
+        &self.members
+    }
+
+    /// The applied rows, which may be stale.
+    pub fn applied_rows(&mut self) -> &mut dyn storage::ReadRows {
+        self.store.as_mut()
+    }
+
+    pub fn snapshot(&mut self) -> Snapshot {
+        self.store.snapshot()
+    }
+
+    pub fn set_goal(&mut self, goal: &Goal) {
+        if goal.version > self.goal.version {
+            self.goal = goal.clone();
+        }
+    }
+
+    pub(crate) fn receive(&mut self, host: &mut Host, message: Message) -> Result<(), Fault> {
+        let Message { from, to, body, .. } = message;
+        if to != self.id {
+            return Ok(());
+        }
+        match body {
+            Body::Raft(message) => {
+                if let Some(message) = message.into_raft(from, to) {
+                    self.step(host, message);
+                }
+            }
+            Body::Confirm { term, round } if term >= self.term() => {
+                self.send(host, from, Body::Confirmed { term, round }, true);
+            }
+            Body::Confirm { .. } => {}
+            Body::Confirmed { term, round } => self.note_confirmation(from, term, round),
+            Body::Chunk(chunk) => self.receive_chunk(host, from, chunk),
+            Body::ChunkStored { transfer } => self.chunk_stored(host, transfer),
+            Body::TransferEnded { transfer, complete } => self.end_transfer(transfer, complete),
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, host: &mut Host, message: eraftpb::Message) {
+        let from = ReplicaId(message.from);
+        let admitted = match message.msg_type {
+            MessageType::MsgAppend => {
+                message.entries.is_empty() || self.committed_unapplied_bytes() < UNAPPLIED_LIMIT_BYTES
+            }
+            MessageType::MsgHeartbeat => message.commit <= self.raft.raft_log.last_index(),
+            MessageType::MsgRequestPreVote => self.admit_pre_vote(host, &message),
+            MessageType::MsgTimeoutNow => self.can_campaign(),
+            _ => true,
+        };
+        if admitted {
+            let (leader_before, vote_before) = (self.raft.leader_id, self.vote());
+            self.with_window(host, from, |raft| drop(raft.step(message)));
+            self.note_election_progress(host, leader_before, vote_before);
+            self.follow_role(host);
+        }
+    }
+
+    /// Does all that can be done without waiting. Returns whether there is more to come without input.
+    pub(crate) fn advance(&mut self, host: &mut Host) -> Result<bool, Fault> {
+        self.take_in_sync(host);
+        self.apply_committed(host)?;
+        self.follow_role(host);
+        self.propose_draft(false);
+        self.persist(host);
+        self.replicate(host);
+        self.dispatch(host);
+        let unneeded = self.applied_index().min(self.slowest_live_follower(host));
+        self.raft.mut_store().evict(unneeded, host.settings.entry_cache_bytes);
+        Ok(self.persistence.is_waiting() || self.has_unapplied())
+    }
+
+    /// The periodic chores, several times per election timeout.
+    pub(crate) fn tick(&mut self, host: &mut Host) {
+        self.watch_leader(host);
+        self.tick_leadership(host);
+        self.reconfigure(host);
+        self.tend_transfers(host);
+    }
+
+    pub(crate) fn link_changed(&mut self, host: &mut Host, node: NodeId, up: bool) {
+        if !up && self.leader_node() == Some(node) && self.leadership.is_none() {
+            self.forget_leader(host);
+        }
+        self.incoming.take_if(|incoming| incoming.sender.node() == node);
+        self.reset_follower_on(node, up);
+    }
+
+    /// A builder that is finished comes back, for the caller to install in place of this replica.
+    pub(crate) fn job_done(&mut self, host: &mut Host, outcome: Outcome) -> Option<receive_snapshot::Built> {
+        match outcome {
+            Outcome::ChunkRead { transfer, rows, rest } => self.chunk_read(host, transfer, rows, rest),
+            Outcome::ChunkWritten { transfer, builder, last } => {
+                return self.chunk_written(host, transfer, builder, last);
+            }
+            Outcome::Summed(checksum) => host.checksums.push(checksum),
+        }
+        None
+    }
+
+    fn send(&self, host: &mut Host, to: ReplicaId, body: Body, urgent: bool) {
+        let message = Message { group: self.group, from: self.id, to, body };
+        host.outbox.push(Envelope { to: to.node(), message, urgent });
+    }
+
+    fn log(&self) -> &ReplicaLog {
+        self.raft.store()
+    }
+
+    fn vote(&self) -> Vote {
+        Vote { term: self.raft.term, candidate: self.raft.vote }
+    }
+
+    fn is_raft_leader(&self) -> bool {
+        self.raft.state == StateRole::Leader
+    }
+}
+
+fn found(store: &mut dyn Store, founding: Founding) {
+    let members = Members { voters: founding.voters, settled: true, ..Members::default() };
+    store.apply(Effect::Put { key: MEMBERS_ROW, value: &record_bytes(&members) });
+    for (key, value) in &founding.rows {
+        store.apply(Effect::Put { key, value });
+    }
+    apply::end_entry(store, 1, 1);
+}
+
+fn start_raft(id: ReplicaId, log: ReplicaLog, applied: u64) -> Result<Raft<ReplicaLog>, Fault> {
+    // `raft` is never ticked, so a follower ignores candidates for as long as it knows a leader.
+    let config = raft::Config {
+        id: id.0,
+        applied,
+        check_quorum: true,
+        pre_vote: true,
+        skip_bcast_commit: true,
+        max_size_per_msg: APPEND_BYTES,
+        max_inflight_msgs: APPENDS_IN_FLIGHT,
+        ..raft::Config::default()
+    };
+    Raft::new(&config, log, &slog::Logger::root(slog::Discard, slog::o!()))
+        .map_err(|error| Fault::Inconsistent(format!("a group's membership is invalid: {error}")))
+}

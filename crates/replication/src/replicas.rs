@@ -1,0 +1,208 @@
+//! All the replicas of a node.
+
+mod trimming;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use ring::GroupId;
+use serde::{Deserialize, Serialize};
+use storage::Stores;
+use wal::{Position, ReadLog};
+
+use self::trimming::Trimming;
+use crate::log::{Replayed, SharedLog};
+use crate::{Done, Fault, Founding, Host, Message, NodeId, Recovery, Replica, ReplicaId, Settings};
+
+const TRANSFERS_AT_ONCE: usize = 2;
+/// What a node may have unacknowledged at one follower, shared by the groups that it leads.
+const WINDOW_BYTES: u64 = 8 << 20;
+const LEAST_WINDOW_BYTES: u64 = 512 << 10;
+
+/// One replica's digest of its rows as of one entry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checksum {
+    /// What was given to [`Replica::propose_checksum`].
+    pub request: Bytes,
+    pub index: u64,
+    pub rows: u64,
+    pub sum: u64,
+}
+
+pub struct Replicas {
+    pub host: Host,
+    by_group: BTreeMap<GroupId, Replica>,
+    /// Groups that may have something to do. The others cost nothing per turn.
+    active: BTreeSet<GroupId>,
+    /// Logs found on disk whose replica is not open yet.
+    replayed: BTreeMap<ReplicaId, Replayed>,
+    note: Option<Bytes>,
+    note_batch: Option<u64>,
+    trimming: Trimming,
+}
+
+impl Replicas {
+    pub fn new(
+        settings: Settings,
+        recovery: Recovery,
+        reader: Box<dyn ReadLog>,
+        stores: Box<dyn Stores>,
+        seed: u64,
+    ) -> Result<Self, Fault> {
+        if let Some(fault) = recovery.fault {
+            return Err(fault);
+        }
+        let host = Host {
+            now_ms: 0,
+            rng: fastrand::Rng::with_seed(seed),
+            outbox: Vec::new(),
+            jobs: Vec::new(),
+            checksums: Vec::new(),
+            alive: BTreeSet::new(),
+            stores,
+            settings,
+            log: SharedLog::new(reader, recovery.positions),
+            transfer_permits: 0,
+            window_bytes: WINDOW_BYTES,
+        };
+        Ok(Self {
+            host,
+            by_group: BTreeMap::new(),
+            active: BTreeSet::new(),
+            replayed: recovery.replicas,
+            note: recovery.note,
+            note_batch: None,
+            trimming: Trimming::default(),
+        })
+    }
+
+    /// What the node last asked to have remembered.
+    pub fn note(&self) -> Option<&Bytes> {
+        self.note.as_ref()
+    }
+
+    /// Replaces the note. It reaches the disk no later than anything that is logged after it.
+    pub fn set_note(&mut self, note: Bytes) {
+        self.note_batch = Some(self.host.log.write_note(note.clone()));
+        self.note = Some(note);
+    }
+
+    pub fn is_note_synced(&self) -> bool {
+        self.note_batch.is_none_or(|batch| self.host.log.is_synced(batch))
+    }
+
+    /// Opens or creates a replica. One that is new and no founder waits for a snapshot.
+    pub fn open(&mut self, group: GroupId, id: ReplicaId, founding: Option<Founding>) -> Result<(), Fault> {
+        let store = self.host.stores.open(id.0)?;
+        let replayed = self.replayed.remove(&id).unwrap_or_default();
+        let replica = Replica::open(&mut self.host, group, id, store, replayed, founding)?;
+        assert!(self.by_group.insert(group, replica).is_none(), "two replicas of group {group}");
+        self.active.insert(group);
+        Ok(())
+    }
+
+    /// Erases a replica for good.
+    pub fn destroy(&mut self, group: GroupId) -> Result<(), Fault> {
+        let id = self.by_group.remove(&group).map(|replica| replica.id());
+        Ok(id.map_or(Ok(()), |id| self.host.stores.destroy(id.0))?)
+    }
+
+    /// Erases what is left on disk of replicas that were not opened after a start.
+    pub fn destroy_unopened(&mut self) -> Result<(), Fault> {
+        self.replayed.clear();
+        for store in self.host.stores.list()? {
+            if !self.by_group.values().any(|replica| replica.id().0 == store) {
+                self.host.stores.destroy(store)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, group: GroupId) -> Option<&Replica> {
+        self.by_group.get(&group)
+    }
+
+    pub fn get_mut(&mut self, group: GroupId) -> Option<(&mut Replica, &mut Host)> {
+        let replica = self.by_group.get_mut(&group)?;
+        self.active.insert(group);
+        Some((replica, &mut self.host))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (GroupId, &Replica)> {
+        self.by_group.iter().map(|(&group, replica)| (group, replica))
+    }
+
+    pub fn receive(&mut self, message: Message) -> Result<(), Fault> {
+        self.get_mut(message.group).map_or(Ok(()), |(replica, host)| replica.receive(host, message))
+    }
+
+    /// `node` vouches that it leads `group` in `term`. Without this, followers soon elect another.
+    pub fn hear(&mut self, node: NodeId, group: GroupId, term: u64) {
+        if let Some(replica) = self.by_group.get_mut(&group) {
+            replica.hear(&self.host, node, term);
+        }
+    }
+
+    pub fn link_changed(&mut self, node: NodeId, up: bool) {
+        self.for_each(|replica, host| replica.link_changed(host, node, up));
+    }
+
+    pub fn job_done(&mut self, done: Done) -> Result<(), Fault> {
+        let outcome = done.outcome?;
+        let built = self.get_mut(done.group).and_then(|(replica, host)| replica.job_done(host, outcome));
+        if let Some(built) = built {
+            let replaced = self.by_group.remove(&done.group).expect("it just took the job's result");
+            self.by_group.insert(done.group, replaced.install(&mut self.host, built)?);
+        }
+        Ok(())
+    }
+
+    /// The next batch for the log, unless one is being written. Answer with [`Self::log_synced`].
+    pub fn take_log_batch(&mut self) -> Option<Vec<Bytes>> {
+        self.host.log.take_batch()
+    }
+
+    pub fn log_synced(&mut self, position: Position) {
+        self.host.log.batch_synced(position);
+    }
+
+    /// Call several times per election timeout. Returns a segment before which the log may be released.
+    pub fn tick(&mut self) -> Option<u32> {
+        let transfers = self.by_group.values().map(Replica::transfer_count).sum();
+        self.host.transfer_permits = TRANSFERS_AT_ONCE.saturating_sub(transfers);
+        let led = self.by_group.values().filter(|replica| replica.leading_term().is_some()).count();
+        self.host.window_bytes = (WINDOW_BYTES / led.max(1) as u64).max(LEAST_WINDOW_BYTES);
+        self.for_each(Replica::tick);
+        self.trim_log()
+    }
+
+    /// Lets the groups that got input do all that they can, and adds their ids to `advanced`.
+    pub fn advance(&mut self, advanced: &mut Vec<GroupId>) -> Result<(), Fault> {
+        self.host.stores.poll()?;
+        for group in std::mem::take(&mut self.active) {
+            let Some(replica) = self.by_group.get_mut(&group) else { continue };
+            if replica.campaign_due_ms().is_some_and(|due_ms| due_ms <= self.host.now_ms) {
+                replica.campaign(&mut self.host);
+            }
+            if replica.advance(&mut self.host)? || replica.campaign_due_ms().is_some() {
+                self.active.insert(group);
+            }
+            advanced.push(group);
+        }
+        self.host.log.synced.borrow_mut().failure.take().map_or(Ok(()), |failure| Err(failure.into()))
+    }
+
+    /// When [`Self::advance`] has something to do even without input.
+    pub fn next_due_ms(&self) -> Option<u64> {
+        let due = |replica: &Replica| match replica.can_apply(&self.host) {
+            true => Some(self.host.now_ms),
+            false => replica.campaign_due_ms(),
+        };
+        self.active.iter().filter_map(|group| self.by_group.get(group)).filter_map(due).min()
+    }
+
+    fn for_each(&mut self, mut action: impl FnMut(&mut Replica, &mut Host)) {
+        self.active.extend(self.by_group.keys());
+        self.by_group.values_mut().for_each(|replica| action(replica, &mut self.host));
+    }
+}

@@ -1,0 +1,66 @@
+//! Deciding how much of the shared log can go.
+
+use super::Replicas;
+use crate::Replica;
+
+/// After this long without a write, stores are flushed so that the log shrinks and a restart is quick.
+const QUIET_MS: u64 = 5_000;
+
+#[derive(Default)]
+pub(super) struct Trimming {
+    /// The first and the last batch of the latest copy of every vote and of the note.
+    checkpoint: Option<(u64, u64)>,
+    /// The end of the log at the previous tick, and when it last grew.
+    log_end: u64,
+    grown_ms: u64,
+}
+
+impl Replicas {
+    pub(super) fn trim_log(&mut self) -> Option<u32> {
+        let (oldest, newest) = self.host.log.segments()?;
+        self.flush_stores_that_hold_the_log(newest);
+        let needed =
+            |replica: &Replica| [replica.replay_segment(), replica.follower_segment(&self.host, newest)];
+        // The last full segment stays for followers, should this node come to lead.
+        let keep_from =
+            self.by_group.values().flat_map(needed).flatten().fold(newest.saturating_sub(1), u32::min);
+        if keep_from <= oldest {
+            return None;
+        }
+        let keep_from = self.checkpoint_segment(keep_from)?.min(keep_from);
+        self.by_group.values_mut().for_each(|replica| replica.cut_log_before(keep_from));
+        self.host.log.forget_before(keep_from);
+        Some(keep_from)
+    }
+
+    fn flush_stores_that_hold_the_log(&mut self, newest: u32) {
+        let log_end = self.host.log.synced.borrow().end();
+        if std::mem::replace(&mut self.trimming.log_end, log_end) != log_end {
+            self.trimming.grown_ms = self.host.now_ms;
+        }
+        let quiet = self.host.now_ms - self.trimming.grown_ms > QUIET_MS && self.host.log.is_idle();
+        let limit = if quiet { 1 } else { self.host.settings.replay_segments };
+        for replica in self.by_group.values_mut() {
+            if replica.replay_segment().is_some_and(|segment| newest - segment > limit) {
+                replica.request_flush();
+            }
+        }
+    }
+
+    /// The segment of a synced checkpoint that is not before `wanted`. If there is none, starts one.
+    fn checkpoint_segment(&mut self, wanted: u32) -> Option<u32> {
+        if let Some((first, last)) = self.trimming.checkpoint {
+            if !self.host.log.is_synced(last) {
+                return None;
+            }
+            let position = self.host.log.synced.borrow().position(first);
+            if let Some(position) = position.filter(|position| position.segment >= wanted) {
+                return Some(position.segment);
+            }
+        }
+        let first = self.host.log.write_note(self.note.clone()?);
+        self.for_each(Replica::checkpoint);
+        self.trimming.checkpoint = Some((first, self.host.log.newest_batch()));
+        None
+    }
+}

@@ -1,0 +1,31 @@
+//! Rows that hold a replica's own records. Their keys start with a zero byte.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use storage::ReadRows;
+
+use crate::Fault;
+
+/// No row key starts with 0xff.
+pub const ALL_ROWS: Range<&[u8]> = b"\0".as_slice()..b"\xff".as_slice();
+
+/// The index and term of the last applied entry.
+pub(crate) const APPLIED_ROW: &[u8] = b"\0applied";
+pub(crate) const MEMBERS_ROW: &[u8] = b"\0members";
+
+/// The lowest key above `key`.
+pub fn key_after(key: &[u8]) -> Vec<u8> {
+    [key, &[0]].concat()
+}
+
+pub fn record_bytes<T: Serialize>(record: &T) -> Bytes {
+    postcard::to_stdvec(record).expect("records are plain data").into()
+}
+
+pub fn read_record<T: DeserializeOwned>(rows: &mut dyn ReadRows, key: &[u8]) -> Result<Option<T>, Fault> {
+    let unreadable = |error| Fault::Inconsistent(format!("row {}: {error}", key.escape_ascii()));
+    rows.get(key)?.map(|value| postcard::from_bytes(&value).map_err(unreadable)).transpose()
+}
