@@ -1,0 +1,27 @@
+//! The output of `ringleader status --json`. Declared apart from the server's types, so that tests
+//! notice when the public shape changes.
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Status {
+    pub nodes: Vec<NodeStatus>,
+    pub groups: Vec<GroupStatus>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub addr: String,
+    pub role: String,
+    pub up: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct GroupStatus {
+    pub id: u64,
+    pub leader: Option<String>,
+    pub term: u64,
+    pub voters: Vec<String>,
+    pub keys: u64,
+}
