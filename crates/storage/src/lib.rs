@@ -3,6 +3,18 @@
 //! Storage knows nothing of RESP, Raft or the ring. It has no journal: what was not flushed before a
 //! crash is replayed from the write-ahead log.
 
+mod background;
+mod budget;
+mod builder;
+mod disk;
 mod interface;
+mod keys;
+mod memory;
+mod merge;
+mod node;
+mod snapshot;
+mod state;
+mod stores;
 
 pub use interface::*;
+pub use stores::LsmStores;

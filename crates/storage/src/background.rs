@@ -1,0 +1,169 @@
+//! The threads that keep slow work off the event loop. They sleep until they are given some.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use crate::Result;
+use crate::disk::{Lane, Session, Version};
+
+const TICK_DELAY: Duration = Duration::from_secs(1);
+
+pub type Wake = Arc<dyn Fn() + Send + Sync>;
+
+#[derive(Clone, Copy)]
+pub enum Work {
+    Flush,
+    Merge(Lane),
+}
+
+pub enum Event {
+    Finished { session: Session, work: Work, outcome: Result<Arc<Version>> },
+    Tick,
+}
+
+#[derive(Clone)]
+struct Reporter {
+    events: Sender<Event>,
+    wake: Wake,
+}
+
+impl Reporter {
+    fn report(&self, event: Event) {
+        if self.events.send(event).is_ok() {
+            (self.wake)();
+        }
+    }
+}
+
+enum Task {
+    Run(Box<dyn FnOnce() + Send>),
+    TickSoon,
+    Stop,
+}
+
+/// Drops things that take long to free or that delete files.
+#[derive(Clone)]
+pub struct Janitor(Sender<Task>);
+
+impl Janitor {
+    pub fn discard(&self, garbage: impl Send + 'static) {
+        // After the thread has stopped, the garbage is dropped here.
+        let _ = self.0.send(Task::Run(Box::new(move || drop(garbage))));
+    }
+}
+
+struct Worker {
+    tasks: Sender<Task>,
+    thread: JoinHandle<()>,
+}
+
+impl Worker {
+    fn spawn(name: &str, niceness: i32, reporter: &Reporter) -> io::Result<Self> {
+        let (tasks, queue) = channel();
+        let reporter = reporter.clone();
+        let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
+            lower_priority(niceness);
+            serve(&queue, &reporter);
+        })?;
+        Ok(Self { tasks, thread })
+    }
+}
+
+/// Only Linux has a priority for each thread.
+fn lower_priority(niceness: i32) {
+    if cfg!(target_os = "linux")
+        && let Err(error) = rustix::process::nice(niceness)
+    {
+        tracing::debug!(%error, "cannot lower the priority of a storage thread");
+    }
+}
+
+fn serve(queue: &Receiver<Task>, reporter: &Reporter) {
+    let mut tick_at: Option<Instant> = None;
+    loop {
+        if tick_at.take_if(|at| *at <= Instant::now()).is_some() {
+            reporter.report(Event::Tick);
+        }
+        let task = match tick_at {
+            Some(at) => queue.recv_timeout(at.saturating_duration_since(Instant::now())),
+            None => queue.recv().map_err(RecvTimeoutError::from),
+        };
+        match task {
+            Ok(Task::Run(task)) => task(),
+            Ok(Task::TickSoon) => tick_at = tick_at.or(Some(Instant::now() + TICK_DELAY)),
+            Ok(Task::Stop) | Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+    }
+}
+
+/// Hands work to the threads.
+pub struct Background {
+    flushes: Sender<Task>,
+    merges: [Sender<Task>; 2],
+    pub janitor: Janitor,
+    reporter: Reporter,
+}
+
+/// Waits for the threads to end when it is dropped.
+pub struct Threads(Vec<Worker>);
+
+impl Background {
+    pub fn start(wake: Wake) -> io::Result<(Self, Threads, Receiver<Event>)> {
+        let (events, inbox) = channel();
+        let reporter = Reporter { events, wake };
+        let mut threads = Threads(Vec::new());
+        let mut spawn = |name, niceness| {
+            let worker = Worker::spawn(name, niceness, &reporter)?;
+            let tasks = worker.tasks.clone();
+            threads.0.push(worker);
+            io::Result::Ok(tasks)
+        };
+        let flushes = spawn("store-flush", 5)?;
+        let merges = [spawn("store-merge", 10)?, spawn("store-merge-big", 10)?];
+        let janitor = Janitor(spawn("store-janitor", 5)?);
+        Ok((Self { flushes, merges, janitor, reporter }, threads, inbox))
+    }
+
+    /// Runs `job`, and reports its outcome unless the session ended first.
+    pub fn submit(
+        &self,
+        session: &Session,
+        work: Work,
+        job: impl FnOnce(&Session) -> Result<Option<Arc<Version>>> + Send + 'static,
+    ) {
+        let (session, reporter) = (session.clone(), self.reporter.clone());
+        let task = move || {
+            if !session.is_over()
+                && let Some(outcome) = job(&session).transpose()
+            {
+                reporter.report(Event::Finished { session, work, outcome });
+            }
+        };
+        let queue = match work {
+            Work::Flush => &self.flushes,
+            Work::Merge(lane) => &self.merges[lane as usize],
+        };
+        // The threads stop only after every session has ended.
+        let _ = queue.send(Task::Run(Box::new(task)));
+    }
+
+    /// Asks for one [`Event::Tick`] within about a second.
+    pub fn tick_soon(&self) {
+        let _ = self.janitor.0.send(Task::TickSoon);
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        for worker in self.0.drain(..) {
+            let _ = worker.tasks.send(Task::Stop);
+            if worker.thread.join().is_err() {
+                tracing::error!("a storage thread panicked");
+            }
+        }
+    }
+}

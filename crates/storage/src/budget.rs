@@ -1,0 +1,75 @@
+//! How the memory that storage may use is divided.
+//!
+//! Five eighths hold rows and filters, and one eighth is the block cache. The rest is left for the
+//! buffers of background work and for the allocator.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+#[derive(Clone, Copy)]
+pub struct Budget {
+    /// Memtables, filters and what snapshots pin. Cached rows make way for the others.
+    pub resident_bytes: usize,
+    pub filter_bytes: usize,
+    pub block_cache_bytes: usize,
+    /// One store's write buffer is frozen at this size.
+    pub buffer_bytes: usize,
+    /// The biggest write buffer is frozen when all together reach this size.
+    pub all_buffers_bytes: usize,
+    /// Writers are asked to wait when this much is not yet flushed.
+    pub backlog_bytes: usize,
+    pub chunk_bytes: usize,
+    pub largest_cached_row_bytes: usize,
+    /// How much a store spends on remembering which cached rows are deleted.
+    pub retired_ranges_bytes: usize,
+    pub table_bytes: usize,
+    /// A table's writer keeps 8 bytes for each row.
+    pub table_rows: usize,
+}
+
+impl Budget {
+    pub fn new(memory_bytes: usize) -> Self {
+        let memory_bytes = memory_bytes.max(64 << 10);
+        let eighth = memory_bytes / 8;
+        Self {
+            resident_bytes: 5 * eighth,
+            filter_bytes: 2 * eighth,
+            block_cache_bytes: eighth,
+            buffer_bytes: eighth.min(64 << 20),
+            all_buffers_bytes: eighth,
+            backlog_bytes: 3 * eighth,
+            chunk_bytes: (memory_bytes / 4096).clamp(1 << 10, 64 << 10),
+            largest_cached_row_bytes: memory_bytes / 64,
+            retired_ranges_bytes: (memory_bytes / 256).min(1 << 20),
+            table_bytes: (memory_bytes / 4).min(64 << 20),
+            table_rows: memory_bytes / 512,
+        }
+    }
+}
+
+/// Counts bytes that any thread may take and give back.
+#[derive(Clone, Default)]
+pub struct Meter(Arc<AtomicUsize>);
+
+/// Bytes that count on a [`Meter`] until this is dropped.
+pub struct Lease {
+    meter: Meter,
+    bytes: usize,
+}
+
+impl Meter {
+    pub fn bytes(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
+    pub fn lease(&self, bytes: usize) -> Lease {
+        self.0.fetch_add(bytes, Relaxed);
+        Lease { meter: self.clone(), bytes }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.meter.0.fetch_sub(self.bytes, Relaxed);
+    }
+}

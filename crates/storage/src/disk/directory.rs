@@ -1,0 +1,149 @@
+//! The one directory that holds the files of all stores, and what their readers share.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use lsm_tree::{Cache, DescriptorTable};
+
+use crate::budget::{Budget, Meter};
+use crate::{Result, StorageError, StoreId};
+
+const MAX_OPEN_FILES: usize = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FileKind {
+    Manifest,
+    /// A manifest that is still being written.
+    Draft,
+    Table,
+    Filter,
+    /// Says that the store is being built or destroyed, so that its tables may lack a manifest.
+    Aside,
+}
+
+const EXTENSIONS: [(FileKind, &str); 5] = [
+    (FileKind::Manifest, "manifest"),
+    (FileKind::Draft, "draft"),
+    (FileKind::Table, "table"),
+    (FileKind::Filter, "filter"),
+    (FileKind::Aside, "aside"),
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileName {
+    pub store: StoreId,
+    /// Unique in the directory, but for a table and its filter. 0 for a manifest and its draft.
+    pub number: u64,
+    pub kind: FileKind,
+}
+
+impl FileName {
+    pub fn manifest(store: StoreId) -> Self {
+        Self { store, number: 0, kind: FileKind::Manifest }
+    }
+
+    pub fn with_kind(self, kind: FileKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    fn parse(name: &str) -> Option<Self> {
+        let (stem, extension) = name.split_once('.')?;
+        let (store, number) = stem.split_once('-').unwrap_or((stem, "0"));
+        let (kind, _) = EXTENSIONS.into_iter().find(|(_, known)| *known == extension)?;
+        Some(Self { store: store.parse().ok()?, number: number.parse().ok()?, kind })
+    }
+}
+
+pub struct Directory {
+    path: PathBuf,
+    next_number: AtomicU64,
+    pub budget: Budget,
+    pub block_cache: Arc<Cache>,
+    pub open_files: Arc<DescriptorTable>,
+    pub resident_filters: Meter,
+}
+
+impl Directory {
+    /// Also returns the files that are there.
+    pub fn open(path: &Path, budget: Budget) -> Result<(Arc<Self>, Vec<FileName>)> {
+        fs::create_dir_all(path).map_err(io_error("create", path))?;
+        let path = path.canonicalize().map_err(io_error("open", path))?;
+        path.parent().map(sync_directory).transpose()?;
+        let mut names = Vec::new();
+        for entry in fs::read_dir(&path).map_err(io_error("list", &path))? {
+            let name = entry.map_err(io_error("list", &path))?.file_name();
+            names.extend(name.to_str().and_then(FileName::parse));
+        }
+        let directory = Self {
+            path,
+            next_number: AtomicU64::new(names.iter().map(|name| name.number).max().unwrap_or(0) + 1),
+            budget,
+            block_cache: Arc::new(Cache::with_capacity_bytes(budget.block_cache_bytes as u64)),
+            open_files: Arc::new(DescriptorTable::new(MAX_OPEN_FILES)),
+            resident_filters: Meter::default(),
+        };
+        Ok((Arc::new(directory), names))
+    }
+
+    pub fn new_name(&self, store: StoreId, kind: FileKind) -> FileName {
+        FileName { store, number: self.next_number.fetch_add(1, Relaxed), kind }
+    }
+
+    pub fn path(&self, name: FileName) -> PathBuf {
+        let extension = EXTENSIONS.iter().find(|(kind, _)| *kind == name.kind).map_or("", |(_, text)| text);
+        self.path.join(match name.number {
+            0 => format!("{}.{extension}", name.store),
+            number => format!("{}-{number}.{extension}", name.store),
+        })
+    }
+
+    pub fn write_synced(&self, name: FileName, contents: &[u8]) -> Result<()> {
+        let path = self.path(name);
+        let mut file = File::create(&path).map_err(io_error("create", &path))?;
+        io::Write::write_all(&mut file, contents).map_err(io_error("write", &path))?;
+        file.sync_all().map_err(io_error("sync", &path))
+    }
+
+    pub fn rename(&self, from: FileName, to: FileName) -> Result<()> {
+        let from = self.path(from);
+        fs::rename(&from, self.path(to)).map_err(io_error("rename", &from))
+    }
+
+    /// A failure is only logged: the file is of no use, and the next start tries again.
+    pub fn remove(&self, name: FileName) {
+        let path = self.path(name);
+        if let Err(error) = fs::remove_file(&path)
+            && error.kind() != ErrorKind::NotFound
+        {
+            tracing::warn!(path = %path.display(), %error, "cannot remove an unused file");
+        }
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        sync_directory(&self.path)
+    }
+}
+
+fn sync_directory(path: &Path) -> Result<()> {
+    File::open(path).and_then(|directory| directory.sync_all()).map_err(io_error("sync", path))
+}
+
+pub fn io_error<'a>(action: &'static str, path: &'a Path) -> impl FnOnce(io::Error) -> StorageError + 'a {
+    move |cause| StorageError::Io { action, path: path.into(), cause: Arc::new(cause) }
+}
+
+pub fn damaged(path: &Path, cause: impl Into<String>) -> StorageError {
+    StorageError::Damaged { path: path.into(), cause: cause.into() }
+}
+
+/// For a file that a manifest names, so that its absence is damage.
+pub fn read_error(path: &Path) -> impl FnOnce(io::Error) -> StorageError + '_ {
+    move |cause| match cause.kind() {
+        ErrorKind::NotFound => damaged(path, "the file is missing"),
+        ErrorKind::UnexpectedEof => damaged(path, "the file is cut short"),
+        _ => io_error("read", path)(cause),
+    }
+}

@@ -1,0 +1,168 @@
+//! A Bloom filter that answers from one cache line.
+//!
+//! Every fresh insert first asks each run for a key that is not there, and the table library's filters
+//! take several cache misses to say so. Each line has its own checksum, so a filter that does not fit in
+//! memory is read from its file a line at a time.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, OnceLock};
+
+use lsm_tree::GlobalTableId;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::directory::{Directory, FileName, damaged, read_error};
+use crate::Result;
+use crate::budget::Lease;
+
+const LINE_BYTES: usize = 64;
+/// The rest of a line is its checksum.
+const BIT_BYTES: usize = 60;
+/// About one false positive in 400.
+const KEYS_PER_LINE: usize = 34;
+const BITS_PER_KEY: usize = 7;
+
+pub fn hash_key(key: &[u8]) -> u64 {
+    xxh3_64(key)
+}
+
+/// The bits that stand for one key, in whichever filter.
+pub struct Probe {
+    hash: u64,
+    bits: [u16; BITS_PER_KEY],
+}
+
+impl Probe {
+    #[inline]
+    pub fn new(hash: u64) -> Self {
+        let mut state = hash;
+        let bits = std::array::from_fn(|_| {
+            state = state.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            (((state >> 32) * (BIT_BYTES as u64 * 8)) >> 32) as u16
+        });
+        Self { hash, bits }
+    }
+
+    fn line(&self, lines: usize) -> usize {
+        ((u128::from(self.hash) * lines as u128) >> 64) as usize
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line([u8; LINE_BYTES]);
+
+impl Line {
+    #[inline]
+    fn has(&self, probe: &Probe) -> bool {
+        let bit_at = |bit: u16| self.0[usize::from(bit / 8) % LINE_BYTES] >> (bit % 8);
+        probe.bits.iter().fold(1, |all, &bit| all & bit_at(bit)) == 1
+    }
+}
+
+fn checksum(line: &[u8; LINE_BYTES], name: FileName, position: usize) -> [u8; 4] {
+    (xxh3_64_with_seed(&line[..BIT_BYTES], name.number << 32 ^ position as u64) as u32).to_le_bytes()
+}
+
+fn line_count(keys: usize) -> usize {
+    keys.div_ceil(KEYS_PER_LINE)
+}
+
+/// The contents of the file `name`, for the keys with these hashes.
+pub fn encode(name: FileName, hashes: &[u64]) -> Vec<u8> {
+    let mut lines = vec![[0; LINE_BYTES]; line_count(hashes.len())];
+    for probe in hashes.iter().copied().map(Probe::new) {
+        let position = probe.line(lines.len());
+        probe.bits.iter().for_each(|bit| lines[position][usize::from(bit / 8)] |= 1 << (bit % 8));
+    }
+    for (position, line) in lines.iter_mut().enumerate() {
+        let checksum = checksum(line, name, position);
+        line[BIT_BYTES..].copy_from_slice(&checksum);
+    }
+    lines.into_flattened()
+}
+
+pub struct Filter {
+    directory: Arc<Directory>,
+    name: FileName,
+    lines: usize,
+    resident: OnceLock<(Vec<Line>, Lease)>,
+}
+
+impl Filter {
+    pub fn open(directory: Arc<Directory>, name: FileName, keys: usize) -> Result<Self> {
+        let filter = Self { directory, name, lines: line_count(keys), resident: OnceLock::new() };
+        filter.read_line(filter.lines - 1)?;
+        Ok(filter)
+    }
+
+    /// Loads the filter on first use, if there is room.
+    #[inline]
+    pub fn may_contain(&self, probe: &Probe) -> Result<bool> {
+        if self.resident.get().is_none() {
+            self.load_if_room()?;
+        }
+        self.peek(probe)
+    }
+
+    /// Answers without loading the filter.
+    #[inline]
+    pub fn peek(&self, probe: &Probe) -> Result<bool> {
+        let position = probe.line(self.lines);
+        match self.resident.get() {
+            Some((lines, _)) => Ok(lines[position].has(probe)),
+            None => Ok(self.read_line(position)?.has(probe)),
+        }
+    }
+
+    #[cold]
+    fn load_if_room(&self) -> Result<()> {
+        let Directory { resident_filters, budget, .. } = &*self.directory;
+        let bytes = self.lines * LINE_BYTES;
+        if resident_filters.bytes() + bytes <= budget.filter_bytes {
+            let mut contents = vec![[0; LINE_BYTES]; self.lines];
+            self.read(0, &mut contents)?;
+            self.resident
+                .get_or_init(|| (contents.into_iter().map(Line).collect(), resident_filters.lease(bytes)));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn read_line(&self, position: usize) -> Result<Line> {
+        let mut line = [[0; LINE_BYTES]];
+        self.read(position, &mut line)?;
+        Ok(Line(line[0]))
+    }
+
+    fn read(&self, first: usize, lines: &mut [[u8; LINE_BYTES]]) -> Result<()> {
+        let path = || self.directory.path(self.name);
+        self.file()
+            .and_then(|file| file.read_exact_at(lines.as_flattened_mut(), (first * LINE_BYTES) as u64))
+            .map_err(|cause| read_error(&path())(cause))?;
+        match (first..).zip(lines).find(|(at, line)| line[BIT_BYTES..] != checksum(line, self.name, *at)) {
+            Some((position, _)) => Err(damaged(&path(), format!("line {position} fails its checksum"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Filters take the place of blob files in the library's bounded table of open files.
+    fn file(&self) -> std::io::Result<Arc<File>> {
+        if let Some(file) = self.directory.open_files.access_for_blob_file(&self.id()) {
+            return Ok(file);
+        }
+        let file = Arc::new(File::open(self.directory.path(self.name))?);
+        self.directory.open_files.insert_for_blob_file(self.id(), file.clone());
+        Ok(file)
+    }
+
+    fn id(&self) -> GlobalTableId {
+        (self.name.store, self.name.number).into()
+    }
+}
+
+impl Drop for Filter {
+    fn drop(&mut self) {
+        self.directory.open_files.remove_for_blob_file(&self.id());
+    }
+}

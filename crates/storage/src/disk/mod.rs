@@ -1,0 +1,16 @@
+//! The rows on disk: tables, runs of tables, and the manifest that names a store's runs.
+
+mod compaction;
+mod directory;
+mod filter;
+mod manifest;
+mod run;
+mod table;
+mod tree;
+mod writer;
+
+pub use compaction::{Lane, plan};
+pub use directory::{Directory, FileKind, FileName, io_error};
+pub use run::{Run, Version};
+pub use tree::{Session, Tree};
+pub use writer::RunWriter;

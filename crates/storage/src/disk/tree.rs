@@ -1,0 +1,189 @@
+//! A store's durable state, and the ways in which it changes. Each change is one rename of the manifest.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::compaction::Garbage;
+use super::directory::{Directory, FileKind, FileName, damaged};
+use super::manifest;
+use super::run::{Run, Version};
+use super::writer::RunWriter;
+use crate::keys::{DeletedRanges, all_keys};
+use crate::merge::{Layer, Merge};
+use crate::{Direction, Result, StoreId};
+
+pub struct Tree {
+    directory: Arc<Directory>,
+    store: StoreId,
+    /// Locked while the manifest is rewritten.
+    version: Mutex<Arc<Version>>,
+    /// The number of the only [`Session`] that may change the tree.
+    session: AtomicU64,
+}
+
+impl Tree {
+    /// A tree that has no manifest until [`Self::replace`] is called.
+    pub fn new(directory: Arc<Directory>, store: StoreId) -> Self {
+        Self { directory, store, version: Mutex::default(), session: AtomicU64::new(0) }
+    }
+
+    /// Opens every store, and then removes what interrupted work left behind.
+    pub fn recover_all(
+        directory: &Arc<Directory>,
+        names: &[FileName],
+    ) -> Result<BTreeMap<StoreId, Arc<Self>>> {
+        let mut trees = BTreeMap::new();
+        let mut in_use = HashSet::new();
+        for &name in names.iter().filter(|name| name.kind == FileKind::Manifest) {
+            let (index, runs) = manifest::load(directory, name.store)?;
+            let version = Version { sequence: 0, index, garbage: Garbage::estimate(&runs)?, runs };
+            in_use.extend(version.tables().flat_map(|table| table.files.names()).chain([name]));
+            let tree =
+                Self { version: Mutex::new(Arc::new(version)), ..Self::new(directory.clone(), name.store) };
+            trees.insert(name.store, Arc::new(tree));
+        }
+        let (markers, strays): (Vec<FileName>, Vec<_>) =
+            names.iter().filter(|name| !in_use.contains(name)).partition(|name| name.kind == FileKind::Aside);
+        let is_known =
+            |store| trees.contains_key(&store) || markers.iter().any(|marker| marker.store == store);
+        if let Some(orphan) = strays.iter().find(|name| name.kind == FileKind::Table && !is_known(name.store))
+        {
+            let path = directory.path(FileName::manifest(orphan.store));
+            return Err(damaged(&path, "the file is missing, but the store has tables"));
+        }
+        // The last process may have died before it synced a rename. And markers must outlast their tables.
+        for names in [strays, markers] {
+            directory.sync()?;
+            names.into_iter().for_each(|name| directory.remove(name));
+        }
+        Ok(trees)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Arc<Version>> {
+        self.version.lock().expect("no thread panics while it writes a manifest")
+    }
+
+    /// Makes background work give up without changing the tree.
+    pub fn end_session(&self) {
+        self.session.fetch_add(1, SeqCst);
+    }
+
+    pub fn start_session(self: &Arc<Self>) -> (Session, Arc<Version>) {
+        let number = self.session.fetch_add(1, SeqCst) + 1;
+        (Session { tree: self.clone(), number }, self.lock().clone())
+    }
+
+    /// Returns the old version, whose files go when it is dropped.
+    pub fn replace(&self, index: u64, runs: Vec<Arc<Run>>) -> Result<Arc<Version>> {
+        self.end_session();
+        self.commit(&mut self.lock(), index, runs)
+    }
+
+    /// Returns the old version, whose files go when it is dropped.
+    pub fn destroy(&self) -> Result<Arc<Version>> {
+        self.end_session();
+        let mut version = self.lock();
+        let marker = self.directory.new_name(self.store, FileKind::Aside);
+        self.directory.rename(FileName::manifest(self.store), marker)?;
+        self.directory.sync()?;
+        version.tables().for_each(|table| table.files.set_listed(false));
+        Ok(std::mem::take(&mut *version))
+    }
+
+    fn commit(
+        &self,
+        current: &mut Arc<Version>,
+        index: u64,
+        mut runs: Vec<Arc<Run>>,
+    ) -> Result<Arc<Version>> {
+        runs.retain(|run| !run.is_empty());
+        let next =
+            Version { sequence: current.sequence + 1, index, garbage: Garbage::estimate(&runs)?, runs };
+        let name = FileName::manifest(self.store);
+        let draft = name.with_kind(FileKind::Draft);
+        let written = self.directory.write_synced(draft, &manifest::encode(self.store, &next));
+        written
+            .and_then(|()| self.directory.rename(draft, name))
+            .inspect_err(|_| self.directory.remove(draft))?;
+        // Until the directory is synced, a crash may bring back either manifest.
+        next.tables().for_each(|table| table.files.set_listed(true));
+        self.directory.sync()?;
+        for run in current.runs.iter().filter(|run| !next.runs.iter().any(|kept| Arc::ptr_eq(run, kept))) {
+            run.tables.iter().for_each(|table| table.files.set_listed(false));
+        }
+        Ok(std::mem::replace(current, Arc::new(next)))
+    }
+}
+
+/// The right of one store handle to change its tree. The changes return `None` once it has ended.
+#[derive(Clone)]
+pub struct Session {
+    tree: Arc<Tree>,
+    number: u64,
+}
+
+impl Session {
+    pub fn store(&self) -> StoreId {
+        self.tree.store
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.tree.session.load(SeqCst) != self.number
+    }
+
+    pub fn end(&self) {
+        // It fails only if the session is over already.
+        let _ = self.tree.session.compare_exchange(self.number, self.number + 1, SeqCst, SeqCst);
+    }
+
+    /// Writes a buffer as the newest run.
+    pub fn flush(&self, buffer: &dyn Layer, index: u64, is_oldest: bool) -> Result<Option<Arc<Version>>> {
+        self.merge(&[buffer], is_oldest, |version, run| {
+            (index, std::iter::once(run).chain(version.runs.iter().cloned()).collect())
+        })
+    }
+
+    /// Replaces neighbouring runs with one.
+    pub fn compact(&self, inputs: &[Arc<Run>], is_oldest: bool) -> Result<Option<Arc<Version>>> {
+        let layers: Vec<_> = inputs.iter().map(|run| &**run as &dyn Layer).collect();
+        self.merge(&layers, is_oldest, |version, run| {
+            let mut runs = version.runs.clone();
+            let start = runs.iter().position(|run| Arc::ptr_eq(run, &inputs[0]));
+            let start = start.expect("no other merge takes these runs");
+            runs.splice(start..start + inputs.len(), [run]);
+            (version.index, runs)
+        })
+    }
+
+    /// The oldest run has nothing to hide, so it gets no tombstones.
+    fn merge(
+        &self,
+        layers: &[&dyn Layer],
+        is_oldest: bool,
+        place: impl FnOnce(&Version, Arc<Run>) -> (u64, Vec<Arc<Run>>),
+    ) -> Result<Option<Arc<Version>>> {
+        let mut writer = RunWriter::new(self.tree.directory.clone(), self.store());
+        let mut merge = Merge::new(layers.iter().copied(), all_keys(), Direction::Forward);
+        while let Some(entry) = merge.next_entry()? {
+            if self.is_over() {
+                return Ok(None);
+            }
+            if entry.value.is_some() || !is_oldest {
+                writer.add(entry)?;
+            }
+        }
+        let mut deleted = DeletedRanges::default();
+        if !is_oldest {
+            layers.iter().for_each(|layer| deleted.extend(layer.deleted()));
+        }
+        let run = Arc::new(writer.finish(deleted)?);
+        let mut version = self.tree.lock();
+        if self.is_over() {
+            return Ok(None);
+        }
+        let (index, runs) = place(&version, run);
+        self.tree.commit(&mut version, index, runs)?;
+        Ok(Some(version.clone()))
+    }
+}

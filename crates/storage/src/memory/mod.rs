@@ -1,0 +1,10 @@
+//! The rows in memory. Nothing here touches a file.
+
+mod arena;
+mod buffer;
+mod index;
+mod memtable;
+mod order;
+
+pub use buffer::SharedBuffer;
+pub use memtable::{Lookup, Memtable};

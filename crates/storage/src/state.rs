@@ -1,0 +1,261 @@
+//! One open store on the event loop, and when it flushes and merges.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::background::Work;
+use crate::disk::{Run, Session, Version, plan};
+use crate::keys::copy_range;
+use crate::memory::{Lookup, Memtable};
+use crate::merge::{Layer, Merge};
+use crate::node::{Node, Usage};
+use crate::snapshot::LsmSnapshot;
+use crate::{Direction, Effect, MAX_ROW_KEY_BYTES, Result, Visitor};
+
+/// Reads slow down with each run, so writers wait for the merges beyond this many.
+const BACKLOG_RUNS: usize = 32;
+/// A merge may fill the disk before it fails, so it is tried less often than a flush.
+const MERGE_RETRY_TICKS: u8 = 5;
+
+/// Background work that met a full disk.
+#[derive(Default)]
+struct Stall {
+    /// Stays set while the work is tried again.
+    is_disk_full: bool,
+    ticks_to_retry: u8,
+}
+
+impl Stall {
+    /// Returns whether it is time to try again.
+    fn tick(&mut self, node: &Node) -> bool {
+        let is_due = self.ticks_to_retry == 1;
+        self.ticks_to_retry = self.ticks_to_retry.saturating_sub(1);
+        if self.ticks_to_retry > 0 {
+            node.background.tick_soon();
+        }
+        is_due
+    }
+}
+
+pub struct State {
+    pub memtable: Memtable,
+    pub session: Session,
+    pub version: Arc<Version>,
+    accounted: Usage,
+    ended_index: u64,
+    is_mid_entry: bool,
+    /// The index that the frozen buffer ends at, if there is one.
+    frozen_index: Option<u64>,
+    wants_flush: bool,
+    /// Whether the active buffer deletes a range. Its space comes back only after a flush.
+    frees_space: bool,
+    /// The inputs of the merge in each lane.
+    merging: [Vec<Arc<Run>>; 2],
+    flush_stall: Stall,
+    merge_stall: Stall,
+}
+
+impl State {
+    pub fn new(session: Session, version: Arc<Version>, node: &Node) -> Self {
+        let mut state = Self {
+            memtable: Memtable::new(node.budget, node.background.janitor.clone()),
+            session,
+            accounted: Usage::default(),
+            ended_index: version.index,
+            version,
+            is_mid_entry: false,
+            frozen_index: None,
+            wants_flush: false,
+            frees_space: false,
+            merging: Default::default(),
+            flush_stall: Stall::default(),
+            merge_stall: Stall::default(),
+        };
+        state.start_merges(node);
+        state
+    }
+
+    #[inline]
+    pub fn account(&mut self, node: &Node) {
+        let usage = Usage {
+            total_bytes: self.memtable.bytes(),
+            active_bytes: self.memtable.active_bytes(),
+            frozen_bytes: self.memtable.frozen_bytes(),
+            allocated_bytes: self.memtable.allocated_bytes(),
+        };
+        node.account(std::mem::replace(&mut self.accounted, usage), usage);
+    }
+
+    pub fn close(self, node: &Node) {
+        self.session.end();
+        node.account(
+            self.accounted,
+            Usage { allocated_bytes: self.accounted.allocated_bytes, ..Usage::default() },
+        );
+        node.is_awaiting_freeze.set(false);
+        node.has_work_changed.set(true);
+        node.background.janitor.discard(self);
+    }
+
+    #[inline]
+    pub fn get(&mut self, key: &[u8], node: &Node) -> Result<Option<Bytes>> {
+        if let Lookup::Known(value) = self.memtable.get(key, node.clock()) {
+            return Ok(value);
+        }
+        let value = self.version.get(key)?;
+        if let Some(value) = &value {
+            self.memtable.cache(key, value, node.clock());
+        }
+        Ok(value)
+    }
+
+    pub fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
+        let buffers: Vec<_> = self.memtable.layers().collect();
+        let layers = buffers.iter().map(|buffer| buffer as &dyn Layer).chain(self.version.layers());
+        // Deleting a range that is empty changes no row, but spares the next scan its tombstones. Without
+        // this, popping a queue from its head would take quadratic time.
+        if let Some(vacant) = Merge::new(layers, copy_range(range), direction).visit(visit)? {
+            self.memtable.delete_range(vacant);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn apply(&mut self, effect: Effect, node: &Node) {
+        self.is_mid_entry = true;
+        let (key, value) = match effect {
+            Effect::Put { key, value } => (key, Some(value)),
+            Effect::Delete { key } => (key, None),
+            Effect::DeleteRange(range) => return self.delete_range(range, node),
+        };
+        assert!((1..=MAX_ROW_KEY_BYTES).contains(&key.len()), "a row key of {} bytes", key.len());
+        self.memtable.write(key, value, node.clock());
+    }
+
+    fn delete_range(&mut self, range: Range<&[u8]>, node: &Node) {
+        if range.start < range.end {
+            self.memtable.delete_range(copy_range(range));
+            let has_tables = !self.version.runs.is_empty() || self.frozen_index.is_some();
+            if has_tables && !std::mem::replace(&mut self.frees_space, true) {
+                node.background.tick_soon();
+            }
+        }
+    }
+
+    pub fn end_entry(&mut self, index: u64, node: &Node) {
+        self.ended_index = index;
+        self.is_mid_entry = false;
+        self.wants_flush |= self.memtable.active_bytes() >= node.budget.buffer_bytes;
+        self.freeze_if_wanted(node);
+    }
+
+    pub fn snapshot(&mut self, node: &Node) -> LsmSnapshot {
+        let buffers = std::iter::once(self.memtable.share_active()).chain(self.memtable.share_frozen());
+        LsmSnapshot::new(buffers.collect(), self.version.clone(), &node.snapshots)
+    }
+
+    /// Takes effect once no entry is open and no flush is under way.
+    pub fn request_flush(&mut self, node: &Node) {
+        self.wants_flush = true;
+        self.freeze_if_wanted(node);
+    }
+
+    fn freeze_if_wanted(&mut self, node: &Node) {
+        if !self.wants_flush || self.is_mid_entry || self.frozen_index.is_some() {
+            return;
+        }
+        (self.wants_flush, self.frees_space) = (false, false);
+        node.is_awaiting_freeze.set(false);
+        if self.memtable.active_bytes() > 0 || self.ended_index != self.version.index {
+            self.memtable.freeze();
+            self.frozen_index = Some(self.ended_index);
+            self.account(node);
+            self.start_flush(node);
+        }
+    }
+
+    fn start_flush(&mut self, node: &Node) {
+        if let Some((buffer, index)) = self.memtable.share_frozen().zip(self.frozen_index) {
+            let is_oldest = self.version.runs.is_empty();
+            node.background
+                .submit(&self.session, Work::Flush, move |session| session.flush(&buffer, index, is_oldest));
+        }
+    }
+
+    fn is_merging(&self) -> bool {
+        self.merging.iter().any(|inputs| !inputs.is_empty())
+    }
+
+    fn start_merges(&mut self, node: &Node) {
+        node.has_work_changed.set(true);
+        if self.merge_stall.ticks_to_retry > 0 {
+            return;
+        }
+        while let Some((lane, range)) = plan(&self.version, &node.budget, &self.merging) {
+            let is_oldest = range.end == self.version.runs.len();
+            let inputs = self.version.runs[range].to_vec();
+            self.merging[lane as usize] = inputs.clone();
+            node.background
+                .submit(&self.session, Work::Merge(lane), move |session| session.compact(&inputs, is_oldest));
+        }
+        self.merge_stall.is_disk_full &= self.is_merging();
+    }
+
+    pub fn finish(&mut self, work: Work, outcome: Result<Arc<Version>>, node: &Node) -> Result<()> {
+        let janitor = &node.background.janitor;
+        let (stall, ticks_to_retry) = match work {
+            Work::Flush => (&mut self.flush_stall, 1),
+            Work::Merge(lane) => {
+                janitor.discard(std::mem::take(&mut self.merging[lane as usize]));
+                (&mut self.merge_stall, MERGE_RETRY_TICKS)
+            }
+        };
+        match outcome {
+            Ok(mut version) => {
+                stall.is_disk_full &= stall.ticks_to_retry > 0;
+                if version.sequence > self.version.sequence {
+                    std::mem::swap(&mut self.version, &mut version);
+                }
+                janitor.discard(version);
+                if matches!(work, Work::Flush) {
+                    self.frozen_index = None;
+                    self.memtable.retire_frozen();
+                    self.account(node);
+                    self.freeze_if_wanted(node);
+                }
+            }
+            Err(error) if error.is_disk_full() => {
+                if !stall.is_disk_full {
+                    tracing::warn!(%error, "the disk is full: storage retries until there is room");
+                }
+                *stall = Stall { is_disk_full: true, ticks_to_retry };
+                node.background.tick_soon();
+            }
+            Err(error) => return Err(error),
+        }
+        self.start_merges(node);
+        Ok(())
+    }
+
+    pub fn tick(&mut self, node: &Node) {
+        if self.flush_stall.tick(node) {
+            self.start_flush(node);
+        }
+        if self.merge_stall.tick(node) {
+            self.start_merges(node);
+        }
+        if self.frees_space {
+            self.request_flush(node);
+        }
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.flush_stall.is_disk_full || self.merge_stall.is_disk_full
+    }
+
+    pub fn has_too_many_runs(&self) -> bool {
+        self.version.runs.len() > BACKLOG_RUNS && self.is_merging()
+    }
+}

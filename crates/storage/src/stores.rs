@@ -1,0 +1,231 @@
+//! The public face: all stores of a node, and the handle to one.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use bytes::Bytes;
+
+use crate::background::{Background, Event, Threads};
+use crate::budget::{Budget, Meter};
+use crate::builder::LsmBuilder;
+use crate::disk::{Directory, Run, Tree, io_error};
+use crate::node::Node;
+use crate::state::State;
+use crate::{
+    Builder, Direction, Effect, ReadRows, Result, Snapshot, StorageError, Store, StoreId, Stores, Visitor,
+};
+
+/// The stores in one directory. Dropping it gives up unfinished flushes and waits for its threads.
+pub struct LsmStores {
+    node: Rc<Node>,
+    directory: Arc<Directory>,
+    trees: BTreeMap<StoreId, Arc<Tree>>,
+    events: Receiver<Event>,
+    failure: Option<StorageError>,
+    is_disk_full: bool,
+    has_too_many_runs: bool,
+    _threads: Threads,
+}
+
+impl LsmStores {
+    /// Opens or creates `dir`, which the caller keeps other processes out of.
+    ///
+    /// All stores together keep within `memory_bytes`. Background threads call `wake` when
+    /// [`Stores::poll`] has something to take in.
+    pub fn open(dir: &Path, memory_bytes: usize, wake: Arc<dyn Fn() + Send + Sync>) -> Result<Self> {
+        let budget = Budget::new(memory_bytes);
+        let (directory, names) = Directory::open(dir, budget)?;
+        let trees = Tree::recover_all(&directory, &names)?;
+        let (background, threads, events) =
+            Background::start(wake).map_err(io_error("start threads for", dir))?;
+        let node = Rc::new(Node {
+            budget,
+            background,
+            stores: RefCell::default(),
+            usage: Cell::default(),
+            filters: directory.resident_filters.clone(),
+            snapshots: Meter::default(),
+            is_awaiting_freeze: Cell::new(false),
+            has_work_changed: Cell::new(false),
+        });
+        Ok(Self {
+            node,
+            directory,
+            trees,
+            events,
+            failure: None,
+            is_disk_full: false,
+            has_too_many_runs: false,
+            _threads: threads,
+        })
+    }
+
+    /// Whether a flush or a merge is waiting for room on the disk. It is retried until there is some.
+    pub fn is_disk_full(&self) -> bool {
+        self.is_disk_full
+    }
+
+    fn assert_closed(&self, id: StoreId) {
+        assert!(!self.node.stores.borrow().contains_key(&id), "store {id} still has a handle");
+    }
+
+    /// Makes `runs` the durable state of a store, which need not exist.
+    fn replace(&mut self, id: StoreId, index: u64, runs: Vec<Arc<Run>>) -> Result<()> {
+        let tree =
+            self.trees.get(&id).cloned().unwrap_or_else(|| Arc::new(Tree::new(self.directory.clone(), id)));
+        self.node.background.janitor.discard(tree.replace(index, runs)?);
+        self.trees.insert(id, tree);
+        Ok(())
+    }
+
+    fn take_in(&self, event: Event) -> Result<()> {
+        let stores = self.node.stores.borrow();
+        match event {
+            Event::Tick => stores.values().for_each(|state| state.borrow_mut().tick(&self.node)),
+            Event::Finished { session, outcome, .. } if session.is_over() => {
+                self.node.background.janitor.discard(outcome);
+            }
+            Event::Finished { session, work, outcome } => {
+                stores[&session.store()].borrow_mut().finish(work, outcome, &self.node)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Stores for LsmStores {
+    fn list(&self) -> Result<Vec<StoreId>> {
+        Ok(self.trees.keys().copied().collect())
+    }
+
+    fn open(&mut self, id: StoreId) -> Result<Box<dyn Store>> {
+        self.assert_closed(id);
+        if !self.trees.contains_key(&id) {
+            self.replace(id, 0, Vec::new())?;
+        }
+        let (session, version) = self.trees[&id].start_session();
+        let state = Rc::new(RefCell::new(State::new(session, version, &self.node)));
+        self.node.stores.borrow_mut().insert(id, state.clone());
+        Ok(Box::new(Handle { state, registration: Registration { id, node: self.node.clone() } }))
+    }
+
+    fn builder(&mut self, id: StoreId) -> Box<dyn Builder> {
+        Box::new(LsmBuilder::new(self.directory.clone(), id))
+    }
+
+    fn install(&mut self, id: StoreId, builder: Box<dyn Builder>) -> Result<Box<dyn Store>> {
+        self.assert_closed(id);
+        let builder: Box<dyn Any> = builder;
+        let mut builder = builder.downcast::<LsmBuilder>().expect("the builder came from these stores");
+        let (index, run) = builder.take_finished(id)?;
+        self.replace(id, index, vec![Arc::new(run)])?;
+        self.node.background.janitor.discard(builder);
+        Stores::open(self, id)
+    }
+
+    fn destroy(&mut self, id: StoreId) -> Result<()> {
+        self.assert_closed(id);
+        if let Some(tree) = self.trees.get(&id) {
+            self.node.background.janitor.discard(tree.destroy()?);
+            self.trees.remove(&id);
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Result<()> {
+        while self.failure.is_none()
+            && let Ok(event) = self.events.try_recv()
+        {
+            self.failure = self.take_in(event).err();
+        }
+        if self.node.has_work_changed.take() {
+            self.node.keep_budget();
+            let stores = self.node.stores.borrow();
+            self.is_disk_full = stores.values().any(|state| state.borrow().is_disk_full());
+            self.has_too_many_runs = stores.values().any(|state| state.borrow().has_too_many_runs());
+        }
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn is_backlogged(&self) -> bool {
+        let usage = self.node.usage.get();
+        self.has_too_many_runs || usage.active_bytes + usage.frozen_bytes >= self.node.budget.backlog_bytes
+    }
+}
+
+impl Drop for LsmStores {
+    fn drop(&mut self) {
+        self.trees.values().for_each(|tree| tree.end_session());
+    }
+}
+
+struct Handle {
+    /// First, so that it is dropped before the registration, which then holds the last reference.
+    state: Rc<RefCell<State>>,
+    registration: Registration,
+}
+
+struct Registration {
+    id: StoreId,
+    node: Rc<Node>,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        if let Some(state) = self.node.stores.borrow_mut().remove(&self.id).and_then(Rc::into_inner) {
+            state.into_inner().close(&self.node);
+        }
+    }
+}
+
+impl Handle {
+    /// Runs something that may take memory, and then keeps the node within its budget.
+    #[inline]
+    fn with_state<T>(&self, action: impl FnOnce(&mut State, &Node) -> T) -> T {
+        let node = &*self.registration.node;
+        let mut state = self.state.borrow_mut();
+        let result = action(&mut state, node);
+        state.account(node);
+        drop(state);
+        node.keep_budget();
+        result
+    }
+}
+
+impl ReadRows for Handle {
+    fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.with_state(|state, node| state.get(key, node))
+    }
+
+    fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
+        self.with_state(|state, _| state.scan(range, direction, visit))
+    }
+}
+
+impl Store for Handle {
+    fn apply(&mut self, effect: Effect) {
+        self.with_state(|state, node| state.apply(effect, node));
+    }
+
+    fn end_entry(&mut self, index: u64) {
+        self.with_state(|state, node| state.end_entry(index, node));
+    }
+
+    fn flushed_index(&self) -> u64 {
+        self.state.borrow().version.index
+    }
+
+    fn request_flush(&mut self) {
+        self.with_state(State::request_flush);
+    }
+
+    fn snapshot(&mut self) -> Snapshot {
+        Box::new(self.with_state(State::snapshot))
+    }
+}

@@ -1,0 +1,120 @@
+//! Damaged files are named in an error, and never read as rows.
+
+mod common;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use common::{Fixture, all_rows, files};
+use ringleader_storage::{Effect, Result, StorageError, Stores};
+use tempfile::TempDir;
+
+const MEMORY_BYTES: usize = 16 << 20;
+const ROWS: u32 = 300;
+
+fn value(number: u32) -> Vec<u8> {
+    let mut value = vec![0; 40];
+    fastrand::Rng::with_seed(number.into()).fill(&mut value);
+    value
+}
+
+/// A store with one table.
+fn stopped_store() -> TempDir {
+    let mut fixture = Fixture::new(MEMORY_BYTES);
+    let mut store = fixture.stores.open(1).unwrap();
+    (0..ROWS)
+        .for_each(|number| store.apply(Effect::Put { key: &number.to_be_bytes(), value: &value(number) }));
+    fixture.flush(&mut *store, 1);
+    fixture.stop()
+}
+
+fn read_everything(dir: &Path) -> Result<()> {
+    let mut stores = common::open(dir, MEMORY_BYTES)?;
+    let mut store = stores.open(1)?;
+    for number in 0..ROWS {
+        assert_eq!(store.get(&number.to_be_bytes())?.unwrap(), value(number));
+    }
+    assert_eq!(all_rows(&mut *store)?.len(), ROWS as usize);
+    Ok(())
+}
+
+fn only_file(dir: &TempDir, extension: &str) -> PathBuf {
+    let [path] = files(dir.path(), extension).try_into().unwrap();
+    path
+}
+
+#[track_caller]
+fn assert_damaged(outcome: Result<()>, file: &Path) {
+    let is_named =
+        matches!(&outcome, Err(StorageError::Damaged { path, .. }) if path.file_name() == file.file_name());
+    assert!(is_named, "{file:?} gave {outcome:?}");
+}
+
+#[test]
+fn a_flipped_bit_in_any_file_is_found() {
+    let dir = stopped_store();
+    for path in ["manifest", "table", "filter"].map(|extension| only_file(&dir, extension)) {
+        let intact = fs::read(&path).unwrap();
+        for position in (0..intact.len()).step_by(intact.len() / 100) {
+            let mut damaged = intact.clone();
+            damaged[position] ^= 1 << (position % 8);
+            fs::write(&path, damaged).unwrap();
+            assert_damaged(read_everything(dir.path()), &path);
+        }
+        fs::write(&path, intact).unwrap();
+    }
+    read_everything(dir.path()).unwrap();
+}
+
+#[test]
+fn a_short_or_missing_file_is_found_on_opening() {
+    let dir = stopped_store();
+    for path in ["manifest", "table", "filter"].map(|extension| only_file(&dir, extension)) {
+        let intact = fs::read(&path).unwrap();
+        fs::write(&path, &intact[..intact.len() / 2]).unwrap();
+        assert_damaged(common::open(dir.path(), MEMORY_BYTES).map(drop), &path);
+        fs::remove_file(&path).unwrap();
+        assert_damaged(common::open(dir.path(), MEMORY_BYTES).map(drop), &path);
+        fs::write(&path, intact).unwrap();
+    }
+    read_everything(dir.path()).unwrap();
+}
+
+#[test]
+fn damage_that_a_merge_meets_is_reported_by_poll() {
+    let dir = stopped_store();
+    let path = only_file(&dir, "table");
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[100] ^= 1;
+    fs::write(&path, bytes).unwrap();
+    let mut fixture = Fixture::in_dir(dir, MEMORY_BYTES);
+    let mut store = fixture.stores.open(1).unwrap();
+    store.apply(Effect::DeleteRange(&10u32.to_be_bytes()..&[0xff]));
+    store.end_entry(2);
+    store.request_flush();
+    while fixture.stores.poll().is_ok() {
+        std::thread::park();
+    }
+    assert_damaged(fixture.stores.poll(), &path);
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    let dir = stopped_store();
+    let path = only_file(&dir, "manifest");
+    let mut bytes = b"RLSTORE\n\x02\0\0\0anything".to_vec();
+    bytes.extend(xxhash_rust::xxh3::xxh3_64(&bytes).to_le_bytes());
+    fs::write(path, bytes).unwrap();
+    let outcome = read_everything(dir.path());
+    assert!(matches!(outcome, Err(StorageError::NewerFormat { found: 2, supported: 1, .. })), "{outcome:?}");
+    assert_eq!(files(dir.path(), "table").len(), 1);
+}
+
+#[test]
+fn files_of_interrupted_work_are_removed() {
+    let dir = stopped_store();
+    let strays = ["1-90.table", "1-90.filter", "1.draft"].map(|name| dir.path().join(name));
+    strays.iter().for_each(|path| fs::write(path, "half").unwrap());
+    read_everything(dir.path()).unwrap();
+    assert!(!strays.iter().any(|path| path.exists()));
+}
