@@ -99,11 +99,9 @@ pub(crate) fn set(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
 pub(crate) fn getex(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let expiry = SetOptions::parse(Options(&args[2..]), false)?.expiry.unwrap_or(Expiry::Keep);
     let key = db.find(args[1])?;
+    let expires_at_ms = expiry.deadline_ms(&key, db.now_ms(), args)?;
     out.bulk_or_null(key.string()?);
-    if key.exists() {
-        let expires_at_ms = expiry.deadline_ms(&key, db.now_ms(), args)?;
-        db.set_expiry(key, expires_at_ms);
-    }
+    db.set_expiry(key, expires_at_ms);
     Ok(())
 }
 

@@ -1,0 +1,6 @@
+mod connection;
+mod expiry;
+mod keys;
+mod keyspace;
+mod strings;
+mod support;

@@ -1,0 +1,278 @@
+//! A node whose rows are a `BTreeMap`, and the transcript runner.
+
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
+
+use bytes::{Bytes, BytesMut};
+use resp::{Framer, Value, Writer};
+use ring::{Arcs, Point};
+use ringleader_commands::{
+    self as commands, Connection, Context, Counts, Scope, Server, SlotMap, SlotNode, View, rows,
+};
+use storage::{Direction, MAX_ROW_KEY_BYTES, ReadRows, Visitor};
+
+pub const START_MS: u64 = 1_700_000_000_000;
+
+pub struct MemoryView {
+    pub rows: BTreeMap<Bytes, Bytes>,
+    pub arcs: Arcs,
+    pub now_ms: u64,
+    pub noted_expiries: Vec<(Point, u64)>,
+    pub lookups: usize,
+    counts: BTreeMap<(u8, Point), Counts>,
+    rng: fastrand::Rng,
+}
+
+impl ReadRows for MemoryView {
+    fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
+        self.lookups += 1;
+        Ok(self.rows.get(key).cloned())
+    }
+
+    fn scan(
+        &mut self,
+        range: Range<&[u8]>,
+        direction: Direction,
+        visit: &mut Visitor,
+    ) -> storage::Result<()> {
+        let mut rows = self.rows.range::<[u8], _>((Bound::Included(range.start), Bound::Excluded(range.end)));
+        match direction {
+            Direction::Forward => rows.all(|(key, value)| visit(key, value)),
+            Direction::Backward => rows.rev().all(|(key, value)| visit(key, value)),
+        };
+        Ok(())
+    }
+}
+
+impl View for MemoryView {
+    fn put(&mut self, key: Bytes, value: Bytes) {
+        assert!(key.len() <= MAX_ROW_KEY_BYTES);
+        self.rows.insert(key, value);
+    }
+
+    fn delete(&mut self, key: Bytes) {
+        self.rows.remove(&key);
+    }
+
+    fn delete_range(&mut self, range: Range<Bytes>) {
+        self.rows.retain(|key, _| !range.contains(key));
+    }
+
+    fn arcs(&self) -> &Arcs {
+        &self.arcs
+    }
+
+    fn counts(&mut self, db: u8) -> Counts {
+        let held =
+            self.counts.range((db, 0)..=(db, Point::MAX)).filter(|((_, at), _)| self.arcs.contains(*at));
+        held.fold(Counts::default(), |sum, (_, counts)| add(sum, *counts))
+    }
+
+    fn add_counts(&mut self, db: u8, point: Point, change: Counts) {
+        add_at(&mut self.counts, (db, point), change);
+    }
+
+    fn flush(&mut self, db: u8) {
+        let arcs = self.arcs.clone();
+        arcs.ranges().flat_map(|points| rows::ranges(db, points)).for_each(|range| self.delete_range(range));
+        self.counts.retain(|&(index, point), _| index != db || !arcs.contains(point));
+    }
+
+    fn note_expiry(&mut self, point: Point, at_ms: u64) {
+        self.noted_expiries.push((point, at_ms));
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.now_ms
+    }
+
+    fn random(&mut self) -> u64 {
+        self.rng.u64(..)
+    }
+}
+
+impl MemoryView {
+    pub fn assert_counts_are_exact(&self) {
+        let mut recounted = BTreeMap::new();
+        for (key, value) in &self.rows {
+            add_at(&mut recounted, rows::place(key).unwrap(), rows::counts(key, value));
+        }
+        assert_eq!(self.counts, recounted);
+    }
+}
+
+fn add(a: Counts, b: Counts) -> Counts {
+    Counts { keys: a.keys + b.keys, expiring: a.expiring + b.expiring }
+}
+
+fn add_at(counts: &mut BTreeMap<(u8, Point), Counts>, place: (u8, Point), change: Counts) {
+    let sum = add(counts.remove(&place).unwrap_or_default(), change);
+    counts.extend((sum != Counts::default()).then_some((place, sum)));
+}
+
+pub struct FakeServer {
+    pub password: Option<&'static str>,
+    pub others: Vec<Connection>,
+    pub slot_map: SlotMap,
+    rng: fastrand::Rng,
+}
+
+impl Server for FakeServer {
+    fn now_us(&self) -> u64 {
+        START_MS * 1000 + 7
+    }
+
+    fn random(&mut self) -> u64 {
+        self.rng.u64(..)
+    }
+
+    fn other_connections(&self) -> Vec<&Connection> {
+        self.others.iter().collect()
+    }
+
+    fn kill(&mut self, id: u64) {
+        self.others.retain(|other| other.id != id);
+    }
+
+    fn info(&self) -> Vec<(&'static str, &'static str, String)> {
+        vec![("replication", "connected_slaves", "2".into()), ("raft", "term", "5".into())]
+    }
+
+    fn settings(&self) -> Vec<(&'static str, String)> {
+        vec![("maxclients", "100".into())]
+    }
+
+    fn synced_replicas(&self) -> usize {
+        1
+    }
+
+    fn requires_password(&self) -> bool {
+        self.password.is_some()
+    }
+
+    fn check_password(&self, password: &[u8]) -> bool {
+        self.password.is_some_and(|right| right.as_bytes() == password)
+    }
+
+    fn slot_map(&self) -> SlotMap {
+        self.slot_map.clone()
+    }
+}
+
+/// The groups share one map of rows, so each must ignore the rows of the others.
+pub struct Node {
+    pub view: MemoryView,
+    pub groups: Vec<Arcs>,
+    pub connection: Connection,
+    pub server: FakeServer,
+}
+
+impl Node {
+    pub fn new() -> Self {
+        let connection =
+            |id| Connection::new(id, format!("127.0.0.1:{id}"), "127.0.0.1:6379".into(), START_MS);
+        let node =
+            |id: &str, port, up| SlotNode { id: id.into(), host: "h".into(), port, peer_port: port + 10, up };
+        let slot_map = SlotMap {
+            myself: "a".into(),
+            nodes: vec![node("a", 1, true), node("b", 2, true), node("c", 3, false)],
+            ranges: vec![(0..=0, 0), (1..=99, 1), (100..=16383, 0)],
+        };
+        let view = MemoryView {
+            rows: BTreeMap::new(),
+            arcs: Arcs::whole_ring(),
+            now_ms: START_MS,
+            noted_expiries: Vec::new(),
+            lookups: 0,
+            counts: BTreeMap::new(),
+            rng: fastrand::Rng::with_seed(1),
+        };
+        let others = vec![connection(2), connection(3)];
+        let server = FakeServer { password: None, others, slot_map, rng: fastrand::Rng::with_seed(2) };
+        Self { view, groups: deal_ring(3, 12, 0), connection: connection(1), server }
+    }
+
+    pub fn encoded_reply(&mut self, args: &[&[u8]]) -> Vec<u8> {
+        let (mut reply, db, protocol) = (Vec::new(), self.connection.db, self.connection.protocol);
+        let out = &mut Writer::new(&mut reply, protocol);
+        let context = &mut Context { connection: &mut self.connection, server: &mut self.server };
+        match commands::resolve(args).map(|command| (command, command.scope_for(args))) {
+            Err(text) => out.error(&text),
+            Ok((command, Scope::Connection)) => commands::execute_on_connection(command, args, context, out),
+            Ok((command, Scope::Keys)) => commands::execute(command, args, db, &mut self.view, out).unwrap(),
+            Ok((command, Scope::Keyspace)) => {
+                let partials = self.groups.iter().map(|arcs| {
+                    let mut partial = Vec::new();
+                    self.view.arcs = arcs.clone();
+                    let out = &mut Writer::new(&mut partial, protocol);
+                    commands::execute(command, args, db, &mut self.view, out).unwrap();
+                    Bytes::from(partial)
+                });
+                commands::merge(command, args, &partials.collect::<Vec<_>>(), context, out);
+                self.view.arcs = Arcs::whole_ring();
+            }
+        }
+        reply
+    }
+
+    pub fn call(&mut self, args: &[&[u8]]) -> Value {
+        let reply = self.encoded_reply(args);
+        let (value, length) = resp::parse_reply(&reply).unwrap().expect("a whole reply");
+        assert_eq!(length, reply.len(), "more than one reply");
+        value
+    }
+
+    /// Runs an inline command.
+    pub fn run(&mut self, line: &str) -> Value {
+        let frame = Framer::default().next(&mut BytesMut::from(&*format!("{line}\n"))).unwrap().unwrap();
+        self.call(&resp::arguments(&frame).unwrap())
+    }
+
+    /// Each line is `request => reply`, or `sleep MILLISECONDS`. A reply that ends in `...` is a prefix.
+    #[track_caller]
+    pub fn check(&mut self, transcript: &str) {
+        for line in transcript.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            if let Some(milliseconds) = line.strip_prefix("sleep ") {
+                self.view.now_ms += milliseconds.parse::<u64>().unwrap();
+                continue;
+            }
+            let (request, expected) = line.split_once(" => ").expect("a request and its reply");
+            let actual = show(&self.run(request));
+            if !expected.strip_suffix("...").is_some_and(|prefix| actual.starts_with(prefix)) {
+                assert_eq!(actual, expected, "the reply to {request}");
+            }
+            self.view.assert_counts_are_exact();
+        }
+    }
+}
+
+#[track_caller]
+pub fn check(transcript: &str) {
+    Node::new().check(transcript);
+}
+
+/// Cuts the ring at random, and deals the pieces to groups in turn.
+pub fn deal_ring(groups: usize, cuts: usize, seed: u64) -> Vec<Arcs> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut edges: Vec<u32> = (0..cuts).map(|_| rng.u32(1..1 << 16)).chain([0, 1 << 16]).collect();
+    edges.sort_unstable();
+    let pieces = edges.windows(2).map(|pair| pair[0] as Point..=(pair[1] - 1) as Point);
+    (0..groups).map(|group| pieces.clone().skip(group).step_by(groups).collect()).collect()
+}
+
+pub fn show(value: &Value) -> String {
+    let list = |values: &[Value]| values.iter().map(show).collect::<Vec<_>>().join(" ");
+    match value {
+        Value::Simple(text) => text.clone(),
+        Value::Error(text) => format!("-{text}"),
+        Value::Integer(number) => number.to_string(),
+        Value::Bulk(bytes) => format!("'{}'", bytes.escape_ascii()),
+        Value::Null => "nil".into(),
+        Value::Array(values) => format!("[{}]", list(values)),
+        Value::Map(pairs) => {
+            let pairs = pairs.iter().map(|(key, value)| format!("{}: {}", show(key), show(value)));
+            format!("{{{}}}", pairs.collect::<Vec<_>>().join(", "))
+        }
+        other => format!("{other:?}"),
+    }
+}
