@@ -68,6 +68,8 @@ pub struct Command {
     pub(crate) arity: i8,
     pub(crate) flags: u32,
     pub(crate) handler: Handler,
+    /// For help and hints, separated by commas: `[optional]`, `repeated...`.
+    pub(crate) arguments: &'static str,
     pub(crate) summary: &'static str,
 }
 

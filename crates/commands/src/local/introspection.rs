@@ -197,13 +197,27 @@ fn write_docs(commands: &[&Command], out: &mut Writer) {
     for command in commands {
         let subcommands: Vec<_> = command.subcommands().iter().collect();
         out.bulk(command.name);
-        out.map(2 + usize::from(!subcommands.is_empty()));
+        out.map(3 + usize::from(!subcommands.is_empty()));
         ["summary", command.summary, "group", group(command)].into_iter().for_each(|text| out.bulk(text));
+        out.bulk("arguments");
+        out.array(command.arguments.split_terminator(", ").count());
+        command.arguments.split_terminator(", ").for_each(|argument| write_argument(argument, out));
         if !subcommands.is_empty() {
             out.bulk("subcommands");
             write_docs(&subcommands, out);
         }
     }
+}
+
+fn write_argument(syntax: &str, out: &mut Writer) {
+    let flags =
+        [syntax.starts_with('[').then_some("optional"), syntax.ends_with("...").then_some("multiple")];
+    let name = syntax.trim_matches(['[', ']', '.']);
+    out.map(4);
+    ["name", name, "type", "string", "display_text", name, "flags"]
+        .into_iter()
+        .for_each(|text| out.bulk(text));
+    write_set(&flags.into_iter().flatten().collect::<Vec<_>>(), out);
 }
 
 fn group(command: &Command) -> &'static str {
