@@ -1,1 +1,29 @@
-fn main() {}
+//! Chores that need more than cargo. Run them with `cargo xtask`.
+
+mod bench;
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Measure Ringleader side by side with its peers, and print Markdown tables
+    Bench(bench::Options),
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Bench(options) => bench::run(options),
+    }
+}
+
+/// Runs a tool to its end. Its output goes to stderr, because stdout is for results.
+fn run_tool(command: &mut Command) -> Result<()> {
+    let status =
+        command.stdout(std::io::stderr()).status().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(status.success(), "{command:?} ended with {status}");
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! `cargo xtask bench`. `docs/benchmarks.md` describes the method.
+
+mod drivers;
+mod load;
+mod peers;
+mod scenarios;
+mod stores;
+mod table;
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use clap::{Args, value_parser};
+
+use load::Shape;
+use scenarios::Scenario;
+use stores::Kind;
+
+#[derive(Args)]
+pub struct Options {
+    /// What to measure [default: all that apply to the stores]
+    scenarios: Vec<Scenario>,
+    /// The stores to compare [default: depends on the scenario]
+    #[arg(long, value_delimiter = ',')]
+    stores: Vec<Kind>,
+    /// Connections x pipeline depth, such as 64x16 [default: depends on the scenario]
+    #[arg(long, value_delimiter = ',')]
+    shapes: Vec<Shape>,
+    /// Seconds per figure [default: 10, and 120 for insert]
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    seconds: Option<u32>,
+    /// How many keys set and get choose from
+    #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u64).range(1..))]
+    keys: u64,
+    /// Ringleader's data groups
+    #[arg(long, default_value_t = 1)]
+    groups: usize,
+    /// Ringleader's --memory [default: its own, and 128MiB for footprint]
+    #[arg(long)]
+    memory: Option<ByteSize>,
+    /// Failovers per kind of fault
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Seconds of load before ZooKeeper is timed
+    #[arg(long, default_value_t = 40)]
+    jvm_warmup: u64,
+    /// Load this running RESP server instead of starting stores. It is written to
+    #[arg(long, value_name = "HOST:PORT", value_parser = resolve, conflicts_with = "stores")]
+    target: Option<SocketAddr>,
+    /// Run this ringleader instead of building one
+    #[arg(long)]
+    binary: Option<PathBuf>,
+    /// Where the stores keep their data, on a real disk [default: target/bench]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+fn resolve(host_and_port: &str) -> Result<SocketAddr> {
+    host_and_port.to_socket_addrs()?.next().context("the host has no address")
+}
+
+/// The options, with everything that they need built and installed.
+struct Bench {
+    options: Options,
+    binary: PathBuf,
+    dir: PathBuf,
+}
+
+impl Options {
+    fn stores_for(&self, scenario: Scenario) -> Vec<Kind> {
+        match self.target {
+            Some(addr) => vec![Kind::Target(addr)],
+            None if self.stores.is_empty() => scenario.default_stores(),
+            None => self.stores.clone(),
+        }
+    }
+
+    fn shapes_or<'a>(&'a self, default: &'a [Shape]) -> &'a [Shape] {
+        if self.shapes.is_empty() { default } else { &self.shapes }
+    }
+
+    fn duration_or(&self, default_seconds: u32) -> Duration {
+        Duration::from_secs(self.seconds.unwrap_or(default_seconds).into())
+    }
+
+    fn chosen_scenarios(&self) -> Result<Vec<Scenario>> {
+        let applies = |scenario: &Scenario| {
+            scenario.compares_stores() || self.stores_for(*scenario).contains(&Kind::Ringleader)
+        };
+        if self.scenarios.is_empty() {
+            return Ok(<Scenario as clap::ValueEnum>::value_variants()
+                .iter()
+                .copied()
+                .filter(applies)
+                .collect());
+        }
+        ensure!(
+            self.scenarios.iter().all(applies),
+            "failover, elections and footprint start their own Ringleader: leave out --stores and --target"
+        );
+        Ok(self.scenarios.clone())
+    }
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let scenarios = options.chosen_scenarios()?;
+    let kinds: Vec<_> = scenarios.iter().flat_map(|&scenario| options.stores_for(scenario)).collect();
+    let executable = std::env::current_exe()?;
+    let target_dir = executable.ancestors().nth(2).context("xtask is not in a target directory")?;
+    if kinds.contains(&Kind::Ringleader) && options.binary.is_none() {
+        build_ringleader()?;
+    }
+    for kind in kinds {
+        if let Kind::Peer(peer) = kind {
+            peer.install()?;
+        }
+    }
+    let binary = options.binary.clone().unwrap_or_else(|| target_dir.join("release/ringleader"));
+    let dir = std::path::absolute(options.dir.clone().unwrap_or_else(|| target_dir.join("bench")))?;
+    std::fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    let bench = Bench { options, binary, dir };
+    for scenario in scenarios {
+        println!("{}", scenario.run(&bench)?);
+    }
+    Ok(())
+}
+
+fn build_ringleader() -> Result<()> {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let build = ["build", "--release", "--package", "ringleader"];
+    crate::run_tool(Command::new(env!("CARGO")).args(build).current_dir(workspace))
+}

@@ -1,0 +1,80 @@
+//! What a node costs when idle and when full, and how soon it is back after a crash.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use testbed::{Cluster, Node, Process, Value};
+
+use crate::bench::Bench;
+use crate::bench::drivers::Operation;
+use crate::bench::load::{KEY_BYTES, VALUE_BYTES, key_name, random_keys, scatter};
+use crate::bench::stores::Store;
+use crate::bench::table::{Table, count, mebibytes, millis};
+
+const DEFAULT_MEMORY: ByteSize = ByteSize::mib(128);
+const DATA_PER_MEMORY: u64 = 10;
+
+/// Lets the work of starting up end before idleness is measured.
+const SETTLE: Duration = Duration::from_secs(2);
+
+pub fn footprint(bench: &Bench) -> Result<Table> {
+    let memory = bench.options.memory.unwrap_or(DEFAULT_MEMORY);
+    let duration = bench.options.duration_or(10);
+    let mut table = Table::new(format!("Footprint with --memory {memory}"), &["Measure", "Worst node"]);
+    let mut store = Store::Ringleader(Box::new(bench.start_ringleader(Some(memory))?));
+    measure_idle(store.ringleader()?, duration, &mut table)?;
+
+    let keys = DATA_PER_MEMORY * memory.as_u64() / (KEY_BYTES + VALUE_BYTES) as u64;
+    eprintln!("loading {} keys", count(keys as f64));
+    store.saturate(Operation::Insert, Duration::MAX, (0..keys).map(scatter))?;
+    store.saturate(Operation::Get, duration, random_keys(keys).map(scatter))?;
+    let cluster = store.ringleader()?;
+    let peak = each_node(cluster, Process::peak_resident_bytes)?.into_iter().max().unwrap_or_default();
+    table.row([
+        format!("Peak RSS with {DATA_PER_MEMORY}x that much data ({} keys)", count(keys as f64)),
+        format!("{} ({:.0}% of --memory)", mebibytes(peak), 100.0 * peak as f64 / memory.as_u64() as f64),
+    ]);
+
+    let follower = (cluster.leader()? + 1) % cluster.nodes.len();
+    let one = time_restart(&mut cluster.nodes[follower..=follower])?;
+    table.row(["From a restart of one node to its first GET".into(), millis(one)]);
+    table.row([
+        "From a restart of all nodes to a GET on each".into(),
+        millis(time_restart(&mut cluster.nodes)?),
+    ]);
+    Ok(table)
+}
+
+fn measure_idle(cluster: &mut Cluster, duration: Duration, table: &mut Table) -> Result<()> {
+    sleep(SETTLE);
+    let before = each_node(cluster, Process::cpu_time)?;
+    sleep(duration);
+    let after = each_node(cluster, Process::cpu_time)?;
+    let cpu = after.into_iter().zip(before).map(|(after, before)| after - before).max().unwrap_or_default();
+    let resident = each_node(cluster, Process::resident_bytes)?.into_iter().max().unwrap_or_default();
+    table.row(["Idle RSS".into(), mebibytes(resident)]);
+    table.row(["Idle CPU".into(), format!("{:.1}% of a core", 100.0 * cpu.div_duration_f64(duration))]);
+    Ok(())
+}
+
+fn each_node<T>(cluster: &mut Cluster, measure: impl Fn(&Process) -> Result<T>) -> Result<Vec<T>> {
+    cluster.nodes.iter_mut().map(|node| measure(node.process()?)).collect()
+}
+
+/// Kills the nodes, and times from their start until each has served a stored key.
+fn time_restart(nodes: &mut [Node]) -> Result<Duration> {
+    nodes.iter_mut().for_each(Node::kill);
+    let start = Instant::now();
+    nodes.iter_mut().try_for_each(Node::spawn)?;
+    for node in nodes {
+        node.wait_until_listening()?;
+        testbed::retry("a restarted node to answer", || {
+            let reply = node.client()?.call(&[b"GET", &key_name(scatter(1))[..]])?;
+            ensure!(matches!(reply, Value::Bulk(_)), "GET got {reply:?}");
+            Ok(())
+        })?;
+    }
+    Ok(start.elapsed())
+}

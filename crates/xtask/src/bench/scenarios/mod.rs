@@ -1,0 +1,66 @@
+//! One scenario per claim about speed or size.
+
+mod failover;
+mod footprint;
+mod throughput;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use super::Bench;
+use super::drivers::Operation;
+use super::peers::Peer;
+use super::stores::Kind;
+use super::table::Table;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Scenario {
+    /// Overwrite random keys
+    Set,
+    /// Read random keys
+    Get,
+    /// Write fresh keys for long enough that compaction counts
+    Insert,
+    /// Kill and hang the leader under a client of another node
+    Failover,
+    /// Count elections under full load
+    Elections,
+    /// Memory and CPU when idle, memory when loaded, and time to restart
+    Footprint,
+    /// Time 100 writes from one client
+    Hundred,
+}
+
+impl Scenario {
+    /// The others measure Ringleader alone.
+    pub fn compares_stores(self) -> bool {
+        matches!(self, Self::Set | Self::Get | Self::Insert | Self::Hundred)
+    }
+
+    pub fn default_stores(self) -> Vec<Kind> {
+        match self {
+            Self::Set => Kind::value_variants().to_vec(),
+            // Without other traffic, Kvrocks stalls in `WAIT`.
+            Self::Hundred => {
+                let peers = [Peer::Valkey, Peer::Etcd, Peer::ZooKeeper].map(Kind::Peer);
+                [Kind::Ringleader].into_iter().chain(peers).collect()
+            }
+            Self::Get => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey), Kind::Peer(Peer::Etcd)],
+            Self::Insert => vec![Kind::Ringleader, Kind::Peer(Peer::Kvrocks)],
+            Self::Failover | Self::Elections | Self::Footprint => vec![Kind::Ringleader],
+        }
+    }
+
+    pub(super) fn run(self, bench: &Bench) -> Result<Table> {
+        let stores = bench.options.stores_for(self);
+        match self {
+            Self::Set => throughput::random_access(bench, &stores, Operation::Update),
+            Self::Get => throughput::random_access(bench, &stores, Operation::Get),
+            Self::Insert => throughput::insert(bench, &stores),
+            Self::Hundred => throughput::hundred(bench, &stores),
+            Self::Failover => failover::failover(bench),
+            Self::Elections => failover::elections(bench),
+            Self::Footprint => footprint::footprint(bench),
+        }
+    }
+}
