@@ -6,9 +6,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+/// Taken off first, for what does not shrink with the budget: threads and their file buffers.
+const FIXED_BYTES: usize = 4 << 20;
+
 #[derive(Clone, Copy)]
 pub struct Budget {
-    /// Memtables, filters and what snapshots pin. Cached rows make way for the others.
+    /// Memtables, filters, open tables and what snapshots pin. Cached rows make way for the others.
     pub resident_bytes: usize,
     pub filter_bytes: usize,
     pub block_cache_bytes: usize,
@@ -30,7 +33,7 @@ pub struct Budget {
 impl Budget {
     pub fn new(memory_bytes: usize) -> Self {
         let memory_bytes = memory_bytes.max(64 << 10);
-        let eighth = memory_bytes / 8;
+        let eighth = (memory_bytes - FIXED_BYTES.min(memory_bytes / 4)) / 8;
         Self {
             resident_bytes: 5 * eighth,
             filter_bytes: 2 * eighth,

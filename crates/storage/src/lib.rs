@@ -12,6 +12,7 @@ mod keys;
 mod memory;
 mod merge;
 mod node;
+mod prefetch;
 mod snapshot;
 mod state;
 mod stores;

@@ -24,7 +24,7 @@ pub struct Node {
     pub background: Background,
     pub stores: RefCell<BTreeMap<StoreId, Rc<RefCell<State>>>>,
     pub usage: Cell<Usage>,
-    pub filters: Meter,
+    pub tables: Meter,
     pub snapshots: Meter,
     /// Whether the biggest write buffer was asked to freeze and has not yet.
     pub is_awaiting_freeze: Cell<bool>,
@@ -59,7 +59,7 @@ impl Node {
     }
 
     fn resident_bytes(&self) -> usize {
-        self.usage.get().total_bytes + self.filters.bytes() + self.snapshots.bytes()
+        self.usage.get().total_bytes + self.tables.bytes() + self.snapshots.bytes()
     }
 
     #[cold]

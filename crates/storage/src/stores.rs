@@ -49,7 +49,7 @@ impl LsmStores {
             background,
             stores: RefCell::default(),
             usage: Cell::default(),
-            filters: directory.resident_filters.clone(),
+            tables: directory.resident.clone(),
             snapshots: Meter::default(),
             is_awaiting_freeze: Cell::new(false),
             has_work_changed: Cell::new(false),

@@ -118,3 +118,20 @@ fn files_of_interrupted_work_are_removed() {
     read_everything(dir.path()).unwrap();
     assert!(!strays.iter().any(|path| path.exists()));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_flush_that_meets_a_full_disk_is_retried() {
+    let mut fixture = Fixture::in_dir(stopped_store(), MEMORY_BYTES);
+    let mut store = fixture.stores.open(1).unwrap();
+    // Writing the manifest fails once: the link is removed like any partial file.
+    std::os::unix::fs::symlink("/dev/full", fixture.dir.path().join("1.draft")).unwrap();
+    store.apply(Effect::Put { key: b"late", value: b"row" });
+    store.end_entry(2);
+    store.request_flush();
+    fixture.wait_until(|stores| stores.is_disk_full());
+    fixture.wait_until(|stores| !stores.is_disk_full());
+    assert_eq!(store.flushed_index(), 2);
+    assert_eq!(files(fixture.dir.path(), "table").len(), 2);
+    assert_eq!(fixture.restart().stores.open(1).unwrap().get(b"late").unwrap().unwrap(), &b"row"[..]);
+}

@@ -66,7 +66,7 @@ fn a_flush_without_changes_advances_the_index() {
 fn the_biggest_buffer_is_flushed_even_if_its_store_is_idle() {
     let mut fixture = Fixture::new(MEMORY_BYTES);
     let mut stores = [1, 2].map(|id| fixture.stores.open(id).unwrap());
-    for (store, count) in stores.iter_mut().zip([350, 200]) {
+    for (store, count) in stores.iter_mut().zip([260, 150]) {
         rows(0..count).iter().for_each(|row| store.apply(Effect::Put { key: &row.key, value: &row.value }));
         store.end_entry(1);
     }

@@ -63,7 +63,8 @@ pub struct Directory {
     pub budget: Budget,
     pub block_cache: Arc<Cache>,
     pub open_files: Arc<DescriptorTable>,
-    pub resident_filters: Meter,
+    /// Loaded filters, and what each open table keeps in memory.
+    pub resident: Meter,
 }
 
 impl Directory {
@@ -83,7 +84,7 @@ impl Directory {
             budget,
             block_cache: Arc::new(Cache::with_capacity_bytes(budget.block_cache_bytes as u64)),
             open_files: Arc::new(DescriptorTable::new(MAX_OPEN_FILES)),
-            resident_filters: Meter::default(),
+            resident: Meter::default(),
         };
         Ok((Arc::new(directory), names))
     }

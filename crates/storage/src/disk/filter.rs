@@ -105,6 +105,12 @@ impl Filter {
         self.peek(probe)
     }
 
+    /// A byte of the line that `probe` needs, if that is in memory.
+    #[inline]
+    pub fn resident_byte(&self, probe: &Probe) -> Option<&u8> {
+        self.resident.get().map(|(lines, _)| &lines[probe.line(self.lines)].0[0])
+    }
+
     /// Answers without loading the filter.
     #[inline]
     pub fn peek(&self, probe: &Probe) -> Result<bool> {
@@ -117,13 +123,12 @@ impl Filter {
 
     #[cold]
     fn load_if_room(&self) -> Result<()> {
-        let Directory { resident_filters, budget, .. } = &*self.directory;
+        let Directory { resident, budget, .. } = &*self.directory;
         let bytes = self.lines * LINE_BYTES;
-        if resident_filters.bytes() + bytes <= budget.filter_bytes {
+        if resident.bytes() + bytes <= budget.filter_bytes {
             let mut contents = vec![[0; LINE_BYTES]; self.lines];
             self.read(0, &mut contents)?;
-            self.resident
-                .get_or_init(|| (contents.into_iter().map(Line).collect(), resident_filters.lease(bytes)));
+            self.resident.get_or_init(|| (contents.into_iter().map(Line).collect(), resident.lease(bytes)));
         }
         Ok(())
     }

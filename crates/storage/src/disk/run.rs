@@ -9,7 +9,11 @@ use super::filter::{Probe, hash_key};
 use super::table::Table;
 use crate::keys::{DeletedRanges, KeyRange, prefix};
 use crate::merge::{Entries, Layer};
+use crate::prefetch::prefetch;
 use crate::{Direction, Result};
+
+/// How many runs' filters a lookup fetches from memory at once.
+const PREFETCHED_RUNS: usize = 16;
 
 /// Tables in key order that do not overlap.
 pub struct Run {
@@ -83,15 +87,24 @@ impl Version {
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
         let probe = Probe::new(hash_key(key));
-        for run in &self.runs {
-            if let Some(table) = run.tables_from(key).first()
-                && table.filter.may_contain(&probe)?
-                && let Some(entry) = table.get(key)?
-            {
-                return Ok(entry.value);
+        for runs in self.runs.chunks(PREFETCHED_RUNS) {
+            let mut tables = [None; PREFETCHED_RUNS];
+            let mut lines = [&0; PREFETCHED_RUNS];
+            for (at, run) in runs.iter().enumerate() {
+                tables[at] = run.tables_from(key).first();
+                lines[at] = tables[at].and_then(|table| table.filter.resident_byte(&probe)).unwrap_or(&0);
             }
-            if run.deleted.covers(key) {
-                break;
+            prefetch(lines);
+            for (run, table) in runs.iter().zip(tables) {
+                if let Some(table) = table
+                    && table.filter.may_contain(&probe)?
+                    && let Some(entry) = table.get(key)?
+                {
+                    return Ok(entry.value);
+                }
+                if run.deleted.covers(key) {
+                    return Ok(None);
+                }
             }
         }
         Ok(None)

@@ -13,12 +13,15 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::directory::{Directory, FileKind, FileName, damaged, read_error};
 use super::filter::Filter;
-use crate::keys::KeyRange;
+use crate::budget::Lease;
+use crate::keys::{KeyRange, all_keys};
 use crate::merge::{Entries, Entry};
 use crate::{Direction, Result, StorageError, StoreId};
 
 /// Covers the table of contents, which the library allocates for before it checks it.
 const TAIL_BYTES: u64 = 1024;
+/// The library's structures, paths and metadata for an open table.
+const OVERHEAD_BYTES: usize = 2048;
 
 /// An entry that stands for an equal share of its table's bytes, to estimate how much is garbage.
 #[derive(Clone, Serialize, Deserialize)]
@@ -89,6 +92,7 @@ pub struct Table {
     pub filter: Filter,
     pub info: TableInfo,
     pub files: TableFiles,
+    _memory: Lease,
 }
 
 impl Table {
@@ -106,7 +110,10 @@ impl Table {
             lsm_tree::Table::recover(path.clone(), unused, 0, name.store, cache, open_files, false, false)
                 .map_err(|error| table_error(&path, error))?;
         let filter = Filter::open(directory.clone(), filter_name, reader.metadata.item_count as usize)?;
-        Ok(Self { reader, filter, info, files })
+        let sample_bytes: usize = info.samples.iter().map(|it| size_of::<Sample>() + it.key.len() + 16).sum();
+        let bounds_bytes = reader.metadata.key_range.min().len() + reader.metadata.key_range.max().len();
+        let bytes = OVERHEAD_BYTES + sample_bytes + bounds_bytes + reader.pinned_block_index_size();
+        Ok(Self { _memory: directory.resident.lease(bytes), reader, filter, info, files })
     }
 
     pub fn first_key(&self) -> &[u8] {
@@ -127,12 +134,10 @@ impl Table {
         let cached = || self.reader.range(Slice::from(range.start.clone())..Slice::from(range.end.clone()));
         match direction {
             // Reads ahead and spares the block cache. Only merges have no upper bound.
-            Direction::Forward if is_whole && range.end == crate::keys::all_keys().end => {
-                match self.reader.scan() {
-                    Ok(items) => Box::new(items.map(|item| self.convert(item))),
-                    Err(error) => Box::new(std::iter::once(self.convert(Err(error)))),
-                }
-            }
+            Direction::Forward if is_whole && range.end == all_keys().end => match self.reader.scan() {
+                Ok(items) => Box::new(items.map(|item| self.convert(item))),
+                Err(error) => Box::new(std::iter::once(self.convert(Err(error)))),
+            },
             Direction::Forward => Box::new(cached().map(|item| self.convert(item))),
             Direction::Backward => Box::new(cached().rev().map(|item| self.convert(item))),
         }

@@ -9,6 +9,7 @@ use bytes::Bytes;
 
 use crate::keys::Epoch;
 use crate::merge::Entry;
+use crate::prefetch::{CACHE_LINE_BYTES, prefetch};
 
 const HEADER_BYTES: usize = 16;
 const TOMBSTONE_LENGTH: u32 = u32::MAX;
@@ -162,6 +163,9 @@ impl Arena {
         mut offset: usize,
     ) -> (impl Iterator<Item = (Location, Record<'_>)>, usize) {
         let bytes = self.chunk(number).records();
+        prefetch(
+            bytes[offset..bytes.len().min(self.chunk_bytes).max(offset)].iter().step_by(CACHE_LINE_BYTES),
+        );
         let records = std::iter::from_fn(move || {
             let record = (offset < bytes.len()).then(|| Record::parse(&bytes[offset..]))?;
             let at = Location::new(number, offset);
@@ -169,6 +173,14 @@ impl Arena {
             Some((at, record))
         });
         (records, bytes.len())
+    }
+
+    /// Prefetches the start of each record.
+    pub fn prefetch(&self, locations: &[Location]) {
+        const LINES: usize = 6;
+        let lines =
+            |at: &Location| self.chunk(at.chunk()).records()[at.offset()..].iter().step_by(CACHE_LINE_BYTES);
+        prefetch(locations.iter().flat_map(|at| lines(at).take(LINES)));
     }
 
     /// A part of the record at `at`, without a copy if its chunk is sealed.

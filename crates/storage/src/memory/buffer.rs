@@ -12,6 +12,7 @@ use crate::merge::{Entries, Layer};
 
 /// What each record may come to cost in the orders of the event loop and of the flush.
 const ORDER_BYTES_PER_RECORD: usize = 48;
+const PREFETCHED_RECORDS: usize = 8;
 
 pub struct Buffer {
     pub chunks: Range<ChunkNumber>,
@@ -48,6 +49,9 @@ impl Buffer {
         Box::new(std::iter::from_fn(move || {
             while batch.is_empty() && range.start < range.end {
                 batch = self.order.borrow_mut().take_batch(arena, &self.deleted, &mut range, direction);
+            }
+            if batch.len().is_multiple_of(PREFETCHED_RECORDS) {
+                arena.prefetch(&batch[batch.len().saturating_sub(PREFETCHED_RECORDS)..]);
             }
             batch.pop().map(|location| Ok(arena.entry(location)))
         }))
