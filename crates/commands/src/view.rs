@@ -17,6 +17,21 @@ pub struct Counts {
     pub expiring: i64,
 }
 
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, change: Self) {
+        self.keys += change.keys;
+        self.expiring += change.expiring;
+    }
+}
+
+impl std::ops::Neg for Counts {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self { keys: -self.keys, expiring: -self.expiring }
+    }
+}
+
 /// Ordered rows that show a command its own writes. Nothing is undone, so a command checks first.
 pub trait View: ReadRows {
     fn put(&mut self, key: Bytes, value: Bytes);

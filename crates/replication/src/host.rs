@@ -84,6 +84,10 @@ pub struct Host {
 }
 
 impl Host {
+    pub fn election_timeout_ms(&self) -> u64 {
+        self.settings.election_timeout_ms
+    }
+
     pub(crate) fn spawn(
         &mut self,
         group: GroupId,

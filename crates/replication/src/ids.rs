@@ -14,6 +14,10 @@ impl NodeId {
     pub fn from_random(bits: u64) -> Self {
         Self((bits >> SERIAL_BITS).max(1))
     }
+
+    pub fn to_bytes(self) -> [u8; 8] {
+        self.0.to_be_bytes()
+    }
 }
 
 impl fmt::Display for NodeId {

@@ -54,7 +54,7 @@ pub(crate) struct Overlay {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Seen {
     pub read: bool,
-    pub wrote: bool,
+    pub written_bytes: usize,
 }
 
 impl Overlay {
@@ -121,29 +121,32 @@ impl Draft<'_> {
         if range.is_empty() {
             return;
         }
-        self.overlay.seen.wrote = true;
+        self.grow(encoded_bytes(&range.start, &range.end));
         let open = &mut self.overlay.open;
         open.rows.extract_if(range.clone(), |_, _| true).for_each(drop);
-        open.bytes += encoded_bytes(&range.start, &range.end);
         if !open.deleted.contains(&range) {
             open.deleted.push(range);
         }
     }
 
-    /// Whether anything was written since the last barrier.
-    pub fn has_written(&self) -> bool {
-        self.overlay.seen.wrote
+    /// The size of the effects since the last barrier.
+    pub fn written_bytes(&self) -> usize {
+        self.overlay.seen.written_bytes
     }
 
-    /// About how large the next entry is so far.
-    pub fn entry_bytes(&self) -> usize {
-        self.overlay.open.bytes
+    /// Says that the caller read its own cached copy of rows that it may have written.
+    pub fn note_cached_read(&mut self) {
+        self.overlay.seen.read = true;
     }
 
     fn write(&mut self, key: Bytes, value: Option<Bytes>) {
-        self.overlay.seen.wrote = true;
-        self.overlay.open.bytes += encoded_bytes(&key, value.as_deref().unwrap_or_default());
+        self.grow(encoded_bytes(&key, value.as_deref().unwrap_or_default()));
         self.overlay.open.rows.insert(key, value);
+    }
+
+    fn grow(&mut self, bytes: usize) {
+        self.overlay.seen.written_bytes += bytes;
+        self.overlay.open.bytes += bytes;
     }
 }
 

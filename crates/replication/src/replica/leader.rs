@@ -65,12 +65,24 @@ impl Replica {
         self.leadership.as_ref().map(|leadership| leadership.term)
     }
 
-    /// The rows to evaluate against, if this replica leads and knows all that was ever committed.
+    /// Whether this replica leads, knows all that was ever committed, and is not handing over.
+    pub fn offers_draft(&self) -> bool {
+        let current = |leadership: &Leadership| self.applied_index() >= leadership.first_index;
+        self.leadership.as_ref().is_some_and(current) && self.raft.lead_transferee.is_none()
+    }
+
+    /// The rows to evaluate against.
     pub fn draft(&mut self) -> Option<Draft<'_>> {
-        let leadership = self.leadership.as_mut()?;
-        let ready =
-            self.raft.raft_log.applied >= leadership.first_index && self.raft.lead_transferee.is_none();
-        ready.then(|| Draft { overlay: &mut leadership.overlay, applied: self.store.as_mut() })
+        let offered = self.offers_draft();
+        let leadership = self.leadership.as_mut().filter(|_| offered)?;
+        Some(Draft { overlay: &mut leadership.overlay, applied: self.store.as_mut() })
+    }
+
+    /// Ends work with drafts that nobody is told of, in place of [`Self::barrier`].
+    pub fn forget_reads(&mut self) {
+        if let Some(leadership) = &mut self.leadership {
+            leadership.overlay.take_seen();
+        }
     }
 
     /// Whether writes should wait for earlier ones to be applied.
@@ -80,18 +92,18 @@ impl Replica {
 
     /// Covers all that was done with drafts since the last barrier.
     ///
-    /// `witness` is a node that was in this term after the request began, which saves asking it.
-    pub fn barrier(&mut self, witness: Option<NodeId>) -> Barrier {
-        let vouched = self.members.has_quorum(|id| id == self.id || Some(id.node()) == witness);
+    /// `witness` is a replica that knew no later term after the request began, which saves asking it.
+    pub fn barrier(&mut self, witness: Option<ReplicaId>) -> Barrier {
+        let vouched = self.members.has_quorum(|id| id == self.id || Some(id) == witness);
         let leadership = self.leadership.as_mut().expect("only a leader evaluates");
         let seen = leadership.overlay.take_seen();
         let newest = self.raft.raft_log.last_index() + u64::from(leadership.overlay.has_open_effects());
         // An entry that commits after the request arrived proves leadership by itself.
-        let needs_round = !seen.wrote && !vouched;
+        let needs_round = seen.written_bytes == 0 && !vouched;
         leadership.round_wanted |= needs_round;
         let barrier = Barrier {
             term: leadership.term,
-            index: if seen.read || seen.wrote { newest } else { 0 },
+            index: if seen.read || seen.written_bytes > 0 { newest } else { 0 },
             round: if needs_round { leadership.round + 1 } else { 0 },
         };
         if leadership.overlay.open_bytes() >= ENTRY_BYTES {

@@ -35,6 +35,7 @@ const UNAPPLIED_LIMIT_BYTES: u64 = 64 << 20;
 
 /// The state at index 1, which every founder of a group builds alike.
 pub struct Founding {
+    pub goal_version: u64,
     pub voters: Vec<ReplicaId>,
     pub rows: Vec<(Bytes, Bytes)>,
 }
@@ -240,7 +241,12 @@ impl Replica {
 }
 
 fn found(store: &mut dyn Store, founding: Founding) {
-    let members = Members { voters: founding.voters, settled: true, ..Members::default() };
+    let members = Members {
+        voters: founding.voters,
+        goal_version: founding.goal_version,
+        settled: true,
+        ..Members::default()
+    };
     store.apply(Effect::Put { key: MEMBERS_ROW, value: &record_bytes(&members) });
     for (key, value) in &founding.rows {
         store.apply(Effect::Put { key, value });

@@ -13,7 +13,7 @@ const CAUGHT_UP_BYTES: u64 = 4 << 20;
 
 impl Replica {
     pub(super) fn reconfigure(&mut self, host: &Host) {
-        if self.draft().is_none() || self.raft.has_pending_conf() {
+        if !self.offers_draft() || self.raft.has_pending_conf() {
             return;
         }
         let Some(step) = self.members.next_step(&self.goal, |id| self.is_caught_up(host, id)) else { return };

@@ -1,0 +1,140 @@
+//! The state of the cluster, as this node sees it.
+
+use std::collections::BTreeMap;
+
+use replication::NodeId;
+use ring::GroupId;
+
+use super::Desk;
+use crate::operation::{Operation, Outcome};
+use crate::peers::Peers;
+use crate::router::{Access, Failure};
+use crate::topology::{CONTROL_GROUP, GroupPlan, Reshape, Topology};
+use crate::{GroupStatus, Member, NodeStatus, RequestId, Status, VirtualNode, Work};
+
+/// Status must be quick when groups are in trouble, so it does not wait long for their counts.
+const COUNT_PATIENCE_MS: u64 = 500;
+
+/// Asks every group that has a leader for its number of keys.
+pub(super) struct Census {
+    keys: BTreeMap<GroupId, u64>,
+    unanswered: usize,
+    started_ms: u64,
+}
+
+impl Census {
+    pub fn start(id: RequestId, desk: &mut Desk) -> Self {
+        let groups = desk.topology.iter().flat_map(|topology| topology.data_groups());
+        let led: Vec<_> =
+            groups.map(|(group, _)| group).filter(|&group| desk.peers.leader(group).is_some()).collect();
+        led.iter().for_each(|&group| desk.submit(id, group, Access::Read, Operation::CountKeys));
+        Self { keys: BTreeMap::new(), unanswered: led.len(), started_ms: desk.now_ms }
+    }
+
+    pub fn counted(&mut self, group: GroupId, result: Result<Outcome, Failure>) {
+        self.unanswered -= 1;
+        if let Ok(Outcome::Keys(keys)) = result {
+            self.keys.insert(group, keys);
+        }
+    }
+
+    pub fn poll(&self, desk: &Desk) -> Option<Status> {
+        if self.unanswered > 0 && desk.now_ms - self.started_ms < COUNT_PATIENCE_MS {
+            return None;
+        }
+        let mut status = match desk.topology {
+            Some(topology) => self.cluster_status(topology, desk.peers),
+            None => Status {
+                nodes: desk.peers.iter().map(|peer| node_status(&peer.member, desk.peers)).collect(),
+                ..Status::default()
+            },
+        };
+        status.nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        Some(status)
+    }
+
+    fn cluster_status(&self, topology: &Topology, peers: &Peers) -> Status {
+        // A name stands once: for its new holder, while the old one is being replaced.
+        let seats =
+            topology.nodes.values().filter(|&seat| topology.seat_named(&seat.member.name) == Some(seat));
+        let group_status = |(group, plan)| self.group_status(group, plan, topology, peers);
+        Status {
+            cluster: Some(format!("{:016x}", topology.cluster)),
+            version: topology.version,
+            nodes: seats.map(|seat| node_status(&seat.member, peers)).collect(),
+            groups: topology.data_groups().map(group_status).collect(),
+            control: Some(group_status((CONTROL_GROUP, &topology.groups[&CONTROL_GROUP]))),
+            ring: topology
+                .ring
+                .virtual_nodes()
+                .iter()
+                .map(|&(point, group)| VirtualNode { point, group })
+                .collect(),
+            work: work(topology, peers),
+        }
+    }
+
+    fn group_status(&self, id: GroupId, plan: &GroupPlan, topology: &Topology, peers: &Peers) -> GroupStatus {
+        GroupStatus {
+            id,
+            leader: peers.leader(id).map(|leader| topology.name_of(leader.node)),
+            term: peers.last_term(id),
+            voters: sorted_names(plan.voter_nodes(), topology),
+            keys: self.keys.get(&id).copied(),
+            points: topology.ring.arcs_of(id).point_count(),
+        }
+    }
+}
+
+fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
+    NodeStatus {
+        name: member.name.clone(),
+        id: member.id.to_string(),
+        addr: member.addresses.client.clone(),
+        http_addr: member.addresses.http.clone(),
+        peer_addr: member.addresses.peer.clone(),
+        site: member.site.clone(),
+        role: member.role,
+        up: peers.is_alive(member.id),
+        transport: "tcp".into(),
+        disk_full: peers.is_disk_full(member.id),
+    }
+}
+
+fn work(topology: &Topology, peers: &Peers) -> Vec<Work> {
+    let mut work: Vec<_> = topology.reshape.iter().filter_map(|reshape| moving(reshape, peers)).collect();
+    let mut add = |version, description| work.push(Work { version, description, percent: None });
+    for (group, plan) in topology.live_groups() {
+        if !plan.settled {
+            let voters = sorted_names(plan.voter_nodes(), topology).join(", ");
+            add(plan.goal.version, format!("group {group} is settling on voters {voters}"));
+        }
+        if let Some((version, node)) = plan.wish.as_ref().and_then(|wish| Some((wish.pending?, wish.node))) {
+            add(version, format!("group {group} is handing leadership to {}", topology.name_of(node)));
+        }
+    }
+    for seat in topology.nodes.values() {
+        if let Some(version) = seat.leaving {
+            add(version, format!("node {} ({}) is leaving", seat.member.name, seat.member.id));
+        }
+    }
+    work
+}
+
+fn moving(reshape: &Reshape, peers: &Peers) -> Option<Work> {
+    let current = reshape.moves.front()?;
+    let current_percent = peers.claim(current.from).map_or(0, |(_, claim)| usize::from(claim.moved_percent));
+    let left: usize = reshape.moves.iter().map(|waiting| waiting.arcs.point_count()).sum();
+    let done = (reshape.total_points - left) * 100 + current.arcs.point_count() * current_percent;
+    Some(Work {
+        version: reshape.version,
+        description: format!("moving keys from group {} to group {}", current.from, current.to),
+        percent: Some((done / reshape.total_points) as u8),
+    })
+}
+
+fn sorted_names(nodes: impl Iterator<Item = NodeId>, topology: &Topology) -> Vec<String> {
+    let mut names: Vec<_> = nodes.map(|node| topology.name_of(node)).collect();
+    names.sort_unstable();
+    names
+}

@@ -1,0 +1,171 @@
+//! What operators ask of a cluster.
+
+use ring::{GroupId, Point};
+use serde::{Deserialize, Serialize};
+
+use crate::Role;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered with [`Answer::Status`], also before `init` and without a quorum.
+    Status,
+    /// Answered with [`Answer::Accepted`]. Make it only when every `--join` address is linked.
+    Init { groups: usize, replicas: usize },
+    /// Answered with [`Answer::Verified`].
+    Verify,
+    /// Answered with [`Answer::Accepted`].
+    Change(Change),
+}
+
+/// Nodes are given by name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Change {
+    /// `points` is the number of virtual nodes. With 0 the group starts without a share of the ring.
+    AddGroup {
+        nodes: Option<Vec<String>>,
+        points: Option<usize>,
+    },
+    RemoveGroup {
+        group: GroupId,
+    },
+    SetVoters {
+        group: GroupId,
+        nodes: Vec<String>,
+    },
+    SetLeader {
+        group: GroupId,
+        node: String,
+    },
+    AddPoint {
+        point: Point,
+        group: GroupId,
+    },
+    RemovePoint {
+        point: Point,
+    },
+    RemoveNode {
+        node: String,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Status(Status),
+    Accepted(Accepted),
+    Verified(Verification),
+}
+
+/// A change that the cluster has recorded and will finish by itself. See [`Status::has_finished`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Accepted {
+    pub version: u64,
+    /// The group that was added.
+    pub group: Option<GroupId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    /// Nothing changed, and asking again won't help.
+    #[error("{0}")]
+    Invalid(String),
+    /// Nothing changed. Ask again shortly: the text says what the cluster waits for.
+    #[error("{0}")]
+    NotYet(String),
+    /// A quorum is missing. The text says whether anything may have changed.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    /// `None` until the node belongs to a cluster.
+    pub cluster: Option<String>,
+    /// Rises with every change to nodes, groups or the ring.
+    pub version: u64,
+    pub nodes: Vec<NodeStatus>,
+    /// The data groups, by rising id.
+    pub groups: Vec<GroupStatus>,
+    /// The group that keeps the nodes, the groups and the ring.
+    pub control: Option<GroupStatus>,
+    pub ring: Vec<VirtualNode>,
+    /// What the cluster is still carrying out.
+    pub work: Vec<Work>,
+}
+
+impl Status {
+    pub fn has_finished(&self, accepted: &Accepted) -> bool {
+        self.version >= accepted.version && self.work.iter().all(|work| work.version != accepted.version)
+    }
+
+    /// Whether every data group has a leader that answered.
+    pub fn is_serving(&self) -> bool {
+        !self.groups.is_empty()
+            && self.groups.iter().all(|group| group.leader.is_some() && group.keys.is_some())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub id: String,
+    /// Where clients connect.
+    pub addr: String,
+    pub http_addr: String,
+    pub peer_addr: String,
+    pub site: String,
+    pub role: Role,
+    pub up: bool,
+    pub transport: String,
+    pub disk_full: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupStatus {
+    pub id: GroupId,
+    pub leader: Option<String>,
+    pub term: u64,
+    pub voters: Vec<String>,
+    /// `None` if the group did not answer.
+    pub keys: Option<u64>,
+    /// How many of the ring's 65,536 points it owns.
+    pub points: usize,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct VirtualNode {
+    pub point: Point,
+    pub group: GroupId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Work {
+    /// The version of the change that this serves.
+    pub version: u64,
+    pub description: String,
+    /// From 0 to 100, where it can be told.
+    pub percent: Option<u8>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verification {
+    /// Whether every replica of every group answered with its group's one checksum.
+    pub equal: bool,
+    /// Group 0 is the control group.
+    pub groups: Vec<GroupChecksums>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupChecksums {
+    pub id: GroupId,
+    pub equal: bool,
+    pub replicas: Vec<ReplicaChecksum>,
+}
+
+/// All replicas of a group are summed as of the same log entry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReplicaChecksum {
+    pub node: String,
+    /// `None` if the replica did not answer.
+    pub checksum: Option<String>,
+    pub rows: Option<u64>,
+}

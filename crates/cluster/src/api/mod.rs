@@ -1,0 +1,9 @@
+//! The types in which a driver and a [`crate::Node`] talk.
+
+mod admin;
+mod config;
+mod output;
+
+pub use admin::*;
+pub use config::*;
+pub use output::*;

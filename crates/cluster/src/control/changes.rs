@@ -1,0 +1,205 @@
+//! Checking what an operator asks for, and putting it into the topology.
+
+use replication::NodeId;
+use ring::{Arcs, GroupId, MAX_GROUPS, Point, Ring};
+
+use crate::peers::Peers;
+use crate::topology::{CONTROL_GROUP, GroupPlan, LeaderWish, Topology};
+use crate::{Change, Refusal, Role};
+
+const MAX_VIRTUAL_NODES_AT_ONCE: usize = 256;
+
+type Checked<T = ()> = Result<T, Refusal>;
+
+fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Checked {
+    if holds { Ok(()) } else { Err(Refusal::Invalid(otherwise())) }
+}
+
+/// Returns the group that was added, if any. After a refusal, `topology` must be thrown away.
+pub(super) fn apply(change: &Change, topology: &mut Topology, peers: &Peers) -> Checked<Option<GroupId>> {
+    match change {
+        Change::AddGroup { nodes, points } => {
+            return add_group(nodes.as_deref(), *points, topology, peers).map(Some);
+        }
+        Change::RemoveGroup { group } => remove_group(*group, topology, peers),
+        Change::SetVoters { group, nodes } => set_voters(*group, nodes, topology, peers),
+        Change::SetLeader { group, node } => set_leader(*group, node, topology, peers),
+        Change::AddPoint { point, group } => add_point(*point, *group, topology, peers),
+        Change::RemovePoint { point } => remove_point(*point, topology, peers),
+        Change::RemoveNode { node } => remove_node(node, topology, peers),
+    }?;
+    Ok(None)
+}
+
+fn add_group(
+    names: Option<&[String]>,
+    points: Option<usize>,
+    topology: &mut Topology,
+    peers: &Peers,
+) -> Checked<GroupId> {
+    ensure(points.is_none_or(|points| points <= MAX_VIRTUAL_NODES_AT_ONCE), || {
+        format!("a new group can have at most {MAX_VIRTUAL_NODES_AT_ONCE} points")
+    })?;
+    ensure(topology.data_groups().count() < MAX_GROUPS, || {
+        format!("a cluster can have at most {MAX_GROUPS} groups")
+    })?;
+    let nodes = match names {
+        Some(names) => voter_set(names, topology)?,
+        None => least_loaded(topology, peers)?,
+    };
+    ensure_majority_up(&nodes, topology, peers)?;
+    let group = topology.add_group(&nodes, Arcs::default());
+    if points != Some(0) {
+        await_ring(topology)?;
+        reshape(topology.ring.with_group(group, points), None, topology, peers)?;
+    }
+    Ok(group)
+}
+
+fn least_loaded(topology: &Topology, peers: &Peers) -> Checked<Vec<NodeId>> {
+    let mut voters = topology.voters_by_load();
+    let (wanted, found) = (topology.replicas, voters.len());
+    ensure(found >= wanted, || format!("a group needs {wanted} voters, but the cluster has {found}"))?;
+    voters.sort_by_key(|&node| !peers.is_fit(node));
+    voters.truncate(wanted);
+    Ok(voters)
+}
+
+fn remove_group(group: GroupId, topology: &mut Topology, peers: &Peers) -> Checked {
+    data_group(group, topology)?;
+    await_ring(topology)?;
+    let other = topology.data_groups().map(|(id, _)| id).find(|&id| id != group);
+    let other = other.ok_or_else(|| {
+        Refusal::Invalid(format!("group {group} is the last one; its keys have nowhere to go"))
+    })?;
+    let target = match topology.ring.groups().contains(&group) {
+        true => topology.ring.without_group(group).unwrap_or_else(|| Ring::of(other)),
+        false => topology.ring.clone(),
+    };
+    reshape(target, Some(group), topology, peers)
+}
+
+fn add_point(point: Point, group: GroupId, topology: &mut Topology, peers: &Peers) -> Checked {
+    data_group(group, topology)?;
+    await_ring(topology)?;
+    let mut target = topology.ring.clone();
+    ensure(!target.has_virtual_node(point), || {
+        format!("point {point} is taken by group {}", target.owner(point))
+    })?;
+    target.insert(point, group);
+    reshape(target, None, topology, peers)
+}
+
+fn remove_point(point: Point, topology: &mut Topology, peers: &Peers) -> Checked {
+    await_ring(topology)?;
+    let mut target = topology.ring.clone();
+    ensure(target.has_virtual_node(point), || format!("the ring has no virtual node at point {point}"))?;
+    ensure(target.remove(point), || format!("point {point} is the last one on the ring"))?;
+    reshape(target, None, topology, peers)
+}
+
+fn await_ring(topology: &Topology) -> Checked {
+    match topology.reshape {
+        Some(_) => Err(Refusal::NotYet("another change of the ring is still moving keys".into())),
+        None => Ok(()),
+    }
+}
+
+fn reshape(target: Ring, retiring: Option<GroupId>, topology: &mut Topology, peers: &Peers) -> Checked {
+    for group in topology.ring.changes_to(&target).into_iter().flat_map(|(from, to, _)| [from, to]) {
+        ensure_quorum(group, topology, peers)?;
+    }
+    topology.begin_reshape(target, retiring);
+    Ok(())
+}
+
+fn set_voters(group: GroupId, names: &[String], topology: &mut Topology, peers: &Peers) -> Checked {
+    let plan = data_group(group, topology)?;
+    let nodes = voter_set(names, topology)?;
+    // A change that waits for a dead node must be open to correction.
+    if !plan.settled && plan.voter_nodes().all(|node| peers.is_alive(node)) && peers.leader(group).is_some() {
+        return Err(Refusal::NotYet(format!("group {group} is still changing its voters")));
+    }
+    for &node in nodes.iter().filter(|&&node| plan.replica_on(node).is_none()) {
+        ensure(peers.is_fit(node), || {
+            format!("node {} is down or full, so it can't catch up", topology.name_of(node))
+        })?;
+    }
+    ensure_majority_up(&nodes, topology, peers)?;
+    ensure_quorum(group, topology, peers)?;
+    topology.set_voters(group, &nodes);
+    Ok(())
+}
+
+fn set_leader(group: GroupId, name: &str, topology: &mut Topology, peers: &Peers) -> Checked {
+    let node = node_named(name, topology)?;
+    let is_voter = data_group(group, topology)?.voter_nodes().any(|voter| voter == node);
+    ensure(is_voter, || format!("node {name} is no voter of group {group}"))?;
+    ensure(peers.is_fit(node), || format!("node {name} is down or full"))?;
+    ensure_quorum(group, topology, peers)?;
+    let wish = LeaderWish { node, pinned: true, pending: Some(topology.version) };
+    topology.groups.entry(group).and_modify(|plan| plan.wish = Some(wish));
+    Ok(())
+}
+
+/// Only marks the node. Healing then moves its replicas away and dismisses it.
+fn remove_node(name: &str, topology: &mut Topology, peers: &Peers) -> Checked {
+    let (node, version) = (node_named(name, topology)?, topology.version);
+    topology.nodes.entry(node).and_modify(|seat| seat.leaving = Some(version));
+    let staying = topology.voters_by_load();
+    for (group, plan) in
+        topology.data_groups().filter(|(_, plan)| plan.voter_nodes().any(|voter| voter == node))
+    {
+        let spare = |&other: &NodeId| peers.is_fit(other) && plan.voter_nodes().all(|voter| voter != other);
+        ensure(staying.iter().any(spare), || {
+            format!(
+                "no other node can take {name}'s place in group {group}: start one with --join, or use `group set-voters`"
+            )
+        })?;
+        ensure_quorum(group, topology, peers)?;
+    }
+    Ok(())
+}
+
+fn data_group(group: GroupId, topology: &Topology) -> Checked<&GroupPlan> {
+    let plan = topology.groups.get(&group).filter(|plan| !plan.retired && group != CONTROL_GROUP);
+    plan.ok_or_else(|| Refusal::Invalid(format!("there is no group {group}")))
+}
+
+fn node_named(name: &str, topology: &Topology) -> Checked<NodeId> {
+    let seat = topology
+        .seat_named(name)
+        .ok_or_else(|| Refusal::Invalid(format!("there is no node named {name:?}")))?;
+    Ok(seat.member.id)
+}
+
+fn voter_set(names: &[String], topology: &Topology) -> Checked<Vec<NodeId>> {
+    ensure(names.len() % 2 == 1, || format!("a group needs an odd number of voters, not {}", names.len()))?;
+    let mut nodes = Vec::new();
+    for name in names {
+        let node = node_named(name, topology)?;
+        let seat = &topology.nodes[&node];
+        ensure(!nodes.contains(&node), || format!("node {name} is named twice"))?;
+        ensure(seat.member.role == Role::Voter, || format!("node {name} can't vote in its role"))?;
+        ensure(seat.leaving.is_none(), || format!("node {name} is being removed"))?;
+        nodes.push(node);
+    }
+    Ok(nodes)
+}
+
+fn ensure_majority_up(nodes: &[NodeId], topology: &Topology, peers: &Peers) -> Checked {
+    let down: Vec<_> =
+        nodes.iter().filter(|&&node| !peers.is_alive(node)).map(|&node| topology.name_of(node)).collect();
+    ensure(down.len() <= nodes.len() / 2, || {
+        format!("these voters would have no quorum; down: {}", down.join(", "))
+    })
+}
+
+fn ensure_quorum(group: GroupId, topology: &Topology, peers: &Peers) -> Checked {
+    let voters: Vec<_> = topology.groups[&group].voter_nodes().collect();
+    let electable = voters.iter().filter(|&&node| peers.is_alive(node)).count() > voters.len() / 2;
+    match electable || peers.leader(group).is_some() {
+        true => Ok(()),
+        false => Err(Refusal::Unavailable(format!("group {group} has no quorum; nothing was changed"))),
+    }
+}

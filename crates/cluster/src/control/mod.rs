@@ -1,0 +1,95 @@
+//! Changing the topology, which only the control group's leader does.
+//!
+//! The topology is one row of that group. Until its first change the row is absent, and the founding
+//! version that every node holds stands for it.
+
+mod balancing;
+mod changes;
+mod healing;
+
+use std::collections::BTreeMap;
+
+use replication::{Draft, Fault, read_record, record_bytes};
+use ring::GroupId;
+use storage::ReadRows;
+
+use crate::leading::Scene;
+use crate::topology::Topology;
+use crate::{Accepted, Change, Refusal};
+
+const TOPOLOGY_ROW: &[u8] = b"\0topology";
+
+/// What the control group's leader remembers during its term.
+#[derive(Default)]
+pub(crate) struct Controller {
+    /// When it first saw each group as retired.
+    retired_ms: BTreeMap<GroupId, u64>,
+    /// The version of the last topology that it drafted by itself.
+    drafted: u64,
+}
+
+impl Controller {
+    /// Does what the cluster needs without being asked.
+    pub fn tend(&mut self, draft: &mut Draft, scene: &Scene) -> Result<(), Fault> {
+        if self.drafted > scene.topology.version {
+            return Ok(());
+        }
+        let mut next = scene.topology.clone();
+        next.version += 1;
+        healing::admit_nodes(&mut next, scene);
+        healing::note_settled_groups(&mut next, scene.peers);
+        healing::replace_lost_voters(&mut next, scene);
+        healing::size_control_group(&mut next, scene.peers);
+        healing::dismiss_nodes(&mut next);
+        balancing::spread_leaders(&mut next, scene);
+        self.drop_retired_groups(&mut next, scene);
+        next.version -= 1;
+        if next != *scene.topology && current(draft, scene)?.version == next.version {
+            next.version += 1;
+            self.drafted = next.version;
+            draft.put(TOPOLOGY_ROW.into(), record_bytes(&next));
+        }
+        Ok(())
+    }
+
+    /// A retired group stays for as long as a router could still ask it for a receipt.
+    fn drop_retired_groups(&mut self, topology: &mut Topology, scene: &Scene) {
+        topology.groups.retain(|&group, plan| {
+            !plan.retired
+                || scene.now_ms - *self.retired_ms.entry(group).or_insert(scene.now_ms)
+                    <= 2 * scene.router.patience_ms()
+        });
+    }
+}
+
+pub(crate) fn stored_topology(rows: &mut dyn ReadRows) -> Result<Option<Topology>, Fault> {
+    read_record(rows, TOPOLOGY_ROW)
+}
+
+pub(crate) fn change(
+    change: &Change,
+    draft: &mut Draft,
+    scene: &Scene,
+) -> Result<Result<Accepted, Refusal>, Fault> {
+    let mut next = current(draft, scene)?;
+    next.version += 1;
+    Ok(changes::apply(change, &mut next, scene.peers).map(|group| {
+        tracing::info!(?change, version = next.version, "changing the cluster");
+        draft.put(TOPOLOGY_ROW.into(), record_bytes(&next));
+        Accepted { version: next.version, group }
+    }))
+}
+
+pub(crate) fn end_move(id: u64, draft: &mut Draft, scene: &Scene) -> Result<(), Fault> {
+    let mut next = current(draft, scene)?;
+    if next.current_move().is_some_and(|current| current.id == id) {
+        next.version += 1;
+        next.end_move(id);
+        draft.put(TOPOLOGY_ROW.into(), record_bytes(&next));
+    }
+    Ok(())
+}
+
+fn current(draft: &mut Draft, scene: &Scene) -> Result<Topology, Fault> {
+    Ok(stored_topology(draft)?.unwrap_or_else(|| scene.topology.clone()))
+}

@@ -1,0 +1,213 @@
+//! The source's side of a move, which its leader drives.
+//!
+//! The leader copies the arcs from its draft in key order, and adds to the same stream every later change
+//! to a row that it has passed. When the target has all of the stream, one entry gives the arcs up and
+//! deletes them. Once that is committed, the target is told to own them. Before that entry, a new leader
+//! starts over; after it, a new leader only repeats the telling.
+
+mod stream;
+
+use replication::{Barrier, Fault, Replica};
+use ring::{GroupId, Point};
+
+use self::stream::Stream;
+use super::Scene;
+use super::shard::{Gift, Shard};
+use super::view::{ALL_DATABASES, row_ranges};
+use crate::operation::{Attempt, Import, Operation, Outcome};
+use crate::router::{Access, Failure, Waiter};
+use crate::topology::{CONTROL_GROUP, Move};
+
+/// While clients are active, a move rests this many times as long as its last step took.
+const REST_FACTOR: u64 = 3;
+const LONGEST_REST_MS: u64 = 20;
+const CLIENTS_ACTIVE_MS: u64 = 100;
+const RETRY_MS: u64 = 100;
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Begin,
+    Copy,
+    /// The arcs are given up, if this barrier passes.
+    Give(Barrier),
+    Commit,
+    Report,
+    Finished,
+    /// The target's rows can no longer be trusted to match.
+    Broken,
+}
+
+pub(super) struct Export {
+    order: Move,
+    attempt: Attempt,
+    stage: Stage,
+    pub stream: Stream,
+    /// When the step in flight was sent.
+    sent_ms: Option<u64>,
+    step_ms: u64,
+    resume_ms: u64,
+    /// Commands on the arcs wait, so that the stream can drain. They don't wait for a slow target.
+    frozen: bool,
+}
+
+impl Export {
+    pub fn is_frozen(&self) -> bool {
+        self.frozen
+    }
+
+    pub fn freezes(&self, point: Point) -> bool {
+        self.frozen && self.order.arcs.contains(point)
+    }
+
+    pub fn due_ms(&self, replica: &Replica) -> Option<u64> {
+        match self.stage {
+            Stage::Finished => None,
+            Stage::Give(barrier) if !replica.has_passed(&barrier) => None,
+            _ => self.sent_ms.is_none().then_some(self.resume_ms),
+        }
+    }
+
+    pub fn answered(&mut self, attempt: Attempt, result: Result<Outcome, Failure>, now_ms: u64) {
+        let Some(sent_ms) = self.sent_ms.take_if(|_| attempt == self.attempt) else { return };
+        let done = matches!(result, Ok(Outcome::Done));
+        self.step_ms = now_ms - sent_ms;
+        self.resume_ms = if done { now_ms } else { now_ms + RETRY_MS };
+        self.frozen &= done;
+        self.stage = match (self.stage, done) {
+            (Stage::Begin | Stage::Copy, true) => Stage::Copy,
+            (Stage::Begin | Stage::Copy, false) => Stage::Broken,
+            (Stage::Commit, true) => Stage::Report,
+            (Stage::Report, true) => Stage::Finished,
+            (stage, _) => stage,
+        };
+    }
+
+    fn send(&mut self, to: GroupId, operation: Operation, scene: &mut Scene) {
+        self.sent_ms = Some(scene.now_ms);
+        scene.router.submit(
+            to,
+            Access::Write,
+            operation,
+            Waiter::Export(self.order.from, self.attempt),
+            scene.now_ms,
+        );
+    }
+
+    fn send_import(&mut self, import: Import, scene: &mut Scene) {
+        self.send(self.order.to, Operation::Import(self.attempt, import), scene);
+    }
+}
+
+impl Shard {
+    /// Takes the next step of the cluster's current move, if that leaves this group.
+    pub fn advance_export(
+        &mut self,
+        group: GroupId,
+        replica: &mut Replica,
+        scene: &mut Scene,
+    ) -> Result<(), Fault> {
+        let order = scene.topology.current_move().filter(|order| order.from == group);
+        let resumable =
+            |export: &Export| !matches!(export.stage, Stage::Broken) || scene.now_ms < export.resume_ms;
+        self.export
+            .take_if(|export| order.is_none_or(|order| order.id != export.order.id) || !resumable(export));
+        let Some(mut export) = self.export.take().or_else(|| self.begin_export(order?, replica)) else {
+            return Ok(());
+        };
+        let timeout_ms = scene.config.replication.election_timeout_ms;
+        export.frozen &= export.sent_ms.is_none_or(|sent_ms| scene.now_ms - sent_ms <= timeout_ms);
+        if export.due_ms(replica).is_some_and(|due_ms| due_ms <= scene.now_ms) {
+            self.step_export(&mut export, replica, scene)?;
+        }
+        self.export = Some(export);
+        Ok(())
+    }
+
+    fn begin_export(&mut self, order: &Move, replica: &mut Replica) -> Option<Export> {
+        self.attempts += 1;
+        let (attempt, stage, stream) = match &self.ownership.given {
+            // This node's topology is stale.
+            Some(gift) if gift.attempt.move_id > order.id => return None,
+            Some(gift) if gift.attempt.move_id == order.id => {
+                replica.draft()?.note_cached_read();
+                (gift.attempt, Stage::Give(replica.barrier(None)), Stream::ended())
+            }
+            _ => {
+                tracing::info!(
+                    from = order.from,
+                    to = order.to,
+                    points = order.arcs.point_count(),
+                    "moving keys"
+                );
+                let share = order.arcs.point_count() as f64 / self.ownership.arcs.point_count().max(1) as f64;
+                let stream = Stream::new(order.arcs.clone(), (self.key_count() as f64 * share) as u64);
+                (
+                    Attempt { move_id: order.id, term: replica.term(), number: self.attempts },
+                    Stage::Begin,
+                    stream,
+                )
+            }
+        };
+        Some(Export {
+            order: order.clone(),
+            attempt,
+            stage,
+            stream,
+            sent_ms: None,
+            step_ms: 0,
+            resume_ms: 0,
+            frozen: false,
+        })
+    }
+
+    fn step_export(
+        &mut self,
+        export: &mut Export,
+        replica: &mut Replica,
+        scene: &mut Scene,
+    ) -> Result<(), Fault> {
+        match export.stage {
+            Stage::Begin => export.send_import(Import::Begin(export.order.arcs.clone()), scene),
+            Stage::Copy => self.copy(export, replica, scene)?,
+            Stage::Give(_) | Stage::Commit => {
+                export.stage = Stage::Commit;
+                let gift = self.ownership.given.as_ref().expect("the arcs were given up");
+                export.send_import(Import::Commit(Box::new(gift.counts)), scene);
+            }
+            Stage::Report => export.send(CONTROL_GROUP, Operation::Moved(export.order.id), scene),
+            Stage::Finished | Stage::Broken => {}
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, export: &mut Export, replica: &mut Replica, scene: &mut Scene) -> Result<(), Fault> {
+        let clients_active = scene.now_ms - *scene.busy_ms < CLIENTS_ACTIVE_MS;
+        let rest_ms = (std::mem::take(&mut export.step_ms) * REST_FACTOR).min(LONGEST_REST_MS);
+        if clients_active && rest_ms > 0 && !export.frozen {
+            export.resume_ms = scene.now_ms + rest_ms;
+            return Ok(());
+        }
+        let mut draft = replica.draft().expect("a move advances only while a draft is on offer");
+        let Some(effects) = export.stream.next_piece(&mut draft)? else {
+            export.stage = Stage::Broken;
+            export.frozen = false;
+            return Ok(());
+        };
+        if !effects.is_empty() || !export.stream.is_copied() {
+            export.frozen = export.stream.is_copied();
+            export.send_import(Import::Effects(effects), scene);
+            replica.forget_reads();
+            return Ok(());
+        }
+        let Move { to, arcs, .. } = export.order.clone();
+        let counts = std::mem::replace(&mut export.stream, Stream::ended()).counts;
+        row_ranges(ALL_DATABASES, &arcs).for_each(|range| draft.delete_range(range));
+        self.counts.iter_mut().zip(counts).for_each(|(own, gone)| *own += -gone);
+        self.ownership.arcs = self.ownership.arcs.without(&arcs);
+        self.ownership.given = Some(Gift { attempt: export.attempt, to, arcs, counts });
+        self.save_ownership(&mut draft);
+        export.stage = Stage::Give(replica.barrier(None));
+        export.frozen = false;
+        Ok(())
+    }
+}

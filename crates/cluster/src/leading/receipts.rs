@@ -1,0 +1,45 @@
+//! Receipts, by which a batch that is sent again is answered without running again.
+//!
+//! A router has a fixed set of slots per group, and reuses one only when it is done with the batch
+//! before. So each receipt overwrites an obsolete one, and none ever needs to be collected.
+
+use std::cmp::Ordering;
+
+use replication::{Draft, Fault, NodeId, read_record, record_bytes};
+
+use crate::operation::{Outcome, Ticket};
+
+pub(super) enum Found {
+    Nothing,
+    Outcomes(Vec<Outcome>),
+    /// The slot holds a later batch, so nobody waits for this one, and it must not run.
+    Obsolete,
+}
+
+pub(super) struct ReceiptSlot {
+    row: Vec<u8>,
+    batch: (u64, u64),
+}
+
+impl ReceiptSlot {
+    pub fn new(origin: NodeId, slot: u8, ticket: &Ticket) -> Self {
+        let row = [b"\0receipt".as_slice(), &origin.to_bytes(), &[slot]].concat();
+        Self { row, batch: (ticket.incarnation, ticket.number) }
+    }
+
+    pub fn look_up(&self, draft: &mut Draft) -> Result<Found, Fault> {
+        let Some(stored) = read_record::<(u64, u64)>(draft, &self.row)? else { return Ok(Found::Nothing) };
+        Ok(match stored.cmp(&self.batch) {
+            Ordering::Less => Found::Nothing,
+            Ordering::Greater => Found::Obsolete,
+            Ordering::Equal => {
+                let receipt = read_record::<((u64, u64), Vec<Outcome>)>(draft, &self.row)?;
+                receipt.map_or(Found::Nothing, |(_, outcomes)| Found::Outcomes(outcomes))
+            }
+        })
+    }
+
+    pub fn store(self, outcomes: &[Outcome], draft: &mut Draft) {
+        draft.put(self.row.into(), record_bytes(&(self.batch, outcomes)));
+    }
+}

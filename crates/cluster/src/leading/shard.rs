@@ -1,0 +1,88 @@
+//! The arcs that a group owns and how many keys they hold: rows of the group, cached by its leader.
+
+use bytes::Bytes;
+use replication::{Draft, Fault, read_record, record_bytes};
+use ring::{Arcs, GroupId, Point};
+use serde::{Deserialize, Serialize};
+use storage::ReadRows;
+
+use super::expiry::Sweeper;
+use super::export::Export;
+use crate::operation::{Attempt, DatabaseCounts};
+
+const OWNERSHIP_ROW: &[u8] = b"\0ownership";
+const COUNTS_ROW: &[u8] = b"\0counts";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Ownership {
+    pub arcs: Arcs,
+    /// The last move out of this group. Any later leader repeats its last step from this.
+    pub given: Option<Gift>,
+    /// The last attempt at a move into this group, and its arcs until they are owned.
+    pub import: (Attempt, Option<Arcs>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Gift {
+    pub attempt: Attempt,
+    pub to: GroupId,
+    pub arcs: Arcs,
+    pub counts: DatabaseCounts,
+}
+
+pub(super) struct Shard {
+    pub ownership: Ownership,
+    pub counts: DatabaseCounts,
+    saved_counts: DatabaseCounts,
+    pub sweeper: Sweeper,
+    pub export: Option<Export>,
+    /// How many exports this leader has begun.
+    pub attempts: u64,
+}
+
+/// The rows with which a group starts.
+pub(crate) fn founding_rows(arcs: &Arcs) -> Vec<(Bytes, Bytes)> {
+    vec![(OWNERSHIP_ROW.into(), record_bytes(&Ownership { arcs: arcs.clone(), ..Ownership::default() }))]
+}
+
+impl Shard {
+    pub fn load(rows: &mut dyn ReadRows) -> Result<Self, Fault> {
+        let ownership: Ownership = read_record(rows, OWNERSHIP_ROW)?.unwrap_or_default();
+        let counts: DatabaseCounts = read_record(rows, COUNTS_ROW)?.unwrap_or_default();
+        let mut sweeper = Sweeper::default();
+        sweeper.suspect(&ownership.arcs, &counts);
+        Ok(Self { ownership, counts, saved_counts: counts, sweeper, export: None, attempts: 0 })
+    }
+
+    /// Whether commands on keys at `point` may run now.
+    pub fn serves(&self, point: Point) -> bool {
+        self.ownership.arcs.contains(point)
+            && !self.export.as_ref().is_some_and(|export| export.freezes(point))
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.export.as_ref().is_some_and(Export::is_frozen)
+    }
+
+    /// The group that `point` was last given to.
+    pub fn heir_of(&self, point: Point) -> Option<GroupId> {
+        self.ownership.given.as_ref().filter(|gift| gift.arcs.contains(point)).map(|gift| gift.to)
+    }
+
+    /// Counts are written whole, never as changes, so that replaying an entry does no harm.
+    pub fn save_counts(&mut self, draft: &mut Draft) {
+        if self.counts != self.saved_counts {
+            self.saved_counts = self.counts;
+            draft.put(COUNTS_ROW.into(), record_bytes(&self.counts));
+        }
+    }
+
+    pub fn save_ownership(&mut self, draft: &mut Draft) {
+        draft.put(OWNERSHIP_ROW.into(), record_bytes(&self.ownership));
+        self.save_counts(draft);
+    }
+
+    pub fn key_count(&self) -> u64 {
+        self.counts.iter().map(|counts| counts.keys.unsigned_abs()).sum()
+    }
+}

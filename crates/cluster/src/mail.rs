@@ -1,0 +1,53 @@
+//! Messages between nodes, and the way out of a node.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use replication::{Checksum, NodeId};
+use serde::{Deserialize, Serialize};
+
+use crate::Output;
+use crate::operation::{Batch, BatchAnswer};
+use crate::peers::Pulse;
+use crate::topology::Topology;
+
+/// Rises with any change to the encoding of [`PeerMessage`] or of a pulse.
+pub const WIRE_FORMAT: u32 = 1;
+pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PeerMessage(pub(crate) Letter);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Letter {
+    Replica(replication::Message),
+    Batch(Batch),
+    Answer(BatchAnswer),
+    /// A changed pulse also goes by the data link, which wakes the receiver at once.
+    Pulse(Pulse),
+    Topology(Arc<Topology>),
+    /// Peer addresses that the sender knows.
+    Addresses(Vec<String>),
+    /// Asks the receiver to found this cluster and no other.
+    Pledge(Arc<Topology>),
+    /// What the sender has durably pledged itself to, or `None` if it is in a cluster already.
+    Pledged(Option<Arc<Topology>>),
+    Checksum(Checksum),
+}
+
+pub(crate) struct Mail {
+    pub me: NodeId,
+    pub outputs: Vec<Output>,
+    /// Letters from this node to itself.
+    pub local: VecDeque<Letter>,
+}
+
+impl Mail {
+    pub fn send(&mut self, to: NodeId, letter: Letter) {
+        if to == self.me {
+            self.local.push_back(letter);
+        } else {
+            self.outputs.push(Output::Send { to, message: PeerMessage(letter), urgent: true });
+        }
+    }
+}

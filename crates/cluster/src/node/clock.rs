@@ -1,0 +1,29 @@
+//! The node's sense of time.
+
+use crate::Now;
+
+/// Time that stands still while the node itself is stalled.
+///
+/// A node that was paused has heard nothing from anyone, and that says nothing about the others.
+pub(super) struct Clock {
+    pub now_ms: u64,
+    pub wall_us: u64,
+    steady_ms: u64,
+    longest_step_ms: u64,
+}
+
+impl Clock {
+    pub fn new(now: Now, longest_step_ms: u64) -> Self {
+        Self { now_ms: 0, wall_us: now.wall_us, steady_ms: now.steady_ms, longest_step_ms }
+    }
+
+    pub fn advance(&mut self, now: Now) {
+        self.now_ms += now.steady_ms.saturating_sub(self.steady_ms).min(self.longest_step_ms);
+        self.steady_ms = now.steady_ms;
+        self.wall_us = now.wall_us;
+    }
+
+    pub fn to_steady(&self, due_ms: u64) -> u64 {
+        self.steady_ms + due_ms.saturating_sub(self.now_ms)
+    }
+}

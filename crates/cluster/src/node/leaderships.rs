@@ -1,0 +1,112 @@
+//! Running the groups that this node leads.
+
+use std::sync::Arc;
+
+use replication::{Fault, Host, Replica};
+use ring::GroupId;
+
+use super::Node;
+use crate::control;
+use crate::leading::{Leading, Scene, WalkDone};
+use crate::topology::CONTROL_GROUP;
+
+impl Node {
+    pub(super) fn serve_groups(&mut self) -> Result<(), Fault> {
+        let now_ms = self.clock.now_ms;
+        let is_due = |leading: &Leading, replica: &Replica| {
+            leading.next_due_ms(replica).is_some_and(|due_ms| due_ms <= now_ms)
+        };
+        self.for_each_led(is_due, Leading::serve)
+    }
+
+    pub(super) fn tick_groups(&mut self) -> Result<(), Fault> {
+        self.for_each_led(
+            |_, _| true,
+            |leading, replica, host, scene| {
+                leading.tick(replica, host, scene)?;
+                leading.serve(replica, host, scene)
+            },
+        )
+    }
+
+    /// Advances replication, follows changes of leadership, and sends the answers that became safe.
+    pub(super) fn advance_groups(&mut self, ticked: bool) -> Result<(), Fault> {
+        let mut advanced = Vec::new();
+        self.replicas.advance(&mut advanced)?;
+        let mut changed = false;
+        for &group in &advanced {
+            changed |= self.follow_leadership(group);
+            if let (Some(leading), Some(replica)) = (self.leading.get_mut(&group), self.replicas.get(group)) {
+                leading.release(replica, &mut self.mail);
+            }
+        }
+        if advanced.contains(&CONTROL_GROUP) {
+            self.read_control_group()?;
+        }
+        if changed || ticked {
+            self.refresh_pulse();
+        }
+        Ok(())
+    }
+
+    /// Returns whether this node began or ceased to lead the group.
+    pub(super) fn follow_leadership(&mut self, group: GroupId) -> bool {
+        let term = self.replicas.get(group).and_then(Replica::leading_term);
+        if term == self.leading.get(&group).map(|leading| leading.term) {
+            return false;
+        }
+        if let Some(ended) = self.leading.remove(&group) {
+            tracing::info!(group, term = ended.term, "no longer leading");
+            ended.abdicate(&mut self.mail);
+        }
+        if let Some(term) = term {
+            tracing::info!(group, term, "leading");
+            self.leading.insert(group, Leading::new(group, term));
+        }
+        true
+    }
+
+    pub(super) fn finish_walk(&mut self, walk: WalkDone) -> Result<(), Fault> {
+        let (group, term) = (walk.ticket.group, walk.ticket.term);
+        match (self.leading.get_mut(&group), self.replicas.get_mut(group)) {
+            (Some(leading), Some((replica, host)))
+                if leading.term == term && replica.leading_term() == Some(term) =>
+            {
+                leading.finish_walk(walk, replica, host)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn read_control_group(&mut self) -> Result<(), Fault> {
+        let applied = self.replicas.get(CONTROL_GROUP).map_or(0, Replica::applied_index);
+        if std::mem::replace(&mut self.membership.control_index, applied) != applied
+            && let Some((replica, _)) = self.replicas.get_mut(CONTROL_GROUP)
+            && let Some(topology) = control::stored_topology(replica.applied_rows())?
+        {
+            self.adopt(Arc::new(topology));
+        }
+        Ok(())
+    }
+
+    fn for_each_led(
+        &mut self,
+        wanted: impl Fn(&Leading, &Replica) -> bool,
+        mut action: impl FnMut(&mut Leading, &mut Replica, &mut Host, &mut Scene) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let Some(topology) = self.membership.topology() else { return Ok(()) };
+        let Self { config, peers, router, mail, busy_ms, .. } = self;
+        let (now_ms, wall_ms) = (self.clock.now_ms, self.clock.wall_us / 1000);
+        let mut scene = Scene { config, topology, peers, router, mail, now_ms, wall_ms, busy_ms };
+        for (&group, leading) in &mut self.leading {
+            let in_term =
+                self.replicas.get(group).filter(|replica| replica.leading_term() == Some(leading.term));
+            if in_term.is_some_and(|replica| wanted(leading, replica))
+                && let Some((replica, host)) = self.replicas.get_mut(group)
+            {
+                action(leading, replica, host, &mut scene)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,43 @@
+//! Taking each letter to the part of the node that it is for.
+
+use replication::{Fault, NodeId};
+
+use super::Node;
+use crate::leading;
+use crate::mail::Letter;
+
+impl Node {
+    pub(super) fn read_local_mail(&mut self) -> Result<(), Fault> {
+        while let Some(letter) = self.mail.local.pop_front() {
+            self.read_letter(self.mail.me, letter)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_letter(&mut self, from: NodeId, letter: Letter) -> Result<(), Fault> {
+        match letter {
+            Letter::Replica(message) if message.sender() == from => self.replicas.receive(message)?,
+            Letter::Replica(_) => {}
+            Letter::Batch(batch) => match self.leading.get_mut(&batch.ticket.group) {
+                Some(leading) if leading.term == batch.ticket.term => leading.enqueue(from, batch),
+                _ => leading::refuse(from, batch.ticket, &mut self.mail),
+            },
+            Letter::Answer(answer) => self.router.receive(answer, &mut self.peers),
+            Letter::Pulse(pulse) => self.hear(from, pulse),
+            Letter::Topology(topology) => self.adopt(topology),
+            Letter::Addresses(addresses) => self.learn_addresses(addresses),
+            Letter::Pledge(topology) => self.pledge(from, topology),
+            Letter::Pledged(pledge) => {
+                if let Some(founded) = self.admin.receive_pledge(from, pledge.as_ref(), &mut self.mail) {
+                    self.adopt(founded);
+                }
+                self.unfinished = true;
+            }
+            Letter::Checksum(checksum) => {
+                self.admin.receive_checksum(from, &checksum);
+                self.unfinished = true;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,210 @@
+//! This node's place in a cluster: the topology that it holds, and the replicas that follow from it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use replication::{Fault, Founding, NodeId, Replica, record_bytes};
+use serde::{Deserialize, Serialize};
+
+use super::Node;
+use crate::Output;
+use crate::leading::founding_rows;
+use crate::mail::Letter;
+use crate::topology::Topology;
+
+const MAX_GOSSIPED_ADDRESSES: usize = 1024;
+
+/// Kept as the note in the log.
+#[derive(Default, Serialize, Deserialize)]
+enum Standing {
+    #[default]
+    Alone,
+    Pledged(Arc<Topology>),
+    Member(Arc<Topology>),
+}
+
+#[derive(Default)]
+pub(super) struct Membership {
+    standing: Standing,
+    /// Nodes that are told of the standing once it is on disk.
+    pledge_askers: Vec<NodeId>,
+    replicas_outdated: bool,
+    /// Addresses that peers have told of since the last change of topology.
+    gossiped: BTreeSet<String>,
+    /// The entry of the control group as of which the topology was last read.
+    pub control_index: u64,
+}
+
+impl Membership {
+    pub fn recover(note: Option<&Bytes>) -> Result<Self, Fault> {
+        let standing = note.map(|note| postcard::from_bytes(note)).transpose();
+        let standing =
+            standing.map_err(|error| Fault::Inconsistent(format!("the stored topology: {error}")))?;
+        Ok(Self { standing: standing.unwrap_or_default(), ..Self::default() })
+    }
+
+    pub fn topology(&self) -> Option<&Topology> {
+        self.shared_topology().map(Arc::as_ref)
+    }
+
+    fn shared_topology(&self) -> Option<&Arc<Topology>> {
+        match &self.standing {
+            Standing::Member(topology) => Some(topology),
+            Standing::Alone | Standing::Pledged(_) => None,
+        }
+    }
+}
+
+impl Node {
+    /// Takes a committed topology, if it is newer and concerns this node.
+    pub(super) fn adopt(&mut self, topology: Arc<Topology>) {
+        let is_news = match self.membership.topology() {
+            Some(held) => held.cluster == topology.cluster && held.version < topology.version,
+            None => topology.nodes.contains_key(&self.mail.me),
+        };
+        if !is_news {
+            return;
+        }
+        log_member_changes(self.membership.topology(), &topology, self.mail.me);
+        self.stand(Standing::Member(topology));
+        self.membership.replicas_outdated = true;
+        self.membership.gossiped.clear();
+        self.announce_topology();
+        self.spread_topology();
+        self.refresh_pulse();
+    }
+
+    pub(super) fn pledge(&mut self, asker: NodeId, topology: Arc<Topology>) {
+        if matches!(self.membership.standing, Standing::Alone) {
+            self.stand(Standing::Pledged(topology));
+        }
+        self.membership.pledge_askers.push(asker);
+        self.unfinished = true;
+    }
+
+    /// Does what had to wait until the standing was on disk.
+    pub(super) fn follow_note(&mut self) -> Result<(), Fault> {
+        if !self.replicas.is_note_synced() {
+            return Ok(());
+        }
+        for asker in std::mem::take(&mut self.membership.pledge_askers) {
+            let pledge = match &self.membership.standing {
+                Standing::Pledged(topology) => Some(topology.clone()),
+                Standing::Alone | Standing::Member(_) => None,
+            };
+            self.mail.send(asker, Letter::Pledged(pledge));
+        }
+        if std::mem::take(&mut self.membership.replicas_outdated) {
+            self.reconcile_replicas()?;
+            self.tick_groups()?;
+        }
+        Ok(())
+    }
+
+    /// Opens the replicas that the topology puts on this node, and erases any others.
+    pub(super) fn reconcile_replicas(&mut self) -> Result<(), Fault> {
+        let Some(topology) = self.membership.shared_topology().cloned() else { return Ok(()) };
+        let me = self.mail.me;
+        let planned = |group| topology.groups.get(&group).and_then(|plan| plan.replica_on(me));
+        let unplanned = self.replicas.iter().filter(|(group, replica)| planned(*group) != Some(replica.id()));
+        for group in unplanned.map(|(group, _)| group).collect::<Vec<_>>() {
+            tracing::info!(group, "erasing a replica that has been replaced");
+            self.replicas.destroy(group)?;
+            self.follow_leadership(group);
+        }
+        for (&group, plan) in &topology.groups {
+            let Some(id) = plan.replica_on(me) else { continue };
+            let is_new = self.replicas.get(group).map(Replica::id).is_none();
+            if is_new {
+                let founding = plan.founders.contains(&id).then(|| Founding {
+                    goal_version: plan.founded_version,
+                    voters: plan.founders.clone(),
+                    rows: founding_rows(&plan.first_arcs),
+                });
+                self.replicas.open(group, id, founding)?;
+            }
+            let (replica, host) = self.replicas.get_mut(group).expect("just opened");
+            replica.set_goal(&plan.goal);
+            if is_new && plan.goal.voters.first() != Some(&id) {
+                replica.defer_campaign(host);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn announce_topology(&mut self) {
+        if let Some(topology) = self.membership.topology() {
+            self.mail.outputs.push(Output::Joined(topology.cluster));
+        }
+        self.dial();
+    }
+
+    /// Sends the topology to the peers whose pulses show an older one.
+    pub(super) fn spread_topology(&mut self) {
+        let Some(topology) = self.membership.shared_topology() else { return };
+        let me = self.mail.me;
+        for peer in
+            self.peers.iter_mut().filter(|peer| peer.member.id != me && peer.topology_sent < topology.version)
+        {
+            let is_behind = peer.pulse.as_ref().is_some_and(|pulse| match pulse.topology {
+                Some((cluster, version)) => cluster == topology.cluster && version < topology.version,
+                None => topology.nodes.contains_key(&peer.member.id),
+            });
+            if is_behind {
+                peer.topology_sent = topology.version;
+                self.mail.send(peer.member.id, Letter::Topology(topology.clone()));
+            }
+        }
+    }
+
+    pub(super) fn known_addresses(&self) -> Vec<String> {
+        let linked = self.peers.iter().map(|peer| (peer.member.id, &peer.member.addresses.peer));
+        let seats = self.membership.topology().into_iter().flat_map(|topology| topology.nodes.values());
+        let unlinked = seats
+            .map(|seat| (seat.member.id, &seat.member.addresses.peer))
+            .filter(|(id, _)| !self.peers.is_linked(*id));
+        linked
+            .chain(unlinked)
+            .filter(|(id, _)| *id != self.mail.me)
+            .map(|(_, address)| address.clone())
+            .collect()
+    }
+
+    pub(super) fn learn_addresses(&mut self, addresses: Vec<String>) {
+        let gossiped = &mut self.membership.gossiped;
+        let room = MAX_GOSSIPED_ADDRESSES - gossiped.len();
+        gossiped.extend(addresses.into_iter().take(room));
+        self.dial();
+    }
+
+    fn dial(&mut self) {
+        let mut addresses = self.membership.gossiped.clone();
+        addresses.extend(self.known_addresses());
+        addresses.remove(&self.config.member.addresses.peer);
+        self.mail.outputs.push(Output::Dial(addresses.into_iter().collect()));
+    }
+
+    fn stand(&mut self, standing: Standing) {
+        self.replicas.set_note(record_bytes(&standing));
+        self.membership.standing = standing;
+        self.unfinished = true;
+    }
+}
+
+fn log_member_changes(held: Option<&Topology>, next: &Topology, me: NodeId) {
+    let Some(held) = held else {
+        return tracing::info!(cluster = format!("{:016x}", next.cluster), "joined the cluster");
+    };
+    for seat in next.nodes.values().filter(|seat| !held.nodes.contains_key(&seat.member.id)) {
+        tracing::info!(name = seat.member.name, id = %seat.member.id, "a node joined");
+    }
+    for seat in held.nodes.values().filter(|seat| !next.nodes.contains_key(&seat.member.id)) {
+        match seat.member.id == me {
+            true => tracing::warn!(
+                "this node was removed from the cluster; it only forwards now, and can be stopped"
+            ),
+            false => tracing::info!(name = seat.member.name, id = %seat.member.id, "a node left"),
+        }
+    }
+}

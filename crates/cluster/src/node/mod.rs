@@ -1,0 +1,281 @@
+//! The node: its inputs, and the order in which one turn works through them.
+
+mod clock;
+mod leaderships;
+mod letters;
+mod membership;
+mod pulse;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use commands::Connection;
+use replication::{Fault, NodeId, Recovery, Replicas};
+use ring::GroupId;
+use storage::Stores;
+use wal::{Position, ReadLog};
+
+use self::clock::Clock;
+use self::membership::Membership;
+use crate::admin::{self, Admin, Desk};
+use crate::job::Finished;
+use crate::leading::Leading;
+use crate::mail::{Letter, Mail};
+use crate::peers::{Peers, Pulse};
+use crate::router::{Router, Waiter};
+use crate::sessions::{Facts, Sessions};
+use crate::{ClientId, Config, Done, Member, Now, Output, PeerMessage, Request, RequestId};
+
+/// One node, without I/O. Inputs only record; [`Node::turn`] does the work.
+///
+/// A [`Fault`] from any method means that the node must stop, and send nothing more.
+pub struct Node {
+    config: Config,
+    clock: Clock,
+    next_tick_ms: u64,
+    mail: Mail,
+    peers: Peers,
+    /// What this node last told its peers.
+    pulse: Pulse,
+    disk_full: bool,
+    stopping: bool,
+    membership: Membership,
+    replicas: Replicas,
+    leading: BTreeMap<GroupId, Leading>,
+    /// When a client's command was last evaluated here.
+    busy_ms: u64,
+    router: Router,
+    sessions: Sessions,
+    admin: Admin,
+    /// Whether the last turn left work for the next.
+    unfinished: bool,
+}
+
+impl Node {
+    /// `recovery` must have been fed every batch of the log that `reader` reads.
+    pub fn new(
+        config: Config,
+        recovery: Recovery,
+        reader: Box<dyn ReadLog>,
+        stores: Box<dyn Stores>,
+        now: Now,
+    ) -> Result<Self, Fault> {
+        let replicas = Replicas::new(config.replication.clone(), recovery, reader, stores, config.seed)?;
+        let mut node = Self {
+            clock: Clock::new(now, 2 * config.pulse_interval_ms()),
+            next_tick_ms: 0,
+            mail: Mail { me: config.member.id, outputs: Vec::new(), local: VecDeque::new() },
+            peers: Peers::new(config.member.clone()),
+            pulse: Pulse { revision: (config.incarnation, 0), ..Pulse::default() },
+            disk_full: false,
+            stopping: false,
+            membership: Membership::recover(replicas.note())?,
+            replicas,
+            leading: BTreeMap::new(),
+            busy_ms: 0,
+            router: Router::new(config.incarnation, config.replication.election_timeout_ms),
+            sessions: Sessions::default(),
+            admin: Admin::default(),
+            unfinished: true,
+            config,
+        };
+        node.announce_topology();
+        node.reconcile_replicas()?;
+        node.replicas.destroy_unopened()?;
+        node.publish_pulse();
+        Ok(node)
+    }
+
+    /// Does all that can be done now, and appends what the driver must do to `out`.
+    ///
+    /// Call after any input, and at [`Self::next_turn_ms`].
+    pub fn turn(&mut self, now: Now, out: &mut Vec<Output>) -> Result<(), Fault> {
+        self.clock.advance(now);
+        self.replicas.host.now_ms = self.clock.now_ms;
+        self.unfinished = false;
+        let ticks = self.clock.now_ms >= self.next_tick_ms;
+        if ticks {
+            self.tick()?;
+        }
+        self.follow_note()?;
+        self.serve_requests();
+        self.router.flush(&self.peers, &self.replicas, &mut self.mail, self.clock.now_ms);
+        self.read_local_mail()?;
+        self.serve_groups()?;
+        self.advance_groups(ticks)?;
+        self.read_local_mail()?;
+        if !self.router.completed.is_empty() {
+            self.serve_requests();
+        }
+        self.collect_replication_output();
+        out.append(&mut self.mail.outputs);
+        Ok(())
+    }
+
+    /// The steady time at which a turn is due without input. It may have passed.
+    pub fn next_turn_ms(&self) -> u64 {
+        let at_once =
+            (self.unfinished || !self.mail.local.is_empty() || self.router.has_unsent()).then_some(0);
+        let led = self
+            .leading
+            .iter()
+            .filter_map(|(&group, leading)| leading.next_due_ms(self.replicas.get(group)?));
+        let others = [at_once, self.sessions.next_due_ms(), self.replicas.next_due_ms()];
+        self.clock.to_steady(led.chain(others.into_iter().flatten()).fold(self.next_tick_ms, u64::min))
+    }
+
+    /// A data link is an ordered, reliable stream. Any loss must show as down, then up, on both sides.
+    pub fn link_up(&mut self, peer: Member) {
+        let node = peer.id;
+        self.link_down(node);
+        self.peers.link_up(peer, self.clock.now_ms);
+        self.judge_peers();
+        self.mail.send(node, Letter::Pulse(self.pulse.clone()));
+        self.mail.send(node, Letter::Addresses(self.known_addresses()));
+        self.replicas.link_changed(node, true);
+    }
+
+    pub fn link_down(&mut self, peer: NodeId) {
+        if self.peers.link_down(peer, self.clock.now_ms) {
+            self.judge_peers();
+            self.replicas.link_changed(peer, false);
+        }
+    }
+
+    pub fn receive(&mut self, from: NodeId, message: PeerMessage) -> Result<(), Fault> {
+        if self.peers.is_linked(from) { self.read_letter(from, message.0) } else { Ok(()) }
+    }
+
+    /// It is enough to hand pulses in before the next turn: they need not wake the loop.
+    pub fn receive_pulse(&mut self, from: NodeId, pulse: &[u8]) {
+        if let Ok(pulse) = postcard::from_bytes(pulse) {
+            self.hear(from, pulse);
+        }
+    }
+
+    pub fn client_opened(&mut self, client: ClientId, addr: String, local_addr: String) {
+        self.sessions.open(Connection::new(client, addr, local_addr, self.clock.wall_us / 1000));
+    }
+
+    /// After `false`, stop reading from this client until [`Output::Resume`].
+    pub fn client_received(&mut self, client: ClientId, bytes: &[u8]) -> bool {
+        self.sessions.receive(client, bytes)
+    }
+
+    /// The client will send no more. What it sent is still answered, and then it is closed.
+    pub fn client_input_ended(&mut self, client: ClientId) {
+        self.sessions.end_input(client);
+    }
+
+    /// While a client is behind with reading its replies, none of its commands starts.
+    pub fn client_blocked(&mut self, client: ClientId, blocked: bool) {
+        self.sessions.set_blocked(client, blocked);
+    }
+
+    pub fn client_closed(&mut self, client: ClientId) {
+        self.sessions.close(client);
+    }
+
+    pub fn log_synced(&mut self, position: Position) {
+        self.replicas.log_synced(position);
+    }
+
+    pub fn job_done(&mut self, done: Done) -> Result<(), Fault> {
+        match done.0 {
+            Finished::Replication(done) => self.replicas.job_done(done),
+            Finished::Walk(walk) => self.finish_walk(walk?),
+        }
+    }
+
+    /// While the disk is full, groups are led elsewhere, and those without a majority that has room
+    /// refuse writes.
+    pub fn set_disk_full(&mut self, full: bool) {
+        if std::mem::replace(&mut self.disk_full, full) != full {
+            match full {
+                true => tracing::error!("the disk is full; this node takes no writes until there is room"),
+                false => tracing::info!("the disk has room again"),
+            }
+            self.refresh_pulse();
+        }
+    }
+
+    pub fn request(&mut self, id: RequestId, request: Request) {
+        self.admin.request(id, request);
+    }
+
+    /// Hands leadership over, and starts no further command of a client.
+    pub fn begin_stop(&mut self) {
+        self.stopping = true;
+        self.next_tick_ms = 0;
+        self.refresh_pulse();
+    }
+
+    /// After [`Self::begin_stop`]: nothing is left to answer, or to hand to a node that could take it.
+    pub fn can_stop(&self) -> bool {
+        let has_heir = |replica: &replication::Replica| {
+            let others = |id: replication::ReplicaId| id != replica.id() && self.peers.is_fit(id.node());
+            replica.members().has_quorum(others)
+        };
+        let led_elsewhere =
+            |group| self.peers.leader(group).is_some_and(|leader| leader.node != self.mail.me);
+        self.router.is_idle()
+            && self.replicas.iter().all(|(group, replica)| led_elsewhere(group) || !has_heir(replica))
+    }
+
+    /// Whether the node is in a cluster and knows a live leader of every data group.
+    pub fn is_ready(&self) -> bool {
+        !self.stopping && self.membership.topology().is_some_and(|topology| topology.is_led(&self.peers))
+    }
+
+    fn tick(&mut self) -> Result<(), Fault> {
+        self.next_tick_ms = self.clock.now_ms + self.config.pulse_interval_ms();
+        self.judge_peers();
+        self.mail.outputs.extend(self.replicas.tick().map(Output::ReleaseLog));
+        self.router.expire(self.clock.now_ms);
+        self.tick_groups()
+    }
+
+    fn judge_peers(&mut self) {
+        self.replicas.host.alive =
+            self.peers.judge(self.clock.now_ms, self.config.replication.election_timeout_ms);
+    }
+
+    /// Hands out what the router has completed, and lets clients and operators go on.
+    fn serve_requests(&mut self) {
+        let now_ms = self.clock.now_ms;
+        for (waiter, result) in self.router.completed.drain(..) {
+            match waiter {
+                Waiter::Client(client) => self.sessions.complete(client, result),
+                Waiter::Admin(id, group) => self.admin.complete(id, group, result),
+                Waiter::Export(group, attempt) => {
+                    self.leading
+                        .entry(group)
+                        .and_modify(|leading| leading.export_answered(attempt, result, now_ms));
+                }
+            }
+        }
+        let Self { config, peers, router, mail, .. } = self;
+        let (topology, rng) = (self.membership.topology(), &mut self.replicas.host.rng);
+        let facts =
+            Facts { config, topology, peers, now_ms, wall_us: self.clock.wall_us, stopping: self.stopping };
+        self.sessions.run(&facts, rng, router, mail);
+        self.admin.run(&mut Desk { topology, peers, router, mail, rng, now_ms });
+    }
+
+    fn collect_replication_output(&mut self) {
+        let (host, mail) = (&mut self.replicas.host, &mut self.mail);
+        for checksum in host.checksums.drain(..) {
+            if let Some(requester) = admin::requester(&checksum) {
+                mail.send(requester, Letter::Checksum(checksum));
+            }
+        }
+        mail.outputs.extend(host.outbox.drain(..).map(|envelope| Output::Send {
+            to: envelope.to,
+            message: PeerMessage(Letter::Replica(envelope.message)),
+            urgent: envelope.urgent,
+        }));
+        let jobs = host.jobs.drain(..);
+        mail.outputs
+            .extend(jobs.map(|job| Output::Job(Box::new(move || Done(Finished::Replication(job()))))));
+        mail.outputs.extend(self.replicas.take_log_batch().map(Output::WriteLog));
+    }
+}

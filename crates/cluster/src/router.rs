@@ -1,0 +1,238 @@
+//! Getting operations to their group's leader, to run at most once.
+//!
+//! Operations that arrive in one turn share a batch. A batch is sent again, unchanged, whenever the
+//! leader or the link to it changes. If it wrote, the leader then finds its receipt.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use replication::{Replica, Replicas};
+use ring::GroupId;
+
+use crate::mail::{Letter, Mail};
+use crate::operation::{Attempt, Batch, BatchAnswer, Operation, Outcome, Ticket};
+use crate::peers::{Leader, Peers};
+use crate::{ClientId, RequestId};
+
+/// How long an operation waits for its group to have a leader, at the default election timeout.
+const LEADERLESS_PATIENCE_MS: u64 = 3_000;
+/// How long a write waits for a leader that is alive but does not answer.
+const WRITE_PATIENCE_MS: u64 = 60_000;
+
+const BATCH_BYTES: usize = 1 << 20;
+const BATCH_OPERATIONS: usize = 1024;
+
+/// Who gets an operation's outcome.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Waiter {
+    Client(ClientId),
+    Admin(RequestId, GroupId),
+    Export(GroupId, Attempt),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Failure {
+    /// The operation did not run and never will.
+    ClusterDown,
+    /// It may have run, or may yet run, once at most.
+    Unknown,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+struct Queued {
+    waiter: Waiter,
+    operation: Operation,
+    since_ms: u64,
+}
+
+struct Flight {
+    receipt_slot: Option<u8>,
+    waiters: Vec<Waiter>,
+    operations: Arc<Vec<Operation>>,
+    since_ms: u64,
+    /// The latest sending. Only its answer counts: an earlier one that wrote nothing left no receipt.
+    sequence: u64,
+    /// Sendings that were not refused.
+    doubts: u32,
+}
+
+#[derive(Default)]
+struct Route {
+    reads: VecDeque<Queued>,
+    writes: VecDeque<Queued>,
+    flights: BTreeMap<u64, Flight>,
+    taken_slots: BTreeSet<u8>,
+    /// The leader that all flights were last sent to, and when it was last seen.
+    leader: Option<Leader>,
+    led_ms: u64,
+}
+
+pub(crate) struct Router {
+    incarnation: u64,
+    patience_ms: u64,
+    /// Numbers batches and sendings.
+    counter: u64,
+    routes: BTreeMap<GroupId, Route>,
+    /// Whether anything was queued, or a slot was freed, since the last flush.
+    unflushed: bool,
+    pub completed: Vec<(Waiter, Result<Outcome, Failure>)>,
+}
+
+impl Router {
+    pub fn new(incarnation: u64, election_timeout_ms: u64) -> Self {
+        let patience_ms = LEADERLESS_PATIENCE_MS.max(4 * election_timeout_ms);
+        Self {
+            incarnation,
+            patience_ms,
+            counter: 0,
+            routes: BTreeMap::new(),
+            unflushed: false,
+            completed: Vec::new(),
+        }
+    }
+
+    pub fn patience_ms(&self) -> u64 {
+        self.patience_ms
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.routes.values().all(Route::is_empty)
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        self.unflushed
+    }
+
+    pub fn submit(
+        &mut self,
+        group: GroupId,
+        access: Access,
+        operation: Operation,
+        waiter: Waiter,
+        now_ms: u64,
+    ) {
+        let route = self.routes.entry(group).or_default();
+        let queue = if access == Access::Write { &mut route.writes } else { &mut route.reads };
+        queue.push_back(Queued { waiter, operation, since_ms: now_ms });
+        self.unflushed = true;
+    }
+
+    /// Sends what is queued, and sends again what went to a leader that is gone.
+    pub fn flush(&mut self, peers: &Peers, replicas: &Replicas, mail: &mut Mail, now_ms: u64) {
+        self.unflushed = false;
+        for (&group, route) in self.routes.iter_mut().filter(|(_, route)| !route.is_empty()) {
+            let Some(leader) = peers.leader(group) else { continue };
+            route.led_ms = now_ms;
+            let resend_from = if route.leader.replace(leader) == Some(leader) { self.counter + 1 } else { 0 };
+            while let Some(flight) = route.next_flight() {
+                self.counter += 1;
+                route.flights.insert(self.counter, flight);
+            }
+            for (&number, flight) in route.flights.range_mut(resend_from..) {
+                self.counter += 1;
+                flight.sequence = self.counter;
+                flight.doubts += 1;
+                let (incarnation, sequence) = (self.incarnation, self.counter);
+                let batch = Batch {
+                    ticket: Ticket { group, term: leader.term, incarnation, number, sequence },
+                    receipt_slot: flight.receipt_slot,
+                    witness: replicas
+                        .get(group)
+                        .filter(|replica| replica.term() <= leader.term)
+                        .map(Replica::id),
+                    operations: flight.operations.clone(),
+                };
+                mail.send(leader.node, Letter::Batch(batch));
+            }
+        }
+    }
+
+    pub fn receive(&mut self, answer: BatchAnswer, peers: &mut Peers) {
+        let Ticket { group, term, incarnation, number, sequence } = answer.ticket;
+        let Some(route) = self.routes.get_mut(&group).filter(|_| incarnation == self.incarnation) else {
+            return;
+        };
+        let Some(flight) = route.flights.get_mut(&number) else { return };
+        match answer.outcomes {
+            None => {
+                flight.doubts = flight.doubts.saturating_sub(1);
+                peers.end_reign(group, term);
+            }
+            Some(outcomes) if flight.sequence == sequence => {
+                let waiters = route.land(number).waiters;
+                self.unflushed |= !route.writes.is_empty();
+                let outcomes = outcomes.into_iter().map(Ok).chain(std::iter::repeat(Err(Failure::Unknown)));
+                self.completed.extend(waiters.into_iter().zip(outcomes));
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Fails what has waited too long.
+    pub fn expire(&mut self, now_ms: u64) {
+        self.routes.retain(|_, route| !route.is_empty());
+        for route in self.routes.values_mut() {
+            let (led_ms, patience_ms) = (route.led_ms, self.patience_ms);
+            let is_overdue = |since_ms: u64, writes: bool| {
+                now_ms - since_ms.max(led_ms) > patience_ms
+                    || (writes && now_ms - since_ms > WRITE_PATIENCE_MS)
+            };
+            for (queue, writes) in [(&mut route.reads, false), (&mut route.writes, true)] {
+                while let Some(queued) = queue.pop_front_if(|queued| is_overdue(queued.since_ms, writes)) {
+                    self.completed.push((queued.waiter, Err(Failure::ClusterDown)));
+                }
+            }
+            let flights = route.flights.iter();
+            let overdue =
+                flights.filter(|(_, flight)| is_overdue(flight.since_ms, flight.receipt_slot.is_some()));
+            for number in overdue.map(|(&number, _)| number).collect::<Vec<_>>() {
+                let flight = route.land(number);
+                let may_run = flight.receipt_slot.is_some() && flight.doubts > 0;
+                let failure = if may_run { Failure::Unknown } else { Failure::ClusterDown };
+                self.completed.extend(flight.waiters.into_iter().map(|waiter| (waiter, Err(failure))));
+            }
+        }
+    }
+}
+
+impl Route {
+    fn is_empty(&self) -> bool {
+        self.reads.is_empty() && self.writes.is_empty() && self.flights.is_empty()
+    }
+
+    fn next_flight(&mut self) -> Option<Flight> {
+        if !self.reads.is_empty() {
+            return Some(Flight::board(&mut self.reads, None));
+        }
+        self.writes.front()?;
+        let slot = (0..=u8::MAX).find(|&slot| self.taken_slots.insert(slot))?;
+        Some(Flight::board(&mut self.writes, Some(slot)))
+    }
+
+    fn land(&mut self, number: u64) -> Flight {
+        let flight = self.flights.remove(&number).expect("a flight that was just seen");
+        flight.receipt_slot.map(|slot| self.taken_slots.remove(&slot));
+        flight
+    }
+}
+
+impl Flight {
+    /// Takes at least one operation from a queue that is not empty.
+    fn board(queue: &mut VecDeque<Queued>, receipt_slot: Option<u8>) -> Self {
+        let since_ms = queue[0].since_ms;
+        let mut bytes = 0;
+        let shares_batch = |queued: &&Queued| {
+            bytes += queued.operation.payload_bytes();
+            bytes <= BATCH_BYTES && !matches!(queued.operation, Operation::Walk(..))
+        };
+        let count = queue.iter().take(BATCH_OPERATIONS).take_while(shares_batch).count().max(1);
+        let (waiters, operations) =
+            queue.drain(..count).map(|queued| (queued.waiter, queued.operation)).unzip();
+        Self { receipt_slot, waiters, operations: Arc::new(operations), since_ms, sequence: 0, doubts: 0 }
+    }
+}

@@ -1,0 +1,122 @@
+//! What a connection's own commands can learn about the node.
+
+use commands::{Connection, Server, SlotMap, SlotNode};
+use replication::NodeId;
+use ring::{POINTS_PER_SLOT, slot_of};
+use subtle::ConstantTimeEq;
+
+use super::{SessionMap, Totals};
+use crate::peers::Peers;
+use crate::topology::Topology;
+use crate::{ClientId, Config, Member};
+
+/// The rest of the node, as sessions see it.
+pub(crate) struct Facts<'a> {
+    pub config: &'a Config,
+    pub topology: Option<&'a Topology>,
+    pub peers: &'a Peers,
+    pub now_ms: u64,
+    pub wall_us: u64,
+    pub stopping: bool,
+}
+
+pub(super) struct NodeServer<'a> {
+    pub facts: &'a Facts<'a>,
+    pub others: &'a SessionMap,
+    pub totals: &'a mut Totals,
+    pub rng: &'a mut fastrand::Rng,
+    pub killed: &'a mut Vec<ClientId>,
+}
+
+impl Server for NodeServer<'_> {
+    fn now_us(&self) -> u64 {
+        self.facts.wall_us
+    }
+
+    fn random(&mut self) -> u64 {
+        self.rng.u64(..)
+    }
+
+    fn other_connections(&self) -> Vec<&Connection> {
+        self.others.values().map(|session| &session.connection).collect()
+    }
+
+    fn kill(&mut self, id: u64) {
+        self.killed.push(id);
+    }
+
+    fn info(&self) -> Vec<(&'static str, &'static str, String)> {
+        let Facts { config, topology, peers, now_ms, .. } = self.facts;
+        let groups = || topology.iter().flat_map(|topology| topology.data_groups().map(|(group, _)| group));
+        let leads = |group: &_| peers.leader(*group).is_some_and(|leader| leader.node == config.member.id);
+        vec![
+            ("server", "ringleader_version", env!("CARGO_PKG_VERSION").into()),
+            ("server", "node_name", config.member.name.clone()),
+            ("server", "run_id", redis_id(config.member.id)),
+            ("server", "tcp_port", split_address(&config.member.addresses.client).1.to_string()),
+            ("server", "uptime_in_seconds", (now_ms / 1000).to_string()),
+            ("clients", "connected_clients", (self.others.len() + 1).to_string()),
+            ("stats", "total_connections_received", self.totals.connections.to_string()),
+            ("stats", "total_commands_processed", self.totals.commands.to_string()),
+            ("replication", "groups", groups().count().to_string()),
+            ("replication", "groups_led", groups().filter(leads).count().to_string()),
+        ]
+    }
+
+    fn settings(&self) -> Vec<(&'static str, String)> {
+        self.facts.config.shown_settings.clone()
+    }
+
+    fn synced_replicas(&self) -> usize {
+        let plans = self.facts.topology.iter().flat_map(|topology| topology.data_groups());
+        plans.map(|(_, plan)| plan.goal.voters.len() / 2).min().unwrap_or(0)
+    }
+
+    fn requires_password(&self) -> bool {
+        self.facts.config.password.is_some()
+    }
+
+    fn check_password(&self, password: &[u8]) -> bool {
+        self.facts.config.password.as_ref().is_some_and(|known| known.as_bytes().ct_eq(password).into())
+    }
+
+    fn slot_map(&self) -> SlotMap {
+        let Facts { config, topology, peers, .. } = self.facts;
+        let mut members = vec![&config.member];
+        let seats = topology.iter().flat_map(|topology| topology.nodes.values());
+        let listed = seats.filter(|seat| seat.leaving.is_none() || peers.is_alive(seat.member.id));
+        members.extend(listed.map(|seat| &seat.member).filter(|member| member.id != config.member.id));
+        let mut ranges: Vec<(std::ops::RangeInclusive<u16>, usize)> = Vec::new();
+        for (points, group) in topology.iter().flat_map(|topology| topology.ring.ranges()) {
+            // A slot that two groups share goes to the owner of its first point. Any node serves the rest.
+            let slots = points.start().div_ceil(POINTS_PER_SLOT as u16)..=slot_of(*points.end());
+            let leader = peers
+                .leader(group)
+                .and_then(|leader| members.iter().position(|member| member.id == leader.node));
+            let node = leader.unwrap_or(0);
+            match ranges.last_mut() {
+                _ if slots.is_empty() => {}
+                Some((last, holder)) if *holder == node => *last = *last.start()..=*slots.end(),
+                _ => ranges.push((slots, node)),
+            }
+        }
+        let nodes = members.into_iter().map(|member| slot_node(member, peers)).collect();
+        SlotMap { myself: redis_id(config.member.id), nodes, ranges }
+    }
+}
+
+fn slot_node(member: &Member, peers: &Peers) -> SlotNode {
+    let (host, port) = split_address(&member.addresses.client);
+    let peer_port = split_address(&member.addresses.peer).1;
+    SlotNode { id: redis_id(member.id), host: host.into(), port, peer_port, up: peers.is_alive(member.id) }
+}
+
+/// Redis node ids have 40 digits.
+fn redis_id(node: NodeId) -> String {
+    node.to_string().repeat(4)
+}
+
+fn split_address(address: &str) -> (&str, u16) {
+    let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
+    (host.trim_matches(['[', ']']), port.parse().unwrap_or(0))
+}

@@ -1,0 +1,233 @@
+//! The nodes, the groups and the ring, as the control group last decided them.
+//!
+//! Every node keeps the newest topology that it has seen. A stale one is safe to route by, because each
+//! group refuses keys that it does not own.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use replication::{Goal, NodeId, ReplicaId};
+use ring::{Arcs, GroupId, Ring};
+use serde::{Deserialize, Serialize};
+
+use crate::peers::Peers;
+use crate::{ClusterId, Member, Role};
+
+pub(crate) const CONTROL_GROUP: GroupId = 0;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Topology {
+    pub cluster: ClusterId,
+    pub version: u64,
+    /// How many voters a new group gets.
+    pub replicas: usize,
+    pub nodes: BTreeMap<NodeId, Seat>,
+    /// Nodes that must not be admitted again.
+    pub removed: BTreeSet<NodeId>,
+    pub groups: BTreeMap<GroupId, GroupPlan>,
+    pub ring: Ring,
+    pub reshape: Option<Reshape>,
+    pub next_group: GroupId,
+    /// Numbers replicas and moves.
+    pub next_serial: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Seat {
+    pub member: Member,
+    /// The version since which the node is on its way out.
+    pub leaving: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct GroupPlan {
+    /// The replicas that start from the state at index 1, in which the group owns `first_arcs`.
+    pub founders: Vec<ReplicaId>,
+    pub first_arcs: Arcs,
+    pub founded_version: u64,
+    pub goal: Goal,
+    /// Whether the group is known to have a leader and to have reached its goal.
+    pub settled: bool,
+    /// Replicas outside the goal, which must stay until the group has settled.
+    pub former: Vec<ReplicaId>,
+    pub wish: Option<LeaderWish>,
+    /// The group owns nothing and lingers only to answer for its receipts.
+    pub retired: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LeaderWish {
+    pub node: NodeId,
+    /// An operator's wish stays. One made to spread leaders is dropped once it is met.
+    pub pinned: bool,
+    /// The version that made the wish, until it is first met.
+    pub pending: Option<u64>,
+}
+
+/// A change of the ring that is under way. Its moves run one after another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reshape {
+    pub version: u64,
+    pub target: Ring,
+    pub moves: VecDeque<Move>,
+    pub total_points: usize,
+    /// The group to retire at the end.
+    pub retiring: Option<GroupId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Move {
+    pub id: u64,
+    pub from: GroupId,
+    pub to: GroupId,
+    pub arcs: Arcs,
+}
+
+impl GroupPlan {
+    pub fn voter_nodes(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.goal.voters.iter().map(|id| id.node())
+    }
+
+    pub fn replica_on(&self, node: NodeId) -> Option<ReplicaId> {
+        self.goal.voters.iter().chain(&self.former).copied().find(|id| id.node() == node)
+    }
+}
+
+impl Topology {
+    /// The first version of a cluster. There must be at least `replicas` voters among `members`.
+    pub fn founding(cluster: ClusterId, members: Vec<Member>, groups: usize, replicas: usize) -> Self {
+        let ring = Ring::even(groups);
+        let mut topology = Self {
+            cluster,
+            version: 1,
+            replicas,
+            nodes: members.into_iter().map(|member| (member.id, Seat { member, leaving: None })).collect(),
+            removed: BTreeSet::new(),
+            groups: BTreeMap::new(),
+            ring: ring.clone(),
+            reshape: None,
+            next_group: CONTROL_GROUP,
+            next_serial: 1,
+        };
+        let voters = topology.voters_by_load();
+        topology.add_group(&voters[..topology.control_size()], Arcs::default());
+        for group in 0..groups {
+            // The first founder campaigns first, so starting one node further each time spreads leaders.
+            let nodes: Vec<_> = voters.iter().cycle().skip(group).take(replicas).copied().collect();
+            topology.add_group(&nodes, ring.arcs_of(topology.next_group));
+        }
+        topology
+    }
+
+    pub fn data_groups(&self) -> impl Iterator<Item = (GroupId, &GroupPlan)> {
+        self.live_groups().filter(|(group, _)| *group != CONTROL_GROUP)
+    }
+
+    pub fn live_groups(&self) -> impl Iterator<Item = (GroupId, &GroupPlan)> {
+        self.groups.iter().filter(|(_, plan)| !plan.retired).map(|(&group, plan)| (group, plan))
+    }
+
+    /// Whether every data group has a live leader.
+    pub fn is_led(&self, peers: &Peers) -> bool {
+        self.data_groups().all(|(group, _)| peers.leader(group).is_some())
+    }
+
+    pub fn current_move(&self) -> Option<&Move> {
+        self.reshape.as_ref()?.moves.front()
+    }
+
+    pub fn name_of(&self, node: NodeId) -> String {
+        self.nodes.get(&node).map_or_else(|| node.to_string(), |seat| seat.member.name.clone())
+    }
+
+    /// The node that holds a name, rather than a former holder on its way out.
+    pub fn seat_named(&self, name: &str) -> Option<&Seat> {
+        self.nodes.values().filter(|seat| seat.member.name == name).min_by_key(|seat| seat.leaving.is_some())
+    }
+
+    /// The nodes that may take replicas, those with the fewest first.
+    pub fn voters_by_load(&self) -> Vec<NodeId> {
+        let staying =
+            self.nodes.values().filter(|seat| seat.member.role == Role::Voter && seat.leaving.is_none());
+        let load =
+            |node| self.data_groups().filter(|(_, plan)| plan.voter_nodes().any(|held| held == node)).count();
+        let mut voters: Vec<_> =
+            staying.map(|seat| (load(seat.member.id), &seat.member.name, seat.member.id)).collect();
+        voters.sort_unstable();
+        voters.into_iter().map(|(_, _, node)| node).collect()
+    }
+
+    /// How many voters the control group should have: an odd number, and three if there are three.
+    pub fn control_size(&self) -> usize {
+        let possible = self.voters_by_load().len().clamp(1, self.replicas.max(3));
+        possible - (possible + 1) % 2
+    }
+
+    pub fn add_group(&mut self, nodes: &[NodeId], first_arcs: Arcs) -> GroupId {
+        let founders: Vec<_> = nodes.iter().map(|&node| ReplicaId::new(node, self.take_serial())).collect();
+        let goal = Goal { version: self.version, voters: founders.clone() };
+        let plan = GroupPlan {
+            founders,
+            first_arcs,
+            founded_version: self.version,
+            goal,
+            settled: false,
+            former: Vec::new(),
+            wish: None,
+            retired: false,
+        };
+        let group = self.next_group;
+        self.groups.insert(group, plan);
+        self.next_group += 1;
+        group
+    }
+
+    pub fn set_voters(&mut self, group: GroupId, nodes: &[NodeId]) {
+        let mut plan = self.groups[&group].clone();
+        let mut replica =
+            |node| plan.replica_on(node).unwrap_or_else(|| ReplicaId::new(node, self.take_serial()));
+        let voters: Vec<_> = nodes.iter().map(|&node| replica(node)).collect();
+        plan.former.append(&mut plan.goal.voters);
+        plan.former.retain(|id| !voters.contains(id));
+        plan.goal = Goal { version: self.version, voters };
+        plan.settled = false;
+        plan.wish.take_if(|wish| !nodes.contains(&wish.node));
+        self.groups.insert(group, plan);
+    }
+
+    pub fn begin_reshape(&mut self, target: Ring, retiring: Option<GroupId>) {
+        let changes = self.ring.changes_to(&target);
+        let total_points = changes.iter().map(|(_, _, arcs)| arcs.point_count()).sum();
+        let moves = changes.into_iter().map(|(from, to, arcs)| Move {
+            id: self.take_serial().into(),
+            from,
+            to,
+            arcs,
+        });
+        let moves = moves.collect();
+        self.reshape = Some(Reshape { version: self.version, target, moves, total_points, retiring });
+        self.end_reshape_if_done();
+    }
+
+    /// Does nothing unless `id` is the move under way.
+    pub fn end_move(&mut self, id: u64) {
+        let ended =
+            self.reshape.as_mut().and_then(|reshape| reshape.moves.pop_front_if(|front| front.id == id));
+        if let Some(ended) = ended {
+            self.ring.assign(&ended.arcs, ended.to);
+            self.end_reshape_if_done();
+        }
+    }
+
+    fn end_reshape_if_done(&mut self) {
+        let Some(reshape) = self.reshape.take_if(|reshape| reshape.moves.is_empty()) else { return };
+        self.ring = reshape.target;
+        if let Some(plan) = reshape.retiring.and_then(|group| self.groups.get_mut(&group)) {
+            plan.retired = true;
+        }
+    }
+
+    fn take_serial(&mut self) -> u32 {
+        self.next_serial += 1;
+        self.next_serial - 1
+    }
+}
