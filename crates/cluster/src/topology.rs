@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use replication::{Goal, NodeId, ReplicaId};
+use replication::{Forced, Goal, NodeId, ReplicaId};
 use ring::{Arcs, GroupId, Ring};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,8 @@ pub(crate) struct Topology {
     pub nodes: BTreeMap<NodeId, Seat>,
     /// Nodes that must not be admitted again.
     pub removed: BTreeSet<NodeId>,
+    /// Nodes that an operator has declared lost for good.
+    pub abandoned: BTreeSet<NodeId>,
     pub groups: BTreeMap<GroupId, GroupPlan>,
     pub ring: Ring,
     pub reshape: Option<Reshape>,
@@ -50,6 +52,7 @@ pub(crate) struct GroupPlan {
     /// Replicas outside the goal, which must stay until the group has settled.
     pub former: Vec<ReplicaId>,
     pub wish: Option<LeaderWish>,
+    pub forced: Option<Forced>,
     /// The group owns nothing and lingers only to answer for its receipts.
     pub retired: bool,
 }
@@ -102,6 +105,7 @@ impl Topology {
             replicas,
             nodes: members.into_iter().map(|member| (member.id, Seat { member, leaving: None })).collect(),
             removed: BTreeSet::new(),
+            abandoned: BTreeSet::new(),
             groups: BTreeMap::new(),
             ring: ring.clone(),
             reshape: None,
@@ -163,6 +167,13 @@ impl Topology {
     }
 
     pub fn add_group(&mut self, nodes: &[NodeId], first_arcs: Arcs) -> GroupId {
+        let group = self.next_group;
+        self.next_group += 1;
+        self.found_group(group, nodes, first_arcs);
+        group
+    }
+
+    pub fn found_group(&mut self, group: GroupId, nodes: &[NodeId], first_arcs: Arcs) {
         let founders: Vec<_> = nodes.iter().map(|&node| ReplicaId::new(node, self.take_serial())).collect();
         let goal = Goal { version: self.version, voters: founders.clone() };
         let plan = GroupPlan {
@@ -173,12 +184,10 @@ impl Topology {
             settled: false,
             former: Vec::new(),
             wish: None,
+            forced: None,
             retired: false,
         };
-        let group = self.next_group;
         self.groups.insert(group, plan);
-        self.next_group += 1;
-        group
     }
 
     pub fn set_voters(&mut self, group: GroupId, nodes: &[NodeId]) {

@@ -29,7 +29,7 @@ pub use effects::{Effects, encode_effect};
 pub use host::{Done, Envelope, Fault, Host, Job, Settings};
 pub use ids::{NodeId, ReplicaId};
 pub use log::Recovery;
-pub use members::{Goal, Members};
+pub use members::{Forced, Goal, Members};
 pub use message::Message;
 pub use overlay::Draft;
 pub use replica::{Barrier, Founding, Replica};

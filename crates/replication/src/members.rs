@@ -12,6 +12,21 @@ pub struct Goal {
     pub voters: Vec<ReplicaId>,
 }
 
+/// Voters that an operator has imposed on a group that lost its majority for good.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Forced {
+    /// Greater each time.
+    pub generation: u64,
+    pub voters: Vec<ReplicaId>,
+}
+
+impl Forced {
+    /// A term beyond any that elections can have reached, on which all survivors agree unasked.
+    pub(crate) fn term(&self) -> u64 {
+        self.generation << 24
+    }
+}
+
 /// A group's membership as of an applied entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Members {
@@ -23,6 +38,8 @@ pub struct Members {
     pub goal_version: u64,
     /// Whether a majority durably knows that the goal is reached, so that former members may be erased.
     pub settled: bool,
+    /// Steps from before this term are void: voters were forced since.
+    pub forced_term: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use wal::{Position, ReadLog};
 
 use self::trimming::Trimming;
 use crate::log::{Replayed, SharedLog};
-use crate::{Done, Fault, Founding, Host, Message, NodeId, Recovery, Replica, ReplicaId, Settings};
+use crate::{Done, Fault, Forced, Founding, Host, Message, NodeId, Recovery, Replica, ReplicaId, Settings};
 
 const TRANSFERS_AT_ONCE: usize = 2;
 /// What a node may have unacknowledged at one follower, shared by the groups that it leads.
@@ -92,10 +92,16 @@ impl Replicas {
     }
 
     /// Opens or creates a replica. One that is new and no founder waits for a snapshot.
-    pub fn open(&mut self, group: GroupId, id: ReplicaId, founding: Option<Founding>) -> Result<(), Fault> {
+    pub fn open(
+        &mut self,
+        group: GroupId,
+        id: ReplicaId,
+        founding: Option<Founding>,
+        forced: Option<&Forced>,
+    ) -> Result<(), Fault> {
         let store = self.host.stores.open(id.0)?;
         let replayed = self.replayed.remove(&id).unwrap_or_default();
-        let replica = Replica::open(&mut self.host, group, id, store, replayed, founding)?;
+        let replica = Replica::open(&mut self.host, group, id, store, replayed, founding, forced)?;
         assert!(self.by_group.insert(group, replica).is_none(), "two replicas of group {group}");
         self.active.insert(group);
         Ok(())

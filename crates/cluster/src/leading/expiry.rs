@@ -77,10 +77,9 @@ impl Shard {
     ) -> Result<(), Fault> {
         let mut budget = (ROWS_PER_TICK + 2 * self.sweeper.noted).min(MOST_ROWS_PER_TICK);
         let mut view = DraftView::new(draft, self, rng, wall_ms);
-        // A key is alive in the very millisecond of its expiry time.
         while budget > 0
             && !view.shard.is_frozen()
-            && let Some((slot, cursor)) = view.shard.sweeper.next_slot(wall_ms.saturating_sub(1))
+            && let Some((slot, cursor)) = view.shard.sweeper.next_slot(wall_ms)
         {
             let reclaimed = commands::reclaim_expired(&mut view, &cursor, slot, budget)?;
             view.shard.sweeper.resume = reclaimed.resume;

@@ -17,7 +17,7 @@ const MAX_GOSSIPED_ADDRESSES: usize = 1024;
 
 /// Kept as the note in the log.
 #[derive(Default, Serialize, Deserialize)]
-enum Standing {
+pub(crate) enum Standing {
     #[default]
     Alone,
     Pledged(Arc<Topology>),
@@ -122,7 +122,7 @@ impl Node {
                     voters: plan.founders.clone(),
                     rows: founding_rows(&plan.first_arcs),
                 });
-                self.replicas.open(group, id, founding)?;
+                self.replicas.open(group, id, founding, plan.forced.as_ref())?;
             }
             let (replica, host) = self.replicas.get_mut(group).expect("just opened");
             replica.set_goal(&plan.goal);

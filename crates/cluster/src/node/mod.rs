@@ -16,6 +16,7 @@ use wal::{Position, ReadLog};
 
 use self::clock::Clock;
 use self::membership::Membership;
+pub(crate) use self::membership::Standing;
 use crate::admin::{self, Admin, Desk};
 use crate::job::Finished;
 use crate::leading::Leading;

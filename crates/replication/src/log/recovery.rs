@@ -7,7 +7,7 @@ use wal::Position;
 
 use super::record::{Location, Record, Vote};
 use super::replica_log::Slot;
-use crate::{Fault, ReplicaId};
+use crate::{Fault, ReplicaId, record_bytes};
 
 /// What the write-ahead log holds of one replica.
 #[derive(Default)]
@@ -46,6 +46,16 @@ impl Recovery {
             self.fault.get_or_insert(Fault::Inconsistent(cause));
         }
         self.positions.push_back(position);
+    }
+
+    /// The last note in the log.
+    pub fn note(&self) -> Option<&Bytes> {
+        self.note.as_ref()
+    }
+
+    /// A batch that replaces the note of a node that is not running.
+    pub fn note_batch(note: Bytes) -> Vec<Bytes> {
+        vec![record_bytes(&Record::Note { length: note.len() as u32 }), note]
     }
 
     fn replay_records(&mut self, batch: &[u8]) -> Option<()> {

@@ -54,8 +54,8 @@ impl Replica {
                     self.store.apply(effect?);
                 }
             }
-            EntryKind::Members => self.apply_members_step(entry)?,
-            EntryKind::Checksum => {}
+            EntryKind::Members if entry.term > self.members.forced_term => self.apply_members_step(entry)?,
+            EntryKind::Members | EntryKind::Checksum => {}
         }
         end_entry(self.store.as_mut(), entry.index, entry.term);
         if kind == EntryKind::Checksum && entry.index > self.recovered_commit {

@@ -25,7 +25,7 @@ use crate::host::Outcome;
 use crate::log::{Replayed, ReplicaLog, Vote};
 use crate::message::{Body, Message};
 use crate::rows::{APPLIED_ROW, MEMBERS_ROW};
-use crate::{Envelope, Fault, Goal, Host, Members, NodeId, ReplicaId, read_record, record_bytes};
+use crate::{Envelope, Fault, Forced, Goal, Host, Members, NodeId, ReplicaId, read_record, record_bytes};
 
 const APPEND_BYTES: u64 = 1 << 20;
 const APPENDS_IN_FLIGHT: usize = 1024;
@@ -63,12 +63,18 @@ impl Replica {
         mut store: Box<dyn Store>,
         replayed: Replayed,
         founding: Option<Founding>,
+        forced: Option<&Forced>,
     ) -> Result<Self, Fault> {
         if let Some(founding) = founding.filter(|_| store.flushed_index() == 0) {
             found(store.as_mut(), founding);
         }
         let applied: (u64, u64) = read_record(store.as_mut(), APPLIED_ROW)?.unwrap_or_default();
-        let members: Members = read_record(store.as_mut(), MEMBERS_ROW)?.unwrap_or_default();
+        let mut members: Members = read_record(store.as_mut(), MEMBERS_ROW)?.unwrap_or_default();
+        if let Some(forced) = forced.filter(|forced| applied.0 > 0 && members.forced_term < forced.term()) {
+            members =
+                Members { voters: forced.voters.clone(), forced_term: forced.term(), ..Members::default() };
+            store.apply(Effect::Put { key: MEMBERS_ROW, value: &record_bytes(&members) });
+        }
         let Replayed { mut vote, commit, base_index, slots } = replayed;
         let logged_last = base_index + slots.len() as u64;
         let mut log = ReplicaLog::new(id, &host.log, base_index, slots, applied);
@@ -78,8 +84,9 @@ impl Replica {
                 "the rows of group {group} end at entry {held}, before its log begins"
             )));
         }
-        if vote.term < applied.1 {
-            vote = Vote { term: applied.1, candidate: 0 };
+        let least_term = applied.1.max(members.forced_term);
+        if vote.term < least_term {
+            vote = Vote { term: least_term, candidate: 0 };
         }
         let commit = commit.max(applied.0);
         let hard_state = HardState { term: vote.term, vote: vote.candidate, commit, ..HardState::default() };

@@ -94,7 +94,7 @@ impl Replica {
         let Self { id, group, goal, store, .. } = self;
         drop(store);
         let store = host.stores.install(id.0, built.builder)?;
-        let mut replica = Self::open(host, group, id, store, replayed, None)?;
+        let mut replica = Self::open(host, group, id, store, replayed, None, None)?;
         tracing::info!(group, index = replica.applied_index(), "installed a snapshot");
         replica.goal = goal;
         replica.defer_campaign(host);
