@@ -13,6 +13,7 @@
 mod admin;
 mod api;
 mod control;
+mod freshness;
 mod job;
 mod leading;
 mod mail;
@@ -22,6 +23,7 @@ mod peers;
 mod rescue;
 mod router;
 mod sessions;
+mod spread;
 mod topology;
 
 pub use api::*;

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use replication::{Checksum, NodeId};
+use bytes::Bytes;
+use replication::{Checksum, Message, NodeId, record_bytes};
 use serde::{Deserialize, Serialize};
 
 use crate::Output;
@@ -20,7 +21,9 @@ pub struct PeerMessage(pub(crate) Letter);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Letter {
-    Replica(replication::Message),
+    Replica(Message),
+    /// A replica's message to another site, compressed.
+    Packed(Bytes),
     Batch(Batch),
     Answer(BatchAnswer),
     /// A changed pulse also goes by the data link, which wakes the receiver at once.
@@ -33,6 +36,25 @@ pub(crate) enum Letter {
     /// What the sender has durably pledged itself to, or `None` if it is in a cluster already.
     Pledged(Option<Arc<Topology>>),
     Checksum(Checksum),
+}
+
+/// Smaller messages gain too little from compression, and larger ones would stall the loop.
+const PACKED_BYTES: std::ops::Range<usize> = 128..8 << 20;
+
+impl Letter {
+    pub fn packed(message: Message) -> Self {
+        if !PACKED_BYTES.contains(&message.payload_bytes()) {
+            return Self::Replica(message);
+        }
+        Self::Packed(lz4_flex::compress_prepend_size(&record_bytes(&message)).into())
+    }
+
+    pub fn unpacked(bytes: &[u8]) -> Option<Self> {
+        let (size, compressed) = lz4_flex::block::uncompressed_size(bytes)
+            .ok()
+            .filter(|(size, _)| *size < 2 * PACKED_BYTES.end)?;
+        postcard::from_bytes(&lz4_flex::decompress(compressed, size).ok()?).ok().map(Self::Replica)
+    }
 }
 
 pub(crate) struct Mail {

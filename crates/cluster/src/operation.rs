@@ -105,6 +105,15 @@ pub(crate) struct BatchAnswer {
     pub ticket: Ticket,
     /// One per operation. `None` if the term is over, and this sending did not and will not run.
     pub outcomes: Option<Vec<Outcome>>,
+    pub seen: Seen,
+}
+
+/// How far a group had come when it answered.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Seen {
+    pub index: u64,
+    /// The latest move into or out of the group.
+    pub move_id: u64,
 }
 
 impl Operation {

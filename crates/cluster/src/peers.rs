@@ -17,8 +17,34 @@ pub(crate) struct Pulse {
     pub topology: Option<(ClusterId, u64)>,
     pub disk_full: bool,
     pub stopping: bool,
+    /// Whether some group has no voter that the node hears from.
+    pub cut_off: bool,
     /// By rising group.
     pub claims: Vec<Claim>,
+    pub progress: Progress,
+}
+
+/// The part of a pulse that changes all the time, and so wakes nobody.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// The committed and the applied index of each replica, by rising group.
+    pub indexes: Vec<(GroupId, u64, u64)>,
+    pub stale_ms: Option<u64>,
+}
+
+impl Pulse {
+    pub fn committed_index(&self, group: GroupId) -> Option<u64> {
+        self.indexes_of(group).map(|&(_, committed, _)| committed)
+    }
+
+    pub fn applied_index(&self, group: GroupId) -> Option<u64> {
+        self.indexes_of(group).map(|&(_, _, applied)| applied)
+    }
+
+    fn indexes_of(&self, group: GroupId) -> Option<&(GroupId, u64, u64)> {
+        let indexes = &self.progress.indexes;
+        indexes.get(indexes.binary_search_by_key(&group, |&(group, ..)| group).ok()?)
+    }
 }
 
 /// A claim to lead a group.
@@ -138,6 +164,10 @@ impl Peers {
         self.linked.values_mut()
     }
 
+    pub fn get(&self, node: NodeId) -> Option<&Peer> {
+        self.linked.get(&node)
+    }
+
     pub fn is_linked(&self, node: NodeId) -> bool {
         self.linked.contains_key(&node)
     }
@@ -182,7 +212,8 @@ impl Peers {
         self.reigns.entry(group).and_modify(|reign| reign.refused |= reign.term == term);
     }
 
-    fn pulse_of(&self, node: NodeId) -> Option<&Pulse> {
+    /// The latest pulse of a node that is alive.
+    pub fn pulse_of(&self, node: NodeId) -> Option<&Pulse> {
         self.linked.get(&node).filter(|peer| peer.alive)?.pulse.as_ref()
     }
 }

@@ -94,6 +94,7 @@ fn lost_nodes(topology: &Topology, me: NodeId, names: &[String]) -> Result<BTree
 }
 
 fn rescue_group(group: GroupId, next: &mut Topology, voters: &[NodeId], rescue: &mut Rescue) {
+    let observer_serial = next.take_serial();
     let lost = &next.abandoned;
     let plan = next.groups.get_mut(&group).expect("a live group");
     let all: Vec<_> = plan.goal.voters.iter().chain(&plan.former).copied().collect();
@@ -108,6 +109,9 @@ fn rescue_group(group: GroupId, next: &mut Topology, voters: &[NodeId], rescue: 
         plan.forced = Some(Forced { generation: next.version, voters: left });
         plan.goal = Goal { version: next.version, voters: plan.goal.voters.clone() };
         plan.settled = false;
+        // Observers may have entries that no survivor has.
+        plan.observer_serial = observer_serial;
+        plan.last_arrival = 0;
         rescue.rolled_back.push(group);
     }
 }

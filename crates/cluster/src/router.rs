@@ -10,7 +10,7 @@ use replication::{Replica, Replicas};
 use ring::GroupId;
 
 use crate::mail::{Letter, Mail};
-use crate::operation::{Attempt, Batch, BatchAnswer, Operation, Outcome, Ticket};
+use crate::operation::{Attempt, Batch, BatchAnswer, Operation, Outcome, Seen, Ticket};
 use crate::peers::{Leader, Peers};
 use crate::{ClientId, RequestId};
 
@@ -26,7 +26,7 @@ const BATCH_OPERATIONS: usize = 1024;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Waiter {
     Client(ClientId),
-    Admin(RequestId, GroupId),
+    Admin(RequestId),
     Export(GroupId, Attempt),
 }
 
@@ -42,6 +42,12 @@ pub(crate) enum Failure {
 pub(crate) enum Access {
     Read,
     Write,
+}
+
+pub(crate) struct Completion {
+    pub group: GroupId,
+    pub seen: Seen,
+    pub result: Result<Outcome, Failure>,
 }
 
 struct Queued {
@@ -80,7 +86,7 @@ pub(crate) struct Router {
     routes: BTreeMap<GroupId, Route>,
     /// Whether anything was queued, or a slot was freed, since the last flush.
     unflushed: bool,
-    pub completed: Vec<(Waiter, Result<Outcome, Failure>)>,
+    pub completed: Vec<(Waiter, Completion)>,
 }
 
 impl Router {
@@ -167,7 +173,8 @@ impl Router {
                 let waiters = route.land(number).waiters;
                 self.unflushed |= !route.writes.is_empty();
                 let outcomes = outcomes.into_iter().map(Ok).chain(std::iter::repeat(Err(Failure::Unknown)));
-                self.completed.extend(waiters.into_iter().zip(outcomes));
+                let completions = outcomes.map(|result| Completion { group, seen: answer.seen, result });
+                self.completed.extend(waiters.into_iter().zip(completions));
             }
             Some(_) => {}
         }
@@ -176,7 +183,8 @@ impl Router {
     /// Fails what has waited too long.
     pub fn expire(&mut self, now_ms: u64) {
         self.routes.retain(|_, route| !route.is_empty());
-        for route in self.routes.values_mut() {
+        for (&group, route) in &mut self.routes {
+            let failed = |failure| Completion { group, seen: Seen::default(), result: Err(failure) };
             let (led_ms, patience_ms) = (route.led_ms, self.patience_ms);
             let is_overdue = |since_ms: u64, writes: bool| {
                 now_ms - since_ms.max(led_ms) > patience_ms
@@ -184,7 +192,7 @@ impl Router {
             };
             for (queue, writes) in [(&mut route.reads, false), (&mut route.writes, true)] {
                 while let Some(queued) = queue.pop_front_if(|queued| is_overdue(queued.since_ms, writes)) {
-                    self.completed.push((queued.waiter, Err(Failure::ClusterDown)));
+                    self.completed.push((queued.waiter, failed(Failure::ClusterDown)));
                 }
             }
             let flights = route.flights.iter();
@@ -194,7 +202,7 @@ impl Router {
                 let flight = route.land(number);
                 let may_run = flight.receipt_slot.is_some() && flight.doubts > 0;
                 let failure = if may_run { Failure::Unknown } else { Failure::ClusterDown };
-                self.completed.extend(flight.waiters.into_iter().map(|waiter| (waiter, Err(failure))));
+                self.completed.extend(flight.waiters.into_iter().map(|waiter| (waiter, failed(failure))));
             }
         }
     }

@@ -28,6 +28,8 @@ pub(crate) struct Topology {
     pub groups: BTreeMap<GroupId, GroupPlan>,
     pub ring: Ring,
     pub reshape: Option<Reshape>,
+    /// The id of the last move that ended.
+    pub last_move: u64,
     pub next_group: GroupId,
     /// Numbers replicas and moves.
     pub next_serial: u32,
@@ -46,6 +48,10 @@ pub(crate) struct GroupPlan {
     pub founders: Vec<ReplicaId>,
     pub first_arcs: Arcs,
     pub founded_version: u64,
+    /// Makes the ids of the observers' replicas. With a new one, they start over.
+    pub observer_serial: u32,
+    /// The id of the last move into this group that ended.
+    pub last_arrival: u64,
     pub goal: Goal,
     /// Whether the group is known to have a leader and to have reached its goal.
     pub settled: bool,
@@ -90,6 +96,10 @@ impl GroupPlan {
         self.goal.voters.iter().map(|id| id.node())
     }
 
+    pub fn observer_replica(&self, node: NodeId) -> ReplicaId {
+        ReplicaId::new(node, self.observer_serial)
+    }
+
     pub fn replica_on(&self, node: NodeId) -> Option<ReplicaId> {
         self.goal.voters.iter().chain(&self.former).copied().find(|id| id.node() == node)
     }
@@ -109,6 +119,7 @@ impl Topology {
             groups: BTreeMap::new(),
             ring: ring.clone(),
             reshape: None,
+            last_move: 0,
             next_group: CONTROL_GROUP,
             next_serial: 1,
         };
@@ -133,6 +144,21 @@ impl Topology {
     /// Whether every data group has a live leader.
     pub fn is_led(&self, peers: &Peers) -> bool {
         self.data_groups().all(|(group, _)| peers.leader(group).is_some())
+    }
+
+    pub fn observes(&self, node: NodeId) -> bool {
+        self.nodes.get(&node).is_some_and(|seat| seat.member.role == Role::Observer && seat.leaving.is_none())
+    }
+
+    pub fn observers(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.nodes.keys().copied().filter(|&node| self.observes(node))
+    }
+
+    /// The replica of a group that a node should have, as a member or as an observer.
+    pub fn replica_for(&self, group: GroupId, node: NodeId) -> Option<ReplicaId> {
+        let plan = self.groups.get(&group)?;
+        let observes = group != CONTROL_GROUP && !plan.retired && self.observes(node);
+        plan.replica_on(node).or_else(|| observes.then(|| plan.observer_replica(node)))
     }
 
     pub fn current_move(&self) -> Option<&Move> {
@@ -180,6 +206,8 @@ impl Topology {
             founders,
             first_arcs,
             founded_version: self.version,
+            observer_serial: self.take_serial(),
+            last_arrival: 0,
             goal,
             settled: false,
             former: Vec::new(),
@@ -223,6 +251,8 @@ impl Topology {
             self.reshape.as_mut().and_then(|reshape| reshape.moves.pop_front_if(|front| front.id == id));
         if let Some(ended) = ended {
             self.ring.assign(&ended.arcs, ended.to);
+            self.last_move = id;
+            self.groups.entry(ended.to).and_modify(|plan| plan.last_arrival = id);
             self.end_reshape_if_done();
         }
     }
@@ -235,7 +265,7 @@ impl Topology {
         }
     }
 
-    fn take_serial(&mut self) -> u32 {
+    pub fn take_serial(&mut self) -> u32 {
         self.next_serial += 1;
         self.next_serial - 1
     }

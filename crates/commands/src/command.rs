@@ -13,6 +13,8 @@ use crate::parse::Args;
 pub enum Scope {
     /// On the node that the client talks to, without rows.
     Connection,
+    /// On that node too, but it may have to wait, so the node itself carries it out.
+    Node,
     /// Where its keys live.
     Keys,
     /// On every group, whose partial replies are then merged.
@@ -27,6 +29,7 @@ pub(crate) type Merger = fn(&mut Context, Args, &[Value], &mut Writer) -> Checke
 #[derive(Debug)]
 pub(crate) enum Handler {
     Connection(LocalHandler),
+    Node,
     Keys(KeyPositions, DataHandler),
     Keyspace(DataHandler, Merger),
     /// The first argument names a subcommand. The handler, if any, runs when there is no argument.
@@ -89,6 +92,11 @@ impl Command {
         self.has(flag::SLOW_WALK)
     }
 
+    /// Whether it answers even without the groups' partial replies.
+    pub fn is_info(&self) -> bool {
+        self.has(flag::SECTIONS)
+    }
+
     pub fn allowed_before_auth(&self) -> bool {
         self.has(flag::NO_AUTH)
     }
@@ -97,6 +105,7 @@ impl Command {
     pub fn scope(&self) -> Scope {
         match self.handler {
             Handler::Connection(_) | Handler::Container(..) => Scope::Connection,
+            Handler::Node => Scope::Node,
             Handler::Keys(..) => Scope::Keys,
             Handler::Keyspace(..) => Scope::Keyspace,
         }

@@ -30,6 +30,9 @@ pub struct Connection {
     pub authenticated: bool,
     /// Send the replies so far, read no more, and close.
     pub closing: bool,
+    /// Whether reads are answered from the node's own copy, and whether that is the node's default.
+    pub local_reads: bool,
+    pub starts_local: bool,
     pub no_evict: bool,
     pub no_touch: bool,
     pub created_ms: u64,

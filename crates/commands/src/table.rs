@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::command::Handler::{self, Connection, Container, Keys, Keyspace};
+use crate::command::Handler::{self, Connection, Container, Keys, Keyspace, Node};
 use crate::command::flag::*;
 use crate::command::{Command, KeyPositions};
 use crate::data::expiry::{EX, EXAT, PX, PXAT, expire, persist, ttl};
@@ -150,6 +150,16 @@ pub(crate) static COMMANDS: &[Command] = &[
         "[2|3], [AUTH user password], [SETNAME name]", "Chooses the protocol and authenticates."),
     row("auth", -2, HANDSHAKE, Connection(connection::auth),
         "[user], password", "Authenticates."),
+    row("readonly", 1, OWN | FAST, Connection(connection::read_locally::<true>),
+        "", "Has this connection's reads answered from the node's own copy."),
+    row("readwrite", 1, OWN | FAST, Connection(connection::read_locally::<false>),
+        "", "Makes this connection's reads linearizable."),
+    row("rl.sync", 1, OWN, Node,
+        "", "Waits until this node has applied all that was acknowledged before."),
+    row("rl.token", 1, OWN | FAST, Node,
+        "", "Gives a token for all that this connection has read and written."),
+    row("rl.after", 2, OWN, Node,
+        "token", "Makes later local reads at least as new as a token."),
     row("reset", 1, HANDSHAKE, Connection(connection::reset),
         "", "Makes the connection as new."),
     row("quit", -1, HANDSHAKE, Connection(connection::quit),

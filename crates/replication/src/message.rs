@@ -21,6 +21,17 @@ impl Message {
     pub fn sender(&self) -> NodeId {
         self.from.node()
     }
+
+    /// How many bytes of rows it carries.
+    pub fn payload_bytes(&self) -> usize {
+        match &self.body {
+            Body::Raft(RaftMessage { entries, .. }) | Body::Feed { entries, .. } => {
+                entries.iter().map(|(_, _, data)| data.len()).sum()
+            }
+            Body::Chunk(chunk) => chunk.rows.len(),
+            _ => 0,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,6 +45,24 @@ pub(crate) enum Body {
     Confirmed {
         term: u64,
         round: u64,
+    },
+    /// The entry at this index, if it has this term, is committed. It needs no answer.
+    Commit {
+        index: u64,
+        term: u64,
+    },
+    /// An observer wants the committed entries after an index.
+    Follow {
+        after: u64,
+    },
+    Unfollow,
+    Feed {
+        after: u64,
+        entries: Vec<(u64, EntryKind, Bytes)>,
+    },
+    /// An observer has applied the entries through an index.
+    Fed {
+        index: u64,
     },
     Chunk(Chunk),
     ChunkStored {

@@ -134,6 +134,11 @@ impl Replicas {
         Some((replica, &mut self.host))
     }
 
+    /// A replica's applied rows, which may be stale.
+    pub fn applied_rows(&mut self, group: GroupId) -> Option<&mut dyn storage::ReadRows> {
+        Some(self.by_group.get_mut(&group)?.applied_rows())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (GroupId, &Replica)> {
         self.by_group.iter().map(|(&group, replica)| (group, replica))
     }

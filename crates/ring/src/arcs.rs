@@ -1,6 +1,7 @@
 //! Sets of points.
 
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +12,9 @@ use crate::Point;
 pub struct Arcs(Vec<(Point, Point)>);
 
 impl Arcs {
-    pub fn whole_ring() -> Self {
-        Self(vec![(0, Point::MAX)])
+    pub fn whole_ring() -> &'static Self {
+        static WHOLE: LazyLock<Arcs> = LazyLock::new(|| Arcs(vec![(0, Point::MAX)]));
+        &WHOLE
     }
 
     pub fn is_empty(&self) -> bool {
@@ -25,6 +27,11 @@ impl Arcs {
 
     pub fn contains(&self, point: Point) -> bool {
         self.first_from(point) == Some(point)
+    }
+
+    pub fn contains_all(&self, points: RangeInclusive<Point>) -> bool {
+        let at = self.0.partition_point(|(_, last)| last < points.end());
+        self.0.get(at).is_some_and(|(first, _)| first <= points.start())
     }
 
     /// The lowest point of the set that is not below `point`.

@@ -18,6 +18,9 @@ pub enum StorageError {
     Io { action: &'static str, path: PathBuf, cause: Arc<std::io::Error> },
     #[error("{path} has format {found}, but this build reads format {supported}: run a newer ringleader")]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
+    /// Never from storage itself. Rows that stand in for it use this to end a command that they can't serve.
+    #[error("the read was called off")]
+    Interrupted,
 }
 
 impl StorageError {

@@ -32,7 +32,7 @@ pub(crate) struct Desk<'a> {
 
 impl Desk<'_> {
     fn submit(&mut self, id: RequestId, group: GroupId, access: Access, operation: Operation) {
-        self.router.submit(group, access, operation, Waiter::Admin(id, group), self.now_ms);
+        self.router.submit(group, access, operation, Waiter::Admin(id), self.now_ms);
     }
 }
 
@@ -64,7 +64,7 @@ impl Admin {
         }
         self.tasks.retain(|&request, task| {
             let reply = match task {
-                Task::Status(census) => census.poll(desk).map(|status| Ok(Answer::Status(status))),
+                Task::Status(census) => census.poll(desk).map(|status| Ok(Answer::Status(status.into()))),
                 Task::Init(founding) => founding.poll(desk),
                 Task::Verify(verify) => {
                     verify.poll(request, desk).map(|verification| Ok(Answer::Verified(verification)))

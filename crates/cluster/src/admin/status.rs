@@ -75,8 +75,16 @@ impl Census {
     }
 
     fn group_status(&self, id: GroupId, plan: &GroupPlan, topology: &Topology, peers: &Peers) -> GroupStatus {
+        let observers = || topology.observers().filter(|_| id != CONTROL_GROUP);
+        let committed = peers.claim(id).and_then(|(leader, _)| peers.pulse_of(leader)?.committed_index(id));
+        let lag = |node| {
+            let applied = peers.pulse_of(node)?.applied_index(id)?;
+            Some((topology.name_of(node), committed?.saturating_sub(applied)))
+        };
         GroupStatus {
             id,
+            observers: sorted_names(observers(), topology),
+            lag: plan.voter_nodes().chain(observers()).filter_map(lag).collect(),
             leader: peers.leader(id).map(|leader| topology.name_of(leader.node)),
             term: peers.last_term(id),
             voters: sorted_names(plan.voter_nodes(), topology),
@@ -98,6 +106,7 @@ fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
         up: peers.is_alive(member.id),
         transport: "tcp".into(),
         disk_full: peers.is_disk_full(member.id),
+        stale_ms: peers.pulse_of(member.id).and_then(|pulse| pulse.progress.stale_ms),
     }
 }
 

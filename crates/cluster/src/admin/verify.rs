@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Desk;
 use crate::operation::{Operation, Outcome};
 use crate::router::{Access, Failure};
-use crate::topology::Topology;
+use crate::topology::{CONTROL_GROUP, Topology};
 use crate::{GroupChecksums, ReplicaChecksum, RequestId, Verification};
 
 /// A replica that is sent a snapshot skips the entry, so a group is asked again, ever more rarely.
@@ -37,6 +37,7 @@ pub(super) struct Verify {
 #[derive(Default)]
 struct Tally {
     voters: Vec<NodeId>,
+    observers: Vec<NodeId>,
     /// By log index, then by node.
     answers: BTreeMap<u64, BTreeMap<NodeId, Checksum>>,
     tries: u32,
@@ -47,9 +48,7 @@ struct Tally {
 
 impl Verify {
     pub fn new(topology: &Topology, rng: &mut fastrand::Rng) -> Self {
-        let tallies = topology
-            .live_groups()
-            .map(|(group, plan)| (group, Tally { voters: plan.voter_nodes().collect(), ..Tally::default() }));
+        let tallies = topology.live_groups().map(|(group, _)| (group, Tally::new(group, topology)));
         Self { token: rng.u64(..), groups: tallies.collect() }
     }
 
@@ -76,8 +75,8 @@ impl Verify {
         let mut finished = true;
         for (&group, tally) in &mut self.groups {
             let answered = |node| tally.fullest().is_some_and(|answers| answers.contains_key(&node));
-            let complete = tally.proposed
-                && tally.voters.iter().all(|&node| answered(node) || !desk.peers.is_alive(node));
+            let complete =
+                tally.proposed && tally.holders().all(|&node| answered(node) || !desk.peers.is_alive(node));
             if complete || tally.abandoned {
                 continue;
             }
@@ -98,11 +97,19 @@ impl Verify {
 }
 
 impl Tally {
-    /// The answers at the entry for which the most voters answered.
+    fn new(group: GroupId, topology: &Topology) -> Self {
+        let observers = topology.observers().filter(|_| group != CONTROL_GROUP).collect();
+        Self { voters: topology.groups[&group].voter_nodes().collect(), observers, ..Self::default() }
+    }
+
+    fn holders(&self) -> impl Iterator<Item = &NodeId> {
+        self.voters.iter().chain(&self.observers)
+    }
+    /// The answers at the entry for which the most replicas answered.
     fn fullest(&self) -> Option<&BTreeMap<NodeId, Checksum>> {
         self.answers
             .values()
-            .max_by_key(|answers| self.voters.iter().filter(|node| answers.contains_key(node)).count())
+            .max_by_key(|answers| self.holders().filter(|node| answers.contains_key(node)).count())
     }
 
     fn report(&self, id: GroupId, topology: &Topology) -> GroupChecksums {
@@ -111,7 +118,7 @@ impl Tally {
             let checksum = answer.map(|answer| format!("{:016x}", answer.sum));
             ReplicaChecksum { node: topology.name_of(node), checksum, rows: answer.map(|answer| answer.rows) }
         };
-        let mut replicas: Vec<_> = self.voters.iter().map(replica).collect();
+        let mut replicas: Vec<_> = self.holders().map(replica).collect();
         replicas.sort_by(|a, b| a.node.cmp(&b.node));
         let equal = replicas
             .iter()

@@ -1,5 +1,7 @@
 //! What operators ask of a cluster.
 
+use std::collections::BTreeMap;
+
 use ring::{GroupId, Point};
 use serde::{Deserialize, Serialize};
 
@@ -50,7 +52,7 @@ pub enum Change {
 
 #[derive(Clone, Debug)]
 pub enum Answer {
-    Status(Status),
+    Status(Box<Status>),
     Accepted(Accepted),
     Verified(Verification),
 }
@@ -117,6 +119,8 @@ pub struct NodeStatus {
     pub up: bool,
     pub transport: String,
     pub disk_full: bool,
+    /// How far its stalest replica is behind, in steps of 250 ms. `None` if that is not known.
+    pub stale_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -125,6 +129,9 @@ pub struct GroupStatus {
     pub leader: Option<String>,
     pub term: u64,
     pub voters: Vec<String>,
+    pub observers: Vec<String>,
+    /// How many committed entries each replica that is up has yet to apply, by node.
+    pub lag: BTreeMap<String, u64>,
     /// `None` if the group did not answer.
     pub keys: Option<u64>,
     /// How many of the ring's 65,536 points it owns.

@@ -10,6 +10,8 @@ pub type ClusterId = u64;
 pub enum Role {
     /// May hold replicas.
     Voter,
+    /// Holds a copy of every group, but is in no quorum.
+    Observer,
     /// Holds no data, and forwards every command.
     Router,
 }
@@ -41,6 +43,10 @@ pub struct Config {
     pub replication: Settings,
     /// A node that is down for this long has its replicas rebuilt on spare nodes.
     pub replace_after_ms: u64,
+    /// Whether connections start with local reads.
+    pub local_reads: bool,
+    /// Local reads from a replica that is staler than this are refused.
+    pub max_staleness_ms: Option<u64>,
     pub password: Option<String>,
     /// What `CONFIG GET` shows.
     pub shown_settings: Vec<(&'static str, String)>,

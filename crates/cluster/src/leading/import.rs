@@ -12,8 +12,7 @@ impl Shard {
     pub fn import(&mut self, attempt: Attempt, import: &Import, draft: &mut Draft) -> Result<Outcome, Fault> {
         draft.note_cached_read();
         let (latest, arriving) = &mut self.ownership.import;
-        let has_arrived =
-            attempt.move_id < latest.move_id || (attempt.move_id == latest.move_id && arriving.is_none());
+        let has_arrived = attempt.move_id <= self.ownership.arrived;
         match import {
             Import::Commit(_) if has_arrived => {}
             Import::Begin(arcs) if attempt > *latest && !has_arrived => {
@@ -29,6 +28,7 @@ impl Shard {
             }
             Import::Commit(counts) if attempt == *latest => {
                 let arcs = arriving.take().unwrap_or_default();
+                self.ownership.arrived = attempt.move_id;
                 self.ownership.arcs = self.ownership.arcs.union(&arcs);
                 self.counts.iter_mut().zip(counts.iter()).for_each(|(own, &arrived)| *own += arrived);
                 self.sweeper.suspect(&arcs, counts);

@@ -16,12 +16,12 @@ use ring::GroupId;
 
 use self::evaluate::Evaluation;
 use self::shard::Shard;
-pub(crate) use self::shard::founding_rows;
+pub(crate) use self::shard::{Holdings, founding_rows};
 pub(crate) use self::walk::WalkDone;
 use crate::Config;
 use crate::control::Controller;
 use crate::mail::{Letter, Mail};
-use crate::operation::{Attempt, Batch, BatchAnswer, Operation, Outcome, Ticket};
+use crate::operation::{Attempt, Batch, BatchAnswer, Operation, Outcome, Seen, Ticket};
 use crate::peers::Peers;
 use crate::router::{Failure, Router};
 use crate::topology::{CONTROL_GROUP, Topology};
@@ -129,8 +129,10 @@ impl Leading {
 
     /// Sends the answers that are safe now.
     pub fn release(&mut self, replica: &Replica, mail: &mut Mail) {
+        let move_id = self.shard.as_ref().map_or(0, |shard| shard.ownership.last_move());
+        let seen = Seen { index: replica.applied_index(), move_id };
         for held in self.held.extract_if(.., |held| replica.has_passed(&held.barrier)) {
-            mail.send(held.to, Letter::Answer(held.answer));
+            mail.send(held.to, Letter::Answer(BatchAnswer { seen, ..held.answer }));
         }
     }
 
@@ -189,7 +191,11 @@ impl Leading {
     }
 
     fn hold(&mut self, to: NodeId, ticket: Ticket, outcomes: Vec<Outcome>, barrier: Barrier) {
-        self.held.push(Held { barrier, to, answer: BatchAnswer { ticket, outcomes: Some(outcomes) } });
+        self.held.push(Held {
+            barrier,
+            to,
+            answer: BatchAnswer { ticket, outcomes: Some(outcomes), seen: Seen::default() },
+        });
     }
 
     fn grant_wish(&self, replica: &mut Replica, host: &Host, scene: &Scene) {
@@ -206,7 +212,7 @@ impl Leading {
 }
 
 pub(crate) fn refuse(to: NodeId, ticket: Ticket, mail: &mut Mail) {
-    mail.send(to, Letter::Answer(BatchAnswer { ticket, outcomes: None }));
+    mail.send(to, Letter::Answer(BatchAnswer { ticket, outcomes: None, seen: Seen::default() }));
 }
 
 /// A node whose full disk keeps this group from writing.

@@ -14,20 +14,42 @@ const OWNERSHIP_ROW: &[u8] = b"\0ownership";
 const COUNTS_ROW: &[u8] = b"\0counts";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Ownership {
+pub(crate) struct Ownership {
     pub arcs: Arcs,
     /// The last move out of this group. Any later leader repeats its last step from this.
     pub given: Option<Gift>,
     /// The last attempt at a move into this group, and its arcs until they are owned.
     pub import: (Attempt, Option<Arcs>),
+    /// The id of the last move into this group that it has completed.
+    pub arrived: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Gift {
+pub(crate) struct Gift {
     pub attempt: Attempt,
     pub to: GroupId,
     pub arcs: Arcs,
     pub counts: DatabaseCounts,
+}
+
+impl Ownership {
+    pub fn last_move(&self) -> u64 {
+        self.given.as_ref().map_or(0, |gift| gift.attempt.move_id).max(self.arrived)
+    }
+}
+
+/// What a replica's rows say that the group holds.
+#[derive(Default)]
+pub(crate) struct Holdings {
+    pub ownership: Ownership,
+    pub counts: DatabaseCounts,
+}
+
+impl Holdings {
+    pub fn load(rows: &mut dyn ReadRows) -> Result<Self, Fault> {
+        let ownership = read_record(rows, OWNERSHIP_ROW)?.unwrap_or_default();
+        Ok(Self { ownership, counts: read_record(rows, COUNTS_ROW)?.unwrap_or_default() })
+    }
 }
 
 pub(super) struct Shard {
@@ -47,8 +69,7 @@ pub(crate) fn founding_rows(arcs: &Arcs) -> Vec<(Bytes, Bytes)> {
 
 impl Shard {
     pub fn load(rows: &mut dyn ReadRows) -> Result<Self, Fault> {
-        let ownership: Ownership = read_record(rows, OWNERSHIP_ROW)?.unwrap_or_default();
-        let counts: DatabaseCounts = read_record(rows, COUNTS_ROW)?.unwrap_or_default();
+        let Holdings { ownership, counts } = Holdings::load(rows)?;
         let mut sweeper = Sweeper::default();
         sweeper.suspect(&ownership.arcs, &counts);
         Ok(Self { ownership, counts, saved_counts: counts, sweeper, export: None, attempts: 0 })

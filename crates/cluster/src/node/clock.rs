@@ -8,19 +8,29 @@ use crate::Now;
 pub(super) struct Clock {
     pub now_ms: u64,
     pub wall_us: u64,
-    steady_ms: u64,
+    pub steady_ms: u64,
     longest_step_ms: u64,
+    /// When the last stall ended.
+    resumed_ms: Option<u64>,
 }
 
 impl Clock {
     pub fn new(now: Now, longest_step_ms: u64) -> Self {
-        Self { now_ms: 0, wall_us: now.wall_us, steady_ms: now.steady_ms, longest_step_ms }
+        Self { now_ms: 0, wall_us: now.wall_us, steady_ms: now.steady_ms, longest_step_ms, resumed_ms: None }
     }
 
     pub fn advance(&mut self, now: Now) {
-        self.now_ms += now.steady_ms.saturating_sub(self.steady_ms).min(self.longest_step_ms);
+        let step_ms = now.steady_ms.saturating_sub(self.steady_ms);
+        self.now_ms += step_ms.min(self.longest_step_ms);
+        if step_ms > 4 * self.longest_step_ms {
+            self.resumed_ms = Some(self.now_ms);
+        }
         self.steady_ms = now.steady_ms;
         self.wall_us = now.wall_us;
+    }
+
+    pub fn just_resumed(&self) -> bool {
+        self.resumed_ms.is_some_and(|resumed_ms| self.now_ms - resumed_ms < self.longest_step_ms)
     }
 
     pub fn to_steady(&self, due_ms: u64) -> u64 {

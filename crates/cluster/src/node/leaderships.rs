@@ -43,6 +43,9 @@ impl Node {
         if advanced.contains(&CONTROL_GROUP) {
             self.read_control_group()?;
         }
+        if !advanced.is_empty() {
+            self.sessions.replicas_advanced();
+        }
         if changed || ticked {
             self.refresh_pulse();
         }
@@ -81,8 +84,8 @@ impl Node {
     fn read_control_group(&mut self) -> Result<(), Fault> {
         let applied = self.replicas.get(CONTROL_GROUP).map_or(0, Replica::applied_index);
         if std::mem::replace(&mut self.membership.control_index, applied) != applied
-            && let Some((replica, _)) = self.replicas.get_mut(CONTROL_GROUP)
-            && let Some(topology) = control::stored_topology(replica.applied_rows())?
+            && let Some(rows) = self.replicas.applied_rows(CONTROL_GROUP)
+            && let Some(topology) = control::stored_topology(rows)?
         {
             self.adopt(Arc::new(topology));
         }

@@ -18,6 +18,9 @@ impl Node {
         match letter {
             Letter::Replica(message) if message.sender() == from => self.replicas.receive(message)?,
             Letter::Replica(_) => {}
+            Letter::Packed(bytes) => {
+                Letter::unpacked(&bytes).map_or(Ok(()), |letter| self.read_letter(from, letter))?
+            }
             Letter::Batch(batch) => match self.leading.get_mut(&batch.ticket.group) {
                 Some(leading) if leading.term == batch.ticket.term => leading.enqueue(from, batch),
                 _ => leading::refuse(from, batch.ticket, &mut self.mail),

@@ -106,15 +106,17 @@ impl Node {
     pub(super) fn reconcile_replicas(&mut self) -> Result<(), Fault> {
         let Some(topology) = self.membership.shared_topology().cloned() else { return Ok(()) };
         let me = self.mail.me;
-        let planned = |group| topology.groups.get(&group).and_then(|plan| plan.replica_on(me));
+        let planned = |group| topology.replica_for(group, me);
         let unplanned = self.replicas.iter().filter(|(group, replica)| planned(*group) != Some(replica.id()));
         for group in unplanned.map(|(group, _)| group).collect::<Vec<_>>() {
             tracing::info!(group, "erasing a replica that has been replaced");
             self.replicas.destroy(group)?;
+            self.freshness.forget(group);
+            self.sessions.forget_replica(group);
             self.follow_leadership(group);
         }
         for (&group, plan) in &topology.groups {
-            let Some(id) = plan.replica_on(me) else { continue };
+            let Some(id) = planned(group) else { continue };
             let is_new = self.replicas.get(group).map(Replica::id).is_none();
             if is_new {
                 let founding = plan.founders.contains(&id).then(|| Founding {

@@ -4,12 +4,13 @@ mod clock;
 mod leaderships;
 mod letters;
 mod membership;
+mod observing;
 mod pulse;
 
 use std::collections::{BTreeMap, VecDeque};
 
 use commands::Connection;
-use replication::{Fault, NodeId, Recovery, Replicas};
+use replication::{Envelope, Fault, NodeId, Recovery, Replicas};
 use ring::GroupId;
 use storage::Stores;
 use wal::{Position, ReadLog};
@@ -18,6 +19,7 @@ use self::clock::Clock;
 use self::membership::Membership;
 pub(crate) use self::membership::Standing;
 use crate::admin::{self, Admin, Desk};
+use crate::freshness::Freshness;
 use crate::job::Finished;
 use crate::leading::Leading;
 use crate::mail::{Letter, Mail};
@@ -41,6 +43,7 @@ pub struct Node {
     stopping: bool,
     membership: Membership,
     replicas: Replicas,
+    freshness: Freshness,
     leading: BTreeMap<GroupId, Leading>,
     /// When a client's command was last evaluated here.
     busy_ms: u64,
@@ -71,6 +74,7 @@ impl Node {
             stopping: false,
             membership: Membership::recover(replicas.note())?,
             replicas,
+            freshness: Freshness::default(),
             leading: BTreeMap::new(),
             busy_ms: 0,
             router: Router::new(config.incarnation, config.replication.election_timeout_ms),
@@ -82,7 +86,7 @@ impl Node {
         node.announce_topology();
         node.reconcile_replicas()?;
         node.replicas.destroy_unopened()?;
-        node.publish_pulse();
+        node.refresh_pulse();
         Ok(node)
     }
 
@@ -98,14 +102,14 @@ impl Node {
             self.tick()?;
         }
         self.follow_note()?;
-        self.serve_requests();
+        self.serve_requests()?;
         self.router.flush(&self.peers, &self.replicas, &mut self.mail, self.clock.now_ms);
         self.read_local_mail()?;
         self.serve_groups()?;
         self.advance_groups(ticks)?;
         self.read_local_mail()?;
         if !self.router.completed.is_empty() {
-            self.serve_requests();
+            self.serve_requests()?;
         }
         self.collect_replication_output();
         out.append(&mut self.mail.outputs);
@@ -154,7 +158,10 @@ impl Node {
     }
 
     pub fn client_opened(&mut self, client: ClientId, addr: String, local_addr: String) {
-        self.sessions.open(Connection::new(client, addr, local_addr, self.clock.wall_us / 1000));
+        let mut connection = Connection::new(client, addr, local_addr, self.clock.wall_us / 1000);
+        (connection.local_reads, connection.starts_local) =
+            (self.config.local_reads, self.config.local_reads);
+        self.sessions.open(connection);
     }
 
     /// After `false`, stop reading from this client until [`Output::Resume`].
@@ -231,6 +238,9 @@ impl Node {
         self.next_tick_ms = self.clock.now_ms + self.config.pulse_interval_ms();
         self.judge_peers();
         self.mail.outputs.extend(self.replicas.tick().map(Output::ReleaseLog));
+        self.mark_freshness(self.mail.me);
+        self.choose_sources();
+        self.sessions.replicas_advanced();
         self.router.expire(self.clock.now_ms);
         self.tick_groups()
     }
@@ -241,25 +251,25 @@ impl Node {
     }
 
     /// Hands out what the router has completed, and lets clients and operators go on.
-    fn serve_requests(&mut self) {
-        let now_ms = self.clock.now_ms;
-        for (waiter, result) in self.router.completed.drain(..) {
+    fn serve_requests(&mut self) -> Result<(), Fault> {
+        let Clock { now_ms, steady_ms, wall_us, .. } = self.clock;
+        for (waiter, completion) in self.router.completed.drain(..) {
             match waiter {
-                Waiter::Client(client) => self.sessions.complete(client, result),
-                Waiter::Admin(id, group) => self.admin.complete(id, group, result),
+                Waiter::Client(client) => self.sessions.complete(client, completion),
+                Waiter::Admin(id) => self.admin.complete(id, completion.group, completion.result),
                 Waiter::Export(group, attempt) => {
                     self.leading
                         .entry(group)
-                        .and_modify(|leading| leading.export_answered(attempt, result, now_ms));
+                        .and_modify(|leading| leading.export_answered(attempt, completion.result, now_ms));
                 }
             }
         }
-        let Self { config, peers, router, mail, .. } = self;
-        let (topology, rng) = (self.membership.topology(), &mut self.replicas.host.rng);
-        let facts =
-            Facts { config, topology, peers, now_ms, wall_us: self.clock.wall_us, stopping: self.stopping };
-        self.sessions.run(&facts, rng, router, mail);
-        self.admin.run(&mut Desk { topology, peers, router, mail, rng, now_ms });
+        let Self { config, peers, freshness, replicas, router, mail, .. } = self;
+        let (topology, stopping) = (self.membership.topology(), self.stopping);
+        let facts = Facts { config, topology, peers, freshness, now_ms, steady_ms, wall_us, stopping };
+        self.sessions.run(&facts, replicas, router, mail)?;
+        self.admin.run(&mut Desk { topology, peers, router, mail, rng: &mut replicas.host.rng, now_ms });
+        Ok(())
     }
 
     fn collect_replication_output(&mut self) {
@@ -269,11 +279,11 @@ impl Node {
                 mail.send(requester, Letter::Checksum(checksum));
             }
         }
-        mail.outputs.extend(host.outbox.drain(..).map(|envelope| Output::Send {
-            to: envelope.to,
-            message: PeerMessage(Letter::Replica(envelope.message)),
-            urgent: envelope.urgent,
-        }));
+        for Envelope { to, message, urgent } in host.outbox.drain(..) {
+            let is_far = self.peers.get(to).is_some_and(|peer| peer.member.site != self.config.member.site);
+            let letter = if is_far { Letter::packed(message) } else { Letter::Replica(message) };
+            mail.outputs.push(Output::Send { to, message: PeerMessage(letter), urgent });
+        }
         let jobs = host.jobs.drain(..);
         mail.outputs
             .extend(jobs.map(|job| Output::Job(Box::new(move || Done(Finished::Replication(job()))))));

@@ -5,7 +5,10 @@ use replication::{NodeId, record_bytes};
 use super::Node;
 use crate::Output;
 use crate::mail::Letter;
-use crate::peers::{Claim, Pulse};
+use crate::peers::{Claim, Progress, Pulse};
+
+/// Coarse enough that an idle node's pulse does not change.
+const STALENESS_STEP_MS: u64 = 250;
 
 impl Node {
     pub(super) fn hear(&mut self, from: NodeId, pulse: Pulse) {
@@ -22,26 +25,40 @@ impl Node {
         if !was_alive {
             self.judge_peers();
         }
+        self.mark_freshness(from);
         self.spread_topology();
     }
 
-    /// Tells the peers at once if anything in the pulse has changed.
-    pub(super) fn refresh_pulse(&mut self) {
-        if self.current_pulse() != self.pulse {
-            self.publish_pulse();
+    /// Notes how far the groups that `leader` leads have committed, to learn when the replicas here get there.
+    pub(super) fn mark_freshness(&mut self, leader: NodeId) {
+        // Pulses that piled up while this node was stalled are older than they look.
+        let Some(pulse) = self.peers.pulse_of(leader).filter(|_| !self.clock.just_resumed()) else { return };
+        for claim in pulse.claims.iter().filter(|claim| claim.term == self.peers.last_term(claim.group)) {
+            if let (Some(committed), Some(replica)) =
+                (pulse.committed_index(claim.group), self.replicas.get(claim.group))
+            {
+                self.freshness.mark(claim.group, committed, replica.applied_index(), self.clock.steady_ms);
+            }
         }
     }
 
-    pub(super) fn publish_pulse(&mut self) {
-        self.pulse = self.current_pulse();
-        self.pulse.revision.1 += 1;
-        self.mail.outputs.push(Output::Pulse(record_bytes(&self.pulse)));
-        let me = self.mail.me;
-        for peer in self.peers.iter().filter(|peer| peer.member.id != me) {
-            self.mail.send(peer.member.id, Letter::Pulse(self.pulse.clone()));
+    /// Publishes the pulse if it has changed. Peers are woken for anything but progress.
+    pub(super) fn refresh_pulse(&mut self) {
+        let mut pulse = self.current_pulse();
+        if pulse == self.pulse && pulse.revision.1 > 0 {
+            return;
         }
-        self.peers.hear(me, self.pulse.clone(), self.clock.now_ms);
-        self.unfinished = true;
+        self.pulse.progress.clone_from(&pulse.progress);
+        let is_news = pulse != self.pulse;
+        pulse.revision.1 += 1;
+        self.mail.outputs.push(Output::Pulse(record_bytes(&pulse)));
+        let me = self.mail.me;
+        for peer in self.peers.iter().filter(|peer| is_news && peer.member.id != me) {
+            self.mail.send(peer.member.id, Letter::Pulse(pulse.clone()));
+        }
+        self.peers.hear(me, pulse.clone(), self.clock.now_ms);
+        self.pulse = pulse;
+        self.unfinished |= is_news;
     }
 
     fn current_pulse(&self) -> Pulse {
@@ -51,12 +68,24 @@ impl Node {
             let settled_goal = members.settled.then_some(members.goal_version);
             Some(Claim { group, term: leading.term, settled_goal, moved_percent: leading.moved_percent() })
         });
+        let topology = self.membership.topology();
+        let stale_ms = topology
+            .and_then(|topology| self.freshness.worst_ms(topology, &self.replicas, self.clock.steady_ms));
         Pulse {
             revision: self.pulse.revision,
-            topology: self.membership.topology().map(|topology| (topology.cluster, topology.version)),
+            topology: topology.map(|topology| (topology.cluster, topology.version)),
             disk_full: self.disk_full,
             stopping: self.stopping,
+            cut_off: self.is_cut_off(),
             claims: claims.collect(),
+            progress: Progress {
+                indexes: self
+                    .replicas
+                    .iter()
+                    .map(|(group, replica)| (group, replica.committed_index(), replica.applied_index()))
+                    .collect(),
+                stale_ms: stale_ms.map(|stale_ms| stale_ms - stale_ms % STALENESS_STEP_MS),
+            },
         }
     }
 }

@@ -1,20 +1,24 @@
 //! The clients of this node.
 
+mod frontier;
+mod local_rows;
 mod requests;
 mod server;
 mod session;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use commands::Connection;
 use foldhash::fast::FixedState;
+use replication::{Fault, Replicas};
+use ring::GroupId;
 
+use self::local_rows::HoldingsCache;
 pub(crate) use self::server::Facts;
 use self::server::NodeServer;
 use self::session::{Next, Session};
 use crate::mail::Mail;
-use crate::operation::Outcome;
-use crate::router::{Failure, Router};
+use crate::router::{Completion, Router};
 use crate::{ClientId, Output};
 
 /// How soon a command is tried again while its keys change groups.
@@ -29,6 +33,9 @@ pub(crate) struct Sessions {
     ready: Vec<ClientId>,
     /// Sessions to run later, and when.
     resting: VecDeque<(u64, ClientId)>,
+    /// Sessions that wait for this node's replicas.
+    lagging: BTreeSet<ClientId>,
+    holdings: HoldingsCache,
     totals: Totals,
 }
 
@@ -65,10 +72,18 @@ impl Sessions {
         }
     }
 
-    pub fn complete(&mut self, client: ClientId, result: Result<Outcome, Failure>) {
+    pub fn complete(&mut self, client: ClientId, completion: Completion) {
         if let Some(session) = self.wake(client) {
-            session.results.push(result);
+            session.completions.push(completion);
         }
+    }
+
+    pub fn replicas_advanced(&mut self) {
+        self.ready.extend(std::mem::take(&mut self.lagging));
+    }
+
+    pub fn forget_replica(&mut self, group: GroupId) {
+        self.holdings.forget(group);
     }
 
     pub fn next_due_ms(&self) -> Option<u64> {
@@ -76,26 +91,30 @@ impl Sessions {
     }
 
     /// Answers what has completed, and starts each ready session's next commands.
-    pub fn run(&mut self, facts: &Facts, rng: &mut fastrand::Rng, router: &mut Router, mail: &mut Mail) {
+    pub fn run(
+        &mut self,
+        facts: &Facts,
+        replicas: &mut Replicas,
+        router: &mut Router,
+        mail: &mut Mail,
+    ) -> Result<(), Fault> {
         while let Some((_, client)) = self.resting.pop_front_if(|(due_ms, _)| *due_ms <= facts.now_ms) {
             self.ready.push(client);
         }
         let mut killed = Vec::new();
         for client in std::mem::take(&mut self.ready) {
             let Some(mut session) = self.by_id.remove(&client) else { continue };
-            let (others, totals) = (&self.by_id, &mut self.totals);
-            let next = session.run(
-                &mut NodeServer { facts, others, totals, rng, killed: &mut killed },
-                router,
-                mail,
-            );
-            match next {
+            let Self { by_id: others, totals, holdings, .. } = self;
+            let mut server =
+                NodeServer { facts, others, totals, replicas, holdings, router, mail, killed: &mut killed };
+            match session.run(&mut server)? {
                 Next::Close => {
                     mail.outputs.push(Output::Close(client));
                     continue;
                 }
                 Next::Rest => self.resting.push_back((facts.now_ms + MOVE_RETRY_MS, client)),
                 Next::Continue => self.ready.push(client),
+                Next::Lag => drop(self.lagging.insert(client)),
                 Next::Wait => {}
             }
             if session.requests.take_resume() {
@@ -106,6 +125,7 @@ impl Sessions {
                 mail.outputs.push(Output::Close(victim));
             }
         }
+        Ok(())
     }
 
     fn wake(&mut self, client: ClientId) -> Option<&mut Session> {

@@ -1,12 +1,16 @@
 //! What a connection's own commands can learn about the node.
 
 use commands::{Connection, Server, SlotMap, SlotNode};
-use replication::NodeId;
+use replication::{NodeId, Replicas};
 use ring::{POINTS_PER_SLOT, slot_of};
 use subtle::ConstantTimeEq;
 
+use super::local_rows::HoldingsCache;
 use super::{SessionMap, Totals};
+use crate::freshness::Freshness;
+use crate::mail::Mail;
 use crate::peers::Peers;
+use crate::router::Router;
 use crate::topology::Topology;
 use crate::{ClientId, Config, Member};
 
@@ -15,7 +19,9 @@ pub(crate) struct Facts<'a> {
     pub config: &'a Config,
     pub topology: Option<&'a Topology>,
     pub peers: &'a Peers,
+    pub freshness: &'a Freshness,
     pub now_ms: u64,
+    pub steady_ms: u64,
     pub wall_us: u64,
     pub stopping: bool,
 }
@@ -24,7 +30,10 @@ pub(super) struct NodeServer<'a> {
     pub facts: &'a Facts<'a>,
     pub others: &'a SessionMap,
     pub totals: &'a mut Totals,
-    pub rng: &'a mut fastrand::Rng,
+    pub replicas: &'a mut Replicas,
+    pub holdings: &'a mut HoldingsCache,
+    pub router: &'a mut Router,
+    pub mail: &'a mut Mail,
     pub killed: &'a mut Vec<ClientId>,
 }
 
@@ -34,7 +43,7 @@ impl Server for NodeServer<'_> {
     }
 
     fn random(&mut self) -> u64 {
-        self.rng.u64(..)
+        self.replicas.host.rng.u64(..)
     }
 
     fn other_connections(&self) -> Vec<&Connection> {
@@ -49,6 +58,9 @@ impl Server for NodeServer<'_> {
         let Facts { config, topology, peers, now_ms, .. } = self.facts;
         let groups = || topology.iter().flat_map(|topology| topology.data_groups().map(|(group, _)| group));
         let leads = |group: &_| peers.leader(*group).is_some_and(|leader| leader.node == config.member.id);
+        let stale_ms = topology.and_then(|topology| {
+            self.facts.freshness.worst_ms(topology, self.replicas, self.facts.steady_ms)
+        });
         vec![
             ("server", "ringleader_version", env!("CARGO_PKG_VERSION").into()),
             ("server", "node_name", config.member.name.clone()),
@@ -58,6 +70,7 @@ impl Server for NodeServer<'_> {
             ("clients", "connected_clients", (self.others.len() + 1).to_string()),
             ("stats", "total_connections_received", self.totals.connections.to_string()),
             ("stats", "total_commands_processed", self.totals.commands.to_string()),
+            ("replication", "stale_ms", stale_ms.map_or("unknown".into(), |stale_ms| stale_ms.to_string())),
             ("replication", "groups", groups().count().to_string()),
             ("replication", "groups_led", groups().filter(leads).count().to_string()),
         ]

@@ -41,9 +41,16 @@ pub(crate) fn quit(context: &mut Context, _: Args, out: &mut Writer) -> Checked 
     Ok(())
 }
 
+pub(crate) fn read_locally<const LOCAL: bool>(context: &mut Context, _: Args, out: &mut Writer) -> Checked {
+    context.connection.local_reads = LOCAL;
+    out.ok();
+    Ok(())
+}
+
 pub(crate) fn reset(context: &mut Context, _: Args, out: &mut Writer) -> Checked {
     let connection = &mut *context.connection;
     connection.db = 0;
+    connection.local_reads = connection.starts_local;
     connection.protocol = Protocol::Resp2;
     connection.name.clear();
     connection.authenticated = !context.server.requires_password();

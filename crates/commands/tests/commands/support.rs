@@ -180,7 +180,7 @@ impl Node {
         };
         let view = MemoryView {
             rows: BTreeMap::new(),
-            arcs: Arcs::whole_ring(),
+            arcs: Arcs::whole_ring().clone(),
             now_ms: START_MS,
             noted_expiries: Vec::new(),
             lookups: 0,
@@ -209,7 +209,7 @@ impl Node {
                     Bytes::from(partial)
                 });
                 commands::merge(command, args, &partials.collect::<Vec<_>>(), context, out);
-                self.view.arcs = Arcs::whole_ring();
+                self.view.arcs = Arcs::whole_ring().clone();
             }
         }
         reply

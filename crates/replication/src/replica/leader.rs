@@ -8,7 +8,7 @@ use raft::eraftpb::{self, MessageType};
 use raft::{ProgressState, Raft};
 
 use super::Replica;
-use super::send_snapshot::Outgoing;
+
 use crate::log::ReplicaLog;
 use crate::message::{Body, EntryKind};
 use crate::overlay::Overlay;
@@ -43,6 +43,7 @@ pub(super) struct Leadership {
     round: u64,
     round_wanted: bool,
     confirmed_round: u64,
+    announced_commit: u64,
     quorum_seen_ms: u64,
     pub handover_deadline_ms: u64,
     pub followers: BTreeMap<ReplicaId, Follower>,
@@ -56,7 +57,6 @@ pub(super) struct Follower {
     pub progress_ms: u64,
     /// Whether it is among the quickest, whose answers make the majority.
     awaited: bool,
-    pub transfer: Option<Outgoing>,
 }
 
 impl Replica {
@@ -181,6 +181,17 @@ impl Replica {
         }
     }
 
+    /// Appends carry the commit index. When none is due, followers are told anyway, for their local reads.
+    pub(super) fn announce_commit(&mut self, host: &mut Host) {
+        let (index, term) = self.raft.raft_log.commit_info();
+        let Some(leadership) = &mut self.leadership else { return };
+        if std::mem::replace(&mut leadership.announced_commit, index) < index {
+            for id in self.members.all().filter(|&id| id != self.id) {
+                self.send(host, id, Body::Commit { index, term }, false);
+            }
+        }
+    }
+
     /// The live followers, quickest first. Just enough of them for a majority are marked as awaited.
     fn rank_followers(&mut self, host: &Host) -> smallvec::SmallVec<[ReplicaId; 8]> {
         let Some(Leadership { followers, .. }) = &mut self.leadership else { return Default::default() };
@@ -295,10 +306,10 @@ impl Replica {
     /// Whatever was in flight to `node` is lost when its link changes.
     pub(super) fn reset_follower_on(&mut self, node: NodeId, up: bool) {
         let Some(leadership) = &mut self.leadership else { return };
-        let Some((&id, follower)) = leadership.followers.iter_mut().find(|(id, _)| id.node() == node) else {
+        let Some(&id) = leadership.followers.keys().find(|id| id.node() == node) else {
             return;
         };
-        follower.transfer = None;
+
         if let Some(progress) = self.raft.mut_prs().get_mut(id.0) {
             let resume_at = if progress.matched > 0 { progress.matched + 1 } else { progress.next_idx };
             progress.become_probe();
@@ -323,21 +334,13 @@ impl Replica {
     /// The oldest log segment that is worth keeping for a follower.
     pub(crate) fn follower_segment(&self, host: &Host, newest: u32) -> Option<u32> {
         let needed = |(&id, follower): (&ReplicaId, &Follower)| {
-            let has = follower.transfer.as_ref().map_or(0, |transfer| transfer.index);
             let resumes_after = self.raft.prs().get(id.0).map_or(0, |progress| match progress.state {
                 ProgressState::Probe => progress.next_idx - 1,
                 _ => progress.matched,
             });
-            let segment = self.log().segment_after(has.max(resumes_after))?;
             let recovering =
                 host.now_ms - follower.progress_ms < RECOVERING_MS && host.alive.contains(&id.node());
-            let settings = &host.settings;
-            let limit = if recovering {
-                settings.recovering_follower_segments
-            } else {
-                settings.absent_follower_segments
-            };
-            (newest - segment <= limit).then_some(segment)
+            self.segment_kept_for(host, newest, id, resumes_after, recovering)
         };
         self.leadership.as_ref()?.followers.iter().filter_map(needed).min()
     }

@@ -4,11 +4,14 @@
 
 mod apply;
 mod election;
+mod feed;
 mod leader;
 mod persist;
 mod receive_snapshot;
 mod reconfigure;
 mod send_snapshot;
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use raft::eraftpb::{self, HardState, MessageType};
@@ -17,10 +20,12 @@ use ring::GroupId;
 use storage::{Effect, Snapshot, Store};
 
 use self::election::Election;
+use self::feed::Feed;
 pub use self::leader::Barrier;
 use self::leader::Leadership;
 use self::persist::Persistence;
 use self::receive_snapshot::Incoming;
+use self::send_snapshot::Outgoing;
 use crate::host::Outcome;
 use crate::log::{Replayed, ReplicaLog, Vote};
 use crate::message::{Body, Message};
@@ -52,6 +57,9 @@ pub struct Replica {
     persistence: Persistence,
     election: Election,
     leadership: Option<Leadership>,
+    feed: Feed,
+    /// Snapshots on their way to followers or observers, and from a leader or a source.
+    transfers: BTreeMap<ReplicaId, Outgoing>,
     incoming: Option<Incoming>,
 }
 
@@ -103,6 +111,8 @@ impl Replica {
             persistence: Persistence::default(),
             election: Election::new(host.now_ms),
             leadership: None,
+            feed: Feed::default(),
+            transfers: BTreeMap::new(),
             incoming: None,
         };
         host.log.begin_group();
@@ -126,12 +136,15 @@ impl Replica {
         self.raft.raft_log.applied
     }
 
+    pub fn committed_index(&self) -> u64 {
+        self.raft.raft_log.committed
+    }
+
     pub fn members(&self) -> &Members {
         &self.members
     }
 
-    /// The applied rows, which may be stale.
-    pub fn applied_rows(&mut self) -> &mut dyn storage::ReadRows {
+    pub(crate) fn applied_rows(&mut self) -> &mut dyn storage::ReadRows {
         self.store.as_mut()
     }
 
@@ -161,9 +174,14 @@ impl Replica {
             }
             Body::Confirm { .. } => {}
             Body::Confirmed { term, round } => self.note_confirmation(from, term, round),
+            Body::Commit { index, term } => self.learn_commit(index, term),
+            Body::Follow { after } => self.subscribe(host, from, after),
+            Body::Unfollow => self.unsubscribe(from),
+            Body::Feed { after, entries } => self.receive_feed(from, after, entries),
+            Body::Fed { index } => self.note_fed(from, index),
             Body::Chunk(chunk) => self.receive_chunk(host, from, chunk),
             Body::ChunkStored { transfer } => self.chunk_stored(host, transfer),
-            Body::TransferEnded { transfer, complete } => self.end_transfer(transfer, complete),
+            Body::TransferEnded { transfer, complete } => self.end_transfer(host, transfer, complete),
         }
         Ok(())
     }
@@ -196,7 +214,11 @@ impl Replica {
         self.persist(host);
         self.replicate(host);
         self.dispatch(host);
-        let unneeded = self.applied_index().min(self.slowest_live_follower(host));
+        self.announce_commit(host);
+        self.feed_subscribers(host)?;
+        self.open_source_window(host);
+        let unneeded =
+            self.applied_index().min(self.slowest_live_follower(host)).min(self.slowest_subscriber());
         self.raft.mut_store().evict(unneeded, host.settings.entry_cache_bytes);
         Ok(self.persistence.is_waiting() || self.has_unapplied())
     }
@@ -207,6 +229,7 @@ impl Replica {
         self.tick_leadership(host);
         self.reconfigure(host);
         self.tend_transfers(host);
+        self.tend_source(host);
     }
 
     pub(crate) fn link_changed(&mut self, host: &mut Host, node: NodeId, up: bool) {
@@ -214,6 +237,8 @@ impl Replica {
             self.forget_leader(host);
         }
         self.incoming.take_if(|incoming| incoming.sender.node() == node);
+        self.transfers.retain(|to, _| to.node() != node);
+        self.feed_link_changed(node);
         self.reset_follower_on(node, up);
     }
 
@@ -227,6 +252,13 @@ impl Replica {
             Outcome::Summed(checksum) => host.checksums.push(checksum),
         }
         None
+    }
+
+    /// A candidate must not learn of a commit this way: it could be one that changes the voters.
+    fn learn_commit(&mut self, index: u64, term: u64) {
+        if self.raft.state == StateRole::Follower && term > 0 {
+            self.raft.raft_log.maybe_commit(index, term);
+        }
     }
 
     fn send(&self, host: &mut Host, to: ReplicaId, body: Body, urgent: bool) {

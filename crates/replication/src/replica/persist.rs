@@ -106,6 +106,24 @@ impl Replica {
         self.log().segment_after(self.store.flushed_index().max(self.log().base_index()))
     }
 
+    /// The segment from which a replica that has the entries through `index` goes on, if that is within bounds.
+    pub(super) fn segment_kept_for(
+        &self,
+        host: &Host,
+        newest: u32,
+        id: ReplicaId,
+        index: u64,
+        recovering: bool,
+    ) -> Option<u32> {
+        let transfer = self.transfers.get(&id);
+        let segment = self.log().segment_after(transfer.map_or(index, |transfer| transfer.index))?;
+        let limit = match recovering || transfer.is_some() {
+            true => host.settings.recovering_follower_segments,
+            false => host.settings.absent_follower_segments,
+        };
+        (newest - segment <= limit).then_some(segment)
+    }
+
     pub(crate) fn request_flush(&mut self) {
         let flushed = self.store.flushed_index();
         if (self.persistence.flush_requested..self.applied_index()).contains(&flushed) {

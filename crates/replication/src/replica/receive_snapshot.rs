@@ -91,12 +91,13 @@ impl Replica {
     /// This replica anew, with the built rows and an empty log.
     pub(crate) fn install(self, host: &mut Host, built: Built) -> Result<Self, Fault> {
         let replayed = Replayed { vote: self.vote(), ..Replayed::default() };
-        let Self { id, group, goal, store, .. } = self;
+        let Self { id, group, goal, store, feed, .. } = self;
         drop(store);
         let store = host.stores.install(id.0, built.builder)?;
         let mut replica = Self::open(host, group, id, store, replayed, None, None)?;
         tracing::info!(group, index = replica.applied_index(), "installed a snapshot");
         replica.goal = goal;
+        replica.feed = feed;
         replica.defer_campaign(host);
         replica.send(
             host,

@@ -1,11 +1,11 @@
-//! Streaming the rows to a follower whose entries are gone from the log.
+//! Streaming the rows to a follower or an observer whose entries are gone from the log.
 
 use bytes::Bytes;
 use raft::Storage;
 use storage::{Direction, Effect, Snapshot};
 
 use super::Replica;
-use super::leader::Follower;
+
 use crate::host::Outcome;
 use crate::message::{Body, Chunk};
 use crate::{ALL_ROWS, Host, ReplicaId, encode_effect, key_after};
@@ -23,46 +23,55 @@ pub(super) struct Outgoing {
     rest: Option<(Snapshot, Vec<u8>)>,
     sent: u64,
     stored: u64,
+    progress_ms: u64,
+    /// The term in which a leader began it for a follower. `None` for an observer.
+    leading_term: Option<u64>,
 }
 
 impl Replica {
     pub(crate) fn transfer_count(&self) -> usize {
-        let followers = self.leadership.iter().flat_map(|leadership| leadership.followers.values());
-        followers.filter(|follower| follower.transfer.is_some()).count()
+        self.transfers.len()
     }
 
     pub(super) fn tend_transfers(&mut self, host: &mut Host) {
+        let is_void = |(to, outgoing): &(&ReplicaId, &Outgoing)| {
+            let still_led =
+                outgoing.leading_term == self.leading_term() && self.members.all().any(|id| id == **to);
+            host.now_ms - outgoing.progress_ms > STALL_MS || (outgoing.leading_term.is_some() && !still_led)
+        };
+        for transfer in
+            self.transfers.iter().filter(is_void).map(|(_, outgoing)| outgoing.id).collect::<Vec<_>>()
+        {
+            self.end_transfer(host, transfer, false);
+        }
         for id in self.log().wanting_snapshot.take() {
             self.start_transfer(host, id);
-        }
-        let followers = self.leadership.iter().flat_map(|leadership| leadership.followers.values());
-        let stalled = followers.filter(|follower| host.now_ms - follower.progress_ms > STALL_MS);
-        for transfer in
-            stalled.filter_map(|follower| Some(follower.transfer.as_ref()?.id)).collect::<Vec<_>>()
-        {
-            self.end_transfer(transfer, false);
         }
     }
 
     fn start_transfer(&mut self, host: &mut Host, to: ReplicaId) {
-        let index = self.applied_index();
-        let term = self.log().term(index).expect("the log reaches back to the applied entry");
-        let follower = self.leadership.as_mut().and_then(|leadership| leadership.followers.get_mut(&to));
-        let (Some(follower), Some(progress)) = (follower, self.raft.mut_prs().get_mut(to.0)) else { return };
-        if follower.transfer.is_some() || host.transfer_permits == 0 || !host.alive.contains(&to.node()) {
+        let leading_term = self.leading_term().filter(|_| self.raft.prs().get(to.0).is_some());
+        let wanted =
+            (leading_term.is_some() || self.awaits_snapshot(to)) && !self.transfers.contains_key(&to);
+        if !wanted || host.transfer_permits == 0 || !host.alive.contains(&to.node()) {
             return;
         }
+        let index = self.applied_index();
+        let term = self.log().term(index).expect("the log reaches back to the applied entry");
         tracing::info!(group = self.group, to = %to.node(), index, "sending a snapshot");
         host.transfer_permits -= 1;
-        progress.become_snapshot(index);
+        if let Some(progress) = self.raft.mut_prs().get_mut(to.0) {
+            progress.become_snapshot(index);
+        }
         let (id, rest) = (host.rng.u64(..), Some((self.store.snapshot(), ALL_ROWS.start.to_vec())));
-        follower.transfer = Some(Outgoing { id, index, term, rest, sent: 0, stored: 0 });
-        follower.progress_ms = host.now_ms;
+        let progress_ms = host.now_ms;
+        self.transfers
+            .insert(to, Outgoing { id, index, term, rest, sent: 0, stored: 0, progress_ms, leading_term });
         self.read_next_chunk(host, id);
     }
 
     fn read_next_chunk(&mut self, host: &mut Host, transfer: u64) {
-        let Some((_, Follower { transfer: Some(outgoing), .. })) = self.receiver_of(transfer) else { return };
+        let Some((_, outgoing)) = self.outgoing(transfer) else { return };
         let window_open = outgoing.sent - outgoing.stored < CHUNKS_IN_FLIGHT;
         let Some((mut snapshot, from)) = outgoing.rest.take_if(|_| window_open) else { return };
         let chunk_bytes = host.settings.chunk_bytes;
@@ -84,9 +93,7 @@ impl Replica {
         rows: Bytes,
         rest: Option<(Snapshot, Vec<u8>)>,
     ) {
-        let Some((to, Follower { transfer: Some(outgoing), .. })) = self.receiver_of(transfer) else {
-            return;
-        };
+        let Some((to, outgoing)) = self.outgoing(transfer) else { return };
         let (index, term) = (outgoing.index, outgoing.term);
         let chunk = Chunk { transfer, index, term, number: outgoing.sent, last: rest.is_none(), rows };
         outgoing.sent += 1;
@@ -96,31 +103,39 @@ impl Replica {
     }
 
     pub(super) fn chunk_stored(&mut self, host: &mut Host, transfer: u64) {
-        if let Some((_, Follower { transfer: Some(outgoing), progress_ms, .. })) = self.receiver_of(transfer)
-        {
+        if let Some((_, outgoing)) = self.outgoing(transfer) {
             outgoing.stored = outgoing.sent.min(outgoing.stored + 1);
-            *progress_ms = host.now_ms;
+            outgoing.progress_ms = host.now_ms;
             self.read_next_chunk(host, transfer);
         }
     }
 
-    pub(super) fn end_transfer(&mut self, transfer: u64, complete: bool) {
-        let Some((to, follower)) = self.receiver_of(transfer) else { return };
-        follower.transfer = None;
-        if let Some(progress) = self.raft.mut_prs().get_mut(to.0) {
-            if !complete {
-                progress.snapshot_failure();
-            }
-            if progress.state == raft::ProgressState::Snapshot {
-                progress.become_probe();
-            }
+    pub(super) fn end_transfer(&mut self, host: &Host, transfer: u64, complete: bool) {
+        let Some((to, &mut Outgoing { index, leading_term, .. })) = self.outgoing(transfer) else { return };
+        self.transfers.remove(&to);
+        if complete {
+            self.note_fed(to, index);
+        }
+        let in_term = leading_term == self.leading_term();
+        let follower = self
+            .leadership
+            .as_mut()
+            .filter(|_| in_term)
+            .and_then(|leadership| leadership.followers.get_mut(&to));
+        let (Some(follower), Some(progress)) = (follower, self.raft.mut_prs().get_mut(to.0)) else { return };
+        follower.progress_ms = host.now_ms;
+        if !complete {
+            progress.snapshot_failure();
+        }
+        if progress.state == raft::ProgressState::Snapshot {
+            progress.become_probe();
         }
     }
 
-    fn receiver_of(&mut self, transfer: u64) -> Option<(ReplicaId, &mut Follower)> {
-        let mut followers =
-            self.leadership.as_mut()?.followers.iter_mut().map(|(&id, follower)| (id, follower));
-        followers
-            .find(|(_, follower)| follower.transfer.as_ref().is_some_and(|outgoing| outgoing.id == transfer))
+    fn outgoing(&mut self, transfer: u64) -> Option<(ReplicaId, &mut Outgoing)> {
+        self.transfers
+            .iter_mut()
+            .map(|(&to, outgoing)| (to, outgoing))
+            .find(|(_, outgoing)| outgoing.id == transfer)
     }
 }

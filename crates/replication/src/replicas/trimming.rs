@@ -19,8 +19,13 @@ impl Replicas {
     pub(super) fn trim_log(&mut self) -> Option<u32> {
         let (oldest, newest) = self.host.log.segments()?;
         self.flush_stores_that_hold_the_log(newest);
-        let needed =
-            |replica: &Replica| [replica.replay_segment(), replica.follower_segment(&self.host, newest)];
+        let needed = |replica: &Replica| {
+            [
+                replica.replay_segment(),
+                replica.follower_segment(&self.host, newest),
+                replica.observer_segment(&self.host, newest),
+            ]
+        };
         // The last full segment stays for followers, should this node come to lead.
         let keep_from =
             self.by_group.values().flat_map(needed).flatten().fold(newest.saturating_sub(1), u32::min);

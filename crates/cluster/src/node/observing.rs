@@ -1,0 +1,70 @@
+//! Choosing where an observer gets each group's entries.
+//!
+//! One observer of a site, its relay, pulls from the voters and feeds the others. All of them apply the
+//! same rule to the same pulses, so they agree on it without an election. If they briefly don't, the
+//! stream just crosses twice.
+
+use replication::{NodeId, ReplicaId};
+use ring::GroupId;
+
+use super::Node;
+use crate::Role;
+use crate::peers::Peer;
+use crate::topology::{GroupPlan, Topology};
+
+/// A node this stale is passed over as a source, if there is a better one.
+const BEHIND_MS: u64 = 2_000;
+
+impl Node {
+    pub(super) fn choose_sources(&mut self) {
+        let Some(topology) = self.membership.topology().filter(|_| self.config.member.role == Role::Observer)
+        else {
+            return;
+        };
+        let relay = self.relay(topology).filter(|&relay| relay != self.mail.me);
+        for (group, plan) in topology.data_groups() {
+            let source =
+                relay.map(|relay| plan.observer_replica(relay)).or_else(|| self.best_voter(group, plan));
+            if let (Some(source), Some((replica, host))) = (source, self.replicas.get_mut(group)) {
+                replica.follow(host, source);
+            }
+        }
+    }
+
+    /// Whether some group has no voter that this node hears from.
+    pub(super) fn is_cut_off(&self) -> bool {
+        let unheard = |plan: &GroupPlan| !plan.voter_nodes().any(|node| self.peers.is_alive(node));
+        self.membership
+            .topology()
+            .is_none_or(|topology| topology.data_groups().any(|(_, plan)| unheard(plan)))
+    }
+
+    fn relay(&self, topology: &Topology) -> Option<NodeId> {
+        let neighbours = self.peers.iter().filter(|peer| peer.member.site == self.config.member.site);
+        let observers =
+            neighbours.filter(|peer| topology.observes(peer.member.id) && self.peers.is_fit(peer.member.id));
+        let rank = |peer: &Peer| {
+            (peer.pulse.as_ref().is_none_or(|pulse| pulse.cut_off), is_behind(peer), peer.member.id)
+        };
+        observers.map(rank).min().map(|(_, _, node)| node)
+    }
+
+    /// A follower is preferred, so that observers add nothing to the leader's work.
+    fn best_voter(&self, group: GroupId, plan: &GroupPlan) -> Option<ReplicaId> {
+        let leader = self.peers.leader(group).map(|leader| leader.node);
+        let site = &self.config.member.site;
+        let current = self.replicas.get(group).and_then(|replica| replica.source());
+        let rank = |&id: &ReplicaId| {
+            let peer = self.peers.get(id.node()).filter(|_| self.peers.is_alive(id.node()))?;
+            let spread = xxhash_rust::xxh3::xxh3_64(&replication::record_bytes(&(site, id)));
+            let is_empty = peer.pulse.as_ref().and_then(|pulse| pulse.applied_index(group)).unwrap_or(0) == 0;
+            let drawbacks = [is_empty, is_behind(peer), peer.member.site != *site, leader == Some(id.node())];
+            Some((drawbacks, current != Some(id), spread, id))
+        };
+        plan.goal.voters.iter().chain(&plan.former).filter_map(rank).min().map(|(.., id)| id)
+    }
+}
+
+fn is_behind(peer: &Peer) -> bool {
+    peer.pulse.as_ref().and_then(|pulse| pulse.progress.stale_ms).is_none_or(|stale_ms| stale_ms >= BEHIND_MS)
+}

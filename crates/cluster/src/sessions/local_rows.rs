@@ -1,0 +1,185 @@
+//! Reading from this node's own replicas.
+
+use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
+
+use bytes::Bytes;
+use commands::{Counts, View, rows};
+use replication::{Fault, Replica, Replicas};
+use ring::{Arcs, GroupId, Point};
+use storage::{Direction, ReadRows, StorageError, Visitor};
+
+use super::Facts;
+use super::frontier::Frontier;
+use crate::leading::Holdings;
+use crate::operation::Seen;
+use crate::spread::stretches;
+use crate::topology::Topology;
+
+/// A read of more rows than this goes to the leaders, which can run it without stalling a loop.
+const ROW_BUDGET: usize = 20_000;
+
+/// Why a read can't be answered here.
+#[derive(Debug)]
+pub(super) enum Obstacle {
+    /// The replica should have caught up in a moment.
+    Behind,
+    /// There is no usable replica, or the read is too long.
+    Unsuitable,
+    /// The replica is staler than the operator allows.
+    Stale,
+    Fault(Fault),
+}
+
+/// What each replica holds, and the applied index as of which that was read.
+#[derive(Default)]
+pub(super) struct HoldingsCache(BTreeMap<GroupId, (u64, Holdings)>);
+
+impl HoldingsCache {
+    pub fn forget(&mut self, group: GroupId) {
+        self.0.remove(&group);
+    }
+}
+
+/// Whether every replica on this node has reached `frontier`.
+pub(super) fn has_reached(frontier: &Frontier, topology: &Topology, replicas: &Replicas) -> bool {
+    let reached = |&(group, index): &(GroupId, u64)| {
+        replicas.get(group).is_none_or(|replica| replica.applied_index() >= index)
+    };
+    topology.last_move >= frontier.move_id && frontier.indexes().iter().all(reached)
+}
+
+/// The whole keyspace, as far as it is here. Writes are dropped, so expired keys are hidden but stay.
+pub(super) struct LocalView<'a> {
+    pub facts: &'a Facts<'a>,
+    pub topology: &'a Topology,
+    pub replicas: &'a mut Replicas,
+    pub cache: &'a mut HoldingsCache,
+    pub frontier: &'a mut Frontier,
+    pub rows_seen: usize,
+    pub obstacle: Option<Obstacle>,
+}
+
+impl LocalView<'_> {
+    /// Checks that the group's replica may be read at `points`, and moves the frontier up to it.
+    fn admit(&mut self, group: GroupId, points: RangeInclusive<Point>) -> Result<&Holdings, Obstacle> {
+        let applied = self.replicas.get(group).map_or(0, Replica::applied_index);
+        let rows = self.replicas.applied_rows(group).filter(|_| applied > 0 && self.rows_seen < ROW_BUDGET);
+        let rows = rows.ok_or(Obstacle::Unsuitable)?;
+        if let Some(bound_ms) = self.facts.config.max_staleness_ms
+            && self
+                .facts
+                .freshness
+                .staleness_ms(group, self.facts.steady_ms)
+                .is_none_or(|stale_ms| stale_ms > bound_ms)
+        {
+            return Err(Obstacle::Stale);
+        }
+        let (read_at, holdings) = self.cache.0.entry(group).or_default();
+        if *read_at != applied {
+            (*read_at, *holdings) = (applied, Holdings::load(rows).map_err(Obstacle::Fault)?);
+        }
+        // An arc can leave a group and return, so owning it does not yet show that the replica is current.
+        let follows_ring = self
+            .topology
+            .groups
+            .get(&group)
+            .is_some_and(|plan| holdings.ownership.arrived >= plan.last_arrival);
+        let reached =
+            applied >= self.frontier.index(group) && self.topology.last_move >= self.frontier.move_id;
+        if !(reached && follows_ring && holdings.ownership.arcs.contains_all(points)) {
+            return Err(Obstacle::Behind);
+        }
+        self.frontier.advance(group, Seen { index: applied, move_id: self.topology.last_move });
+        Ok(holdings)
+    }
+
+    fn rows_of(
+        &mut self,
+        group: GroupId,
+        points: RangeInclusive<Point>,
+    ) -> storage::Result<&mut dyn ReadRows> {
+        if let Err(obstacle) = self.admit(group, points) {
+            self.obstacle.get_or_insert(obstacle);
+            return Err(StorageError::Interrupted);
+        }
+        self.replicas.applied_rows(group).ok_or(StorageError::Interrupted)
+    }
+}
+
+impl ReadRows for LocalView<'_> {
+    fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
+        let Some((_, point)) = rows::place(key) else { return Ok(None) };
+        self.rows_seen += 1;
+        self.rows_of(self.topology.ring.owner(point), point..=point)?.get(key)
+    }
+
+    fn scan(
+        &mut self,
+        range: Range<&[u8]>,
+        direction: Direction,
+        visit: &mut Visitor,
+    ) -> storage::Result<()> {
+        for stretch in stretches(range, direction, &self.topology.ring) {
+            let (mut wanted, mut rows_seen) = (true, self.rows_seen);
+            let range = &stretch.rows.start[..]..&stretch.rows.end[..];
+            self.rows_of(stretch.group, stretch.points)?.scan(range, direction, &mut |key, value| {
+                rows_seen += 1;
+                wanted = visit(key, value);
+                wanted && rows_seen < ROW_BUDGET
+            })?;
+            self.rows_seen = rows_seen;
+            if !wanted {
+                break;
+            }
+            if rows_seen >= ROW_BUDGET {
+                self.obstacle.get_or_insert(Obstacle::Unsuitable);
+                return Err(StorageError::Interrupted);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl View for LocalView<'_> {
+    fn put(&mut self, _: Bytes, _: Bytes) {}
+
+    fn delete(&mut self, _: Bytes) {}
+
+    fn delete_range(&mut self, _: Range<Bytes>) {}
+
+    fn arcs(&self) -> &Arcs {
+        Arcs::whole_ring()
+    }
+
+    fn counts(&mut self, db: u8) -> Counts {
+        let mut total = Counts::default();
+        for group in self.topology.ring.groups() {
+            let arcs = self.topology.ring.arcs_of(group);
+            let first = arcs.ranges().next().expect("a group on the ring owns points");
+            // Counts are for all that the group owns, so they add up only if that is what the ring says.
+            match self
+                .admit(group, first)
+                .map(|holdings| (holdings.counts[usize::from(db)], holdings.ownership.arcs == arcs))
+            {
+                Ok((counts, true)) => total += counts,
+                outcome => drop(self.obstacle.get_or_insert(outcome.err().unwrap_or(Obstacle::Behind))),
+            }
+        }
+        total
+    }
+
+    fn add_counts(&mut self, _: u8, _: Point, _: Counts) {}
+
+    fn flush(&mut self, _: u8) {}
+
+    fn note_expiry(&mut self, _: Point, _: u64) {}
+
+    fn now_ms(&self) -> u64 {
+        self.facts.wall_us / 1000
+    }
+
+    fn random(&mut self) -> u64 {
+        self.replicas.host.rng.u64(..)
+    }
+}

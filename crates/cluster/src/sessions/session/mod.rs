@@ -1,0 +1,162 @@
+//! One connection's commands, run in the order sent.
+
+mod consistency;
+mod forward;
+mod place;
+
+use bytes::Bytes;
+use commands::{Connection, Context, Server};
+use replication::Fault;
+use resp::Writer;
+
+use self::forward::InFlight;
+use self::place::Place;
+use super::frontier::Frontier;
+use super::requests::Requests;
+use super::server::NodeServer;
+use crate::Output;
+use crate::router::Completion;
+
+/// A session gives way to others after this many bytes of replies that it made itself.
+const TURN_REPLY_BYTES: usize = 64 << 10;
+
+const NO_CLUSTER: &str = "CLUSTERDOWN this node is in no cluster yet: run `ringleader init`";
+
+/// What a session needs next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Next {
+    /// Input, an outcome, or room for replies.
+    Wait,
+    /// To go on at once.
+    Continue,
+    /// Another turn in a moment.
+    Rest,
+    /// Another turn when this node's replicas have moved on.
+    Lag,
+    Close,
+}
+
+pub(super) struct Session {
+    pub connection: Connection,
+    pub requests: Requests,
+    pub completions: Vec<Completion>,
+    frontier: Frontier,
+    in_flight: Option<InFlight>,
+    first: FirstRequest,
+}
+
+/// What has happened to the first unanswered request.
+#[derive(Default)]
+struct FirstRequest {
+    /// The group that its keys were said to have gone to.
+    redirect: Option<ring::GroupId>,
+    /// Since when it has been held up, by a move or by a lagging replica.
+    delayed_ms: Option<u64>,
+    /// It is a flush that some groups have already applied.
+    touched_some_groups: bool,
+    /// It is a read that could not be answered locally.
+    must_forward: bool,
+    /// It and the next ones, this many in all, are `RL.SYNC`s for which the leaders have answered.
+    synced: usize,
+}
+
+impl Session {
+    pub fn new(connection: Connection) -> Self {
+        Self {
+            connection,
+            requests: Requests::default(),
+            completions: Vec::new(),
+            frontier: Frontier::default(),
+            in_flight: None,
+            first: FirstRequest::default(),
+        }
+    }
+
+    pub fn run(&mut self, server: &mut NodeServer) -> Result<Next, Fault> {
+        let mut replies = Vec::new();
+        let mut next = self.take_completions(server, &mut replies);
+        while next == Next::Continue && replies.len() < TURN_REPLY_BYTES {
+            next = self.start_next(server, &mut Writer::new(&mut replies, self.connection.protocol))?;
+        }
+        if !replies.is_empty() {
+            server.mail.outputs.push(Output::Reply { client: self.connection.id, bytes: replies.into() });
+        }
+        Ok(next)
+    }
+
+    fn start_next(&mut self, server: &mut NodeServer, out: &mut Writer) -> Result<Next, Fault> {
+        if self.connection.closing {
+            return Ok(Next::Close);
+        }
+        if self.requests.is_blocked() || server.facts.stopping {
+            return Ok(Next::Wait);
+        }
+        let authenticated = self.connection.authenticated || !server.requires_password();
+        self.requests.framer.set_authenticated(authenticated);
+        if let Some(frame) = self.requests.get(0).cloned() {
+            return self.start(&frame, authenticated, server, out);
+        }
+        let Some(error) = self.requests.conclusion() else { return Ok(Next::Wait) };
+        error.inspect(|error| out.error(error));
+        Ok(Next::Close)
+    }
+
+    fn start(
+        &mut self,
+        frame: &Bytes,
+        authenticated: bool,
+        server: &mut NodeServer,
+        out: &mut Writer,
+    ) -> Result<Next, Fault> {
+        let args = resp::arguments(frame).expect("the framer checked it");
+        if commands::is_http(&args) {
+            return Ok(Next::Close);
+        }
+        self.connection.last_active_ms = server.now_us() / 1000;
+        let command = match place::resolve(&args, authenticated) {
+            Ok(command) => command,
+            Err(error) => return Ok(self.refuse(&error, server, out)),
+        };
+        self.connection.last_command = command.name();
+        let topology = server.facts.topology;
+        let is_local = self.connection.local_reads && !command.is_write() && !self.first.must_forward;
+        Ok(match (Place::of(command, &args, server.facts), topology) {
+            (Place::Connection, _) => {
+                commands::execute_on_connection(
+                    command,
+                    &args,
+                    &mut Context { connection: &mut self.connection, server },
+                    out,
+                );
+                self.answered(1, server)
+            }
+            (_, None) | (Place::Nowhere, _) => self.refuse(NO_CLUSTER, server, out),
+            (Place::Node, Some(topology)) => self.run_node_command(command, &args, topology, server, out),
+            (Place::Group(_) | Place::SomeGroups | Place::AllGroups, Some(topology))
+                if is_local && !command.is_info() =>
+            {
+                self.read_locally(command, &args, topology, server, out)?
+            }
+            (Place::Group(group), _) => self.forward_run(frame, command, group, server),
+            (Place::SomeGroups, _) => self.refuse(place::SPANS_GROUPS, server, out),
+            (Place::AllGroups, Some(topology)) => self.forward_to_all(frame, command, topology, server),
+        })
+    }
+
+    fn refuse(&mut self, error: &str, server: &mut NodeServer, out: &mut Writer) -> Next {
+        out.error(error);
+        self.answered(1, server)
+    }
+
+    fn answered(&mut self, count: usize, server: &mut NodeServer) -> Next {
+        server.totals.commands += count as u64;
+        self.requests.answered(count);
+        self.first = FirstRequest::default();
+        Next::Continue
+    }
+
+    /// For how long the first request has been held up.
+    fn delay_ms(&mut self, now_ms: u64) -> u64 {
+        now_ms - *self.first.delayed_ms.get_or_insert(now_ms)
+    }
+}
