@@ -12,8 +12,11 @@
 
 mod admin;
 mod api;
+mod audience;
 mod control;
+mod execution;
 mod freshness;
+mod frontier;
 mod job;
 mod leading;
 mod mail;

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use replication::{Checksum, Message, NodeId, record_bytes};
+use ring::GroupId;
 use serde::{Deserialize, Serialize};
 
-use crate::Output;
-use crate::operation::{Batch, BatchAnswer};
+use crate::leading::Note;
+use crate::operation::{Batch, BatchAnswer, Caller, Release};
 use crate::peers::Pulse;
 use crate::topology::Topology;
+use crate::{ClientId, Output};
 
 /// Rises with any change to the encoding of [`PeerMessage`] or of a pulse.
 pub const WIRE_FORMAT: u32 = 1;
@@ -26,6 +28,10 @@ pub(crate) enum Letter {
     Packed(Bytes),
     Batch(Batch),
     Answer(BatchAnswer),
+    Note(Note),
+    /// A key that this client waits for may have changed.
+    Wake(ClientId),
+    Release(GroupId, Caller, Vec<Release>),
     /// A changed pulse also goes by the data link, which wakes the receiver at once.
     Pulse(Pulse),
     Topology(Arc<Topology>),

@@ -3,29 +3,90 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use commands::{Counts, DATABASES};
-use replication::ReplicaId;
+use commands::rows::KeyId;
+use commands::{Counts, DATABASES, Listing};
+use replication::{NodeId, ReplicaId};
 use resp::Protocol;
 use ring::{Arcs, GroupId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Accepted, Change, Refusal};
+use crate::frontier::Frontier;
+use crate::{Accepted, Change, ClientId, Refusal};
 
 /// The part of a connection's state that a command depends on.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Dialect {
     pub db: u8,
     pub protocol: Protocol,
+    pub client: ClientId,
+    pub serial: u64,
+}
+
+/// A connection, and which of its sets of watches is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Caller {
+    pub node: NodeId,
+    pub client: ClientId,
+    serial: u64,
+}
+
+impl Dialect {
+    pub fn caller(self, node: NodeId) -> Caller {
+        Caller { node, client: self.client, serial: self.serial }
+    }
+}
+
+impl Caller {
+    pub const FIRST: Self = Self { node: NodeId::MIN, client: 0, serial: 0 };
+    pub const LAST: Self = Self { node: NodeId::MAX, client: 0, serial: 0 };
+
+    pub fn is_same_client(self, other: Self) -> bool {
+        (self.node, self.client) == (other.node, other.client)
+    }
+}
+
+/// What a leader need no longer keep for a caller.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Release {
+    Watch(KeyId),
+    Wait(KeyId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Exec {
+    /// Each with its database.
+    pub watched: Vec<(u8, Bytes)>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Step {
+    Command(u8, Bytes),
+    /// Of a command that needed no leader.
+    Reply(Bytes),
+}
+
+impl Exec {
+    pub fn requests(&self) -> impl Iterator<Item = (u8, resp::Arguments<'_>)> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Command(db, frame) => Some((*db, resp::arguments(frame)?)),
+            Step::Reply(_) => None,
+        })
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Operation {
     /// One connection's requests, to be run in order.
     Commands(Dialect, Vec<Bytes>),
-    /// This group's part of a request that concerns all keys.
-    Keyspace(Dialect, Bytes),
-    /// Like `Keyspace`, but too long for the event loop. Alone in its batch.
+    Exec(Dialect, Exec),
+    Watch(Dialect, Vec<Bytes>),
+    /// Has all groups keep a snapshot of one instant for the caller.
+    Pin(Dialect),
+    /// Lists the keys that match a pattern in the caller's snapshot, and drops that. Alone in its batch.
     Walk(Dialect, Bytes),
+    /// Reads the caller's snapshot from a row on, or only keeps it.
+    ReadPin(Dialect, Option<Bytes>),
     CountKeys,
     /// Has every replica send a checksum, as the bytes say.
     Checksum(Bytes),
@@ -53,28 +114,54 @@ pub(crate) enum Import {
     Begin(Arcs),
     Effects(Bytes),
     /// The source has durably given the arcs up.
-    Commit(Box<DatabaseCounts>),
+    Commit(Box<DatabaseCounts>, Frontier),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Outcome {
-    /// The first `count` commands ran. The others did not, and must be sent again.
+    /// The first `count` requests ran. The others did not, and must be sent again.
     Replies {
         count: usize,
         bytes: Bytes,
+        halt: Option<Halt>,
     },
-    /// A reply that covers the keys in `arcs`.
-    Partial {
-        arcs: Arcs,
-        bytes: Bytes,
+    /// Nothing ran, and this is the reply to every request.
+    Refused(String),
+    Pinned(Vec<GroupId>),
+    Keys(Listing),
+    /// Rows as effects, and where the next piece starts.
+    Piece {
+        rows: Bytes,
+        next: Option<Bytes>,
     },
-    /// Nothing ran, because the keys have gone to that group, or are about to go or come.
-    Elsewhere(Option<GroupId>),
-    Keys(u64),
+    Counts(Box<DatabaseCounts>),
     Voters(Vec<ReplicaId>),
     Changed(Result<Accepted, Refusal>),
     Done,
     Rejected,
+}
+
+/// Why a request did not run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Halt {
+    /// Its keys have gone to that group, are about to go or come, or have no leader.
+    Elsewhere(Option<GroupId>),
+    /// It needs a transaction, and maybe one to itself.
+    Widen { is_long: bool },
+    /// It found nothing, and is to be tried again when woken.
+    Blocked { timeout_ms: Option<u64>, retry: Option<Bytes>, timeout_reply: Bytes },
+}
+
+/// How a leader runs a batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Lane {
+    /// At once, on its own draft.
+    #[default]
+    Narrow,
+    /// In a transaction with other batches.
+    Wide,
+    /// As one operation, in a transaction of its own.
+    Long,
 }
 
 /// Names one sending of one batch.
@@ -93,6 +180,7 @@ pub(crate) struct Ticket {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Batch {
     pub ticket: Ticket,
+    pub lane: Lane,
     /// Where its receipt goes. A batch that only reads needs none, and may run more than once.
     pub receipt_slot: Option<u8>,
     /// The sender's replica, if that knew no later term when the batch left.
@@ -105,25 +193,59 @@ pub(crate) struct BatchAnswer {
     pub ticket: Ticket,
     /// One per operation. `None` if the term is over, and this sending did not and will not run.
     pub outcomes: Option<Vec<Outcome>>,
-    pub seen: Seen,
+    /// How far the groups had come.
+    pub seen: Option<Arc<Frontier>>,
 }
 
-/// How far a group had come when it answered.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Seen {
-    pub index: u64,
-    /// The latest move into or out of the group.
-    pub move_id: u64,
+impl Batch {
+    /// Whether a later batch from the same router shows that nobody waits for this one.
+    pub fn is_superseded_by(&self, later: &Self) -> bool {
+        self.ticket.incarnation < later.ticket.incarnation
+            || self.ticket.number == later.ticket.number
+            || (self.receipt_slot.is_some() && self.receipt_slot == later.receipt_slot)
+    }
 }
 
 impl Operation {
+    pub fn is_for_client(&self) -> bool {
+        matches!(self, Self::Commands(..) | Self::Exec(..) | Self::Watch(..))
+    }
+
+    /// How many replies it makes.
+    pub fn request_count(&self) -> usize {
+        if let Self::Commands(_, frames) = self { frames.len() } else { 1 }
+    }
+
     pub fn payload_bytes(&self) -> usize {
         match self {
-            Self::Commands(_, frames) => frames.iter().map(Bytes::len).sum(),
-            Self::Keyspace(_, bytes) | Self::Walk(_, bytes) | Self::Import(_, Import::Effects(bytes)) => {
-                bytes.len()
+            Self::Commands(_, frames) | Self::Watch(_, frames) => frames.iter().map(Bytes::len).sum(),
+            Self::Exec(_, exec) => {
+                exec.steps.iter().map(|(Step::Command(_, bytes) | Step::Reply(bytes))| bytes.len()).sum()
             }
+            Self::Walk(_, bytes) | Self::Import(_, Import::Effects(bytes)) => bytes.len(),
             _ => 0,
+        }
+    }
+
+    /// Visits the keys that it names, each with its database.
+    pub fn for_each_key(&self, visit: &mut dyn FnMut(u8, &[u8])) {
+        let mut visit_request = |db, args: resp::Arguments| {
+            commands::resolve(&args)
+                .into_iter()
+                .flat_map(|command| command.keys(&args))
+                .for_each(|key| visit(db, key));
+        };
+        match self {
+            Self::Commands(dialect, frames) => frames
+                .iter()
+                .filter_map(|frame| resp::arguments(frame))
+                .for_each(|args| visit_request(dialect.db, args)),
+            Self::Exec(_, exec) => {
+                exec.requests().for_each(|(db, args)| visit_request(db, args));
+                exec.watched.iter().for_each(|(db, key)| visit(*db, key));
+            }
+            Self::Watch(dialect, keys) => keys.iter().for_each(|key| visit(dialect.db, key)),
+            _ => {}
         }
     }
 }

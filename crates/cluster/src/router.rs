@@ -9,8 +9,9 @@ use std::sync::Arc;
 use replication::{Replica, Replicas};
 use ring::GroupId;
 
+use crate::frontier::Frontier;
 use crate::mail::{Letter, Mail};
-use crate::operation::{Attempt, Batch, BatchAnswer, Operation, Outcome, Seen, Ticket};
+use crate::operation::{Attempt, Batch, BatchAnswer, Lane, Operation, Outcome, Ticket};
 use crate::peers::{Leader, Peers};
 use crate::{ClientId, RequestId};
 
@@ -46,7 +47,7 @@ pub(crate) enum Access {
 
 pub(crate) struct Completion {
     pub group: GroupId,
-    pub seen: Seen,
+    pub seen: Option<Arc<Frontier>>,
     pub result: Result<Outcome, Failure>,
 }
 
@@ -57,6 +58,7 @@ struct Queued {
 }
 
 struct Flight {
+    lane: Lane,
     receipt_slot: Option<u8>,
     waiters: Vec<Waiter>,
     operations: Arc<Vec<Operation>>,
@@ -69,8 +71,7 @@ struct Flight {
 
 #[derive(Default)]
 struct Route {
-    reads: VecDeque<Queued>,
-    writes: VecDeque<Queued>,
+    queues: BTreeMap<(Access, Lane), VecDeque<Queued>>,
     flights: BTreeMap<u64, Flight>,
     taken_slots: BTreeSet<u8>,
     /// The leader that all flights were last sent to, and when it was last seen.
@@ -118,12 +119,12 @@ impl Router {
         &mut self,
         group: GroupId,
         access: Access,
+        lane: Lane,
         operation: Operation,
         waiter: Waiter,
         now_ms: u64,
     ) {
-        let route = self.routes.entry(group).or_default();
-        let queue = if access == Access::Write { &mut route.writes } else { &mut route.reads };
+        let queue = self.routes.entry(group).or_default().queues.entry((access, lane)).or_default();
         queue.push_back(Queued { waiter, operation, since_ms: now_ms });
         self.unflushed = true;
     }
@@ -146,6 +147,7 @@ impl Router {
                 let (incarnation, sequence) = (self.incarnation, self.counter);
                 let batch = Batch {
                     ticket: Ticket { group, term: leader.term, incarnation, number, sequence },
+                    lane: flight.lane,
                     receipt_slot: flight.receipt_slot,
                     witness: replicas
                         .get(group)
@@ -171,9 +173,10 @@ impl Router {
             }
             Some(outcomes) if flight.sequence == sequence => {
                 let waiters = route.land(number).waiters;
-                self.unflushed |= !route.writes.is_empty();
+                self.unflushed |= route.has_queued();
                 let outcomes = outcomes.into_iter().map(Ok).chain(std::iter::repeat(Err(Failure::Unknown)));
-                let completions = outcomes.map(|result| Completion { group, seen: answer.seen, result });
+                let completions =
+                    outcomes.map(|result| Completion { group, seen: answer.seen.clone(), result });
                 self.completed.extend(waiters.into_iter().zip(completions));
             }
             Some(_) => {}
@@ -184,14 +187,16 @@ impl Router {
     pub fn expire(&mut self, now_ms: u64) {
         self.routes.retain(|_, route| !route.is_empty());
         for (&group, route) in &mut self.routes {
-            let failed = |failure| Completion { group, seen: Seen::default(), result: Err(failure) };
+            let failed = |failure| Completion { group, seen: None, result: Err(failure) };
             let (led_ms, patience_ms) = (route.led_ms, self.patience_ms);
             let is_overdue = |since_ms: u64, writes: bool| {
                 now_ms - since_ms.max(led_ms) > patience_ms
                     || (writes && now_ms - since_ms > WRITE_PATIENCE_MS)
             };
-            for (queue, writes) in [(&mut route.reads, false), (&mut route.writes, true)] {
-                while let Some(queued) = queue.pop_front_if(|queued| is_overdue(queued.since_ms, writes)) {
+            for (&(access, _), queue) in &mut route.queues {
+                while let Some(queued) =
+                    queue.pop_front_if(|queued| is_overdue(queued.since_ms, access == Access::Write))
+                {
                     self.completed.push((queued.waiter, failed(Failure::ClusterDown)));
                 }
             }
@@ -210,16 +215,20 @@ impl Router {
 
 impl Route {
     fn is_empty(&self) -> bool {
-        self.reads.is_empty() && self.writes.is_empty() && self.flights.is_empty()
+        self.flights.is_empty() && !self.has_queued()
+    }
+
+    fn has_queued(&self) -> bool {
+        self.queues.values().any(|queue| !queue.is_empty())
     }
 
     fn next_flight(&mut self) -> Option<Flight> {
-        if !self.reads.is_empty() {
-            return Some(Flight::board(&mut self.reads, None));
-        }
-        self.writes.front()?;
-        let slot = (0..=u8::MAX).find(|&slot| self.taken_slots.insert(slot))?;
-        Some(Flight::board(&mut self.writes, Some(slot)))
+        let (&(access, lane), queue) = self.queues.iter_mut().find(|(_, queue)| !queue.is_empty())?;
+        let slot = match access {
+            Access::Read => None,
+            Access::Write => Some((0..=u8::MAX).find(|&slot| self.taken_slots.insert(slot))?),
+        };
+        Some(Flight::board(queue, lane, slot))
     }
 
     fn land(&mut self, number: u64) -> Flight {
@@ -231,16 +240,24 @@ impl Route {
 
 impl Flight {
     /// Takes at least one operation from a queue that is not empty.
-    fn board(queue: &mut VecDeque<Queued>, receipt_slot: Option<u8>) -> Self {
+    fn board(queue: &mut VecDeque<Queued>, lane: Lane, receipt_slot: Option<u8>) -> Self {
         let since_ms = queue[0].since_ms;
         let mut bytes = 0;
         let shares_batch = |queued: &&Queued| {
             bytes += queued.operation.payload_bytes();
-            bytes <= BATCH_BYTES && !matches!(queued.operation, Operation::Walk(..))
+            bytes <= BATCH_BYTES && lane != Lane::Long && !matches!(queued.operation, Operation::Walk(..))
         };
         let count = queue.iter().take(BATCH_OPERATIONS).take_while(shares_batch).count().max(1);
         let (waiters, operations) =
             queue.drain(..count).map(|queued| (queued.waiter, queued.operation)).unzip();
-        Self { receipt_slot, waiters, operations: Arc::new(operations), since_ms, sequence: 0, doubts: 0 }
+        Self {
+            lane,
+            receipt_slot,
+            waiters,
+            operations: Arc::new(operations),
+            since_ms,
+            sequence: 0,
+            doubts: 0,
+        }
     }
 }

@@ -14,11 +14,22 @@ pub(crate) struct Stretch {
     pub rows: Range<Bytes>,
 }
 
+/// The database of a range of rows, and the points that it touches.
+pub(crate) fn span(range: &Range<&[u8]>) -> Option<(u8, RangeInclusive<Point>)> {
+    let (db, first) = rows::place(range.start)?;
+    let Some((_, end)) = rows::place(range.end).filter(|&(end_db, _)| end_db == db) else {
+        return Some((db, first..=Point::MAX));
+    };
+    // The end is exclusive, so one that is the very start of a point does not touch that point.
+    let starts_point = end > first && rows::ranges(db, end..=end).any(|held| held.start == range.end);
+    Some((db, first..=end - Point::from(starts_point)))
+}
+
 /// Cuts a range of one database's keys, or of one key's members, where its owner changes.
 pub(crate) fn stretches(range: Range<&[u8]>, direction: Direction, ring: &Ring) -> Vec<Stretch> {
-    let Some((db, first)) = rows::place(range.start) else { return Vec::new() };
-    let last =
-        rows::place(range.end).filter(|&(end_db, _)| end_db == db).map_or(Point::MAX, |(_, point)| point);
+    let Some((db, (first, last))) = span(&range).map(|(db, points)| (db, points.into_inner())) else {
+        return Vec::new();
+    };
     let whole = Bytes::copy_from_slice(range.start)..Bytes::copy_from_slice(range.end);
     if first == last {
         return vec![Stretch { group: ring.owner(first), points: first..=last, rows: whole }];

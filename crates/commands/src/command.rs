@@ -1,6 +1,6 @@
 //! What the table says about one command.
 
-use resp::{Value, Writer};
+use resp::Writer;
 
 use crate::Context;
 use crate::database::Database;
@@ -17,21 +17,19 @@ pub enum Scope {
     Node,
     /// Where its keys live.
     Keys,
-    /// On every group, whose partial replies are then merged.
+    /// Over the keys of every group.
     Keyspace,
 }
 
 pub(crate) type DataHandler = fn(&mut Database, Args, &mut Writer) -> Outcome;
 pub(crate) type LocalHandler = fn(&mut Context, Args, &mut Writer) -> Checked;
-/// Gets one partial reply per group. None of them is an error.
-pub(crate) type Merger = fn(&mut Context, Args, &[Value], &mut Writer) -> Checked;
 
 #[derive(Debug)]
 pub(crate) enum Handler {
     Connection(LocalHandler),
-    Node,
+    Node(KeyPositions),
     Keys(KeyPositions, DataHandler),
-    Keyspace(DataHandler, Merger),
+    Keyspace(DataHandler),
     /// The first argument names a subcommand. The handler, if any, runs when there is no argument.
     Container(&'static [Command], Option<LocalHandler>),
 }
@@ -62,6 +60,10 @@ pub(crate) mod flag {
     pub const KEYSPACE: u32 = 1 << 10;
     pub const STRING: u32 = 1 << 11;
     pub const CONNECTION: u32 = 1 << 12;
+    /// Not in the ACL category of fast commands, but as predictable.
+    pub const BOUNDED: u32 = 1 << 13;
+    pub const SCRIPTING: u32 = 1 << 14;
+    pub const TRANSACTION: u32 = 1 << 15;
 }
 
 #[derive(Debug)]
@@ -92,31 +94,34 @@ impl Command {
         self.has(flag::SLOW_WALK)
     }
 
-    /// Whether it answers even without the groups' partial replies.
-    pub fn is_info(&self) -> bool {
-        self.has(flag::SECTIONS)
+    /// Whether the reply shows [`crate::Server::database_counts`], if they are known.
+    pub fn needs_counts(&self, args: &[&[u8]]) -> bool {
+        self.has(flag::SECTIONS) && info::wants_keyspace(args)
+    }
+
+    /// Whether it touches only the keys that it names, and does work in proportion to its request.
+    pub fn is_bounded(&self) -> bool {
+        self.has(flag::FAST | flag::BOUNDED) && self.scope() == Scope::Keys
+    }
+
+    pub fn is_script(&self) -> bool {
+        self.has(flag::SCRIPTING)
     }
 
     pub fn allowed_before_auth(&self) -> bool {
         self.has(flag::NO_AUTH)
     }
 
-    /// The widest scope that the command can have.
     pub fn scope(&self) -> Scope {
         match self.handler {
             Handler::Connection(_) | Handler::Container(..) => Scope::Connection,
-            Handler::Node => Scope::Node,
+            Handler::Node(_) => Scope::Node,
             Handler::Keys(..) => Scope::Keys,
             Handler::Keyspace(..) => Scope::Keyspace,
         }
     }
 
-    /// The scope that this request needs.
-    pub fn scope_for(&self, args: &[&[u8]]) -> Scope {
-        if self.has(flag::SECTIONS) && !info::wants_keyspace(args) { Scope::Connection } else { self.scope() }
-    }
-
-    /// At least one key if the scope is [`Scope::Keys`], else none.
+    /// The keys that the request names.
     pub fn keys<'a, 'b>(&self, args: &'b [&'a [u8]]) -> impl Iterator<Item = &'a [u8]> + use<'a, 'b> {
         let KeyPositions { first, last, step } = self.key_positions();
         let end = match last {
@@ -128,7 +133,11 @@ impl Command {
     }
 
     pub(crate) fn key_positions(&self) -> KeyPositions {
-        if let Handler::Keys(positions, _) = self.handler { positions } else { KeyPositions::default() }
+        if let Handler::Keys(positions, _) | Handler::Node(positions) = self.handler {
+            positions
+        } else {
+            KeyPositions::default()
+        }
     }
 
     pub(crate) fn subcommands(&self) -> &'static [Command] {

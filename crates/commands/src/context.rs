@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 
 use resp::Protocol;
 
+use crate::{Counts, DATABASES};
+
 pub struct Context<'a> {
     pub connection: &'a mut Connection,
     pub server: &'a mut dyn Server,
@@ -63,6 +65,8 @@ pub trait Server {
     fn settings(&self) -> Vec<(&'static str, String)>;
     /// How many replicas besides the leader hold every acknowledged write.
     fn synced_replicas(&self) -> usize;
+    /// `None` unless the groups were just asked.
+    fn database_counts(&self) -> Option<[Counts; DATABASES]>;
     fn requires_password(&self) -> bool;
     fn check_password(&self, password: &[u8]) -> bool;
     fn slot_map(&self) -> SlotMap;

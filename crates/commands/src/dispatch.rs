@@ -1,13 +1,12 @@
 //! From a request to its handler.
 
-use bytes::Bytes;
-use resp::{Value, Writer};
+use resp::Writer;
 
 use crate::command::Handler;
 use crate::database::Database;
-use crate::failure::{Checked, EXCERPT_BYTES, Failure, Refusal, check_reply_size, excerpt};
+use crate::failure::{Checked, EXCERPT_BYTES, Failure, Refusal, excerpt};
 use crate::parse::Args;
-use crate::{Command, Context, MAX_KEY_BYTES, View, table};
+use crate::{Command, Context, Executed, MAX_KEY_BYTES, View, table};
 
 /// Finds a request's command, and checks its arity and its keys' lengths. `Err` is the reply's text.
 ///
@@ -44,30 +43,28 @@ pub fn is_http(args: &[&[u8]]) -> bool {
     args.first().is_some_and(|name| name.eq_ignore_ascii_case(b"post") || name.eq_ignore_ascii_case(b"host:"))
 }
 
-/// Runs a command of `Keys` or `Keyspace` scope, and writes one reply, which is partial for the latter.
+/// Runs a command of `Keys` or `Keyspace` scope, and writes one reply.
 ///
-/// `Err` means that this machine's storage failed. Nothing is written to `out` then.
+/// `Err` means that the view interrupted it, or that storage failed. Nothing is written to `out` then.
 pub fn execute(
     command: &Command,
     args: &[&[u8]],
     db: u8,
     view: &mut dyn View,
     out: &mut Writer,
-) -> storage::Result<()> {
+) -> storage::Result<Executed> {
     let start = out.position();
     let outcome = match command.handler {
-        Handler::Keys(_, run) | Handler::Keyspace(run, _) => {
-            run(&mut Database { view, index: db }, args, out)
-        }
+        Handler::Keys(_, run) | Handler::Keyspace(run) => run(&mut Database { view, index: db }, args, out),
         _ => Err(wrong_scope(command).into()),
     };
-    let Err(failure) = outcome else { return Ok(()) };
+    let Err(failure) = outcome else { return Ok(Executed::Done) };
     out.rewind(start);
     match failure {
         Failure::Refused(refusal) => out.error(&refusal.0),
         Failure::Storage(error) => return Err(error),
     }
-    Ok(())
+    Ok(Executed::Done)
 }
 
 /// Runs a request of `Connection` scope, and writes one reply.
@@ -76,37 +73,9 @@ pub fn execute(
 pub fn execute_on_connection(command: &Command, args: &[&[u8]], context: &mut Context, out: &mut Writer) {
     reply(out, |out| match command.handler {
         Handler::Connection(run) | Handler::Container(_, Some(run)) => run(context, args, out),
-        Handler::Keyspace(_, merge) => merge(context, args, &[], out),
+
         _ => Err(wrong_scope(command)),
     });
-}
-
-/// Makes the reply to a `Keyspace` command from those of the groups. If one is an error, it is the reply.
-///
-/// Only `INFO` has an answer when there are none.
-pub fn merge(
-    command: &Command,
-    args: &[&[u8]],
-    partial_replies: &[Bytes],
-    context: &mut Context,
-    out: &mut Writer,
-) {
-    reply(out, |out| {
-        let Handler::Keyspace(_, merge) = command.handler else { return Err(wrong_scope(command)) };
-        check_reply_size(partial_replies.iter().map(Bytes::len).sum())?;
-        let partials = partial_replies.iter().map(|encoded| decode_partial(encoded));
-        merge(context, args, &partials.collect::<Checked<Vec<_>>>()?, out)
-    });
-}
-
-pub(crate) const BAD_PARTIAL: Refusal = Refusal::new("ERR a group's reply is missing or malformed");
-
-fn decode_partial(encoded: &[u8]) -> Checked<Value> {
-    match resp::parse_reply(encoded) {
-        Ok(Some((Value::Error(text), _))) => Err(text.into()),
-        Ok(Some((value, _))) => Ok(value),
-        _ => Err(BAD_PARTIAL),
-    }
 }
 
 fn reply(out: &mut Writer, run: impl FnOnce(&mut Writer) -> Checked) {

@@ -5,7 +5,8 @@
 //!
 //! - `Connection`: [`execute_on_connection`], on the node that the client talks to.
 //! - `Keys`: [`execute`], over a [`View`] that holds the command's keys.
-//! - `Keyspace`: [`execute`] on every group, then [`merge`] on the node that the client talks to.
+//! - `Keyspace`: [`execute`], over a view of all keys.
+//! - `Node`: by the caller, because it has to wait or keeps state between requests.
 //!
 //! To add a command, write its handler under `data` or `local` and give it a row in `table`.
 
@@ -27,8 +28,9 @@ mod walk;
 
 pub use command::{Command, Scope};
 pub use context::{Connection, Context, Server, SlotMap, SlotNode};
-pub use dispatch::{execute, execute_on_connection, is_http, merge, resolve};
-pub use reclaim::{ReclaimCursor, Reclaimed, reclaim_expired};
+pub use data::scan::{FoundKeys, Listing, list_keys, reply_with_keys};
+pub use dispatch::{execute, execute_on_connection, is_http, resolve};
+pub use reclaim::{ReclaimCursor, Reclaimed, expire_if_due, expire_row_if_due, reclaim_expired};
 pub use view::*;
 
 pub const MAX_KEY_BYTES: usize = 1 << 20;

@@ -4,6 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use ring::Point;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 use storage::StorageError;
@@ -81,6 +82,56 @@ pub fn counts(row_key: &[u8], value: &[u8]) -> Counts {
     match (row_key, value) {
         ([KEY_CLASS, ..], [tag, ..]) => Counts { keys: 1, expiring: (tag & HAS_EXPIRY != 0).into() },
         _ => Counts::default(),
+    }
+}
+
+/// A key's database and position. Keys that share one are rare, and are taken for each other where that
+/// is safe: in watches and wake-ups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct KeyId(u64);
+
+pub fn key_id(db: u8, name: &[u8]) -> KeyId {
+    KeyId(u64::from(db) * END_POSITION + position_of(name))
+}
+
+pub fn key_row(db: u8, name: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(&row_key(db, position_of(name), name))
+}
+
+impl KeyId {
+    /// `None` unless this is a key's own row.
+    pub fn of_row(row_key: &[u8]) -> Option<Self> {
+        Self::in_class(KEY_CLASS, row_key)
+    }
+
+    pub fn of_member_row(row_key: &[u8]) -> Option<Self> {
+        Self::in_class(MEMBER_CLASS, row_key)
+    }
+
+    pub fn db(self) -> u8 {
+        (self.0 / END_POSITION) as u8
+    }
+
+    pub fn point(self) -> Point {
+        point_at(self.0 % END_POSITION)
+    }
+
+    pub fn key_rows(self) -> Range<Bytes> {
+        self.rows(KEY_CLASS)
+    }
+
+    pub fn member_rows(self) -> Range<Bytes> {
+        self.rows(MEMBER_CLASS)
+    }
+
+    fn in_class(class: u8, row_key: &[u8]) -> Option<Self> {
+        let prefix: &[u8; PREFIX_BYTES] = row_key.first_chunk()?;
+        (prefix[0] == class).then(|| Self(u64::from_be_bytes(*prefix) << 8 >> 8))
+    }
+
+    fn rows(self, class: u8) -> Range<Bytes> {
+        let bound = |id| Bytes::copy_from_slice(&prefix(class, 0, id));
+        bound(self.0)..bound(self.0 + 1)
     }
 }
 

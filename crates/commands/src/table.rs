@@ -28,12 +28,13 @@ const fn row(
     Command { name, arity, flags, handler, arguments, summary }
 }
 
+const NO_KEYS: KeyPositions = KeyPositions { first: 0, last: 0, step: 0 };
 const ONE_KEY: KeyPositions = KeyPositions { first: 1, last: 1, step: 1 };
 const TWO_KEYS: KeyPositions = KeyPositions { first: 1, last: 2, step: 1 };
 const ALL_KEYS: KeyPositions = KeyPositions { first: 1, last: -1, step: 1 };
 const PAIRS: KeyPositions = KeyPositions { first: 1, last: -1, step: 2 };
 
-const STORE: u32 = WRITE | GROWS | STRING;
+const STORE: u32 = WRITE | GROWS | STRING | BOUNDED;
 const INSPECT: u32 = READ | KEYSPACE;
 const ALTER: u32 = WRITE | KEYSPACE;
 const OWN: u32 = CONNECTION | NO_SCRIPT;
@@ -130,19 +131,19 @@ pub(crate) static COMMANDS: &[Command] = &[
         "key", "Gives a key's expiry as a Unix millisecond."),
 
     // Whole databases
-    row("scan", -2, INSPECT, Keyspace(scan::scan, scan::merge_scan),
+    row("scan", -2, INSPECT, Keyspace(scan::scan),
         "cursor, [MATCH pattern], [COUNT count], [TYPE type]", "Lists keys, a page at a time."),
-    row("keys", 2, INSPECT | DANGEROUS | SLOW_WALK, Keyspace(scan::keys, scan::merge_keys),
+    row("keys", 2, INSPECT | DANGEROUS | SLOW_WALK, Keyspace(scan::keys),
         "pattern", "Lists keys."),
-    row("randomkey", 1, INSPECT, Keyspace(keyspace::randomkey, keyspace::merge_randomkey),
+    row("randomkey", 1, INSPECT, Keyspace(keyspace::randomkey),
         "", "Names some key."),
-    row("dbsize", 1, INSPECT | FAST, Keyspace(keyspace::dbsize, keyspace::merge_sum),
+    row("dbsize", 1, INSPECT | FAST, Keyspace(keyspace::dbsize),
         "", "Counts the keys."),
-    row("flushdb", -1, ALTER | DANGEROUS, Keyspace(keyspace::flushdb, keyspace::merge_ok),
+    row("flushdb", -1, ALTER | DANGEROUS, Keyspace(keyspace::flushdb),
         "[ASYNC|SYNC]", "Empties a database."),
-    row("flushall", -1, ALTER | DANGEROUS, Keyspace(keyspace::flushall, keyspace::merge_ok),
+    row("flushall", -1, ALTER | DANGEROUS, Keyspace(keyspace::flushall),
         "[ASYNC|SYNC]", "Empties every database."),
-    row("info", -1, DANGEROUS | SECTIONS, Keyspace(keyspace::counts, info::info),
+    row("info", -1, DANGEROUS | SECTIONS, Connection(info::info),
         "[section]...", "Describes the node."),
 
     // The connection and its node
@@ -150,15 +151,25 @@ pub(crate) static COMMANDS: &[Command] = &[
         "[2|3], [AUTH user password], [SETNAME name]", "Chooses the protocol and authenticates."),
     row("auth", -2, HANDSHAKE, Connection(connection::auth),
         "[user], password", "Authenticates."),
+    row("multi", 1, TRANSACTION | NO_SCRIPT | FAST, Node(NO_KEYS),
+        "", "Starts to queue commands for EXEC."),
+    row("exec", 1, TRANSACTION | NO_SCRIPT, Node(NO_KEYS),
+        "", "Runs the queued commands as one, unless a watched key has changed."),
+    row("discard", 1, TRANSACTION | NO_SCRIPT | FAST, Node(NO_KEYS),
+        "", "Drops the queued commands and the watches."),
+    row("watch", -2, TRANSACTION | NO_SCRIPT | FAST, Node(ALL_KEYS),
+        "key...", "Makes the next EXEC fail if one of the keys changes."),
+    row("unwatch", 1, TRANSACTION | NO_SCRIPT | FAST, Node(NO_KEYS),
+        "", "Drops the watches."),
     row("readonly", 1, OWN | FAST, Connection(connection::read_locally::<true>),
         "", "Has this connection's reads answered from the node's own copy."),
     row("readwrite", 1, OWN | FAST, Connection(connection::read_locally::<false>),
         "", "Makes this connection's reads linearizable."),
-    row("rl.sync", 1, OWN, Node,
+    row("rl.sync", 1, OWN, Node(NO_KEYS),
         "", "Waits until this node has applied all that was acknowledged before."),
-    row("rl.token", 1, OWN | FAST, Node,
+    row("rl.token", 1, OWN | FAST, Node(NO_KEYS),
         "", "Gives a token for all that this connection has read and written."),
-    row("rl.after", 2, OWN, Node,
+    row("rl.after", 2, OWN, Node(NO_KEYS),
         "token", "Makes later local reads at least as new as a token."),
     row("reset", 1, HANDSHAKE, Connection(connection::reset),
         "", "Makes the connection as new."),

@@ -11,6 +11,9 @@ const SERIAL_BITS: u32 = 24;
 pub struct NodeId(u64);
 
 impl NodeId {
+    /// Bounds for ranges. No node has either.
+    pub const MIN: Self = Self(0);
+    pub const MAX: Self = Self(u64::MAX);
     pub fn from_random(bits: u64) -> Self {
         Self((bits >> SERIAL_BITS).max(1))
     }

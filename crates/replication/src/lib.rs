@@ -17,6 +17,7 @@
 mod effects;
 mod host;
 mod ids;
+mod layer;
 mod log;
 mod members;
 mod message;
@@ -28,6 +29,7 @@ mod rows;
 pub use effects::{Effects, encode_effect};
 pub use host::{Done, Envelope, Fault, Host, Job, Settings};
 pub use ids::{NodeId, ReplicaId};
+pub use layer::Layer;
 pub use log::Recovery;
 pub use members::{Forced, Goal, Members};
 pub use message::Message;

@@ -1,52 +1,27 @@
 //! The effects that a leader has evaluated but not yet applied.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::{Bound, Range};
+use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::Bytes;
 use storage::{Direction, Effect, ReadRows, Result, Visitor};
 
-use crate::effects::{encode_effect, encoded_bytes};
+use crate::{Layer, encode_effect};
 
-/// The effects of one entry. Its range deletes come before its rows.
+/// The effects of one entry.
 #[derive(Default)]
-struct Layer {
+struct Pending {
     index: u64,
-    deleted: Vec<Range<Bytes>>,
-    rows: BTreeMap<Bytes, Option<Bytes>>,
+    layer: Layer,
     bytes: usize,
-}
-
-impl Layer {
-    fn is_empty(&self) -> bool {
-        self.rows.is_empty() && self.deleted.is_empty()
-    }
-
-    /// `Some(None)` if this layer deletes the row.
-    fn get(&self, key: &[u8]) -> Option<Option<&Bytes>> {
-        let deleted = || self.deleted.iter().any(|range| *range.start <= *key && *key < *range.end);
-        self.rows.get(key).map(Option::as_ref).or_else(|| deleted().then_some(None))
-    }
-
-    /// The parts of `range` that this layer's range deletes leave, in rising order.
-    fn spared<'a>(&'a self, range: Range<&'a [u8]>) -> Vec<Range<&'a [u8]>> {
-        let mut parts = vec![range];
-        for hole in &self.deleted {
-            let around = |part: Range<&'a [u8]>| {
-                [part.start..part.end.min(&hole.start), part.start.max(&hole.end)..part.end]
-            };
-            parts = parts.into_iter().flat_map(around).filter(|part| !part.is_empty()).collect();
-        }
-        parts
-    }
 }
 
 #[derive(Default)]
 pub(crate) struct Overlay {
     /// Proposed entries, oldest first.
-    sealed: VecDeque<Layer>,
+    sealed: VecDeque<Pending>,
     /// What the next entry will hold.
-    open: Layer,
+    open: Pending,
     seen: Seen,
 }
 
@@ -63,7 +38,7 @@ impl Overlay {
     }
 
     pub fn has_open_effects(&self) -> bool {
-        !self.open.is_empty()
+        !self.open.layer.is_empty()
     }
 
     pub fn sealed_count(&self) -> usize {
@@ -71,7 +46,7 @@ impl Overlay {
     }
 
     pub fn total_bytes(&self) -> usize {
-        self.open.bytes + self.sealed.iter().map(|layer| layer.bytes).sum::<usize>()
+        self.open.bytes + self.sealed.iter().map(|pending| pending.bytes).sum::<usize>()
     }
 
     pub fn take_seen(&mut self) -> Seen {
@@ -80,25 +55,31 @@ impl Overlay {
 
     /// Closes the open layer as entry `index` and returns that entry's data.
     pub fn seal(&mut self, index: u64) -> Bytes {
-        let layer = Layer { index, ..std::mem::take(&mut self.open) };
-        let mut data = Vec::with_capacity(layer.bytes);
-        for range in &layer.deleted {
+        let pending = Pending { index, ..std::mem::take(&mut self.open) };
+        let mut data = Vec::with_capacity(pending.bytes);
+        for range in &pending.layer.deleted {
             encode_effect(&Effect::DeleteRange(&range.start[..]..&range.end[..]), &mut data);
         }
-        for (key, value) in &layer.rows {
+        for (key, value) in &pending.layer.rows {
             let effect = value.as_ref().map_or(Effect::Delete { key }, |value| Effect::Put { key, value });
             encode_effect(&effect, &mut data);
         }
-        self.sealed.push_back(layer);
+        self.sealed.push_back(pending);
         data.into()
     }
 
     pub fn forget_through(&mut self, applied: u64) {
-        while self.sealed.pop_front_if(|layer| layer.index <= applied).is_some() {}
+        while self.sealed.pop_front_if(|pending| pending.index <= applied).is_some() {}
     }
 
     fn newest_first(&self) -> impl Iterator<Item = &Layer> {
-        [&self.open].into_iter().chain(self.sealed.iter().rev())
+        [&self.open].into_iter().chain(self.sealed.iter().rev()).map(|pending| &pending.layer)
+    }
+
+    fn change(&mut self, effect: impl FnOnce(&mut Layer) -> usize) {
+        let bytes = effect(&mut self.open.layer);
+        self.seen.written_bytes += bytes;
+        self.open.bytes += bytes;
     }
 }
 
@@ -110,23 +91,15 @@ pub struct Draft<'a> {
 
 impl Draft<'_> {
     pub fn put(&mut self, key: Bytes, value: Bytes) {
-        self.write(key, Some(value));
+        self.overlay.change(|layer| layer.write(key, Some(value)));
     }
 
     pub fn delete(&mut self, key: Bytes) {
-        self.write(key, None);
+        self.overlay.change(|layer| layer.write(key, None));
     }
 
     pub fn delete_range(&mut self, range: Range<Bytes>) {
-        if range.is_empty() {
-            return;
-        }
-        self.grow(encoded_bytes(&range.start, &range.end));
-        let open = &mut self.overlay.open;
-        open.rows.extract_if(range.clone(), |_, _| true).for_each(drop);
-        if !open.deleted.contains(&range) {
-            open.deleted.push(range);
-        }
+        self.overlay.change(|layer| layer.delete_range(range));
     }
 
     /// The size of the effects since the last barrier.
@@ -137,16 +110,6 @@ impl Draft<'_> {
     /// Says that the caller read its own cached copy of rows that it may have written.
     pub fn note_cached_read(&mut self) {
         self.overlay.seen.read = true;
-    }
-
-    fn write(&mut self, key: Bytes, value: Option<Bytes>) {
-        self.grow(encoded_bytes(&key, value.as_deref().unwrap_or_default()));
-        self.overlay.open.rows.insert(key, value);
-    }
-
-    fn grow(&mut self, bytes: usize) {
-        self.overlay.seen.written_bytes += bytes;
-        self.overlay.open.bytes += bytes;
     }
 }
 
@@ -161,54 +124,10 @@ impl ReadRows for Draft<'_> {
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
         let layers: Vec<&Layer> = self.overlay.newest_first().filter(|layer| !layer.is_empty()).collect();
         let any_pending = !layers.is_empty();
-        if !range.is_empty() {
-            scan_layers(&layers, self.applied, range, direction, visit)?;
-        }
+        Layer::scan(&layers, self.applied, range, direction, visit)?;
         self.overlay.seen.read |= any_pending;
         Ok(())
     }
-}
-
-/// Merges the newest layer into a scan of those below it. Returns whether the visitor wants more.
-fn scan_layers(
-    layers: &[&Layer],
-    applied: &mut dyn ReadRows,
-    range: Range<&[u8]>,
-    direction: Direction,
-    visit: &mut Visitor,
-) -> Result<bool> {
-    let Some((top, below)) = layers.split_first() else {
-        let mut wanted = true;
-        applied.scan(range, direction, &mut |key, value| {
-            wanted = visit(key, value);
-            wanted
-        })?;
-        return Ok(wanted);
-    };
-    let forward = direction == Direction::Forward;
-    let mut rows = top.rows.range::<[u8], _>((Bound::Included(range.start), Bound::Excluded(range.end)));
-    let mut own = std::iter::from_fn(|| if forward { rows.next() } else { rows.next_back() }).peekable();
-    let mut parts = top.spared(range);
-    if !forward {
-        parts.reverse();
-    }
-    for part in parts {
-        let wanted = scan_layers(below, applied, part, direction, &mut |key, value| {
-            let comes_first = |own_key: &[u8]| if forward { own_key <= key } else { own_key >= key };
-            let mut replaced = false;
-            while let Some((own_key, own_value)) = own.next_if(|(own_key, _)| comes_first(own_key)) {
-                replaced = own_key == key;
-                if own_value.as_ref().is_some_and(|own_value| !visit(own_key, own_value)) {
-                    return false;
-                }
-            }
-            replaced || visit(key, value)
-        })?;
-        if !wanted {
-            return Ok(false);
-        }
-    }
-    Ok(own.all(|(key, value)| value.as_ref().is_none_or(|value| visit(key, value))))
 }
 
 #[cfg(test)]

@@ -29,6 +29,10 @@ impl Arcs {
         self.first_from(point) == Some(point)
     }
 
+    pub fn overlaps(&self, points: RangeInclusive<Point>) -> bool {
+        self.first_from(*points.start()).is_some_and(|first| first <= *points.end())
+    }
+
     pub fn contains_all(&self, points: RangeInclusive<Point>) -> bool {
         let at = self.0.partition_point(|(_, last)| last < points.end());
         self.0.get(at).is_some_and(|(first, _)| first <= points.start())

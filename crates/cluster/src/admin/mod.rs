@@ -14,7 +14,7 @@ use self::founding::Founding;
 use self::status::Census;
 use self::verify::Verify;
 use crate::mail::Mail;
-use crate::operation::{Operation, Outcome};
+use crate::operation::{Lane, Operation, Outcome};
 use crate::peers::Peers;
 use crate::router::{Access, Failure, Router, Waiter};
 use crate::topology::{CONTROL_GROUP, Topology};
@@ -32,7 +32,7 @@ pub(crate) struct Desk<'a> {
 
 impl Desk<'_> {
     fn submit(&mut self, id: RequestId, group: GroupId, access: Access, operation: Operation) {
-        self.router.submit(group, access, operation, Waiter::Admin(id), self.now_ms);
+        self.router.submit(group, access, Lane::Narrow, operation, Waiter::Admin(id), self.now_ms);
     }
 }
 

@@ -33,8 +33,8 @@ impl Census {
 
     pub fn counted(&mut self, group: GroupId, result: Result<Outcome, Failure>) {
         self.unanswered -= 1;
-        if let Ok(Outcome::Keys(keys)) = result {
-            self.keys.insert(group, keys);
+        if let Ok(Outcome::Counts(counts)) = result {
+            self.keys.insert(group, counts.iter().map(|counts| counts.keys.unsigned_abs()).sum());
         }
     }
 

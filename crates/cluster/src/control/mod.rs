@@ -52,10 +52,20 @@ impl Controller {
         Ok(())
     }
 
-    /// A retired group stays for as long as a router could still ask it for a receipt.
+    /// A retired group stays for as long as a router could ask it for a receipt, or a group for a decision.
     fn drop_retired_groups(&mut self, topology: &mut Topology, scene: &Scene) {
+        let may_be_awaited = |home| {
+            let homes = |group| {
+                scene.peers.pulse_of(scene.peers.leader(group)?.node)?.progress.awaited_homes.as_ref()
+            };
+            scene
+                .topology
+                .data_groups()
+                .any(|(group, _)| homes(group).is_none_or(|homes| homes.contains(&home)))
+        };
         topology.groups.retain(|&group, plan| {
             !plan.retired
+                || may_be_awaited(group)
                 || scene.now_ms - *self.retired_ms.entry(group).or_insert(scene.now_ms)
                     <= 2 * scene.router.patience_ms()
         });

@@ -5,7 +5,7 @@
 
 use commands::ReclaimCursor;
 use replication::{Draft, Fault};
-use ring::{Arcs, Point, SLOTS, slot_of};
+use ring::{Arcs, POINTS_PER_SLOT, Point, SLOTS, slot_of};
 
 use super::shard::Shard;
 use super::view::DraftView;
@@ -69,18 +69,19 @@ impl Sweeper {
 }
 
 impl Shard {
-    pub fn reclaim_expired(
-        &mut self,
-        draft: &mut Draft,
-        rng: &mut fastrand::Rng,
-        wall_ms: u64,
-    ) -> Result<(), Fault> {
+    pub fn reclaim_expired(&mut self, draft: &mut Draft, wall_ms: u64) -> Result<(), Fault> {
         let mut budget = (ROWS_PER_TICK + 2 * self.sweeper.noted).min(MOST_ROWS_PER_TICK);
-        let mut view = DraftView::new(draft, self, rng, wall_ms);
+        let mut view = DraftView::new(draft, self, wall_ms);
         while budget > 0
             && !view.shard.is_frozen()
             && let Some((slot, cursor)) = view.shard.sweeper.next_slot(wall_ms)
         {
+            let first_point = slot * POINTS_PER_SLOT as Point;
+            if view.shard.seat.blocks(first_point..=first_point + (POINTS_PER_SLOT - 1) as Point) {
+                view.shard.sweeper.note(first_point, 0);
+                budget = budget.saturating_sub(SLOT_ROWS);
+                continue;
+            }
             let reclaimed = commands::reclaim_expired(&mut view, &cursor, slot, budget)?;
             view.shard.sweeper.resume = reclaimed.resume;
             budget = budget.saturating_sub(reclaimed.rows_seen + SLOT_ROWS);

@@ -7,6 +7,8 @@
 
 mod stream;
 
+use std::ops::RangeInclusive;
+
 use replication::{Barrier, Fault, Replica};
 use ring::{GroupId, Point};
 
@@ -14,7 +16,7 @@ use self::stream::Stream;
 use super::Scene;
 use super::shard::{Gift, Shard};
 use super::view::{ALL_DATABASES, row_ranges};
-use crate::operation::{Attempt, Import, Operation, Outcome};
+use crate::operation::{Attempt, Import, Lane, Operation, Outcome};
 use crate::router::{Access, Failure, Waiter};
 use crate::topology::{CONTROL_GROUP, Move};
 
@@ -48,6 +50,8 @@ pub(super) struct Export {
     resume_ms: u64,
     /// Commands on the arcs wait, so that the stream can drain. They don't wait for a slow target.
     frozen: bool,
+    /// Since when the last step has waited for a transaction that has locked some of the arcs.
+    locked_out_ms: Option<u64>,
 }
 
 impl Export {
@@ -55,8 +59,8 @@ impl Export {
         self.frozen
     }
 
-    pub fn freezes(&self, point: Point) -> bool {
-        self.frozen && self.order.arcs.contains(point)
+    pub fn freezes(&self, points: RangeInclusive<Point>) -> bool {
+        self.frozen && self.order.arcs.overlaps(points)
     }
 
     pub fn due_ms(&self, replica: &Replica) -> Option<u64> {
@@ -87,6 +91,7 @@ impl Export {
         scene.router.submit(
             to,
             Access::Write,
+            Lane::Narrow,
             operation,
             Waiter::Export(self.order.from, self.attempt),
             scene.now_ms,
@@ -157,6 +162,7 @@ impl Shard {
             step_ms: 0,
             resume_ms: 0,
             frozen: false,
+            locked_out_ms: None,
         })
     }
 
@@ -172,7 +178,7 @@ impl Shard {
             Stage::Give(_) | Stage::Commit => {
                 export.stage = Stage::Commit;
                 let gift = self.ownership.given.as_ref().expect("the arcs were given up");
-                export.send_import(Import::Commit(Box::new(gift.counts)), scene);
+                export.send_import(Import::Commit(Box::new(gift.counts), self.after.clone()), scene);
             }
             Stage::Report => export.send(CONTROL_GROUP, Operation::Moved(export.order.id), scene),
             Stage::Finished | Stage::Broken => {}
@@ -200,6 +206,15 @@ impl Shard {
             return Ok(());
         }
         let Move { to, arcs, .. } = export.order.clone();
+        if arcs.ranges().any(|points| self.seat.blocks(points)) {
+            // The freeze keeps further transactions out, but not for as long as a stuck one might take.
+            let waited_ms = scene.now_ms - *export.locked_out_ms.get_or_insert(scene.now_ms);
+            export.frozen = waited_ms <= scene.config.replication.election_timeout_ms;
+            export.resume_ms = scene.now_ms + if export.frozen { 1 } else { RETRY_MS };
+            export.locked_out_ms.take_if(|_| !export.frozen);
+            return Ok(());
+        }
+        self.attention.forget_keys(|key| arcs.contains(key.point()), scene.mail, scene.now_ms);
         let counts = std::mem::replace(&mut export.stream, Stream::ended()).counts;
         row_ranges(ALL_DATABASES, &arcs).for_each(|range| draft.delete_range(range));
         self.counts.iter_mut().zip(counts).for_each(|(own, gone)| *own += -gone);

@@ -14,7 +14,7 @@ impl Shard {
         let (latest, arriving) = &mut self.ownership.import;
         let has_arrived = attempt.move_id <= self.ownership.arrived;
         match import {
-            Import::Commit(_) if has_arrived => {}
+            Import::Commit(..) if has_arrived => {}
             Import::Begin(arcs) if attempt > *latest && !has_arrived => {
                 // Only an earlier attempt can have left rows here: a group deletes the arcs that it gives.
                 if let Some(abandoned) = arriving.replace(arcs.clone()) {
@@ -26,12 +26,13 @@ impl Shard {
             Import::Effects(effects) if attempt == *latest && !has_arrived => {
                 Effects(effects).try_for_each(|effect| effect.map(|effect| redo(effect, effects, draft)))?;
             }
-            Import::Commit(counts) if attempt == *latest => {
+            Import::Commit(counts, after) if attempt == *latest => {
                 let arcs = arriving.take().unwrap_or_default();
                 self.ownership.arrived = attempt.move_id;
                 self.ownership.arcs = self.ownership.arcs.union(&arcs);
                 self.counts.iter_mut().zip(counts.iter()).for_each(|(own, &arrived)| *own += arrived);
                 self.sweeper.suspect(&arcs, counts);
+                self.save_after(after, draft);
                 self.save_ownership(draft);
             }
             _ => return Ok(Outcome::Rejected),

@@ -1,30 +1,41 @@
 //! Serving a group that this node leads, for one term.
 
+mod attention;
 mod evaluate;
 mod expiry;
 mod export;
 mod import;
+mod pins;
 mod receipts;
 mod shard;
+mod transactions;
 mod view;
 mod walk;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
+use commands::Event;
 use replication::{Barrier, Fault, Host, NodeId, Replica};
 use ring::GroupId;
 
-use self::evaluate::Evaluation;
+use self::evaluate::{Evaluation, draft_of};
 use self::shard::Shard;
 pub(crate) use self::shard::{Holdings, founding_rows};
+use self::transactions::Coordinator;
+pub(crate) use self::transactions::Note;
 pub(crate) use self::walk::WalkDone;
 use crate::Config;
+use crate::audience::SharedAudience;
 use crate::control::Controller;
 use crate::mail::{Letter, Mail};
-use crate::operation::{Attempt, Batch, BatchAnswer, Operation, Outcome, Seen, Ticket};
+use crate::operation::{Attempt, Batch, BatchAnswer, Caller, Lane, Operation, Outcome, Release, Ticket};
 use crate::peers::Peers;
 use crate::router::{Failure, Router};
 use crate::topology::{CONTROL_GROUP, Topology};
+
+/// After this many steps of its transactions, a leader gives the loop a turn.
+const STEPS_PER_TURN: usize = 256;
 
 /// A node must be up for this many election timeouts before leadership is handed to it unasked.
 const SETTLING_TIMEOUTS: u64 = 4;
@@ -34,6 +45,7 @@ pub(crate) struct Scene<'a> {
     pub config: &'a Config,
     pub topology: &'a Topology,
     pub peers: &'a Peers,
+    pub audience: &'a SharedAudience,
     pub router: &'a mut Router,
     pub mail: &'a mut Mail,
     pub now_ms: u64,
@@ -42,11 +54,10 @@ pub(crate) struct Scene<'a> {
     pub busy_ms: &'a mut u64,
 }
 
-/// An answer that waits for its barrier.
-struct Held {
-    barrier: Barrier,
-    to: NodeId,
-    answer: BatchAnswer,
+/// What waits for a barrier.
+enum Held {
+    Letter(NodeId, Letter),
+    Events(Vec<Event>),
 }
 
 pub(crate) struct Leading {
@@ -59,7 +70,9 @@ pub(crate) struct Leading {
     last_seen: BTreeMap<NodeId, (u64, u64)>,
     reads: VecDeque<(NodeId, Batch)>,
     writes: VecDeque<(NodeId, Batch)>,
-    held: Vec<Held>,
+    notes: VecDeque<(NodeId, Note)>,
+    coordinator: Coordinator,
+    held: Vec<(Barrier, Held)>,
 }
 
 impl Leading {
@@ -72,6 +85,8 @@ impl Leading {
             last_seen: BTreeMap::new(),
             reads: VecDeque::new(),
             writes: VecDeque::new(),
+            notes: VecDeque::new(),
+            coordinator: Coordinator::default(),
             held: Vec::new(),
         }
     }
@@ -82,14 +97,42 @@ impl Leading {
         // What was overtaken came over an old link, and its sender has sent it again or given it up.
         if order > *last_seen {
             *last_seen = order;
-            let queue = if batch.receipt_slot.is_some() { &mut self.writes } else { &mut self.reads };
-            queue.push_back((from, batch));
+            match (batch.lane, batch.receipt_slot) {
+                (Lane::Narrow, None) => self.reads.push_back((from, batch)),
+                (Lane::Narrow, Some(_)) => self.writes.push_back((from, batch)),
+                (Lane::Wide | Lane::Long, _) => self.coordinator.enqueue(from, batch),
+            }
         }
+    }
+
+    pub fn enqueue_note(&mut self, from: NodeId, note: Note) {
+        self.notes.push_back((from, note));
+    }
+
+    pub fn release_for(&mut self, caller: Caller, releases: Vec<Release>) {
+        let Some(Shard { attention, .. }) = &mut self.shard else { return };
+        for release in releases {
+            match release {
+                Release::Watch(key) => attention.unwatch(key, caller),
+                Release::Wait(key) => attention.unwait(key, caller),
+            }
+        }
+    }
+
+    pub fn link_lost(&mut self, node: NodeId) {
+        if let Some(shard) = &mut self.shard {
+            shard.attention.forget_node(node);
+        }
+    }
+
+    /// The group whose decision a prepared transaction waits for. `None` until that is known.
+    pub fn awaited_home(&self) -> Option<Option<GroupId>> {
+        Some(self.shard.as_ref()?.seat.awaited_home())
     }
 
     /// Ends the term. Batches that did not run are refused. Those that did are left to their receipts.
     pub fn abdicate(self, mail: &mut Mail) {
-        for (from, batch) in self.reads.into_iter().chain(self.writes) {
+        for (from, batch) in self.reads.into_iter().chain(self.writes).chain(self.coordinator.into_unrun()) {
             refuse(from, batch.ticket, mail);
         }
     }
@@ -106,50 +149,84 @@ impl Leading {
         if !replica.offers_draft() {
             return None;
         }
-        let can_run = !self.reads.is_empty() || (!self.writes.is_empty() && !replica.is_saturated());
-        if can_run { Some(0) } else { self.shard.as_ref()?.export.as_ref()?.due_ms(replica) }
+        let can_run = !self.reads.is_empty()
+            || !self.notes.is_empty()
+            || (!self.writes.is_empty() && !replica.is_saturated());
+        if can_run || self.seat_is_due(replica) {
+            return Some(0);
+        }
+        let shard = self.shard.as_ref();
+        let export_ms = shard.and_then(|shard| shard.export.as_ref()?.due_ms(replica));
+        [export_ms, shard.and_then(|shard| shard.attention.due_ms()), self.coordinator.due_ms(replica)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
-    /// Evaluates the batches that wait.
+    /// Does the work that waits.
     pub fn serve(&mut self, replica: &mut Replica, host: &mut Host, scene: &mut Scene) -> Result<(), Fault> {
         if !scene.peers.is_fit(scene.mail.me) {
             replica.hand_over(host, |node| scene.peers.is_fit(node));
         }
-        while self.load_shard(replica)? {
-            let next =
-                self.reads.pop_front().or_else(|| self.writes.pop_front_if(|_| !replica.is_saturated()));
-            let Some((from, batch)) = next else { break };
-            self.run_batch(from, &batch, replica, host, scene)?;
+        if !self.load_shard(replica, host, scene)? {
+            return Ok(());
         }
-        match self.shard.as_mut().filter(|_| replica.offers_draft()) {
-            Some(shard) => shard.advance_export(self.group, replica, scene),
-            None => Ok(()),
+        // Transactions come first, because one that ends frees locks.
+        self.serve_transactions(replica, scene)?;
+        while let Some((from, batch)) =
+            self.reads.pop_front().or_else(|| self.writes.pop_front_if(|_| !replica.is_saturated()))
+        {
+            self.run_batch(from, &batch, replica, scene)?;
         }
+        let group = self.group;
+        let shard = self.shard_mut();
+        shard.attention.wake(scene.mail, scene.now_ms);
+        shard.advance_export(group, replica, scene)
     }
 
-    /// Sends the answers that are safe now.
+    /// Sends what is safe to tell now.
     pub fn release(&mut self, replica: &Replica, mail: &mut Mail) {
-        let move_id = self.shard.as_ref().map_or(0, |shard| shard.ownership.last_move());
-        let seen = Seen { index: replica.applied_index(), move_id };
-        for held in self.held.extract_if(.., |held| replica.has_passed(&held.barrier)) {
-            mail.send(held.to, Letter::Answer(BatchAnswer { seen, ..held.answer }));
+        let Some(shard) = &self.shard else { return };
+        let mut seen = None;
+        for (_, held) in self.held.extract_if(.., |(barrier, _)| replica.has_passed(barrier)) {
+            match held {
+                Held::Events(events) => shard.audience.borrow().distribute(events, mail),
+                Held::Letter(to, mut letter) => {
+                    if let Letter::Answer(BatchAnswer { seen: unset @ None, .. }) = &mut letter {
+                        *unset = Some(
+                            seen.get_or_insert_with(|| {
+                                Arc::new(shard.frontier(self.group, replica.applied_index()))
+                            })
+                            .clone(),
+                        );
+                    }
+                    mail.send(to, letter);
+                }
+            }
         }
     }
 
     pub fn tick(&mut self, replica: &mut Replica, host: &mut Host, scene: &mut Scene) -> Result<(), Fault> {
         self.grant_wish(replica, host, scene);
-        if !self.load_shard(replica)? || replica.is_saturated() || full_disk(replica, scene).is_some() {
+        self.coordinator.check_parties(scene);
+        if !self.load_shard(replica, host, scene)? {
             return Ok(());
         }
-        let shard = self.shard.as_mut().expect("just loaded");
-        let mut draft = replica.draft().expect("just checked");
-        if self.group == CONTROL_GROUP {
-            self.controller.tend(&mut draft, scene)?;
-        } else {
-            shard.reclaim_expired(&mut draft, &mut host.rng, scene.wall_ms)?;
-            shard.save_counts(&mut draft);
+        self.check_on_holder(scene);
+        self.shard_mut().pins.expire(scene.now_ms);
+        if replica.is_saturated() || full_disk(replica, scene).is_some() {
+            return Ok(());
         }
-        replica.forget_reads();
+        if self.group == CONTROL_GROUP {
+            self.controller.tend(&mut draft_of(replica), scene)?;
+        } else {
+            self.shard_mut().reclaim_expired(&mut draft_of(replica), scene.wall_ms)?;
+        }
+        if self.shard_mut().events.is_empty() {
+            replica.forget_reads()
+        } else {
+            self.hold_events(replica.barrier(None))
+        }
         Ok(())
     }
 
@@ -160,12 +237,30 @@ impl Leading {
     }
 
     /// Returns whether there is a draft to evaluate against.
-    fn load_shard(&mut self, replica: &mut Replica) -> Result<bool, Fault> {
+    fn load_shard(&mut self, replica: &mut Replica, host: &mut Host, scene: &Scene) -> Result<bool, Fault> {
         let Some(mut draft) = replica.draft() else { return Ok(false) };
         if self.shard.is_none() {
-            self.shard = Some(Shard::load(&mut draft)?);
+            self.shard = Some(Shard::load(&mut draft, scene.audience.clone(), host.rng.fork())?);
         }
         Ok(true)
+    }
+
+    fn shard_mut(&mut self) -> &mut Shard {
+        self.shard.as_mut().expect("loaded before any work")
+    }
+
+    fn serve_transactions(&mut self, replica: &mut Replica, scene: &mut Scene) -> Result<(), Fault> {
+        for _ in 0..STEPS_PER_TURN {
+            while let Some((from, note)) = self.notes.pop_front() {
+                self.read_note(from, note, replica, scene)?;
+            }
+            self.tend_seat(replica, scene)?;
+            let is_due = self.coordinator.due_ms(replica).is_some_and(|due_ms| due_ms <= scene.now_ms);
+            if (is_due && self.coordinate(replica, scene)?) || (!is_due && self.notes.is_empty()) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn run_batch(
@@ -173,29 +268,35 @@ impl Leading {
         from: NodeId,
         batch: &Batch,
         replica: &mut Replica,
-        host: &mut Host,
         scene: &mut Scene,
     ) -> Result<(), Fault> {
-        if let [Operation::Walk(dialect, frame)] = &batch.operations[..] {
-            walk::start(from, batch.ticket, *dialect, frame.clone(), replica, scene);
+        if let [Operation::Walk(dialect, pattern)] = &batch.operations[..]
+            && let Some(pin) = self.shard_mut().pins.0.remove(&dialect.caller(from))
+        {
+            walk::start(from, batch.ticket, dialect.db, pattern.clone(), pin, scene);
             return Ok(());
         }
         let full_disk = batch.receipt_slot.and_then(|_| full_disk(replica, scene));
-        let shard = self.shard.as_mut().expect("loaded with the draft");
-        let evaluation =
-            Evaluation { group: self.group, shard, replica, rng: &mut host.rng, scene, full_disk };
+        let evaluation = Evaluation { group: self.group, shard: self.shard_mut(), replica, scene, full_disk };
         if let Some(outcomes) = evaluation.run(from, batch)? {
-            self.hold(from, batch.ticket, outcomes, replica.barrier(batch.witness));
+            self.answer(from, batch.ticket, outcomes, replica.barrier(batch.witness));
         }
         Ok(())
     }
 
-    fn hold(&mut self, to: NodeId, ticket: Ticket, outcomes: Vec<Outcome>, barrier: Barrier) {
-        self.held.push(Held {
-            barrier,
-            to,
-            answer: BatchAnswer { ticket, outcomes: Some(outcomes), seen: Seen::default() },
-        });
+    fn answer(&mut self, to: NodeId, ticket: Ticket, outcomes: Vec<Outcome>, barrier: Barrier) {
+        self.hold_events(barrier);
+        self.hold(barrier, to, Letter::Answer(BatchAnswer { ticket, outcomes: Some(outcomes), seen: None }));
+    }
+
+    fn hold(&mut self, barrier: Barrier, to: NodeId, letter: Letter) {
+        self.held.push((barrier, Held::Letter(to, letter)));
+    }
+
+    fn hold_events(&mut self, barrier: Barrier) {
+        let events = self.shard.as_mut().map(|shard| std::mem::take(&mut shard.events));
+        self.held
+            .extend(events.filter(|events| !events.is_empty()).map(|events| (barrier, Held::Events(events))));
     }
 
     fn grant_wish(&self, replica: &mut Replica, host: &Host, scene: &Scene) {
@@ -212,11 +313,11 @@ impl Leading {
 }
 
 pub(crate) fn refuse(to: NodeId, ticket: Ticket, mail: &mut Mail) {
-    mail.send(to, Letter::Answer(BatchAnswer { ticket, outcomes: None, seen: Seen::default() }));
+    mail.send(to, Letter::Answer(BatchAnswer { ticket, outcomes: None, seen: None }));
 }
 
-/// A node whose full disk keeps this group from writing.
-fn full_disk(replica: &Replica, scene: &Scene) -> Option<NodeId> {
+/// Says which full disk keeps this group from writing, if any does.
+fn full_disk(replica: &Replica, scene: &Scene) -> Option<String> {
     let (members, peers) = (replica.members(), scene.peers);
     let full = [scene.mail.me]
         .into_iter()
@@ -224,5 +325,7 @@ fn full_disk(replica: &Replica, scene: &Scene) -> Option<NodeId> {
         .find(|&node| peers.is_disk_full(node))?;
     let writable = full != scene.mail.me
         && members.has_quorum(|id| peers.is_alive(id.node()) && !peers.is_disk_full(id.node()));
-    (!writable).then_some(full)
+    (!writable).then(|| {
+        format!("the disk of node {} is full; writes resume when there is room", scene.topology.name_of(full))
+    })
 }

@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 
 use replication::{Draft, Fault, NodeId, read_record, record_bytes};
 
-use crate::operation::{Outcome, Ticket};
+use crate::operation::{Batch, Outcome};
 
 pub(super) enum Found {
     Nothing,
@@ -17,29 +17,34 @@ pub(super) enum Found {
 }
 
 pub(super) struct ReceiptSlot {
-    row: Vec<u8>,
+    /// `None` for a batch that only reads.
+    row: Option<Vec<u8>>,
     batch: (u64, u64),
 }
 
 impl ReceiptSlot {
-    pub fn new(origin: NodeId, slot: u8, ticket: &Ticket) -> Self {
-        let row = [b"\0receipt".as_slice(), &origin.to_bytes(), &[slot]].concat();
-        Self { row, batch: (ticket.incarnation, ticket.number) }
+    pub fn of(origin: NodeId, batch: &Batch) -> Self {
+        let row =
+            batch.receipt_slot.map(|slot| [b"\0receipt".as_slice(), &origin.to_bytes(), &[slot]].concat());
+        Self { row, batch: (batch.ticket.incarnation, batch.ticket.number) }
     }
 
     pub fn look_up(&self, draft: &mut Draft) -> Result<Found, Fault> {
-        let Some(stored) = read_record::<(u64, u64)>(draft, &self.row)? else { return Ok(Found::Nothing) };
+        let Some(row) = &self.row else { return Ok(Found::Nothing) };
+        let Some(stored) = read_record::<(u64, u64)>(draft, row)? else { return Ok(Found::Nothing) };
         Ok(match stored.cmp(&self.batch) {
             Ordering::Less => Found::Nothing,
             Ordering::Greater => Found::Obsolete,
             Ordering::Equal => {
-                let receipt = read_record::<((u64, u64), Vec<Outcome>)>(draft, &self.row)?;
+                let receipt = read_record::<((u64, u64), Vec<Outcome>)>(draft, row)?;
                 receipt.map_or(Found::Nothing, |(_, outcomes)| Found::Outcomes(outcomes))
             }
         })
     }
 
     pub fn store(self, outcomes: &[Outcome], draft: &mut Draft) {
-        draft.put(self.row.into(), record_bytes(&(self.batch, outcomes)));
+        if let Some(row) = self.row {
+            draft.put(row.into(), record_bytes(&(self.batch, outcomes)));
+        }
     }
 }

@@ -1,16 +1,25 @@
 //! The arcs that a group owns and how many keys they hold: rows of the group, cached by its leader.
 
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
+use commands::Event;
 use replication::{Draft, Fault, read_record, record_bytes};
 use ring::{Arcs, GroupId, Point};
 use serde::{Deserialize, Serialize};
 use storage::ReadRows;
 
+use super::attention::Attention;
 use super::expiry::Sweeper;
 use super::export::Export;
+use super::pins::Pins;
+use super::transactions::{Seat, locked_points};
+use crate::audience::SharedAudience;
+use crate::frontier::Frontier;
 use crate::operation::{Attempt, DatabaseCounts};
 
 const OWNERSHIP_ROW: &[u8] = b"\0ownership";
+const AFTER_ROW: &[u8] = b"\0after";
 const COUNTS_ROW: &[u8] = b"\0counts";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,12 +52,22 @@ impl Ownership {
 pub(crate) struct Holdings {
     pub ownership: Ownership,
     pub counts: DatabaseCounts,
+    /// How far other groups had come with the transactions that this one shows.
+    pub after: Frontier,
+    /// The points of a transaction that is prepared here, and may have committed.
+    pub locked: Arcs,
 }
 
 impl Holdings {
     pub fn load(rows: &mut dyn ReadRows) -> Result<Self, Fault> {
         let ownership = read_record(rows, OWNERSHIP_ROW)?.unwrap_or_default();
-        Ok(Self { ownership, counts: read_record(rows, COUNTS_ROW)?.unwrap_or_default() })
+        let counts = read_record(rows, COUNTS_ROW)?.unwrap_or_default();
+        Ok(Self {
+            ownership,
+            counts,
+            after: read_record(rows, AFTER_ROW)?.unwrap_or_default(),
+            locked: locked_points(rows)?,
+        })
     }
 }
 
@@ -56,6 +75,14 @@ pub(super) struct Shard {
     pub ownership: Ownership,
     pub counts: DatabaseCounts,
     saved_counts: DatabaseCounts,
+    pub after: Frontier,
+    pub seat: Seat,
+    pub attention: Attention,
+    pub pins: Pins,
+    /// What was emitted since the last barrier.
+    pub events: Vec<Event>,
+    pub audience: SharedAudience,
+    pub rng: fastrand::Rng,
     pub sweeper: Sweeper,
     pub export: Option<Export>,
     /// How many exports this leader has begun.
@@ -68,17 +95,53 @@ pub(crate) fn founding_rows(arcs: &Arcs) -> Vec<(Bytes, Bytes)> {
 }
 
 impl Shard {
-    pub fn load(rows: &mut dyn ReadRows) -> Result<Self, Fault> {
-        let Holdings { ownership, counts } = Holdings::load(rows)?;
+    pub fn load(
+        rows: &mut dyn ReadRows,
+        audience: SharedAudience,
+        rng: fastrand::Rng,
+    ) -> Result<Self, Fault> {
+        let Holdings { ownership, counts, after, .. } = Holdings::load(rows)?;
         let mut sweeper = Sweeper::default();
         sweeper.suspect(&ownership.arcs, &counts);
-        Ok(Self { ownership, counts, saved_counts: counts, sweeper, export: None, attempts: 0 })
+        Ok(Self {
+            ownership,
+            counts,
+            saved_counts: counts,
+            after,
+            seat: Seat::load(rows)?,
+            attention: Attention::default(),
+            pins: Pins::default(),
+            events: Vec::new(),
+            audience,
+            rng,
+            sweeper,
+            export: None,
+            attempts: 0,
+        })
     }
 
-    /// Whether commands on keys at `point` may run now.
-    pub fn serves(&self, point: Point) -> bool {
-        self.ownership.arcs.contains(point)
-            && !self.export.as_ref().is_some_and(|export| export.freezes(point))
+    /// Whether the points are this group's, and not about to move.
+    pub fn serves(&self, points: RangeInclusive<Point>) -> bool {
+        self.ownership.arcs.contains_all(points.clone())
+            && !self.export.as_ref().is_some_and(|export| export.freezes(points))
+    }
+
+    /// Whether commands may run on the points without a lock.
+    pub fn is_free(&self, points: RangeInclusive<Point>) -> bool {
+        self.serves(points.clone()) && !self.seat.blocks(points)
+    }
+
+    /// What a reader of this group, as of `index`, has seen.
+    pub fn frontier(&self, group: GroupId, index: u64) -> Frontier {
+        let mut frontier = self.after.clone();
+        frontier.advance(group, index);
+        frontier.move_id = frontier.move_id.max(self.ownership.last_move());
+        frontier
+    }
+
+    pub fn save_after(&mut self, after: &Frontier, draft: &mut Draft) {
+        self.after.merge(after);
+        draft.put(AFTER_ROW.into(), record_bytes(&self.after));
     }
 
     pub fn is_frozen(&self) -> bool {

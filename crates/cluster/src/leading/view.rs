@@ -1,40 +1,65 @@
-//! The view through which commands see a leader's draft.
+//! The stage on which commands see a leader's draft.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
-use commands::{Counts, DATABASES, View, rows};
+use commands::rows::{self, KeyId};
+use commands::{Counts, DATABASES, Event, View};
 use replication::Draft;
 use ring::{Arcs, Point};
 use storage::{Direction, ReadRows, StorageError, Visitor};
 
 use super::shard::Shard;
+use crate::execution::Stage;
+use crate::operation::{Caller, Halt};
+use crate::spread::span;
+
+/// A command that reads more rows than this starts over in a transaction, which can pause.
+const ROW_BUDGET: usize = 10_000;
+/// What a pause, and a row that is read, count as.
+const PAUSE_ROWS: usize = 100;
+const ROW_BYTES: usize = 64;
 
 pub(super) struct DraftView<'a, 'b> {
     pub draft: &'a mut Draft<'b>,
     pub shard: &'a mut Shard,
-    rng: &'a mut fastrand::Rng,
     now_ms: u64,
+    /// Whether it poses as the whole keyspace, to a client's command that holds no lock.
+    guarded: bool,
+    rows_seen: usize,
+    interrupt_at_rows: usize,
+    halt: Option<Halt>,
     /// A read that failed within a write, which has no way to say so.
     failure: Option<StorageError>,
 }
 
 impl<'a, 'b> DraftView<'a, 'b> {
-    pub fn new(
-        draft: &'a mut Draft<'b>,
-        shard: &'a mut Shard,
-        rng: &'a mut fastrand::Rng,
-        now_ms: u64,
-    ) -> Self {
-        Self { draft, shard, rng, now_ms, failure: None }
+    /// For the group's own work, which knows what it may touch.
+    pub fn new(draft: &'a mut Draft<'b>, shard: &'a mut Shard, now_ms: u64) -> Self {
+        Self {
+            draft,
+            shard,
+            now_ms,
+            guarded: false,
+            rows_seen: 0,
+            interrupt_at_rows: usize::MAX,
+            halt: None,
+            failure: None,
+        }
+    }
+
+    pub fn guarded(draft: &'a mut Draft<'b>, shard: &'a mut Shard, now_ms: u64) -> Self {
+        Self { guarded: true, ..Self::new(draft, shard, now_ms) }
     }
 
     pub fn finish(self) -> storage::Result<()> {
+        self.shard.save_counts(self.draft);
         self.failure.map_or(Ok(()), Err)
     }
 
-    /// Tells a running move of a change to a row that it has already copied.
+    /// Tells watchers, waiters and a running move of a change to a row.
     fn follow(&mut self, key: &[u8], value: Option<&[u8]>) {
+        self.shard.attention.touch(key, value.is_some());
         if let Some(export) = self.shard.export.as_mut().filter(|export| export.stream.has_copied(key)) {
             match self.draft.get(key) {
                 Ok(old) => export.stream.follow(key, old.as_deref(), value),
@@ -42,10 +67,28 @@ impl<'a, 'b> DraftView<'a, 'b> {
             }
         }
     }
+
+    /// The keys of a bounded command were admitted before it began, so only the others are checked.
+    fn reach(&mut self, points: RangeInclusive<Point>) -> storage::Result<()> {
+        if self.guarded && self.interrupt_at_rows < usize::MAX && !self.shard.is_free(points) {
+            self.halt.get_or_insert(Halt::Widen { is_long: false });
+        }
+        self.spend(1)
+    }
+
+    fn spend(&mut self, rows: usize) -> storage::Result<()> {
+        self.rows_seen += rows;
+        if self.rows_seen >= self.interrupt_at_rows {
+            self.halt.get_or_insert(Halt::Widen { is_long: true });
+        }
+        if self.halt.is_some() { Err(StorageError::Interrupted) } else { Ok(()) }
+    }
 }
 
 impl ReadRows for DraftView<'_, '_> {
     fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
+        let point = rows::place(key).map_or(0, |(_, point)| point);
+        self.reach(point..=point)?;
         self.draft.get(key)
     }
 
@@ -55,7 +98,13 @@ impl ReadRows for DraftView<'_, '_> {
         direction: Direction,
         visit: &mut Visitor,
     ) -> storage::Result<()> {
-        self.draft.scan(range, direction, visit)
+        self.reach(span(&range).map_or(0..=Point::MAX, |(_, points)| points))?;
+        let (mut rows, most_rows) = (0, self.interrupt_at_rows - self.rows_seen);
+        self.draft.scan(range, direction, &mut |key, value| {
+            rows += 1;
+            visit(key, value) && rows < most_rows
+        })?;
+        self.spend(rows)
     }
 }
 
@@ -78,10 +127,12 @@ impl View for DraftView<'_, '_> {
     }
 
     fn arcs(&self) -> &Arcs {
-        &self.shard.ownership.arcs
+        if self.guarded { Arcs::whole_ring() } else { &self.shard.ownership.arcs }
     }
 
     fn counts(&mut self, db: u8) -> Counts {
+        // The halt is kept, and is noticed when the command ends.
+        drop(self.reach(0..=Point::MAX));
         self.draft.note_cached_read();
         self.shard.counts[usize::from(db)]
     }
@@ -93,6 +144,7 @@ impl View for DraftView<'_, '_> {
     fn flush(&mut self, db: u8) {
         row_ranges(db..db + 1, &self.shard.ownership.arcs).for_each(|range| self.draft.delete_range(range));
         self.shard.counts[usize::from(db)] = Counts::default();
+        self.shard.attention.touch_all(|key| key.db() == db);
         if let Some(export) = &mut self.shard.export {
             export.stream.follow_flush(db);
         }
@@ -102,12 +154,67 @@ impl View for DraftView<'_, '_> {
         self.shard.sweeper.note(point, at_ms);
     }
 
+    fn wants_events(&self) -> bool {
+        self.shard.audience.borrow().wants_key_events()
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.shard.events.push(event);
+    }
+
+    fn subscribers(&self, channel: &[u8], sharded: bool) -> usize {
+        self.shard.audience.borrow().subscribers(channel, sharded)
+    }
+
+    fn pause(&mut self) -> storage::Result<()> {
+        self.spend(PAUSE_ROWS)
+    }
+
     fn now_ms(&self) -> u64 {
         self.now_ms
     }
 
     fn random(&mut self) -> u64 {
-        self.rng.u64(..)
+        self.shard.rng.u64(..)
+    }
+}
+
+impl Stage for DraftView<'_, '_> {
+    fn admit(&mut self, point: Point) -> Result<(), Halt> {
+        if self.shard.is_free(point..=point) {
+            Ok(())
+        } else if self.shard.serves(point..=point) {
+            // A transaction waits its turn for the lock, where a retry could starve.
+            Err(Halt::Widen { is_long: false })
+        } else {
+            Err(Halt::Elsewhere(self.shard.heir_of(point)))
+        }
+    }
+
+    fn allow_interruption(&mut self, allowed: bool) {
+        self.interrupt_at_rows = if allowed { self.rows_seen + ROW_BUDGET } else { usize::MAX };
+    }
+
+    fn take_halt(&mut self) -> Option<Halt> {
+        self.halt.take()
+    }
+
+    fn spent_bytes(&self) -> usize {
+        self.draft.written_bytes() + self.rows_seen * ROW_BYTES
+    }
+
+    fn watch(&mut self, key: KeyId, caller: Caller) {
+        self.shard.attention.watch(key, caller);
+    }
+
+    fn is_watched(&mut self, key: KeyId, caller: Caller) -> storage::Result<bool> {
+        self.reach(key.point()..=key.point())?;
+        self.draft.note_cached_read();
+        Ok(self.shard.attention.is_watched(key, caller))
+    }
+
+    fn wait(&mut self, key: KeyId, caller: Caller, consumes: bool) {
+        self.shard.attention.wait(key, caller, consumes);
     }
 }
 

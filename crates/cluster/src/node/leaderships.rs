@@ -72,10 +72,10 @@ impl Node {
     pub(super) fn finish_walk(&mut self, walk: WalkDone) -> Result<(), Fault> {
         let (group, term) = (walk.ticket.group, walk.ticket.term);
         match (self.leading.get_mut(&group), self.replicas.get_mut(group)) {
-            (Some(leading), Some((replica, host)))
+            (Some(leading), Some((replica, _)))
                 if leading.term == term && replica.leading_term() == Some(term) =>
             {
-                leading.finish_walk(walk, replica, host)
+                leading.finish_walk(walk, replica)
             }
             _ => Ok(()),
         }
@@ -98,9 +98,9 @@ impl Node {
         mut action: impl FnMut(&mut Leading, &mut Replica, &mut Host, &mut Scene) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         let Some(topology) = self.membership.topology() else { return Ok(()) };
-        let Self { config, peers, router, mail, busy_ms, .. } = self;
+        let Self { config, peers, audience, router, mail, busy_ms, .. } = self;
         let (now_ms, wall_ms) = (self.clock.now_ms, self.clock.wall_us / 1000);
-        let mut scene = Scene { config, topology, peers, router, mail, now_ms, wall_ms, busy_ms };
+        let mut scene = Scene { config, topology, peers, audience, router, mail, now_ms, wall_ms, busy_ms };
         for (&group, leading) in &mut self.leading {
             let in_term =
                 self.replicas.get(group).filter(|replica| replica.leading_term() == Some(leading.term));

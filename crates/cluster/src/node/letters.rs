@@ -26,6 +26,18 @@ impl Node {
                 _ => leading::refuse(from, batch.ticket, &mut self.mail),
             },
             Letter::Answer(answer) => self.router.receive(answer, &mut self.peers),
+            // A note for a term that is over is dropped. Its sender sees the change of leader.
+            Letter::Note(note) => {
+                if let Some(leading) =
+                    self.leading.get_mut(&note.to).filter(|leading| leading.term == note.term)
+                {
+                    leading.enqueue_note(from, note);
+                }
+            }
+            Letter::Wake(client) => self.sessions.wake_blocked(client),
+            Letter::Release(group, caller, releases) => {
+                self.leading.entry(group).and_modify(|leading| leading.release_for(caller, releases));
+            }
             Letter::Pulse(pulse) => self.hear(from, pulse),
             Letter::Topology(topology) => self.adopt(topology),
             Letter::Addresses(addresses) => self.learn_addresses(addresses),

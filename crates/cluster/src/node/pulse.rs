@@ -4,6 +4,7 @@ use replication::{NodeId, record_bytes};
 
 use super::Node;
 use crate::Output;
+use crate::leading::Leading;
 use crate::mail::Letter;
 use crate::peers::{Claim, Progress, Pulse};
 
@@ -84,6 +85,12 @@ impl Node {
                     .iter()
                     .map(|(group, replica)| (group, replica.committed_index(), replica.applied_index()))
                     .collect(),
+                awaited_homes: self
+                    .leading
+                    .values()
+                    .map(Leading::awaited_home)
+                    .collect::<Option<Vec<_>>>()
+                    .map(|homes| homes.into_iter().flatten().collect()),
                 stale_ms: stale_ms.map(|stale_ms| stale_ms - stale_ms % STALENESS_STEP_MS),
             },
         }

@@ -4,20 +4,22 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
-use commands::{Counts, View, rows};
+use commands::{Counts, Event, View, rows};
 use replication::{Fault, Replica, Replicas};
 use ring::{Arcs, GroupId, Point};
+use smallvec::SmallVec;
 use storage::{Direction, ReadRows, StorageError, Visitor};
 
 use super::Facts;
-use super::frontier::Frontier;
+use crate::frontier::Frontier;
 use crate::leading::Holdings;
-use crate::operation::Seen;
+
 use crate::spread::stretches;
 use crate::topology::Topology;
 
 /// A read of more rows than this goes to the leaders, which can run it without stalling a loop.
 const ROW_BUDGET: usize = 20_000;
+const PAUSE_ROWS: usize = 100;
 
 /// Why a read can't be answered here.
 #[derive(Debug)]
@@ -51,16 +53,43 @@ pub(super) fn has_reached(frontier: &Frontier, topology: &Topology, replicas: &R
 
 /// The whole keyspace, as far as it is here. Writes are dropped, so expired keys are hidden but stay.
 pub(super) struct LocalView<'a> {
-    pub facts: &'a Facts<'a>,
-    pub topology: &'a Topology,
-    pub replicas: &'a mut Replicas,
-    pub cache: &'a mut HoldingsCache,
-    pub frontier: &'a mut Frontier,
-    pub rows_seen: usize,
-    pub obstacle: Option<Obstacle>,
+    facts: &'a Facts<'a>,
+    topology: &'a Topology,
+    replicas: &'a mut Replicas,
+    cache: &'a mut HoldingsCache,
+    frontier: &'a mut Frontier,
+    /// The groups that were read, and their applied indexes.
+    read: SmallVec<[(GroupId, u64); 4]>,
+    rows_seen: usize,
+    obstacle: Option<Obstacle>,
 }
 
-impl LocalView<'_> {
+impl<'a> LocalView<'a> {
+    pub fn new(
+        facts: &'a Facts,
+        topology: &'a Topology,
+        replicas: &'a mut Replicas,
+        cache: &'a mut HoldingsCache,
+        frontier: &'a mut Frontier,
+    ) -> Self {
+        Self {
+            facts,
+            topology,
+            replicas,
+            cache,
+            frontier,
+            read: SmallVec::new(),
+            rows_seen: 0,
+            obstacle: None,
+        }
+    }
+
+    /// A group that was read later may have shown a transaction that one read earlier has not reached.
+    pub fn finish(self) -> Option<Obstacle> {
+        let is_torn = self.read.iter().any(|&(group, applied)| applied < self.frontier.index(group));
+        self.obstacle.or(is_torn.then_some(Obstacle::Behind))
+    }
+
     /// Checks that the group's replica may be read at `points`, and moves the frontier up to it.
     fn admit(&mut self, group: GroupId, points: RangeInclusive<Point>) -> Result<&Holdings, Obstacle> {
         let applied = self.replicas.get(group).map_or(0, Replica::applied_index);
@@ -87,10 +116,17 @@ impl LocalView<'_> {
             .is_some_and(|plan| holdings.ownership.arrived >= plan.last_arrival);
         let reached =
             applied >= self.frontier.index(group) && self.topology.last_move >= self.frontier.move_id;
-        if !(reached && follows_ring && holdings.ownership.arcs.contains_all(points)) {
+        if !(reached && follows_ring && holdings.ownership.arcs.contains_all(points.clone()))
+            || holdings.locked.overlaps(points)
+        {
             return Err(Obstacle::Behind);
         }
-        self.frontier.advance(group, Seen { index: applied, move_id: self.topology.last_move });
+        if !self.read.contains(&(group, applied)) {
+            self.read.push((group, applied));
+            self.frontier.merge(&holdings.after);
+            self.frontier.advance(group, applied);
+            self.frontier.move_id = self.frontier.move_id.max(self.topology.last_move);
+        }
         Ok(holdings)
     }
 
@@ -158,10 +194,12 @@ impl View for LocalView<'_> {
             let arcs = self.topology.ring.arcs_of(group);
             let first = arcs.ranges().next().expect("a group on the ring owns points");
             // Counts are for all that the group owns, so they add up only if that is what the ring says.
-            match self
-                .admit(group, first)
-                .map(|holdings| (holdings.counts[usize::from(db)], holdings.ownership.arcs == arcs))
-            {
+            match self.admit(group, first).map(|holdings| {
+                (
+                    holdings.counts[usize::from(db)],
+                    holdings.ownership.arcs == arcs && holdings.locked.is_empty(),
+                )
+            }) {
                 Ok((counts, true)) => total += counts,
                 outcome => drop(self.obstacle.get_or_insert(outcome.err().unwrap_or(Obstacle::Behind))),
             }
@@ -174,6 +212,25 @@ impl View for LocalView<'_> {
     fn flush(&mut self, _: u8) {}
 
     fn note_expiry(&mut self, _: Point, _: u64) {}
+
+    fn wants_events(&self) -> bool {
+        false
+    }
+
+    fn emit(&mut self, _: Event) {}
+
+    fn subscribers(&self, _: &[u8], _: bool) -> usize {
+        0
+    }
+
+    fn pause(&mut self) -> storage::Result<()> {
+        self.rows_seen += PAUSE_ROWS;
+        if self.rows_seen < ROW_BUDGET {
+            return Ok(());
+        }
+        self.obstacle.get_or_insert(Obstacle::Unsuitable);
+        Err(StorageError::Interrupted)
+    }
 
     fn now_ms(&self) -> u64 {
         self.facts.wall_us / 1000

@@ -1,12 +1,11 @@
 //! The clients of this node.
 
-mod frontier;
 mod local_rows;
 mod requests;
 mod server;
 mod session;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap};
 
 use commands::Connection;
 use foldhash::fast::FixedState;
@@ -21,9 +20,6 @@ use crate::mail::Mail;
 use crate::router::{Completion, Router};
 use crate::{ClientId, Output};
 
-/// How soon a command is tried again while its keys change groups.
-const MOVE_RETRY_MS: u64 = 2;
-
 type SessionMap = HashMap<ClientId, Box<Session>, FixedState>;
 
 #[derive(Default)]
@@ -32,7 +28,11 @@ pub(crate) struct Sessions {
     /// Sessions that may have something to do. One may be listed twice.
     ready: Vec<ClientId>,
     /// Sessions to run later, and when.
-    resting: VecDeque<(u64, ClientId)>,
+    resting: BTreeSet<(u64, ClientId)>,
+    /// Sessions that are gone, and whose leaders have yet to be told.
+    closed: Vec<Session>,
+    /// [`crate::peers::Peers::changes`] as of the last run.
+    peer_changes: u64,
     /// Sessions that wait for this node's replicas.
     lagging: BTreeSet<ClientId>,
     holdings: HoldingsCache,
@@ -52,7 +52,13 @@ impl Sessions {
     }
 
     pub fn close(&mut self, client: ClientId) {
-        self.by_id.remove(&client);
+        self.closed.extend(self.by_id.remove(&client).map(|session| *session));
+    }
+
+    pub fn wake_blocked(&mut self, client: ClientId) {
+        if let Some(session) = self.wake(client) {
+            session.woken = true;
+        }
     }
 
     /// Returns whether more input is wanted.
@@ -87,7 +93,7 @@ impl Sessions {
     }
 
     pub fn next_due_ms(&self) -> Option<u64> {
-        if self.ready.is_empty() { self.resting.front().map(|&(due_ms, _)| due_ms) } else { Some(0) }
+        if self.ready.is_empty() { self.resting.first().map(|&(due_ms, _)| due_ms) } else { Some(0) }
     }
 
     /// Answers what has completed, and starts each ready session's next commands.
@@ -98,34 +104,66 @@ impl Sessions {
         router: &mut Router,
         mail: &mut Mail,
     ) -> Result<(), Fault> {
-        while let Some((_, client)) = self.resting.pop_front_if(|(due_ms, _)| *due_ms <= facts.now_ms) {
+        while let Some(&(_, client)) = self.resting.first().filter(|(due_ms, _)| *due_ms <= facts.now_ms) {
+            self.resting.pop_first();
             self.ready.push(client);
+        }
+        // A new leader does not know who waits.
+        if std::mem::replace(&mut self.peer_changes, facts.peers.changes()) != facts.peers.changes() {
+            let blocked =
+                self.by_id.iter().filter(|(_, session)| session.is_blocked()).map(|(&client, _)| client);
+            blocked.collect::<BTreeSet<_>>().into_iter().for_each(|client| self.wake_blocked(client));
         }
         let mut killed = Vec::new();
         for client in std::mem::take(&mut self.ready) {
             let Some(mut session) = self.by_id.remove(&client) else { continue };
-            let Self { by_id: others, totals, holdings, .. } = self;
-            let mut server =
-                NodeServer { facts, others, totals, replicas, holdings, router, mail, killed: &mut killed };
-            match session.run(&mut server)? {
-                Next::Close => {
-                    mail.outputs.push(Output::Close(client));
-                    continue;
-                }
-                Next::Rest => self.resting.push_back((facts.now_ms + MOVE_RETRY_MS, client)),
-                Next::Continue => self.ready.push(client),
-                Next::Lag => drop(self.lagging.insert(client)),
-                Next::Wait => {}
-            }
-            if session.requests.take_resume() {
-                mail.outputs.push(Output::Resume(client));
-            }
-            self.by_id.insert(client, session);
-            for victim in killed.drain(..).filter(|victim| self.by_id.remove(victim).is_some()) {
-                mail.outputs.push(Output::Close(victim));
+            let next = session.run(&mut self.server(facts, replicas, router, mail, &mut killed))?;
+            self.schedule(session, next, mail);
+            for victim in killed.drain(..).filter_map(|victim| self.by_id.remove(&victim)).collect::<Vec<_>>()
+            {
+                self.schedule(victim, Next::Close, mail);
             }
         }
+        while let Some(mut session) = self.closed.pop() {
+            session.leave(&mut self.server(facts, replicas, router, mail, &mut killed));
+        }
         Ok(())
+    }
+
+    fn server<'a>(
+        &'a mut self,
+        facts: &'a Facts,
+        replicas: &'a mut Replicas,
+        router: &'a mut Router,
+        mail: &'a mut Mail,
+        killed: &'a mut Vec<ClientId>,
+    ) -> NodeServer<'a> {
+        let Self { by_id: others, totals, holdings, .. } = self;
+        NodeServer { facts, others, totals, replicas, holdings, router, mail, killed, database_counts: None }
+    }
+
+    fn schedule(&mut self, mut session: Box<Session>, next: Next, mail: &mut Mail) {
+        let client = session.connection.id;
+        if let Some(due_ms) = session.rests_until_ms.take() {
+            self.resting.remove(&(due_ms, client));
+        }
+        match next {
+            Next::Close => {
+                mail.outputs.push(Output::Close(client));
+                return self.closed.push(*session);
+            }
+            Next::Until(due_ms) => {
+                session.rests_until_ms = Some(due_ms);
+                self.resting.insert((due_ms, client));
+            }
+            Next::Continue => self.ready.push(client),
+            Next::Lag => drop(self.lagging.insert(client)),
+            Next::Wait => {}
+        }
+        if session.requests.take_resume() {
+            mail.outputs.push(Output::Resume(client));
+        }
+        self.by_id.insert(client, session);
     }
 
     fn wake(&mut self, client: ClientId) -> Option<&mut Session> {

@@ -1,14 +1,17 @@
 //! What a connection's own commands can learn about the node.
 
+use std::collections::BTreeMap;
+
 use commands::{Connection, Server, SlotMap, SlotNode};
 use replication::{NodeId, Replicas};
-use ring::{POINTS_PER_SLOT, slot_of};
+use ring::{GroupId, POINTS_PER_SLOT, slot_of};
 use subtle::ConstantTimeEq;
 
 use super::local_rows::HoldingsCache;
 use super::{SessionMap, Totals};
 use crate::freshness::Freshness;
-use crate::mail::Mail;
+use crate::mail::{Letter, Mail};
+use crate::operation::{DatabaseCounts, Dialect, Release};
 use crate::peers::Peers;
 use crate::router::Router;
 use crate::topology::Topology;
@@ -35,6 +38,23 @@ pub(super) struct NodeServer<'a> {
     pub router: &'a mut Router,
     pub mail: &'a mut Mail,
     pub killed: &'a mut Vec<ClientId>,
+    pub database_counts: Option<DatabaseCounts>,
+}
+
+impl NodeServer<'_> {
+    /// Tells leaders what they need no longer keep. If this is lost, so is the link or the term, and they know.
+    pub fn release(&mut self, dialect: Dialect, releases: impl Iterator<Item = Release>) {
+        let Some(topology) = self.facts.topology else { return };
+        let mut by_group: BTreeMap<GroupId, Vec<Release>> = BTreeMap::new();
+        for release @ (Release::Watch(key) | Release::Wait(key)) in releases {
+            by_group.entry(topology.ring.owner(key.point())).or_default().push(release);
+        }
+        for (group, releases) in by_group {
+            if let Some(leader) = self.facts.peers.leader(group) {
+                self.mail.send(leader.node, Letter::Release(group, dialect.caller(self.mail.me), releases));
+            }
+        }
+    }
 }
 
 impl Server for NodeServer<'_> {
@@ -68,6 +88,11 @@ impl Server for NodeServer<'_> {
             ("server", "tcp_port", split_address(&config.member.addresses.client).1.to_string()),
             ("server", "uptime_in_seconds", (now_ms / 1000).to_string()),
             ("clients", "connected_clients", (self.others.len() + 1).to_string()),
+            (
+                "clients",
+                "blocked_clients",
+                self.others.values().filter(|session| session.is_blocked()).count().to_string(),
+            ),
             ("stats", "total_connections_received", self.totals.connections.to_string()),
             ("stats", "total_commands_processed", self.totals.commands.to_string()),
             ("replication", "stale_ms", stale_ms.map_or("unknown".into(), |stale_ms| stale_ms.to_string())),
@@ -83,6 +108,10 @@ impl Server for NodeServer<'_> {
     fn synced_replicas(&self) -> usize {
         let plans = self.facts.topology.iter().flat_map(|topology| topology.data_groups());
         plans.map(|(_, plan)| plan.goal.voters.len() / 2).min().unwrap_or(0)
+    }
+
+    fn database_counts(&self) -> Option<DatabaseCounts> {
+        self.database_counts
     }
 
     fn requires_password(&self) -> bool {

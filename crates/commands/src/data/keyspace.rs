@@ -1,26 +1,20 @@
-//! Commands on whole databases: each group's part, and the merging of those parts.
+//! Commands on whole databases.
 
 use std::ops::Range;
 
-use resp::{Value, Writer};
+use resp::Writer;
 use ring::Point;
 
 use crate::database::Database;
-use crate::dispatch::BAD_PARTIAL;
-use crate::failure::{Checked, Outcome, SYNTAX, ensure};
+
+use crate::DATABASES;
+use crate::failure::{Outcome, SYNTAX, ensure};
 use crate::parse::{Args, Keyword};
 use crate::rows::{self, END_POSITION, Position};
 use crate::walk::MAX_PAGE_ROWS;
-use crate::{Context, DATABASES};
 
 pub(crate) fn dbsize(db: &mut Database, _: Args, out: &mut Writer) -> Outcome {
     out.integer(db.view.counts(db.index).keys);
-    Ok(())
-}
-
-pub(crate) fn merge_sum(_: &mut Context, _: Args, partials: &[Value], out: &mut Writer) -> Checked {
-    ensure(!partials.is_empty(), BAD_PARTIAL)?;
-    out.integer(partials.iter().map(Value::as_integer).sum::<Option<_>>().ok_or(BAD_PARTIAL)?);
     Ok(())
 }
 
@@ -44,18 +38,8 @@ fn flush(db: &mut Database, indexes: Range<u8>, args: Args, out: &mut Writer) ->
     Ok(())
 }
 
-pub(crate) fn merge_ok(_: &mut Context, _: Args, partials: &[Value], out: &mut Writer) -> Checked {
-    ensure(!partials.is_empty(), BAD_PARTIAL)?;
-    out.ok();
-    Ok(())
-}
-
-/// The partial reply is how many keys the group has, and one of them.
 pub(crate) fn randomkey(db: &mut Database, _: Args, out: &mut Writer) -> Outcome {
-    let name = random_name(db)?;
-    out.array(2);
-    out.integer(if name.is_some() { db.view.counts(db.index).keys } else { 0 });
-    out.bulk(name.unwrap_or_default());
+    out.bulk_or_null(random_name(db)?);
     Ok(())
 }
 
@@ -89,43 +73,4 @@ fn name_after_random_position(db: &mut Database, point: Point) -> storage::Resul
         }
     }
     Ok(None)
-}
-
-/// Picks a group by its number of keys.
-pub(crate) fn merge_randomkey(
-    context: &mut Context,
-    _: Args,
-    partials: &[Value],
-    out: &mut Writer,
-) -> Checked {
-    let candidates = counted_strings(partials)?;
-    let drawn = context.server.random() % candidates.iter().map(|&(keys, _)| keys).sum::<u64>().max(1);
-    let mut keys_so_far = 0;
-    let chosen = candidates.into_iter().find(|(keys, _)| {
-        keys_so_far += keys;
-        drawn < keys_so_far
-    });
-    out.bulk_or_null(chosen.map(|(_, name)| name));
-    Ok(())
-}
-
-/// Opens partial replies that are each a count and a string.
-pub(super) fn counted_strings(partials: &[Value]) -> Checked<Vec<(u64, &[u8])>> {
-    ensure(!partials.is_empty(), BAD_PARTIAL)?;
-    let opened = partials.iter().map(|partial| match partial.as_elements() {
-        Some([Value::Integer(count @ 0..), Value::Bulk(string)]) => Ok((count.unsigned_abs(), &string[..])),
-        _ => Err(BAD_PARTIAL),
-    });
-    opened.collect()
-}
-
-/// The partial reply of `INFO`: for each database, its keys and its expiring keys.
-pub(crate) fn counts(db: &mut Database, _: Args, out: &mut Writer) -> Outcome {
-    out.array(2 * DATABASES);
-    for index in 0..DATABASES as u8 {
-        let counts = db.view.counts(index);
-        out.integer(counts.keys);
-        out.integer(counts.expiring);
-    }
-    Ok(())
 }

@@ -1,31 +1,31 @@
 //! `SCAN` and `KEYS`.
 //!
-//! A cursor is a [`Position`], so it holds no state and outlives failovers and moves. Each group lists its
-//! keys from the cursor on. Only the stretch that all of them covered reaches the client.
+//! A cursor is a [`Position`], so it holds no state and outlives failovers and moves.
 
-use resp::{Value, Writer};
-use ring::POINTS;
+use bytes::Bytes;
+use resp::Writer;
+use ring::Arcs;
+use serde::{Deserialize, Serialize};
+use storage::{Direction, ReadRows};
 
-use crate::Context;
 use crate::database::Database;
-use crate::dispatch::BAD_PARTIAL;
 use crate::failure::{Checked, Outcome, Refusal, SYNTAX, check_reply_size, ensure, excerpt};
 use crate::glob::Glob;
 use crate::parse::{self, Args, Options};
-use crate::rows::{self, END_POSITION, Kind, Position};
+use crate::rows::{self, END_POSITION, Kind, Position, Record};
 use crate::walk::MAX_PAGE_ROWS;
 
 const DEFAULT_COUNT: usize = 10;
 
 /// The names of the keys that pass a filter, encoded.
-struct Listing<'a> {
+struct Filter<'a> {
     pattern: Glob<'a>,
     kind: Option<Kind>,
     names: usize,
     encoded: Vec<u8>,
 }
 
-impl<'a> Listing<'a> {
+impl<'a> Filter<'a> {
     fn new(pattern: &'a [u8], kind: Option<Kind>) -> Self {
         Self { pattern: Glob::new(pattern), kind, names: 0, encoded: Vec::new() }
     }
@@ -51,22 +51,19 @@ impl<'a> Listing<'a> {
     }
 }
 
-/// The partial reply is the position where the group stopped, and the names before it.
 pub(crate) fn scan(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let cursor = str::from_utf8(args[1]).ok().and_then(|text| text.parse().ok());
     let cursor = cursor.ok_or(Refusal::new("ERR invalid cursor"))?;
     let (mut listing, count) = parse_options(Options(&args[2..]))?;
-    let is_small = db.view.counts(db.index).keys <= count as i64;
-    let share = if is_small { count } else { (count * db.view.arcs().point_count()).div_ceil(POINTS) };
-    let next = listing.add_page(db, cursor, share)?;
+    let next = listing.add_page(db, cursor, count)?;
     out.array(2);
-    out.integer(next.unwrap_or(END_POSITION) as i64);
+    out.bulk(next.unwrap_or(0).to_string());
     out.array(listing.names);
     out.raw(&listing.encoded);
     Ok(())
 }
 
-fn parse_options(mut options: Options) -> Checked<(Listing, usize)> {
+fn parse_options(mut options: Options) -> Checked<(Filter, usize)> {
     let (mut pattern, mut kind, mut count) = (&b"*"[..], None, DEFAULT_COUNT);
     while let Some(keyword) = options.keyword() {
         let value = options.value()?;
@@ -86,43 +83,70 @@ fn parse_options(mut options: Options) -> Checked<(Listing, usize)> {
             _ => return Err(SYNTAX),
         }
     }
-    Ok((Listing::new(pattern, kind), count))
+    Ok((Filter::new(pattern, kind), count))
 }
 
-pub(crate) fn merge_scan(_: &mut Context, _: Args, partials: &[Value], out: &mut Writer) -> Checked {
-    let (mut stops, mut names) = (Vec::new(), Vec::new());
-    for partial in partials {
-        let Some([Value::Integer(stop), Value::Array(listed)]) = partial.as_elements() else {
-            return Err(BAD_PARTIAL);
-        };
-        stops.push(*stop as Position);
-        names.extend(listed.iter().filter_map(Value::as_bytes));
-    }
-    let next = stops.into_iter().min().ok_or(BAD_PARTIAL)?;
-    names.retain(|name| rows::position_of(name) < next);
-    out.array(2);
-    out.bulk((next % END_POSITION).to_string());
-    out.array(names.len());
-    names.into_iter().for_each(|name| out.bulk(name));
-    Ok(())
-}
-
-/// The partial reply is the number of names, and all of them in one string, so that merging only copies.
 pub(crate) fn keys(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
-    let mut listing = Listing::new(args[1], None);
+    let mut listing = Filter::new(args[1], None);
     let mut next = Some(0);
     while let Some(from) = next {
         next = listing.add_page(db, from, MAX_PAGE_ROWS)?;
     }
-    out.array(2);
-    out.integer(listing.names as i64);
-    out.bulk(&listing.encoded);
+    out.array(listing.names);
+    out.raw(&listing.encoded);
     Ok(())
 }
 
-pub(crate) fn merge_keys(_: &mut Context, _: Args, partials: &[Value], out: &mut Writer) -> Checked {
-    let listings = super::keyspace::counted_strings(partials)?;
-    out.array(listings.iter().map(|&(names, _)| names as usize).sum());
-    listings.into_iter().for_each(|(_, encoded)| out.raw(encoded));
-    Ok(())
+/// One group's part of the reply to `KEYS`: how many names, and their encoding. `Err` is the reply's text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listing(Result<(usize, Bytes), String>);
+
+pub struct FoundKeys {
+    pub listing: Listing,
+    /// The rows of the keys that were left out because they have expired.
+    pub expired_rows: Vec<Bytes>,
+}
+
+/// `KEYS` over rows that can't be written, such as a snapshot.
+pub fn list_keys(
+    rows: &mut dyn ReadRows,
+    arcs: &Arcs,
+    db: u8,
+    pattern: &[u8],
+    now_ms: u64,
+) -> storage::Result<FoundKeys> {
+    let (mut filter, mut expired_rows) = (Filter::new(pattern, None), Vec::new());
+    let (mut checked, mut damage) = (Ok(()), None);
+    for span in arcs.ranges().map(rows::positions) {
+        let (start, end) = (rows::key_bound(db, span.start), rows::key_bound(db, span.end));
+        rows.scan(&start[..]..&end[..], Direction::Forward, &mut |row_key, value| {
+            match Record::decode(row_key, value) {
+                Ok(record) if record.is_expired(now_ms) => expired_rows.push(Bytes::copy_from_slice(row_key)),
+                Ok(record) if checked.is_ok() => checked = filter.add_if_matching(record.name),
+                Ok(_) => {}
+                Err(error) => damage = Some(error),
+            }
+            checked.is_ok() && damage.is_none()
+        })?;
+    }
+    let listing =
+        checked.map(|()| (filter.names, filter.encoded.into())).map_err(|refusal| refusal.0.into_owned());
+    damage.map_or(Ok(FoundKeys { listing: Listing(listing), expired_rows }), Err)
+}
+
+pub fn reply_with_keys(listings: &[Listing], out: &mut Writer) {
+    let parts: Result<Vec<_>, _> = listings.iter().map(|listing| listing.0.clone()).collect();
+    let fits = |parts: Vec<(usize, Bytes)>| match check_reply_size(
+        parts.iter().map(|(_, encoded)| encoded.len()).sum(),
+    ) {
+        Ok(()) => Ok(parts),
+        Err(refusal) => Err(refusal.0.into_owned()),
+    };
+    match parts.and_then(fits) {
+        Ok(parts) => {
+            out.array(parts.iter().map(|(names, _)| names).sum());
+            parts.iter().for_each(|(_, encoded)| out.raw(encoded));
+        }
+        Err(error) => out.error(&error),
+    }
 }

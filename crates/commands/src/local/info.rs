@@ -1,12 +1,12 @@
 //! `INFO`.
 
-use resp::{Value, Writer};
+use resp::Writer;
 
 use super::REDIS_VERSION;
-use crate::dispatch::BAD_PARTIAL;
+
 use crate::failure::Checked;
 use crate::parse::{Args, Keyword};
-use crate::{Context, DATABASES};
+use crate::{Context, Counts, DATABASES};
 
 /// What clients look for. It says "standalone" so that plain clients stay out of cluster mode; cluster
 /// clients go by `CLUSTER SLOTS`.
@@ -45,14 +45,11 @@ fn wants(args: Args, title: &str) -> bool {
     args.len() <= 1 || args[1..].iter().any(asks_for_it)
 }
 
-/// Without partial replies there is no keyspace section.
-pub(crate) fn info(context: &mut Context, args: Args, partials: &[Value], out: &mut Writer) -> Checked {
+pub(crate) fn info(context: &mut Context, args: Args, out: &mut Writer) -> Checked {
     super::few(args)?;
     let wanted = sections(context).into_iter().filter(|section| wants(args, section.title));
     let mut texts: Vec<String> = wanted.map(|section| render(&section)).collect();
-    if wants_keyspace(args) && !partials.is_empty() {
-        texts.push(render_keyspace(partials)?);
-    }
+    texts.extend(context.server.database_counts().filter(|_| wants_keyspace(args)).map(render_keyspace));
     out.verbatim(&texts.join("\r\n"));
     Ok(())
 }
@@ -86,16 +83,12 @@ fn render(section: &Section) -> String {
     text
 }
 
-fn render_keyspace(partials: &[Value]) -> Checked<String> {
-    let total = |index: usize| {
-        let counts = partials.iter().map(|partial| partial.as_elements()?.get(index)?.as_integer());
-        counts.sum::<Option<i64>>().ok_or(BAD_PARTIAL)
-    };
+fn render_keyspace(counts: [Counts; DATABASES]) -> String {
     let mut text = "# Keyspace\r\n".to_owned();
-    for db in 0..DATABASES {
-        if let (keys @ 1.., expiring) = (total(2 * db)?, total(2 * db + 1)?) {
-            text += &format!("db{db}:keys={keys},expires={expiring},avg_ttl=0\r\n");
-        }
+    for (db, Counts { keys, expiring }) in
+        counts.into_iter().enumerate().filter(|(_, counts)| counts.keys > 0)
+    {
+        text += &format!("db{db}:keys={keys},expires={expiring},avg_ttl=0\r\n");
     }
-    Ok(text)
+    text
 }

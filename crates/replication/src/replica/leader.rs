@@ -32,6 +32,13 @@ pub struct Barrier {
     round: u64,
 }
 
+impl Barrier {
+    /// The entry that must be applied, or 0 if nothing pending was seen.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+}
+
 /// State that lasts for one term as leader.
 #[derive(Default)]
 pub(super) struct Leadership {

@@ -1,16 +1,16 @@
 //! Local reads, and the commands that say how new they must be.
 
 use bytes::Bytes;
-use commands::{Command, Context, Scope};
+use commands::{Command, Executed};
 use replication::Fault;
 use resp::Writer;
 use storage::StorageError;
 
-use super::forward::{Errand, InFlight, RUN_COMMANDS};
+use super::forward::{Errand, RUN_COMMANDS};
 use super::{Next, Session};
 use crate::operation::Operation;
-use crate::router::Access;
-use crate::sessions::frontier::Frontier;
+
+use crate::frontier::Frontier;
 use crate::sessions::local_rows::{LocalView, Obstacle, has_reached};
 use crate::sessions::server::NodeServer;
 use crate::topology::Topology;
@@ -31,29 +31,14 @@ impl Session {
         out: &mut Writer,
     ) -> Result<Next, Fault> {
         let NodeServer { facts, replicas, holdings: cache, .. } = server;
-        let frontier = &mut self.frontier;
-        let mut view = LocalView { facts, topology, replicas, cache, frontier, rows_seen: 0, obstacle: None };
-        let (start, mut partial) = (out.position(), Vec::new());
-        let is_partial = command.scope() == Scope::Keyspace;
-        let executed = match is_partial {
-            true => commands::execute(
-                command,
-                args,
-                self.connection.db,
-                &mut view,
-                &mut Writer::new(&mut partial, out.protocol()),
-            ),
-            false => commands::execute(command, args, self.connection.db, &mut view, out),
-        };
-        let obstacle = match (view.obstacle, executed) {
-            (None, Ok(())) => {
-                if is_partial {
-                    let mut context = Context { connection: &mut self.connection, server };
-                    commands::merge(command, args, &[Bytes::from(partial)], &mut context, out);
-                }
-                return Ok(self.answered(1, server));
-            }
-            (Some(obstacle), Ok(()) | Err(StorageError::Interrupted)) => obstacle,
+        let mut view = LocalView::new(facts, topology, replicas, cache, &mut self.frontier);
+        let start = out.position();
+        let executed = commands::execute(command, args, self.connection.db, &mut view, out);
+        let obstacle = match (view.finish(), executed) {
+            (None, Ok(Executed::Done | Executed::Undo)) => return Ok(self.answered(1, server)),
+            // Only a leader can say when to try again.
+            (None, Ok(Executed::WouldBlock(_))) => Obstacle::Unsuitable,
+            (Some(obstacle), Ok(_) | Err(StorageError::Interrupted)) => obstacle,
             (_, Err(failure)) => return Err(failure.into()),
         };
         out.rewind(start);
@@ -68,42 +53,47 @@ impl Session {
         }
     }
 
-    pub(super) fn run_node_command(
+    pub(super) fn give_token(
         &mut self,
-        command: &Command,
-        args: &[&[u8]],
         topology: &Topology,
         server: &mut NodeServer,
         out: &mut Writer,
     ) -> Next {
-        match command.name() {
-            "rl.token" => {
-                out.bulk(self.frontier.token(topology.cluster));
-                self.answered(1, server)
+        out.bulk(self.frontier.token(topology.cluster));
+        self.answered(1, server)
+    }
+
+    pub(super) fn follow_token(
+        &mut self,
+        token: &[u8],
+        topology: &Topology,
+        server: &mut NodeServer,
+        out: &mut Writer,
+    ) -> Next {
+        match Frontier::from_token(token, topology.cluster) {
+            Ok(frontier) => {
+                // Merged even if the wait fails, so that no later read is older than the token.
+                self.frontier.merge(&frontier);
+                self.await_frontier(1, topology, server, out)
             }
-            "rl.after" => match Frontier::from_token(args[1], topology.cluster) {
-                Ok(frontier) => {
-                    // Merged even if the wait fails, so that no later read is older than the token.
-                    self.frontier.merge(&frontier);
-                    self.await_frontier(1, topology, server, out)
-                }
-                Err(error) => self.refuse(error, server, out),
-            },
-            "rl.sync" if self.first.synced > 0 => {
-                self.await_frontier(self.first.synced, topology, server, out)
-            }
-            "rl.sync" => self.start_sync(topology, server),
-            name => unreachable!("{name} has no handler"),
+            Err(error) => self.refuse(error, server, out),
         }
     }
 
     /// One question to the leaders serves all the syncs that have already arrived in a row.
-    fn start_sync(&mut self, topology: &Topology, server: &mut NodeServer) -> Next {
+    pub(super) fn sync(&mut self, topology: &Topology, server: &mut NodeServer, out: &mut Writer) -> Next {
+        if self.first.synced > 0 {
+            return self.await_frontier(self.first.synced, topology, server, out);
+        }
         let is_sync = |frame: &Bytes| matches!(resp::arguments(frame).as_deref(), Some([name]) if name.eq_ignore_ascii_case(b"rl.sync"));
         let commands = (0..RUN_COMMANDS).take_while(|&at| self.requests.get(at).is_some_and(is_sync)).count();
-        let operations = self.submit_to_all(Access::Read, &Operation::CountKeys, topology, server);
-        self.in_flight = Some(InFlight { kind: Errand::Sync, commands, operations });
-        Next::Wait
+        self.ask_groups(
+            Errand::Sync,
+            commands,
+            topology.data_groups().map(|(group, _)| group),
+            &Operation::CountKeys,
+            server,
+        )
     }
 
     fn await_frontier(

@@ -1,14 +1,14 @@
 //! Sending requests to leaders, and turning what comes back into replies.
 
 use bytes::Bytes;
-use commands::{Command, Context};
+use commands::{Command, Context, Counts, DATABASES};
 use resp::Writer;
-use ring::{Arcs, GroupId, POINTS};
+use ring::GroupId;
 
-use super::place::Place;
+use super::place::{Place, Reach};
 use super::{Next, Session};
 use crate::Output;
-use crate::operation::{Dialect, Operation, Outcome};
+use crate::operation::{Dialect, Halt, Lane, Operation, Outcome};
 use crate::router::{Access, Failure, Waiter};
 use crate::sessions::server::NodeServer;
 use crate::topology::Topology;
@@ -16,7 +16,10 @@ use crate::topology::Topology;
 pub(super) const RUN_COMMANDS: usize = 2048;
 const RUN_BYTES: usize = 512 << 10;
 
-const CLUSTER_DOWN: &str = "CLUSTERDOWN no quorum; the command was not applied";
+/// How soon a command is tried again while its keys change groups.
+const MOVE_RETRY_MS: u64 = 2;
+
+pub(super) const CLUSTER_DOWN: &str = "CLUSTERDOWN no quorum; the command was not applied";
 const UNKNOWN: &str = "UNKNOWN quorum was lost; the command may or may not be applied";
 
 /// What is out with the router.
@@ -27,171 +30,274 @@ pub(super) struct InFlight {
     pub operations: usize,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Errand {
     Run,
-    Keyspace,
+    Watch,
+    Exec,
+    Info,
+    /// The two steps of `KEYS`.
+    Pin,
+    Walk,
     Sync,
 }
 
-fn access_for(command: &Command) -> Access {
-    if command.is_write() { Access::Write } else { Access::Read }
-}
-
 impl Session {
-    /// Sends the first request together with those after it that go to the same group.
-    pub(super) fn forward_run(
-        &mut self,
-        first: &Bytes,
-        command: &Command,
-        group: GroupId,
-        server: &mut NodeServer,
-    ) -> Next {
-        let (mut frames, mut bytes, mut access) = (vec![first.clone()], first.len(), access_for(command));
-        while let Some(frame) = self.requests.get(frames.len()).filter(|_| frames.len() < RUN_COMMANDS) {
+    /// Sends the first request together with those after it that leaders can run now.
+    ///
+    /// If they span groups they commit as one transaction, which keeps their order at the cost of one.
+    pub(super) fn forward_run(&mut self, first: &Bytes, mut reach: Reach, server: &mut NodeServer) -> Next {
+        let (mut frames, mut bytes) = (vec![first.clone()], first.len());
+        let goes_alone = self.first.lane == Lane::Long || self.first.redirect.is_some();
+        while let Some(frame) =
+            self.requests.get(frames.len()).filter(|_| !goes_alone && frames.len() < RUN_COMMANDS)
+        {
             bytes += frame.len();
             let args = resp::arguments(frame).expect("the framer checked it");
-            let joins = |command: &&Command| {
-                bytes <= RUN_BYTES && Place::of(command, &args, server.facts) == Place::Group(group)
-            };
-            let Some(command) = commands::resolve(&args).ok().filter(joins) else { break };
-            access = access.max(access_for(command));
+            let place = commands::resolve(&args).map(|command| Place::of(command, &args, server.facts));
+            let (Ok(Place::Data(next)), ..=RUN_BYTES) = (place, bytes) else { break };
+            // A command whose group is up must not share the fate of one whose group is down.
+            let is_led = |reach: Reach| server.facts.peers.leader(reach.home).is_some();
+            if next.home != reach.home && !(is_led(reach) && is_led(next)) {
+                break;
+            }
+            reach = reach.with(next);
             frames.push(frame.clone());
         }
-        self.in_flight = Some(InFlight { kind: Errand::Run, commands: frames.len(), operations: 1 });
-        let group = self.first.redirect.take().unwrap_or(group);
-        self.submit(group, access, Operation::Commands(self.dialect(), frames), server);
-        Next::Wait
+        let commands = frames.len();
+        self.forward(Errand::Run, commands, reach, Operation::Commands(self.dialect(), frames), server)
     }
 
-    pub(super) fn forward_to_all(
+    pub(super) fn forward(
         &mut self,
-        frame: &Bytes,
-        command: &Command,
-        topology: &Topology,
+        kind: Errand,
+        commands: usize,
+        reach: Reach,
+        operation: Operation,
         server: &mut NodeServer,
     ) -> Next {
-        let operation = if command.is_slow_walk() { Operation::Walk } else { Operation::Keyspace };
-        let operations = self.submit_to_all(
-            access_for(command),
-            &operation(self.dialect(), frame.clone()),
-            topology,
-            server,
+        let lane = self.first.lane.max(if reach.spans_groups { Lane::Wide } else { Lane::Narrow });
+        let group = self.first.redirect.take().unwrap_or(reach.home);
+        self.in_flight = Some(InFlight { kind, commands, operations: 1 });
+        self.woken = false;
+        server.router.submit(
+            group,
+            reach.access,
+            lane,
+            operation,
+            Waiter::Client(self.connection.id),
+            server.facts.now_ms,
         );
-        self.in_flight = Some(InFlight { kind: Errand::Keyspace, commands: 1, operations });
         Next::Wait
     }
 
-    /// Returns the number of groups.
-    pub(super) fn submit_to_all(
-        &self,
-        access: Access,
+    pub(super) fn ask_groups(
+        &mut self,
+        kind: Errand,
+        commands: usize,
+        groups: impl Iterator<Item = GroupId>,
         operation: &Operation,
-        topology: &Topology,
         server: &mut NodeServer,
-    ) -> usize {
-        topology.data_groups().map(|(group, _)| self.submit(group, access, operation.clone(), server)).count()
+    ) -> Next {
+        let (waiter, now_ms) = (Waiter::Client(self.connection.id), server.facts.now_ms);
+        let submit = |group| {
+            server.router.submit(group, Access::Read, Lane::Narrow, operation.clone(), waiter, now_ms)
+        };
+        self.in_flight = Some(InFlight { kind, commands, operations: groups.map(submit).count() });
+        Next::Wait
+    }
+
+    pub(super) fn start_info(&mut self, topology: &Topology, server: &mut NodeServer) -> Next {
+        self.ask_groups(
+            Errand::Info,
+            1,
+            topology.data_groups().map(|(group, _)| group),
+            &Operation::CountKeys,
+            server,
+        )
+    }
+
+    /// All groups first keep a snapshot of one instant, so that listing the keys holds no lock.
+    pub(super) fn start_keys(&mut self, topology: &Topology, server: &mut NodeServer) -> Next {
+        self.first.lane = Lane::Long;
+        self.forward(
+            Errand::Pin,
+            1,
+            Reach::everywhere(Access::Read, topology),
+            Operation::Pin(self.dialect()),
+            server,
+        )
     }
 
     /// Returns `Next::Continue` if the session may go on to its next request.
     pub(super) fn take_completions(&mut self, server: &mut NodeServer, replies: &mut Vec<u8>) -> Next {
-        let Some(in_flight) = self.in_flight else { return Next::Continue };
-        if self.completions.len() < in_flight.operations {
-            return Next::Wait;
-        }
-        self.in_flight = None;
-        self.completions
-            .iter()
-            .for_each(|completion| self.frontier.advance(completion.group, completion.seen));
-        let result = match in_flight.kind {
-            Errand::Run => self.completions.pop().expect("one operation").result,
-            Errand::Keyspace => self.combine(server),
-            Errand::Sync if self.completions.drain(..).all(|completion| completion.result.is_ok()) => {
-                self.first.synced = in_flight.commands;
-                return Next::Continue;
-            }
-            Errand::Sync => Err(Failure::ClusterDown),
+        let Some(in_flight) =
+            self.in_flight.take_if(|in_flight| self.completions.len() >= in_flight.operations)
+        else {
+            return if self.in_flight.is_some() { Next::Wait } else { Next::Continue };
         };
-        self.conclude(result, in_flight.commands, server, &mut Writer::new(replies, self.connection.protocol))
+        for seen in self.completions.iter().filter_map(|completion| completion.seen.as_ref()) {
+            self.frontier.merge(seen);
+        }
+        let out = &mut Writer::new(replies, self.connection.protocol);
+        let mut results = self.completions.drain(..).map(|completion| completion.result);
+        let result = match in_flight.kind {
+            Errand::Run | Errand::Watch | Errand::Exec | Errand::Pin => {
+                results.next().expect("one operation")
+            }
+            Errand::Info | Errand::Walk | Errand::Sync => match results.by_ref().collect() {
+                Ok(outcomes) => {
+                    drop(results);
+                    return self.combine(in_flight, outcomes, server, out);
+                }
+                Err(failure) => Err(failure),
+            },
+        };
+        drop(results);
+        self.conclude(in_flight, result, server, out)
     }
 
     fn conclude(
         &mut self,
+        in_flight: InFlight,
         result: Result<Outcome, Failure>,
-        commands: usize,
         server: &mut NodeServer,
         out: &mut Writer,
     ) -> Next {
+        let InFlight { kind, commands, .. } = in_flight;
         match result {
-            Ok(Outcome::Replies { count, bytes }) => {
-                server.mail.outputs.push(Output::Reply { client: self.connection.id, bytes });
-                self.answered(count, server)
+            Ok(Outcome::Replies { count, bytes, halt }) => {
+                if count > 0 {
+                    // Any other reply to EXEC says that nothing ran.
+                    let has_run = kind != Errand::Exec || matches!(bytes[..], [b'*', b'0'..=b'9', ..]);
+                    server.mail.outputs.push(Output::Reply { client: self.connection.id, bytes });
+                    self.settle_transaction(kind, has_run, server);
+                    self.answered(count, server);
+                }
+                halt.map_or(Next::Continue, |halt| self.follow_halt(halt, kind, server, out))
             }
-            Ok(Outcome::Elsewhere(group))
-                if self.delay_ms(server.facts.now_ms) <= server.router.patience_ms() =>
-            {
-                self.first.redirect = group;
-                if group.is_some() { Next::Continue } else { Next::Rest }
+            Ok(Outcome::Pinned(groups)) => {
+                let frame = self.first_frame();
+                let pattern = frame.slice_ref(resp::arguments(&frame).expect("the framer checked it")[1]);
+                self.ask_groups(
+                    Errand::Walk,
+                    1,
+                    groups.into_iter(),
+                    &Operation::Walk(self.dialect(), pattern),
+                    server,
+                )
             }
-            Ok(_) | Err(Failure::ClusterDown) if !self.first.touched_some_groups => {
-                (0..commands).for_each(|_| out.error(CLUSTER_DOWN));
-                self.answered(commands, server)
-            }
-            _ => {
+            Ok(Outcome::Refused(error)) => self.fail(kind, commands, &error, server, out),
+            Ok(_) => self.follow_halt(Halt::Elsewhere(None), kind, server, out),
+            Err(_) if kind == Errand::Info => self.reply_to_info(None, server, out),
+            Err(Failure::ClusterDown) => self.fail(kind, commands, CLUSTER_DOWN, server, out),
+            Err(Failure::Unknown) => {
                 (0..commands).for_each(|_| out.error(UNKNOWN));
                 Next::Close
             }
         }
     }
 
-    /// Makes one outcome of every group's part in a keyspace command.
-    fn combine(&mut self, server: &mut NodeServer) -> Result<Outcome, Failure> {
-        let frame = self.requests.get(0).cloned().expect("the request in flight");
-        let args = resp::arguments(&frame).expect("the framer checked it");
-        let command = commands::resolve(&args).expect("it was routed");
-        let (mut covered, mut points, mut partials) = (Arcs::default(), 0, Vec::new());
-        let mut failure = None;
-        for completion in self.completions.drain(..) {
-            match completion.result {
-                Ok(Outcome::Partial { arcs, bytes }) => {
-                    points += arcs.point_count();
-                    covered = covered.union(&arcs);
-                    partials.push(bytes);
+    /// Arranges the next try at the first request, which did not run.
+    fn follow_halt(&mut self, halt: Halt, kind: Errand, server: &mut NodeServer, out: &mut Writer) -> Next {
+        match halt {
+            Halt::Blocked { timeout_ms, retry, timeout_reply } => {
+                self.block(timeout_ms, retry, timeout_reply, server)
+            }
+            Halt::Widen { is_long } => {
+                self.first.lane = self.first.lane.max(if is_long { Lane::Long } else { Lane::Wide });
+                Next::Continue
+            }
+            Halt::Elsewhere(group) => {
+                let is_first_redirect = self.first.delayed_ms.is_none() && group.is_some();
+                if self.delay_ms(server.facts.now_ms) > server.router.patience_ms() {
+                    return self.fail(kind, 1, CLUSTER_DOWN, server, out);
                 }
-                Ok(_) => {}
-                Err(cause) => failure = failure.max(Some(cause)),
+                self.first.redirect = group;
+                if is_first_redirect {
+                    Next::Continue
+                } else {
+                    Next::Until(server.facts.now_ms + MOVE_RETRY_MS)
+                }
             }
         }
-        self.first.touched_some_groups |= command.is_write() && !partials.is_empty();
-        match failure {
-            _ if points == POINTS && covered == *Arcs::whole_ring() => {}
-            None => return Ok(Outcome::Elsewhere(None)),
-            Some(_) if command.is_info() => partials.clear(),
-            Some(failure) => return Err(failure),
+    }
+
+    fn fail(
+        &mut self,
+        kind: Errand,
+        commands: usize,
+        error: &str,
+        server: &mut NodeServer,
+        out: &mut Writer,
+    ) -> Next {
+        (0..commands).for_each(|_| out.error(error));
+        self.settle_transaction(kind, false, server);
+        self.answered(commands, server)
+    }
+
+    /// Makes a reply of every group's outcome.
+    fn combine(
+        &mut self,
+        in_flight: InFlight,
+        outcomes: Vec<Outcome>,
+        server: &mut NodeServer,
+        out: &mut Writer,
+    ) -> Next {
+        let (mut counts, mut listings) = ([Counts::default(); DATABASES], Vec::new());
+        for outcome in outcomes {
+            match outcome {
+                Outcome::Counts(held) => {
+                    counts.iter_mut().zip(*held).for_each(|(total, held)| *total += held)
+                }
+                Outcome::Keys(listing) => listings.push(listing),
+                _ => return self.follow_halt(Halt::Elsewhere(None), in_flight.kind, server, out),
+            }
         }
-        let mut reply = Vec::new();
-        let mut out = Writer::new(&mut reply, self.connection.protocol);
-        commands::merge(
+        match in_flight.kind {
+            Errand::Info => self.reply_to_info(Some(counts), server, out),
+            Errand::Walk => {
+                commands::reply_with_keys(&listings, out);
+                self.answered(1, server)
+            }
+            _ => {
+                self.first.synced = in_flight.commands;
+                Next::Continue
+            }
+        }
+    }
+
+    fn reply_to_info(
+        &mut self,
+        counts: Option<[Counts; DATABASES]>,
+        server: &mut NodeServer,
+        out: &mut Writer,
+    ) -> Next {
+        let frame = self.first_frame();
+        let args = resp::arguments(&frame).expect("the framer checked it");
+        let command: &Command = commands::resolve(&args).expect("it was routed");
+        server.database_counts = counts;
+        commands::execute_on_connection(
             command,
             &args,
-            &partials,
             &mut Context { connection: &mut self.connection, server },
-            &mut out,
+            out,
         );
-        Ok(Outcome::Replies { count: 1, bytes: reply.into() })
+        server.database_counts = None;
+        self.answered(1, server)
     }
 
-    fn submit(&self, group: GroupId, access: Access, operation: Operation, server: &mut NodeServer) {
-        server.router.submit(
-            group,
-            access,
-            operation,
-            Waiter::Client(self.connection.id),
-            server.facts.now_ms,
-        );
+    pub(super) fn first_frame(&mut self) -> Bytes {
+        self.requests.get(0).cloned().expect("a request is under way")
     }
 
-    fn dialect(&self) -> Dialect {
-        Dialect { db: self.connection.db, protocol: self.connection.protocol }
+    pub(super) fn dialect(&self) -> Dialect {
+        let connection = &self.connection;
+        Dialect {
+            db: connection.db,
+            protocol: connection.protocol,
+            client: connection.id,
+            serial: self.transaction.serial,
+        }
     }
 }

@@ -1,21 +1,27 @@
 //! One connection's commands, run in the order sent.
 
+mod blocking;
 mod consistency;
 mod forward;
 mod place;
+mod transaction;
 
 use bytes::Bytes;
-use commands::{Connection, Context, Server};
+use commands::{Command, Connection, Context, Server};
 use replication::Fault;
 use resp::Writer;
 
+use self::blocking::Blocked;
 use self::forward::InFlight;
 use self::place::Place;
-use super::frontier::Frontier;
+use self::transaction::Transaction;
 use super::requests::Requests;
 use super::server::NodeServer;
 use crate::Output;
+use crate::frontier::Frontier;
+use crate::operation::Lane;
 use crate::router::Completion;
+use crate::topology::Topology;
 
 /// A session gives way to others after this many bytes of replies that it made itself.
 const TURN_REPLY_BYTES: usize = 64 << 10;
@@ -29,8 +35,8 @@ pub(super) enum Next {
     Wait,
     /// To go on at once.
     Continue,
-    /// Another turn in a moment.
-    Rest,
+    /// Another turn at this time, at the latest.
+    Until(u64),
     /// Another turn when this node's replicas have moved on.
     Lag,
     Close,
@@ -40,6 +46,10 @@ pub(super) struct Session {
     pub connection: Connection,
     pub requests: Requests,
     pub completions: Vec<Completion>,
+    /// Whether a key that it waits for may have changed since its last try was sent.
+    pub woken: bool,
+    pub rests_until_ms: Option<u64>,
+    transaction: Transaction,
     frontier: Frontier,
     in_flight: Option<InFlight>,
     first: FirstRequest,
@@ -52,8 +62,9 @@ struct FirstRequest {
     redirect: Option<ring::GroupId>,
     /// Since when it has been held up, by a move or by a lagging replica.
     delayed_ms: Option<u64>,
-    /// It is a flush that some groups have already applied.
-    touched_some_groups: bool,
+    /// The lane that it has turned out to need.
+    lane: Lane,
+    blocked: Option<Blocked>,
     /// It is a read that could not be answered locally.
     must_forward: bool,
     /// It and the next ones, this many in all, are `RL.SYNC`s for which the leaders have answered.
@@ -66,6 +77,9 @@ impl Session {
             connection,
             requests: Requests::default(),
             completions: Vec::new(),
+            woken: false,
+            rests_until_ms: None,
+            transaction: Transaction::default(),
             frontier: Frontier::default(),
             in_flight: None,
             first: FirstRequest::default(),
@@ -84,12 +98,21 @@ impl Session {
         Ok(next)
     }
 
+    /// Call when the client is gone.
+    pub fn leave(&mut self, server: &mut NodeServer) {
+        self.stop_waiting(server);
+        self.end_transaction(server);
+    }
+
     fn start_next(&mut self, server: &mut NodeServer, out: &mut Writer) -> Result<Next, Fault> {
         if self.connection.closing {
             return Ok(Next::Close);
         }
         if self.requests.is_blocked() || server.facts.stopping {
             return Ok(Next::Wait);
+        }
+        if let Some(next) = self.keep_waiting(server, out) {
+            return Ok(next);
         }
         let authenticated = self.connection.authenticated || !server.requires_password();
         self.requests.framer.set_authenticated(authenticated);
@@ -118,10 +141,15 @@ impl Session {
             Err(error) => return Ok(self.refuse(&error, server, out)),
         };
         self.connection.last_command = command.name();
-        let topology = server.facts.topology;
+        if self.transaction.queues(command) {
+            return Ok(self.queue(frame, command, server, out));
+        }
         let is_local = self.connection.local_reads && !command.is_write() && !self.first.must_forward;
-        Ok(match (Place::of(command, &args, server.facts), topology) {
+        Ok(match (Place::of(command, &args, server.facts), server.facts.topology) {
             (Place::Connection, _) => {
+                if command.name() == "reset" {
+                    self.end_transaction(server);
+                }
                 commands::execute_on_connection(
                     command,
                     &args,
@@ -132,18 +160,39 @@ impl Session {
             }
             (_, None) | (Place::Nowhere, _) => self.refuse(NO_CLUSTER, server, out),
             (Place::Node, Some(topology)) => self.run_node_command(command, &args, topology, server, out),
-            (Place::Group(_) | Place::SomeGroups | Place::AllGroups, Some(topology))
-                if is_local && !command.is_info() =>
-            {
+            (Place::Data(_) | Place::Keys, Some(topology)) if is_local => {
                 self.read_locally(command, &args, topology, server, out)?
             }
-            (Place::Group(group), _) => self.forward_run(frame, command, group, server),
-            (Place::SomeGroups, _) => self.refuse(place::SPANS_GROUPS, server, out),
-            (Place::AllGroups, Some(topology)) => self.forward_to_all(frame, command, topology, server),
+            (Place::Data(reach), _) => self.forward_run(frame, reach, server),
+            (Place::Keys, Some(topology)) => self.start_keys(topology, server),
+            (Place::Info, Some(topology)) => self.start_info(topology, server),
         })
     }
 
+    fn run_node_command(
+        &mut self,
+        command: &Command,
+        args: &[&[u8]],
+        topology: &Topology,
+        server: &mut NodeServer,
+        out: &mut Writer,
+    ) -> Next {
+        match command.name() {
+            "multi" => self.multi(server, out),
+            "exec" => self.exec(topology, server, out),
+            "discard" => self.discard(server, out),
+            "watch" => self.watch(&args[1..], topology, server, out),
+            "unwatch" => self.unwatch(server, out),
+            "rl.token" => self.give_token(topology, server, out),
+            "rl.after" => self.follow_token(args[1], topology, server, out),
+            "rl.sync" => self.sync(topology, server, out),
+            name => unreachable!("{name} has no handler"),
+        }
+    }
+
+    /// Within `MULTI`, this also makes the `EXEC` fail.
     fn refuse(&mut self, error: &str, server: &mut NodeServer, out: &mut Writer) -> Next {
+        self.transaction.spoil();
         out.error(error);
         self.answered(1, server)
     }
@@ -151,6 +200,7 @@ impl Session {
     fn answered(&mut self, count: usize, server: &mut NodeServer) -> Next {
         server.totals.commands += count as u64;
         self.requests.answered(count);
+        self.stop_waiting(server);
         self.first = FirstRequest::default();
         Next::Continue
     }

@@ -1,23 +1,73 @@
 //! Where a request runs.
 
 use commands::{Command, Scope};
-use ring::GroupId;
+use ring::{GroupId, Point};
 
+use crate::router::Access;
 use crate::sessions::Facts;
+use crate::topology::Topology;
 
-pub(super) const SPANS_GROUPS: &str =
-    "ERR keys of one command belong to different groups; give them one {hash tag}";
-
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum Place {
     Connection,
     /// In the session itself.
     Node,
-    Group(GroupId),
-    SomeGroups,
-    AllGroups,
+    Data(Reach),
+    Info,
+    Keys,
     /// The node is in no cluster.
     Nowhere,
+}
+
+/// The groups that requests name. They may turn out to need more.
+#[derive(Clone, Copy)]
+pub(super) struct Reach {
+    /// The lowest of them, so that transactions on the same groups meet at one coordinator and share a commit.
+    pub home: GroupId,
+    pub spans_groups: bool,
+    pub access: Access,
+}
+
+impl Reach {
+    pub fn of_points(
+        points: impl Iterator<Item = Point>,
+        access: Access,
+        topology: &Topology,
+    ) -> Option<Self> {
+        points
+            .map(|point| Self { home: topology.ring.owner(point), spans_groups: false, access })
+            .reduce(Self::with)
+    }
+
+    pub fn everywhere(access: Access, topology: &Topology) -> Self {
+        let points = topology.ring.virtual_nodes().iter().map(|&(point, _)| point);
+        Self::of_points(points, access, topology).expect("a ring has virtual nodes")
+    }
+
+    /// For a request that names no key.
+    pub fn anywhere(access: Access, topology: &Topology) -> Self {
+        Self { home: topology.ring.owner(0), spans_groups: false, access }
+    }
+
+    /// `None` if the command names no key.
+    pub fn of(command: &Command, args: &[&[u8]], topology: &Topology) -> Option<Self> {
+        match command.scope() {
+            Scope::Keyspace => Some(Self::everywhere(access_for(command), topology)),
+            _ => Self::of_points(command.keys(args).map(ring::point_of), access_for(command), topology),
+        }
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            home: self.home.min(other.home),
+            spans_groups: self.spans_groups || other.spans_groups || self.home != other.home,
+            access: self.access.max(other.access),
+        }
+    }
+}
+
+pub(super) fn access_for(command: &Command) -> Access {
+    if command.is_write() { Access::Write } else { Access::Read }
 }
 
 /// `Err` is the text of the reply.
@@ -32,22 +82,21 @@ pub(super) fn resolve(args: &[&[u8]], authenticated: bool) -> Result<&'static Co
 
 impl Place {
     pub fn of(command: &Command, args: &[&[u8]], facts: &Facts) -> Self {
-        match (command.scope_for(args), facts.topology) {
-            (Scope::Connection, _) => Self::Connection,
+        match (command.scope(), facts.topology) {
             // INFO is what people ask of a sick node, so it answers even without the groups' counts.
-            (_, topology)
-                if command.is_info() && !topology.is_some_and(|topology| topology.is_led(facts.peers)) =>
+            (Scope::Connection, Some(topology))
+                if command.needs_counts(args) && topology.is_led(facts.peers) =>
             {
-                Self::Connection
+                Self::Info
             }
+            (Scope::Connection, _) => Self::Connection,
             (_, None) => Self::Nowhere,
             (Scope::Node, _) => Self::Node,
-            (Scope::Keyspace, _) => Self::AllGroups,
-            (Scope::Keys, Some(topology)) => {
-                let mut owners = command.keys(args).map(|key| topology.ring.owner(ring::point_of(key)));
-                let group = owners.next().unwrap_or_else(|| topology.ring.owner(0));
-                if owners.all(|owner| owner == group) { Self::Group(group) } else { Self::SomeGroups }
-            }
+            _ if command.is_slow_walk() => Self::Keys,
+            (_, Some(topology)) => Self::Data(
+                Reach::of(command, args, topology)
+                    .unwrap_or_else(|| Reach::anywhere(access_for(command), topology)),
+            ),
         }
     }
 }

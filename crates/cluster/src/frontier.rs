@@ -1,4 +1,4 @@
-//! All that a connection has read and written, and the tokens that carry it to another node.
+//! How far each group had come in all that someone has read and written, and the tokens that carry it to another node.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::ClusterId;
-use crate::operation::Seen;
 
 const TOKEN_FORMAT: u8 = 1;
 const CHECK_BYTES: usize = 4;
@@ -35,17 +34,16 @@ impl Frontier {
         &self.indexes
     }
 
-    pub fn advance(&mut self, group: GroupId, seen: Seen) {
-        self.move_id = self.move_id.max(seen.move_id);
+    pub fn advance(&mut self, group: GroupId, index: u64) {
         match self.search(group) {
-            Ok(at) => self.indexes[at].1 = self.indexes[at].1.max(seen.index),
-            Err(at) => self.indexes.insert(at, (group, seen.index)),
+            Ok(at) => self.indexes[at].1 = self.indexes[at].1.max(index),
+            Err(at) => self.indexes.insert(at, (group, index)),
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
         self.move_id = self.move_id.max(other.move_id);
-        other.indexes.iter().for_each(|&(group, index)| self.advance(group, Seen { index, move_id: 0 }));
+        other.indexes.iter().for_each(|&(group, index)| self.advance(group, index));
     }
 
     pub fn token(&self, cluster: ClusterId) -> String {
@@ -82,8 +80,8 @@ mod tests {
     #[test]
     fn a_token_opens_only_whole_and_in_its_own_cluster() {
         let mut frontier = Frontier::default();
-        frontier.advance(3, Seen { index: 900, move_id: 7 });
-        frontier.advance(1, Seen { index: 12, move_id: 0 });
+        frontier.advance(3, 900);
+        frontier.advance(1, 12);
         let token = frontier.token(42).into_bytes();
         assert_eq!(Frontier::from_token(&token, 42), Ok(frontier));
         assert_eq!(Frontier::from_token(&token, 43), Err(FOREIGN));

@@ -1,0 +1,110 @@
+//! Writes that are held back, and all that goes with them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use commands::{Counts, DATABASES, Event, rows};
+use replication::Layer;
+use ring::{Arcs, GroupId, Point, Ring};
+use serde::{Deserialize, Serialize};
+
+use super::Stage;
+use crate::operation::Caller;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Changes {
+    /// Databases that are flushed before anything else.
+    pub flushed: BTreeSet<u8>,
+    pub layer: Layer,
+    pub counts: BTreeMap<(u8, Point), Counts>,
+    pub expiries: Vec<(Point, u64)>,
+    /// Watches that began after the last change to their key.
+    pub watches: BTreeSet<(rows::KeyId, Caller)>,
+    pub waits: Vec<(rows::KeyId, Caller, bool)>,
+    pub events: Vec<Event>,
+}
+
+impl Changes {
+    /// Whether any row changes.
+    pub fn is_durable(&self) -> bool {
+        !self.flushed.is_empty() || !self.layer.is_empty()
+    }
+
+    pub fn apply_to(self, stage: &mut dyn Stage) {
+        // Waits come first: a needless wake-up is harmless, a missed one is not.
+        self.waits.into_iter().for_each(|(key, caller, consumes)| stage.wait(key, caller, consumes));
+        self.flushed.into_iter().for_each(|db| stage.flush(db));
+        self.layer.deleted.into_iter().for_each(|range| stage.delete_range(range));
+        for (key, value) in self.layer.rows {
+            match value {
+                Some(value) => stage.put(key, value),
+                None => stage.delete(key),
+            }
+        }
+        self.counts.into_iter().for_each(|((db, point), change)| stage.add_counts(db, point, change));
+        self.expiries.into_iter().for_each(|(point, at_ms)| stage.note_expiry(point, at_ms));
+        self.watches.into_iter().for_each(|(key, caller)| stage.watch(key, caller));
+        self.events.into_iter().for_each(|event| stage.emit(event));
+    }
+
+    /// Each group's share, and the events.
+    pub fn split(self, ring: &Ring) -> (BTreeMap<GroupId, Self>, Vec<Event>) {
+        let mut shares: BTreeMap<GroupId, Self> = BTreeMap::new();
+        if !self.flushed.is_empty() {
+            let share = |group| (group, Self { flushed: self.flushed.clone(), ..Self::default() });
+            shares.extend(ring.groups().into_iter().map(share));
+        }
+        let owner_of_row = |key: &[u8]| ring.owner(point_of_row(key));
+        for range in self.layer.deleted {
+            shares.entry(owner_of_row(&range.start)).or_default().layer.deleted.push(range);
+        }
+        for (key, value) in self.layer.rows {
+            shares.entry(owner_of_row(&key)).or_default().layer.rows.insert(key, value);
+        }
+        for ((db, point), change) in self.counts {
+            shares.entry(ring.owner(point)).or_default().counts.insert((db, point), change);
+        }
+        for expiry in self.expiries {
+            shares.entry(ring.owner(expiry.0)).or_default().expiries.push(expiry);
+        }
+        for watch in self.watches {
+            shares.entry(ring.owner(watch.0.point())).or_default().watches.insert(watch);
+        }
+        for wait in self.waits {
+            shares.entry(ring.owner(wait.0.point())).or_default().waits.push(wait);
+        }
+        (shares, self.events)
+    }
+
+    /// The points that must stay locked until these changes are applied.
+    pub fn points(&self) -> Arcs {
+        if !self.flushed.is_empty() {
+            return Arcs::whole_ring().clone();
+        }
+        let keys = self.layer.rows.keys().chain(self.layer.deleted.iter().map(|range| &range.start));
+        let registered = self.watches.iter().map(|watch| watch.0).chain(self.waits.iter().map(|wait| wait.0));
+        keys.map(|key| point_of_row(key))
+            .chain(registered.map(rows::KeyId::point))
+            .map(|point| point..=point)
+            .collect()
+    }
+
+    pub fn count_change(&self, db: u8) -> Counts {
+        let mut total = Counts::default();
+        self.counts.range((db, 0)..=(db, Point::MAX)).for_each(|(_, &change)| total += change);
+        total
+    }
+
+    pub fn flush(&mut self, db: u8) {
+        debug_assert!(usize::from(db) < DATABASES);
+        self.flushed.insert(db);
+        let elsewhere = |key: &[u8]| rows::place(key).is_none_or(|(row_db, _)| row_db != db);
+        self.layer.rows.retain(|key, _| elsewhere(key));
+        self.layer.deleted.retain(|range| elsewhere(&range.start));
+        self.counts.retain(|&(counted_db, _), _| counted_db != db);
+        self.watches.retain(|(key, _)| key.db() != db);
+    }
+}
+
+fn point_of_row(key: &[u8]) -> Point {
+    rows::place(key).map_or(0, |(_, point)| point)
+}

@@ -1,0 +1,230 @@
+//! Running a client's operation, within one group or across several.
+//!
+//! The same code runs both. Only the [`Stage`] differs: a leader's draft, or the rows that a transaction
+//! has locked. A stage that meets something beyond it interrupts the command, and says what to do instead.
+
+mod changes;
+mod staged;
+
+use bytes::Bytes;
+use commands::{Command, DATABASES, Executed, View, rows};
+use replication::NodeId;
+use resp::Writer;
+use ring::Point;
+use storage::StorageError;
+
+pub(crate) use self::changes::Changes;
+pub(crate) use self::staged::Staged;
+use crate::operation::{Caller, Dialect, Exec, Halt, Operation, Outcome, Step};
+
+/// The most that one command, script or `MULTI` may write, wherever its keys live.
+const MAX_EFFECT_BYTES: usize = resp::MAX_REQUEST_BYTES + (64 << 20);
+
+/// Once a batch's replies and effects are this large, its other commands are handed back unrun.
+/// That bounds the receipt, the entry, and what a client that does not read can make a node hold.
+const BATCH_OUTPUT_BYTES: usize = 2 << 20;
+
+/// A view of the whole keyspace, which may turn out not to reach all of it.
+pub(crate) trait Stage: View {
+    /// Whether commands may touch keys at `point`.
+    fn admit(&mut self, point: Point) -> Result<(), Halt>;
+
+    /// Begins work that may be interrupted for taking too long, because its writes are held back.
+    fn allow_interruption(&mut self, allowed: bool);
+    /// Why a read was interrupted, or a call without a result could not be served.
+    fn take_halt(&mut self) -> Option<Halt>;
+    /// How much the current batch has cost so far, in bytes written or their like.
+    fn spent_bytes(&self) -> usize;
+
+    fn watch(&mut self, key: rows::KeyId, caller: Caller);
+    /// Whether the key is unchanged since `caller` began to watch it.
+    fn is_watched(&mut self, key: rows::KeyId, caller: Caller) -> storage::Result<bool>;
+    /// Has `caller` woken when the key changes.
+    fn wait(&mut self, key: rows::KeyId, caller: Caller, consumes: bool);
+}
+
+/// Runs the client operations of one batch.
+pub(crate) struct Runner {
+    origin: NodeId,
+    /// The reply to every command that writes, if they are refused.
+    write_refusal: Option<String>,
+    replies: Vec<u8>,
+    taken_bytes: usize,
+}
+
+/// `Err` if the work did not run, or ran without finding what it waits for.
+type Ran = Result<(), Halt>;
+
+impl Runner {
+    pub fn new(origin: NodeId, write_refusal: Option<String>) -> Self {
+        Self { origin, write_refusal, replies: Vec::new(), taken_bytes: 0 }
+    }
+
+    pub fn run(&mut self, operation: &Operation, stage: &mut dyn Stage) -> storage::Result<Outcome> {
+        let (mut count, mut halt) = (0, None);
+        while count < operation.request_count() && halt.is_none() {
+            if self.taken_bytes + self.replies.len() + stage.spent_bytes() >= BATCH_OUTPUT_BYTES {
+                break;
+            }
+            let ran = match operation {
+                Operation::Commands(dialect, frames) => self.run_command(*dialect, &frames[count], stage)?,
+                Operation::Exec(dialect, exec) => self.run_exec(*dialect, exec, stage)?,
+                Operation::Watch(dialect, keys) => self.run_watch(*dialect, keys, stage)?,
+                _ => return Ok(Outcome::Rejected),
+            };
+            halt = ran.err();
+            count += usize::from(halt.is_none());
+        }
+        Ok(Outcome::Replies { count, bytes: self.take_replies(), halt })
+    }
+
+    fn run_command(&mut self, dialect: Dialect, frame: &[u8], stage: &mut dyn Stage) -> storage::Result<Ran> {
+        let args = resp::arguments(frame).unwrap_or_default();
+        let (start, mut out) = (self.replies.len(), Writer::new(&mut self.replies, dialect.protocol));
+        let command = match resolve(dialect.db, &args, self.write_refusal.as_deref()) {
+            Ok(command) => command,
+            Err(error) => {
+                out.error(&error);
+                return Ok(Ok(()));
+            }
+        };
+        if let Err(halt) = command.keys(&args).try_for_each(|key| stage.admit(ring::point_of(key))) {
+            return Ok(Err(halt));
+        }
+        let mut executed = Executed::Done;
+        let mut run = |stage: &mut dyn Stage, out: &mut Writer| {
+            executed = commands::execute(command, &args, dialect.db, stage, out)?;
+            Ok(!matches!(executed, Executed::Undo))
+        };
+        let ran = if command.is_bounded() {
+            run(stage, &mut out).map(|_| Ok(()))?
+        } else {
+            atomically(stage, &mut out, run)?
+        };
+        let (Ok(()), Executed::WouldBlock(block)) = (&ran, executed) else { return Ok(ran) };
+        for key in command.keys(&args) {
+            stage.wait(rows::key_id(dialect.db, key), dialect.caller(self.origin), block.consumes);
+        }
+        let timeout_reply = self.replies.split_off(start).into();
+        Ok(Err(Halt::Blocked { timeout_ms: block.timeout_ms, retry: block.retry, timeout_reply }))
+    }
+
+    fn run_exec(&mut self, dialect: Dialect, exec: &Exec, stage: &mut dyn Stage) -> storage::Result<Ran> {
+        let (caller, write_refusal) = (dialect.caller(self.origin), self.write_refusal.as_deref());
+        let mut out = Writer::new(&mut self.replies, dialect.protocol);
+        let writes =
+            |(db, args): (u8, resp::Arguments)| resolve(db, &args, None).is_ok_and(Command::is_write);
+        if let Some(refusal) = write_refusal.filter(|_| exec.requests().any(writes)) {
+            out.error(refusal);
+            return Ok(Ok(()));
+        }
+        atomically(stage, &mut out, |stage, out| {
+            for (db, key) in &exec.watched {
+                commands::expire_if_due(stage, *db, key)?;
+                if !stage.is_watched(rows::key_id(*db, key), caller)? {
+                    out.null_array();
+                    return Ok(true);
+                }
+            }
+            let start = out.position();
+            out.array(exec.steps.len());
+            for step in &exec.steps {
+                match step {
+                    Step::Reply(reply) => out.raw(reply),
+                    Step::Command(db, frame) => run_step(*db, frame, out.position() - start, stage, out)?,
+                }
+            }
+            Ok(true)
+        })
+    }
+
+    fn run_watch(&mut self, dialect: Dialect, keys: &[Bytes], stage: &mut dyn Stage) -> storage::Result<Ran> {
+        let caller = dialect.caller(self.origin);
+        atomically(stage, &mut Writer::new(&mut self.replies, dialect.protocol), |stage, out| {
+            for key in keys {
+                commands::expire_if_due(stage, dialect.db, key)?;
+                stage.watch(rows::key_id(dialect.db, key), caller);
+            }
+            out.ok();
+            Ok(true)
+        })
+    }
+
+    fn take_replies(&mut self) -> Bytes {
+        self.taken_bytes += self.replies.len();
+        if self.replies.len() >= BATCH_OUTPUT_BYTES {
+            return std::mem::take(&mut self.replies).into();
+        }
+        let bytes = Bytes::copy_from_slice(&self.replies);
+        self.replies.clear();
+        bytes
+    }
+}
+
+/// A command of a `MULTI`. One that would block gives its timeout's reply.
+fn run_step(
+    db: u8,
+    frame: &[u8],
+    reply_bytes: usize,
+    stage: &mut dyn Stage,
+    out: &mut Writer,
+) -> storage::Result<()> {
+    let args = resp::arguments(frame).unwrap_or_default();
+    let start = out.position();
+    match resolve(db, &args, None) {
+        Err(error) => out.error(&error),
+        // A script that fails a limit is undone whole, also within a transaction.
+        Ok(command) if command.is_script() => {
+            let mut staged = Staged::new(stage);
+            if !matches!(commands::execute(command, &args, db, &mut staged, out)?, Executed::Undo) {
+                staged.commit();
+            }
+        }
+        Ok(command) => drop(commands::execute(command, &args, db, stage, out)?),
+    }
+    if reply_bytes + out.position() - start > commands::MAX_REPLY_BYTES {
+        out.rewind(start);
+        out.error("ERR the command ran, but the transaction's replies are too large to send");
+    }
+    stage.pause()
+}
+
+/// Runs `work` with its writes held back, and lets them through only if it ends and returns true.
+fn atomically(
+    stage: &mut dyn Stage,
+    out: &mut Writer,
+    work: impl FnOnce(&mut dyn Stage, &mut Writer) -> storage::Result<bool>,
+) -> storage::Result<Ran> {
+    let start = out.position();
+    stage.allow_interruption(true);
+    let mut staged = Staged::new(stage);
+    let result = work(&mut staged, out);
+    let (halt, too_large) = (staged.take_halt(), staged.is_too_large());
+    match result {
+        Ok(true) if halt.is_none() && !too_large => staged.commit(),
+        Ok(_) | Err(StorageError::Interrupted) => {}
+        Err(failure) => return Err(failure),
+    }
+    stage.allow_interruption(false);
+    if halt.is_some() || too_large {
+        out.rewind(start);
+    }
+    if halt.is_none() && too_large {
+        out.error(&format!("ERR the command would write over {MAX_EFFECT_BYTES} bytes; nothing was written"));
+    }
+    Ok(halt.map_or(Ok(()), Err))
+}
+
+/// The router has checked the request already, but it came over the wire.
+pub(crate) fn resolve(
+    db: u8,
+    args: &[&[u8]],
+    write_refusal: Option<&str>,
+) -> Result<&'static Command, String> {
+    let command = commands::resolve(args)?;
+    match write_refusal {
+        _ if usize::from(db) >= DATABASES => Err("ERR DB index is out of range".into()),
+        Some(refusal) if command.is_write() => Err(refusal.into()),
+        _ => Ok(command),
+    }
+}

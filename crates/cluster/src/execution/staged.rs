@@ -1,0 +1,189 @@
+//! A stage that holds writes back from the one below it.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use commands::rows::{self, KeyId};
+use commands::{Counts, Event, View};
+use replication::Layer;
+use ring::{Arcs, Point};
+use storage::{Direction, ReadRows, Result, StorageError, Visitor};
+
+use super::{Changes, MAX_EFFECT_BYTES, Stage};
+use crate::operation::{Caller, Halt};
+
+pub(crate) struct Staged<'a> {
+    below: &'a mut dyn Stage,
+    changes: Changes,
+    written_bytes: usize,
+    limit_bytes: usize,
+}
+
+impl<'a> Staged<'a> {
+    /// For one command, script or `MULTI`.
+    pub fn new(below: &'a mut dyn Stage) -> Self {
+        Self { below, changes: Changes::default(), written_bytes: 0, limit_bytes: MAX_EFFECT_BYTES }
+    }
+
+    /// For many, each of which keeps to the limit by itself.
+    pub fn unlimited(below: &'a mut dyn Stage) -> Self {
+        Self { limit_bytes: usize::MAX, ..Self::new(below) }
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        self.written_bytes > self.limit_bytes
+    }
+
+    pub fn commit(self) {
+        self.changes.apply_to(self.below);
+    }
+
+    pub fn into_changes(self) -> Changes {
+        self.changes
+    }
+
+    fn check_size(&self) -> Result<()> {
+        if self.is_too_large() { Err(StorageError::Interrupted) } else { Ok(()) }
+    }
+
+    fn is_flushed(&self, key: &[u8]) -> bool {
+        !self.changes.flushed.is_empty()
+            && rows::place(key).is_some_and(|(db, _)| self.changes.flushed.contains(&db))
+    }
+
+    fn write(&mut self, key: Bytes, value: Option<Bytes>) {
+        if !self.changes.watches.is_empty() {
+            let changed = KeyId::of_row(&key);
+            self.changes.watches.retain(|(watched, _)| Some(*watched) != changed);
+        }
+        self.written_bytes += self.changes.layer.write(key, value);
+    }
+}
+
+/// What lies below a flushed database.
+struct NoRows;
+
+impl ReadRows for NoRows {
+    fn get(&mut self, _: &[u8]) -> Result<Option<Bytes>> {
+        Ok(None)
+    }
+
+    fn scan(&mut self, _: Range<&[u8]>, _: Direction, _: &mut Visitor) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl ReadRows for Staged<'_> {
+    fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.check_size()?;
+        match self.changes.layer.get(key) {
+            Some(value) => Ok(value.cloned()),
+            None if self.is_flushed(key) => Ok(None),
+            None => self.below.get(key),
+        }
+    }
+
+    fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
+        self.check_size()?;
+        let below: &mut dyn ReadRows = if self.is_flushed(range.start) { &mut NoRows } else { self.below };
+        let layer = Some(&self.changes.layer).filter(|layer| !layer.is_empty());
+        Layer::scan(layer.as_slice(), below, range, direction, visit).map(drop)
+    }
+}
+
+impl View for Staged<'_> {
+    fn put(&mut self, key: Bytes, value: Bytes) {
+        self.write(key, Some(value));
+    }
+
+    fn delete(&mut self, key: Bytes) {
+        self.write(key, None);
+    }
+
+    fn delete_range(&mut self, range: Range<Bytes>) {
+        self.written_bytes += self.changes.layer.delete_range(range);
+    }
+
+    fn arcs(&self) -> &Arcs {
+        self.below.arcs()
+    }
+
+    fn counts(&mut self, db: u8) -> Counts {
+        let mut counts =
+            if self.changes.flushed.contains(&db) { Counts::default() } else { self.below.counts(db) };
+        counts += self.changes.count_change(db);
+        counts
+    }
+
+    fn add_counts(&mut self, db: u8, point: Point, change: Counts) {
+        *self.changes.counts.entry((db, point)).or_default() += change;
+    }
+
+    fn flush(&mut self, db: u8) {
+        // Reading the counts is what takes, or fails to get, the whole keyspace.
+        self.below.counts(db);
+        self.changes.flush(db);
+    }
+
+    fn note_expiry(&mut self, point: Point, at_ms: u64) {
+        self.changes.expiries.push((point, at_ms));
+    }
+
+    fn wants_events(&self) -> bool {
+        self.below.wants_events()
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.written_bytes += event.bytes();
+        self.changes.events.push(event);
+    }
+
+    fn subscribers(&self, channel: &[u8], sharded: bool) -> usize {
+        self.below.subscribers(channel, sharded)
+    }
+
+    fn pause(&mut self) -> Result<()> {
+        self.check_size()?;
+        self.below.pause()
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.below.now_ms()
+    }
+
+    fn random(&mut self) -> u64 {
+        self.below.random()
+    }
+}
+
+impl Stage for Staged<'_> {
+    fn admit(&mut self, point: Point) -> std::result::Result<(), Halt> {
+        self.below.admit(point)
+    }
+
+    fn allow_interruption(&mut self, allowed: bool) {
+        self.below.allow_interruption(allowed);
+    }
+
+    fn take_halt(&mut self) -> Option<Halt> {
+        self.below.take_halt()
+    }
+
+    fn spent_bytes(&self) -> usize {
+        self.written_bytes + self.below.spent_bytes()
+    }
+
+    fn watch(&mut self, key: KeyId, caller: Caller) {
+        self.changes.watches.insert((key, caller));
+    }
+
+    fn is_watched(&mut self, key: KeyId, caller: Caller) -> Result<bool> {
+        let changed = self.changes.flushed.contains(&key.db())
+            || self.changes.layer.rows.range(key.key_rows()).next().is_some();
+        Ok(!changed && self.below.is_watched(key, caller)?)
+    }
+
+    fn wait(&mut self, key: KeyId, caller: Caller, consumes: bool) {
+        self.changes.waits.push((key, caller, consumes));
+    }
+}

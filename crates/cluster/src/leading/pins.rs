@@ -1,0 +1,47 @@
+//! Snapshots that a transaction took of all groups at one instant, kept until they are read.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use commands::rows;
+use replication::{ALL_ROWS, encode_effect, key_after};
+use ring::Arcs;
+use storage::{Direction, Effect, Snapshot};
+
+use crate::operation::{Caller, Outcome};
+
+/// A pin holds files and memory, so one that nobody reads for this long is dropped.
+const IDLE_MS: u64 = 60_000;
+const PIECE_BYTES: usize = 1 << 20;
+
+pub(super) struct Pin {
+    pub rows: Snapshot,
+    pub arcs: Arcs,
+    pub used_ms: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Pins(pub BTreeMap<Caller, Pin>);
+
+impl Pins {
+    pub fn expire(&mut self, now_ms: u64) {
+        self.0.retain(|_, pin| now_ms - pin.used_ms < IDLE_MS);
+    }
+
+    /// Keeps the caller's pin from expiring, and reads the piece that starts at `from`, if that is given.
+    pub fn read(&mut self, caller: Caller, from: &Option<Bytes>, now_ms: u64) -> storage::Result<Outcome> {
+        let Some(pin) = self.0.get_mut(&caller) else { return Ok(Outcome::Rejected) };
+        pin.used_ms = now_ms;
+        let Some(from) = from else { return Ok(Outcome::Done) };
+        let (mut piece, mut seen_bytes, mut next) = (Vec::new(), 0, None);
+        pin.rows.scan(ALL_ROWS.start.max(from)..ALL_ROWS.end, Direction::Forward, &mut |key, value| {
+            if rows::place(key).is_some_and(|(_, point)| pin.arcs.contains(point)) {
+                encode_effect(&Effect::Put { key, value }, &mut piece);
+            }
+            seen_bytes += key.len() + value.len();
+            next = (seen_bytes >= PIECE_BYTES).then(|| key_after(key).into());
+            next.is_none()
+        })?;
+        Ok(Outcome::Piece { rows: piece.into(), next })
+    }
+}

@@ -1,0 +1,342 @@
+//! Leading a transaction from its first lock to its decision.
+
+mod program;
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use commands::Event;
+use replication::{Fault, NodeId, Replica, read_record, record_bytes};
+use ring::{GroupId, Ring};
+
+use self::program::{Evaluated, Program, Stack, Yielded};
+use super::protocol::{Note, Step, TransactionId};
+use super::remote::{Findings, Wants};
+use crate::execution::Changes;
+use crate::frontier::Frontier;
+use crate::leading::evaluate::draft_of;
+use crate::leading::receipts::{Found, ReceiptSlot};
+use crate::leading::{Leading, Scene, full_disk};
+use crate::mail::Letter;
+use crate::operation::{Batch, BatchAnswer, Lane, Operation, Outcome};
+use crate::peers::Leader;
+
+/// A transaction takes no further batch once its requests are this large.
+const BOARDING_BYTES: usize = 512 << 10;
+const RESTART_MS: u64 = 1;
+
+#[derive(Default)]
+pub(crate) struct Coordinator {
+    queue: VecDeque<(NodeId, Batch)>,
+    running: Option<Transaction>,
+    tries: u64,
+    /// The age of a transaction that had to start over, and when it may.
+    age: Option<u64>,
+    resume_ms: u64,
+    stack: Option<Stack>,
+}
+
+struct Transaction {
+    id: TransactionId,
+    batches: Vec<(NodeId, Batch)>,
+    ring: Ring,
+    /// The groups that were asked for their seat.
+    parties: BTreeMap<GroupId, Leader>,
+    /// How many of them have yet to answer.
+    awaited: usize,
+    findings: Findings,
+    frontier: Frontier,
+    failure: Option<Step>,
+    phase: Phase,
+}
+
+enum Phase {
+    Evaluating(Program),
+    Preparing(Box<Decision>),
+}
+
+/// What the home's entry will hold.
+struct Decision {
+    outcomes: Vec<Vec<Outcome>>,
+    own_share: Changes,
+    written: Vec<GroupId>,
+    events: Vec<Event>,
+}
+
+/// The last transaction that committed with `group`. That group holds one prepared share at a time, so
+/// it has resolved the one before.
+fn verdict_row(group: GroupId) -> Vec<u8> {
+    [b"\0verdict".as_slice(), &group.to_be_bytes()].concat()
+}
+
+impl Coordinator {
+    pub fn enqueue(&mut self, from: NodeId, batch: Batch) {
+        self.queue.push_back((from, batch));
+    }
+
+    /// The batches that have not run and never will. Those of a running transaction are among them.
+    pub fn into_unrun(self) -> impl Iterator<Item = (NodeId, Batch)> {
+        self.running.into_iter().flat_map(|transaction| transaction.batches).chain(self.queue)
+    }
+
+    pub fn due_ms(&self, replica: &Replica) -> Option<u64> {
+        match &self.running {
+            Some(transaction) => (transaction.awaited == 0 || transaction.failure.is_some()).then_some(0),
+            None => (!self.queue.is_empty() && !replica.is_saturated()).then_some(self.resume_ms),
+        }
+    }
+
+    pub(super) fn hear(&mut self, from: GroupId, id: TransactionId, step: Step) {
+        let Some(transaction) = self.running.as_mut().filter(|transaction| transaction.id == id) else {
+            return;
+        };
+        transaction.awaited = transaction.awaited.saturating_sub(1);
+        match step {
+            Step::Found(found) => transaction.findings.extend(found.map(|found| (from, found))),
+            Step::Prepared(frontier) => transaction.frontier.merge(&frontier),
+            failure => transaction.failure = Some(failure),
+        }
+    }
+
+    /// Locks end with a leader's term, and notes with its link.
+    pub fn check_parties(&mut self, scene: &Scene) {
+        if let Some(transaction) = &mut self.running
+            && transaction.parties.iter().any(|(&group, &leader)| scene.peers.leader(group) != Some(leader))
+        {
+            transaction.failure.get_or_insert(Step::Unseated);
+        }
+    }
+}
+
+impl Leading {
+    /// Takes one step. Returns whether the loop should have a turn before the next.
+    pub(in crate::leading) fn coordinate(
+        &mut self,
+        replica: &mut Replica,
+        scene: &mut Scene,
+    ) -> Result<bool, Fault> {
+        let Some(mut transaction) = self.coordinator.running.take() else {
+            return self.board(replica, scene).map(|()| false);
+        };
+        if let Some(failure) = transaction.failure.take() {
+            self.abort(transaction, failure, replica, scene);
+            return Ok(true);
+        }
+        let mut paused = false;
+        match transaction.phase {
+            Phase::Evaluating(ref mut program) => match program
+                .resume(std::mem::take(&mut transaction.findings))
+            {
+                Yielded::Wants(wants) => {
+                    paused = wants.is_empty();
+                    self.ask(&mut transaction, wants, scene);
+                }
+                Yielded::Evaluated(evaluated) => self.prepare_parties(&mut transaction, evaluated?, scene),
+            },
+            Phase::Preparing(_) => return self.decide(transaction, replica, scene).map(|()| false),
+        }
+        self.coordinator.running = Some(transaction);
+        Ok(paused)
+    }
+
+    fn board(&mut self, replica: &mut Replica, scene: &mut Scene) -> Result<(), Fault> {
+        let (mut batches, mut bytes): (Vec<(NodeId, Batch)>, _) = (Vec::new(), 0);
+        while bytes < BOARDING_BYTES
+            && let Some((origin, batch)) =
+                self.coordinator.queue.pop_front_if(|(_, next)| bytes == 0 || next.lane != Lane::Long)
+        {
+            match ReceiptSlot::of(origin, &batch).look_up(&mut draft_of(replica))? {
+                Found::Outcomes(outcomes) => self.answer_for_all(origin, &batch, outcomes, replica),
+                Found::Obsolete => {}
+                Found::Nothing => {
+                    let size = batch.operations.iter().map(Operation::payload_bytes).sum::<usize>() + 1;
+                    bytes += if batch.lane == Lane::Long { BOARDING_BYTES } else { size };
+                    batches.retain(|(node, earlier)| *node != origin || !earlier.is_superseded_by(&batch));
+                    batches.push((origin, batch));
+                }
+            }
+        }
+        if batches.is_empty() {
+            return Ok(());
+        }
+        let write_refusal = full_disk(replica, scene).map(|cause| format!("ERR {cause}"));
+        let (audience, seed) = (scene.audience.clone(), self.shard_mut().rng.u64(..));
+        let ring = scene.topology.ring.clone();
+        let setting =
+            program::Setting { ring: ring.clone(), audience, now_ms: scene.wall_ms, seed, write_refusal };
+        let coordinator = &mut self.coordinator;
+        coordinator.tries += 1;
+        coordinator.age.get_or_insert(scene.wall_ms);
+        coordinator.running = Some(Transaction {
+            id: TransactionId { home: self.group, term: self.term, number: coordinator.tries },
+            phase: Phase::Evaluating(Program::new(coordinator.stack.take(), &batches, setting)),
+            batches,
+            ring,
+            parties: BTreeMap::new(),
+            awaited: 0,
+            findings: Findings::new(),
+            frontier: Frontier::default(),
+            failure: None,
+        });
+        Ok(())
+    }
+
+    /// A receipt does not say how far the other groups had come, but the home has recorded that too.
+    fn answer_for_all(
+        &mut self,
+        origin: NodeId,
+        batch: &Batch,
+        outcomes: Vec<Outcome>,
+        replica: &mut Replica,
+    ) {
+        draft_of(replica).note_cached_read();
+        self.answer(origin, batch.ticket, outcomes, replica.barrier(None));
+    }
+
+    fn ask(&mut self, transaction: &mut Transaction, wants: Wants, scene: &mut Scene) {
+        let holds_no_other = transaction.parties.is_empty() && wants.len() == 1;
+        for (group, wants) in wants {
+            let step = match (transaction.parties.entry(group), scene.peers.leader(group)) {
+                (Entry::Occupied(_), _) => Step::Read(wants),
+                (Entry::Vacant(party), Some(leader)) => {
+                    party.insert(leader);
+                    Step::Sit { age: self.coordinator.age.unwrap_or(0), holds_no_other, wants }
+                }
+                (Entry::Vacant(_), None) => continue,
+            };
+            transaction.awaited += 1;
+            self.tell(transaction, group, step, scene);
+        }
+    }
+
+    fn prepare_parties(&mut self, transaction: &mut Transaction, evaluated: Evaluated, scene: &mut Scene) {
+        let (mut shares, events) = evaluated.changes.split(&transaction.ring);
+        let own_share = shares.remove(&self.group).unwrap_or_default();
+        let written =
+            shares.iter().filter(|(_, share)| share.is_durable()).map(|(&group, _)| group).collect();
+        for group in
+            transaction.parties.keys().copied().filter(|&group| group != self.group).collect::<Vec<_>>()
+        {
+            transaction.awaited += 1;
+            self.tell(
+                transaction,
+                group,
+                Step::Prepare(Box::new(shares.remove(&group).unwrap_or_default())),
+                scene,
+            );
+        }
+        assert!(shares.is_empty(), "a command wrote to a key that it had not read");
+        let decision = Box::new(Decision { outcomes: evaluated.outcomes, own_share, written, events });
+        if let Phase::Evaluating(program) =
+            std::mem::replace(&mut transaction.phase, Phase::Preparing(decision))
+        {
+            self.coordinator.stack = Some(program.into_stack());
+        }
+    }
+
+    fn decide(
+        &mut self,
+        transaction: Transaction,
+        replica: &mut Replica,
+        scene: &mut Scene,
+    ) -> Result<(), Fault> {
+        let (group, id) = (self.group, transaction.id);
+        let mut holds =
+            !transaction.parties.contains_key(&group) || self.shard_mut().seat.held_by(id).is_some();
+        for (origin, batch) in &transaction.batches {
+            // A router that gave a batch up may have used its slot again since.
+            holds &=
+                matches!(ReceiptSlot::of(*origin, batch).look_up(&mut draft_of(replica))?, Found::Nothing);
+        }
+        let (true, Phase::Preparing(_)) = (holds, &transaction.phase) else {
+            self.abort(transaction, Step::Unseated, replica, scene);
+            return Ok(());
+        };
+        let Transaction { batches, parties, mut frontier, phase: Phase::Preparing(decision), .. } =
+            transaction
+        else {
+            unreachable!()
+        };
+        let Decision { outcomes, own_share, written, events } = *decision;
+        let has_effects = own_share.is_durable() || !written.is_empty() || !events.is_empty();
+        let (shard, mut draft) = (self.shard_mut(), draft_of(replica));
+        shard.seat.vacate(id, &mut draft);
+        shard.apply(own_share, &mut draft, scene.wall_ms)?;
+        shard.events.extend(events);
+        if has_effects {
+            shard.save_after(&frontier, &mut draft);
+            written.iter().for_each(|&party| draft.put(verdict_row(party).into(), record_bytes(&id)));
+            for ((origin, batch), outcomes) in batches.iter().zip(&outcomes) {
+                ReceiptSlot::of(*origin, batch).store(outcomes, &mut draft);
+            }
+        }
+        draft.note_cached_read();
+        let barrier = replica.barrier(None);
+        frontier.merge(&shard.frontier(group, barrier.index()));
+        for party in written {
+            let Leader { node, term, .. } = parties[&party];
+            self.hold(
+                barrier,
+                node,
+                Letter::Note(Note { from: group, to: party, term, id, step: Step::Commit(frontier.clone()) }),
+            );
+        }
+        self.hold_events(barrier);
+        let seen = Arc::new(frontier);
+        for ((origin, batch), outcomes) in batches.into_iter().zip(outcomes) {
+            let answer =
+                BatchAnswer { ticket: batch.ticket, outcomes: Some(outcomes), seen: Some(seen.clone()) };
+            self.hold(barrier, origin, Letter::Answer(answer));
+        }
+        self.coordinator.age = None;
+        Ok(())
+    }
+
+    fn abort(&mut self, transaction: Transaction, failure: Step, replica: &mut Replica, scene: &mut Scene) {
+        for &group in transaction.parties.keys() {
+            self.tell(&transaction, group, Step::Abort, scene);
+        }
+        self.coordinator.resume_ms = scene.now_ms + RESTART_MS;
+        for (origin, batch) in transaction.batches.into_iter().rev() {
+            match &failure {
+                Step::DiskFull(cause) => {
+                    let outcomes = vec![Outcome::Refused(format!("ERR {cause}")); batch.operations.len()];
+                    self.answer(origin, batch.ticket, outcomes, replica.barrier(None));
+                }
+                _ => self.coordinator.queue.push_front((origin, batch)),
+            }
+        }
+    }
+
+    fn tell(&mut self, transaction: &Transaction, group: GroupId, step: Step, scene: &mut Scene) {
+        let Leader { node, term, .. } = transaction.parties[&group];
+        self.send_note(node, Note { from: self.group, to: group, term, id: transaction.id, step }, scene);
+    }
+
+    pub(super) fn tell_verdict(
+        &mut self,
+        node: NodeId,
+        party: GroupId,
+        id: TransactionId,
+        replica: &mut Replica,
+        scene: &Scene,
+    ) -> Result<(), Fault> {
+        let is_open =
+            id.term > self.term || self.coordinator.running.as_ref().is_some_and(|running| running.id == id);
+        let Some(leader) = scene.peers.leader(party).filter(|leader| leader.node == node && !is_open) else {
+            return Ok(());
+        };
+        let mut draft = draft_of(replica);
+        let committed = read_record(&mut draft, &verdict_row(party))? == Some(id);
+        draft.note_cached_read();
+        let (group, barrier) = (self.group, replica.barrier(None));
+        let step = if committed {
+            Step::Commit(self.shard_mut().frontier(group, barrier.index()))
+        } else {
+            Step::Abort
+        };
+        self.hold(barrier, node, Letter::Note(Note { from: group, to: party, term: leader.term, id, step }));
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! A transaction's batches, run on a stack of their own so that they can stop anywhere.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use commands::rows;
+pub(super) use corosensei::stack::DefaultStack as Stack;
+use corosensei::{Coroutine, CoroutineResult};
+use replication::NodeId;
+use ring::Ring;
+use storage::StorageError;
+
+use crate::audience::SharedAudience;
+use crate::execution::{Changes, Runner, Staged};
+use crate::leading::transactions::remote::{Findings, Remote, State, Wants};
+use crate::operation::{Batch, Operation, Outcome};
+
+/// As much as the loop's own stack, so that a script may nest as deeply here as there.
+const STACK_BYTES: usize = 8 << 20;
+
+pub(super) struct Setting {
+    pub ring: Ring,
+    pub audience: SharedAudience,
+    pub now_ms: u64,
+    pub seed: u64,
+    pub write_refusal: Option<String>,
+}
+
+pub(super) struct Evaluated {
+    /// Per batch, per operation.
+    pub outcomes: Vec<Vec<Outcome>>,
+    pub changes: Changes,
+}
+
+pub(super) enum Yielded {
+    Wants(Wants),
+    Evaluated(storage::Result<Evaluated>),
+}
+
+type Requests = Vec<(NodeId, Arc<Vec<Operation>>)>;
+
+/// The coroutine's input is `None` when it is to give up.
+pub(super) struct Program(Option<Coroutine<Option<Findings>, Wants, storage::Result<Evaluated>, Stack>>);
+
+impl Program {
+    pub fn new(stack: Option<Stack>, batches: &[(NodeId, Batch)], setting: Setting) -> Self {
+        let requests: Requests =
+            batches.iter().map(|(origin, batch)| (*origin, batch.operations.clone())).collect();
+        let stack = stack.unwrap_or_else(|| Stack::new(STACK_BYTES).expect("address space for a stack"));
+        Self(Some(Coroutine::with_stack(stack, move |yielder, start: Option<Findings>| {
+            start.ok_or(StorageError::Interrupted)?;
+            let Setting { ring, audience, now_ms, seed, write_refusal } = setting;
+            let rng = fastrand::Rng::with_seed(seed);
+            evaluate(
+                &requests,
+                write_refusal,
+                Remote { yielder, ring, audience, now_ms, rng, state: State::default() },
+            )
+        })))
+    }
+
+    pub fn resume(&mut self, findings: Findings) -> Yielded {
+        match self.0.as_mut().expect("only dropping takes it").resume(Some(findings)) {
+            CoroutineResult::Yield(wants) => Yielded::Wants(wants),
+            CoroutineResult::Return(evaluated) => Yielded::Evaluated(evaluated),
+        }
+    }
+
+    pub fn into_stack(mut self) -> Stack {
+        self.0.take().expect("only dropping takes it").into_stack()
+    }
+}
+
+impl Drop for Program {
+    /// Ends the commands by failing their reads. Unwinding is no way out: Lua's frames may be on the stack.
+    fn drop(&mut self) {
+        while let Some(coroutine) = self.0.as_mut().filter(|coroutine| !coroutine.done()) {
+            coroutine.resume(None);
+        }
+    }
+}
+
+fn evaluate(
+    requests: &Requests,
+    write_refusal: Option<String>,
+    mut remote: Remote,
+) -> storage::Result<Evaluated> {
+    if let [(origin, operations)] = &requests[..]
+        && let [Operation::Pin(dialect)] = &operations[..]
+    {
+        let outcome = remote.pin(dialect.caller(*origin)).map_or(Outcome::Rejected, Outcome::Pinned);
+        return Ok(Evaluated { outcomes: vec![vec![outcome]], changes: Changes::default() });
+    }
+    let mut key_rows = BTreeSet::new();
+    for operation in requests.iter().flat_map(|(_, operations)| operations.iter()) {
+        operation.for_each_key(&mut |db, key| key_rows.extend([rows::key_row(db, key)]));
+    }
+    remote.prefetch(key_rows);
+    let mut stage = Staged::unlimited(&mut remote);
+    let mut outcomes = Vec::new();
+    for (origin, operations) in requests {
+        let mut runner = Runner::new(*origin, write_refusal.clone());
+        outcomes.push(
+            operations.iter().map(|operation| runner.run(operation, &mut stage)).collect::<Result<_, _>>()?,
+        );
+    }
+    Ok(Evaluated { outcomes, changes: stage.into_changes() })
+}

@@ -1,0 +1,252 @@
+//! What a group does for a transaction that needs its rows.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use commands::rows;
+use replication::{Draft, Fault, NodeId, Replica};
+use ring::{Arcs, Point};
+use storage::{Direction, ReadRows};
+
+use super::protocol::{Found, Note, Step, TransactionId, Want};
+use super::seat::{Holder, Seat};
+use crate::execution::Changes;
+use crate::frontier::Frontier;
+use crate::leading::evaluate::draft_of;
+use crate::leading::pins::Pin;
+use crate::leading::shard::Shard;
+use crate::leading::view::DraftView;
+use crate::leading::{Leading, Scene, full_disk};
+use crate::mail::Letter;
+
+const PAGE_BYTES: usize = 1 << 20;
+
+/// A holder that has sat this long may have been abandoned, so its home is asked.
+const INQUIRE_MS: u64 = 100;
+
+impl Leading {
+    pub(in crate::leading) fn read_note(
+        &mut self,
+        from: NodeId,
+        note: Note,
+        replica: &mut Replica,
+        scene: &mut Scene,
+    ) -> Result<(), Fault> {
+        let Note { from: sender, id, .. } = note;
+        match note.step {
+            Step::Sit { age, .. } => self.shard_mut().seat.line.push((from, age, note)),
+            Step::Read(wants) => self.read(from, id, wants, replica, scene)?,
+            Step::Prepare(share) => self.prepare(from, id, *share, replica, scene)?,
+            Step::Commit(after) => self.resolve(id, Some(&after), replica, scene)?,
+            Step::Abort => self.resolve(id, None, replica, scene)?,
+            Step::Inquire => self.tell_verdict(from, sender, id, replica, scene)?,
+            step => self.coordinator.hear(sender, id, step),
+        }
+        Ok(())
+    }
+
+    /// Gives a free seat to the oldest in line, and turns away those who must not wait for its holder.
+    pub(in crate::leading) fn tend_seat(
+        &mut self,
+        replica: &mut Replica,
+        scene: &mut Scene,
+    ) -> Result<(), Fault> {
+        let seat = &mut self.shard_mut().seat;
+        let rank = |age: u64, id: TransactionId| (age, id.home);
+        let oldest = (0..seat.line.len()).min_by_key(|&at| rank(seat.line[at].1, seat.line[at].2.id));
+        if let Some((from, age, Note { id, step: Step::Sit { wants, .. }, .. })) =
+            oldest.filter(|_| seat.holder.is_none()).map(|at| seat.line.swap_remove(at))
+        {
+            seat.holder = Some(Holder::new(id, age, scene.now_ms));
+            self.read(from, id, wants, replica, scene)?;
+        }
+        self.take_pin(replica, scene);
+        let Seat { holder, line } = &mut self.shard_mut().seat;
+        // A prepared holder waits for no seat, and one that holds no other seat is waited for by none.
+        let Some(holder) = holder.as_ref().filter(|holder| holder.prepared.is_none()) else { return Ok(()) };
+        let may_wait = |age, note: &Note| {
+            rank(age, note.id) < rank(holder.age, holder.id)
+                || matches!(note.step, Step::Sit { holds_no_other: true, .. })
+        };
+        for (from, _, note) in line.extract_if(.., |(_, age, note)| !may_wait(*age, note)).collect::<Vec<_>>()
+        {
+            self.reply(from, note.id, Step::Unseated, scene);
+        }
+        Ok(())
+    }
+
+    pub(in crate::leading) fn seat_is_due(&self, replica: &Replica) -> bool {
+        self.shard.as_ref().is_some_and(|Shard { seat, .. }| match &seat.holder {
+            Some(holder) => holder.pinning.as_ref().is_some_and(|(barrier, ..)| replica.has_passed(barrier)),
+            None => !seat.line.is_empty(),
+        })
+    }
+
+    /// Gets rid of a holder whose coordinator is gone, or whose last word was lost.
+    pub(in crate::leading) fn check_on_holder(&mut self, scene: &mut Scene) {
+        let group = self.group;
+        let holder = &mut self.shard_mut().seat.holder;
+        let Some((id, since_ms)) = holder.as_ref().map(|holder| (holder.id, holder.since_ms)) else { return };
+        let home = scene.peers.leader(id.home);
+        // Locks that are not logged may go at any time: the prepare then fails.
+        let is_orphan =
+            |holder: &mut Holder| holder.prepared.is_none() && home.is_none_or(|home| home.term > id.term);
+        if holder.take_if(is_orphan).is_none()
+            && let Some(home) =
+                home.filter(|home| home.term > id.term || scene.now_ms - since_ms > INQUIRE_MS)
+        {
+            let note = Note { from: group, to: id.home, term: home.term, id, step: Step::Inquire };
+            scene.mail.send(home.node, Letter::Note(note));
+        }
+    }
+
+    fn read(
+        &mut self,
+        from: NodeId,
+        id: TransactionId,
+        wants: Vec<Want>,
+        replica: &mut Replica,
+        scene: &mut Scene,
+    ) -> Result<(), Fault> {
+        let shard = self.shard_mut();
+        let can_serve = wants.iter().all(|want| shard.can_serve(want));
+        let step = match (shard.seat.held_by(id), &wants[..]) {
+            (None, _) => Step::Unseated,
+            (Some(holder), [Want::Pin(caller)]) => {
+                // A snapshot is of applied rows, so all that the draft holds must be applied first.
+                draft_of(replica).note_cached_read();
+                holder.pinning = Some((replica.barrier(None), *caller, from));
+                return Ok(());
+            }
+            _ if !can_serve => Step::Found(None),
+            _ => {
+                let mut draft = draft_of(replica);
+                let found =
+                    wants.iter().map(|want| shard.find(want, &mut draft)).collect::<Result<_, _>>()?;
+                // The barrier of the prepare covers what was read here.
+                replica.forget_reads();
+                *scene.busy_ms = scene.now_ms;
+                Step::Found(Some(found))
+            }
+        };
+        self.reply(from, id, step, scene);
+        Ok(())
+    }
+
+    fn take_pin(&mut self, replica: &mut Replica, scene: &mut Scene) {
+        let Shard { seat, pins, ownership, .. } = self.shard_mut();
+        let Some(holder) = &mut seat.holder else { return };
+        if let Some((_, caller, from)) = holder.pinning.take_if(|(barrier, ..)| replica.has_passed(barrier)) {
+            pins.0.insert(
+                caller,
+                Pin { rows: replica.snapshot(), arcs: ownership.arcs.clone(), used_ms: scene.now_ms },
+            );
+            let id = holder.id;
+            self.reply(from, id, Step::Found(Some(vec![Found::Flag(true)])), scene);
+        }
+    }
+
+    fn prepare(
+        &mut self,
+        from: NodeId,
+        id: TransactionId,
+        share: Changes,
+        replica: &mut Replica,
+        scene: &mut Scene,
+    ) -> Result<(), Fault> {
+        let (group, is_durable) = (self.group, share.is_durable());
+        let full = full_disk(replica, scene).filter(|_| is_durable);
+        let (shard, mut draft) = (self.shard_mut(), draft_of(replica));
+        match (shard.seat.held_by(id), full) {
+            (Some(holder), None) if is_durable => Seat::prepare(holder, share, &mut draft),
+            (Some(_), None) => {
+                shard.seat.vacate(id, &mut draft);
+                shard.apply(share, &mut draft, scene.wall_ms)?;
+            }
+            (_, full) => {
+                self.reply(from, id, full.map_or(Step::Unseated, Step::DiskFull), scene);
+                return Ok(());
+            }
+        }
+        draft.note_cached_read();
+        let barrier = replica.barrier(None);
+        let step = Step::Prepared(shard.frontier(group, barrier.index()));
+        self.hold(barrier, from, Letter::Note(Note { from: group, to: id.home, term: id.term, id, step }));
+        Ok(())
+    }
+
+    /// `after` is `None` for an abort.
+    fn resolve(
+        &mut self,
+        id: TransactionId,
+        after: Option<&Frontier>,
+        replica: &mut Replica,
+        scene: &Scene,
+    ) -> Result<(), Fault> {
+        let (shard, mut draft) = (self.shard_mut(), draft_of(replica));
+        if let (Some(share), Some(after)) = (shard.seat.vacate(id, &mut draft), after) {
+            shard.apply(share, &mut draft, scene.wall_ms)?;
+            shard.save_after(after, &mut draft);
+        }
+        replica.forget_reads();
+        Ok(())
+    }
+
+    fn reply(&mut self, to: NodeId, id: TransactionId, step: Step, scene: &mut Scene) {
+        self.send_note(to, Note { from: self.group, to: id.home, term: id.term, id, step }, scene);
+    }
+
+    /// A note to this very group skips the mail, so that its own rows cost a transaction no turn.
+    pub(super) fn send_note(&mut self, to: NodeId, note: Note, scene: &mut Scene) {
+        if (note.to, note.term) == (self.group, self.term) {
+            self.notes.push_back((to, note));
+        } else {
+            scene.mail.send(to, Letter::Note(note));
+        }
+    }
+}
+
+impl Shard {
+    pub(super) fn apply(&mut self, share: Changes, draft: &mut Draft, wall_ms: u64) -> storage::Result<()> {
+        let mut view = DraftView::new(draft, self, wall_ms);
+        share.apply_to(&mut view);
+        view.finish()
+    }
+
+    fn can_serve(&self, want: &Want) -> bool {
+        points_of(want).map_or(!self.is_frozen(), |points| self.serves(points))
+    }
+
+    fn find(&mut self, want: &Want, draft: &mut Draft) -> storage::Result<Found> {
+        let holder = self.seat.holder.as_mut().expect("only the holder reads");
+        holder.lock(points_of(want).unwrap_or(0..=Point::MAX));
+        Ok(match want {
+            Want::Row(key) => Found::Row(draft.get(key)?),
+            Want::Page { rows: range, backward, most_rows, .. } => {
+                let (mut rows, mut bytes, mut is_last) = (Vec::new(), 0, true);
+                let direction = if *backward { Direction::Backward } else { Direction::Forward };
+                draft.scan(&range.start[..]..&range.end[..], direction, &mut |key, value| {
+                    rows.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
+                    bytes += key.len() + value.len();
+                    is_last = rows.len() < *most_rows && bytes < PAGE_BYTES;
+                    is_last
+                })?;
+                Found::Page { rows, is_last }
+            }
+            Want::Whole => Found::Whole(Arcs::clone(&self.ownership.arcs), Box::new(self.counts)),
+            Want::Watched(key, caller) => Found::Flag(self.attention.is_watched(*key, *caller)),
+            Want::Pin(_) => Found::Flag(false),
+        })
+    }
+}
+
+/// `None` for the whole group.
+fn points_of(want: &Want) -> Option<RangeInclusive<Point>> {
+    let point = match want {
+        Want::Row(key) => rows::place(key)?.1,
+        Want::Watched(key, _) => key.point(),
+        Want::Page { points, .. } => return Some(points.clone()),
+        Want::Whole | Want::Pin(_) => return None,
+    };
+    Some(point..=point)
+}

@@ -1,0 +1,79 @@
+//! What the groups of a transaction say to each other.
+
+use std::ops::{Range, RangeInclusive};
+
+use bytes::Bytes;
+use commands::rows::KeyId;
+use ring::{Arcs, GroupId, Point};
+use serde::{Deserialize, Serialize};
+
+use crate::execution::Changes;
+use crate::frontier::Frontier;
+use crate::operation::{Caller, DatabaseCounts};
+
+/// One try at a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TransactionId {
+    pub home: GroupId,
+    pub term: u64,
+    pub number: u64,
+}
+
+/// From the leader of one group to the leader of another in one term.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Note {
+    pub(super) from: GroupId,
+    pub to: GroupId,
+    pub term: u64,
+    pub(super) id: TransactionId,
+    pub(super) step: Step,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Step {
+    /// Takes the seat, then reads.
+    Sit {
+        age: u64,
+        holds_no_other: bool,
+        wants: Vec<Want>,
+    },
+    Read(Vec<Want>),
+    /// A share that changes no row frees the seat at once.
+    Prepare(Box<Changes>),
+    Commit(Frontier),
+    Abort,
+
+    /// One per want. `None` if the group does not serve those points now.
+    Found(Option<Vec<Found>>),
+    /// With where the group stood, which for a logged share is after that entry.
+    Prepared(Frontier),
+    /// The seat was refused or lost, so the transaction must start over.
+    Unseated,
+    DiskFull(String),
+    /// Asks for `Commit` or `Abort`. A transaction that still runs gets no answer.
+    Inquire,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Want {
+    Row(Bytes),
+    Page {
+        rows: Range<Bytes>,
+        points: RangeInclusive<Point>,
+        backward: bool,
+        most_rows: usize,
+    },
+    /// Locks all that the group owns.
+    Whole,
+    Watched(KeyId, Caller),
+    /// Comes alone, after `Whole`.
+    Pin(Caller),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Found {
+    Row(Option<Bytes>),
+    Page { rows: Vec<(Bytes, Bytes)>, is_last: bool },
+    Whole(Arcs, Box<DatabaseCounts>),
+    Flag(bool),
+}

@@ -1,0 +1,302 @@
+//! The stage of a transaction. It runs inside the coroutine, and suspends it to fetch rows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use bytes::Bytes;
+use commands::rows::{self, KeyId};
+use commands::{Counts, Event, View};
+use corosensei::Yielder;
+use replication::key_after;
+use ring::{Arcs, GroupId, Point, Ring};
+use storage::{Direction, ReadRows, Result, StorageError, Visitor};
+
+use super::cache::Cache;
+use super::protocol::{Found, Want};
+use crate::audience::SharedAudience;
+use crate::execution::Stage;
+use crate::operation::{Caller, DatabaseCounts, Halt};
+use crate::spread::{Stretch, stretches};
+
+/// The loop gets a turn after this many rows, or their like in pauses.
+const SLICE_ROWS: usize = 4_000;
+const PAUSE_ROWS: usize = 100;
+
+const FIRST_PAGE_ROWS: usize = 16;
+const LONGEST_PAGE_ROWS: usize = 8_192;
+/// After this many misses in a row within one collection, its members are fetched by the page.
+const MISSES_BEFORE_PAGING: usize = 8;
+
+/// What the coroutine asks of each group. With nothing, it only gives the loop a turn.
+pub(super) type Wants = BTreeMap<GroupId, Vec<Want>>;
+/// A group that can't serve its wants now is left out.
+pub(super) type Findings = BTreeMap<GroupId, Vec<Found>>;
+
+/// Only reads reach it: a transaction's writes are all held back above it.
+pub(super) struct Remote<'a> {
+    pub yielder: &'a Yielder<Option<Findings>, Wants>,
+    pub ring: Ring,
+    pub audience: SharedAudience,
+    pub now_ms: u64,
+    pub rng: fastrand::Rng,
+    pub state: State,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    cache: Cache,
+    /// Groups that could not serve the keys which commands declared.
+    unavailable: BTreeSet<GroupId>,
+    /// Known once every group is locked whole.
+    counts: Option<DatabaseCounts>,
+    halt: Option<Halt>,
+    is_cancelled: bool,
+    slice_rows: usize,
+    /// The collection of the latest misses, and how many there were.
+    misses: (Option<KeyId>, usize),
+}
+
+impl Remote<'_> {
+    /// Locks and fetches the rows of keys in one round.
+    pub fn prefetch(&mut self, key_rows: BTreeSet<Bytes>) {
+        let mut keys: BTreeMap<GroupId, Vec<Bytes>> = BTreeMap::new();
+        for key in key_rows {
+            keys.entry(self.owner(&key)).or_default().push(key);
+        }
+        let wants = keys.iter().map(|(&group, keys)| (group, keys.iter().cloned().map(Want::Row).collect()));
+        let mut findings = self.suspend(wants.collect());
+        for (group, keys) in keys {
+            let Some(found) = findings.remove(&group) else {
+                self.state.unavailable.insert(group);
+                continue;
+            };
+            for (key, found) in keys.into_iter().zip(found) {
+                if let Found::Row(value) = found {
+                    self.state.cache.insert(key, value);
+                }
+            }
+        }
+    }
+
+    /// Has every group keep a snapshot of this instant. Returns the groups, unless some can't.
+    pub fn pin(&mut self, caller: Caller) -> Option<Vec<GroupId>> {
+        self.lock_all()?;
+        let pinned = self.ask_all(&Want::Pin(caller));
+        pinned.keys().eq(&self.ring.groups()).then(|| pinned.into_keys().collect())
+    }
+
+    fn lock_all(&mut self) -> Option<DatabaseCounts> {
+        if self.state.counts.is_none() {
+            let (findings, mut total) = (self.ask_all(&Want::Whole), DatabaseCounts::default());
+            for group in self.ring.groups() {
+                let Found::Whole(arcs, counts) = findings.get(&group)?.first()? else { return None };
+                // While arcs move, the ring and the groups disagree, and some keys would be missed.
+                (*arcs == self.ring.arcs_of(group)).then_some(())?;
+                total.iter_mut().zip(counts.iter()).for_each(|(total, &counts)| *total += counts);
+            }
+            self.state.counts = Some(total);
+        }
+        self.state.counts
+    }
+
+    fn suspend(&mut self, wants: Wants) -> Findings {
+        let findings = if self.state.is_cancelled { None } else { self.yielder.suspend(wants) };
+        self.state.is_cancelled = findings.is_none();
+        findings.unwrap_or_default()
+    }
+
+    fn ask_all(&mut self, want: &Want) -> Findings {
+        self.suspend(self.ring.groups().into_iter().map(|group| (group, vec![want.clone()])).collect())
+    }
+
+    fn ask(&mut self, group: GroupId, want: Want) -> Result<Found> {
+        self.state.cache.make_room();
+        let found =
+            self.suspend([(group, vec![want])].into()).remove(&group).and_then(|mut found| found.pop());
+        found.ok_or_else(|| self.interrupt())
+    }
+
+    fn interrupt(&mut self) -> StorageError {
+        self.state.halt = Some(Halt::Elsewhere(None));
+        StorageError::Interrupted
+    }
+
+    fn owner(&self, key: &[u8]) -> GroupId {
+        self.ring.owner(rows::place(key).map_or(0, |(_, point)| point))
+    }
+
+    fn spend(&mut self, rows: usize) -> Result<()> {
+        self.state.slice_rows += rows;
+        if self.state.slice_rows >= SLICE_ROWS {
+            self.state.slice_rows = 0;
+            self.suspend(Wants::new());
+        }
+        if self.state.is_cancelled { Err(self.interrupt()) } else { Ok(()) }
+    }
+
+    fn fetch_page(&mut self, stretch: &Stretch, backward: bool, most_rows: usize) -> Result<()> {
+        let want =
+            Want::Page { rows: stretch.rows.clone(), points: stretch.points.clone(), backward, most_rows };
+        let Found::Page { rows, is_last } = self.ask(stretch.group, want)? else {
+            return Err(self.interrupt());
+        };
+        let mut known = stretch.rows.clone();
+        match rows.last().filter(|_| !is_last) {
+            Some((key, _)) if backward => known.start = key.clone(),
+            Some((key, _)) => known.end = key_after(key).into(),
+            None => {}
+        }
+        rows.into_iter().for_each(|(key, value)| self.state.cache.insert(key, Some(value)));
+        self.state.cache.mark_complete(known);
+        Ok(())
+    }
+
+    /// Returns whether the visitor wants more.
+    fn scan_stretch(
+        &mut self,
+        mut rest: Stretch,
+        backward: bool,
+        page_rows: &mut usize,
+        visit: &mut Visitor,
+    ) -> Result<bool> {
+        while !rest.rows.is_empty() {
+            let Range { start, end } = rest.rows.clone();
+            let known = match backward {
+                false => self.state.cache.complete_from(&start).map(|known_end| start..known_end.min(end)),
+                true => self.state.cache.complete_below(&end).map(|known_start| known_start.max(start)..end),
+            };
+            let Some(known) = known else {
+                self.fetch_page(&rest, backward, *page_rows)?;
+                *page_rows = LONGEST_PAGE_ROWS.min(*page_rows * 4);
+                continue;
+            };
+            let (mut rows, mut seen) = (self.state.cache.range(&known), 0);
+            let wanted = std::iter::from_fn(|| if backward { rows.next_back() } else { rows.next() }).all(
+                |(key, value)| {
+                    seen += 1;
+                    visit(key, value)
+                },
+            );
+            drop(rows);
+            self.spend(seen)?;
+            if !wanted {
+                return Ok(false);
+            }
+            rest.rows = if backward { rest.rows.start..known.start } else { known.end..rest.rows.end };
+        }
+        Ok(true)
+    }
+}
+
+impl ReadRows for Remote<'_> {
+    fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.spend(1)?;
+        if let Some(value) = self.state.cache.get(key) {
+            return Ok(value);
+        }
+        let (group, key, collection) =
+            (self.owner(key), Bytes::copy_from_slice(key), KeyId::of_member_row(key));
+        let (last, count) = self.state.misses;
+        self.state.misses = (collection, if last == collection { count + 1 } else { 1 });
+        match collection.filter(|_| self.state.misses.1 > MISSES_BEFORE_PAGING) {
+            Some(id) => {
+                let rest = Stretch {
+                    group,
+                    points: id.point()..=id.point(),
+                    rows: key.clone()..id.member_rows().end,
+                };
+                self.fetch_page(&rest, false, self.state.misses.1.min(LONGEST_PAGE_ROWS))?;
+            }
+            None => match self.ask(group, Want::Row(key.clone()))? {
+                Found::Row(value) => self.state.cache.insert(key.clone(), value),
+                _ => return Err(self.interrupt()),
+            },
+        }
+        Ok(self.state.cache.get(&key).flatten())
+    }
+
+    fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
+        let mut page_rows = FIRST_PAGE_ROWS;
+        for stretch in stretches(range, direction, &self.ring) {
+            if !self.scan_stretch(stretch, direction == Direction::Backward, &mut page_rows, visit)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl View for Remote<'_> {
+    fn put(&mut self, _: Bytes, _: Bytes) {}
+
+    fn delete(&mut self, _: Bytes) {}
+
+    fn delete_range(&mut self, _: Range<Bytes>) {}
+
+    fn arcs(&self) -> &Arcs {
+        Arcs::whole_ring()
+    }
+
+    fn counts(&mut self, db: u8) -> Counts {
+        self.lock_all().map(|counts| counts[usize::from(db)]).unwrap_or_else(|| {
+            self.interrupt();
+            Counts::default()
+        })
+    }
+
+    fn add_counts(&mut self, _: u8, _: Point, _: Counts) {}
+
+    fn flush(&mut self, _: u8) {}
+
+    fn note_expiry(&mut self, _: Point, _: u64) {}
+
+    fn wants_events(&self) -> bool {
+        self.audience.borrow().wants_key_events()
+    }
+
+    fn emit(&mut self, _: Event) {}
+
+    fn subscribers(&self, channel: &[u8], sharded: bool) -> usize {
+        self.audience.borrow().subscribers(channel, sharded)
+    }
+
+    fn pause(&mut self) -> Result<()> {
+        self.spend(PAUSE_ROWS)
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.now_ms
+    }
+
+    fn random(&mut self) -> u64 {
+        self.rng.u64(..)
+    }
+}
+
+impl Stage for Remote<'_> {
+    fn admit(&mut self, point: Point) -> std::result::Result<(), Halt> {
+        if self.state.unavailable.contains(&self.ring.owner(point)) {
+            Err(Halt::Elsewhere(None))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn allow_interruption(&mut self, _: bool) {}
+
+    fn take_halt(&mut self) -> Option<Halt> {
+        self.state.halt.take()
+    }
+
+    fn spent_bytes(&self) -> usize {
+        0
+    }
+
+    fn watch(&mut self, _: KeyId, _: Caller) {}
+
+    fn is_watched(&mut self, key: KeyId, caller: Caller) -> Result<bool> {
+        Ok(matches!(self.ask(self.ring.owner(key.point()), Want::Watched(key, caller))?, Found::Flag(true)))
+    }
+
+    fn wait(&mut self, _: KeyId, _: Caller, _: bool) {}
+}
