@@ -1,1 +1,56 @@
-fn main() {}
+//! The `ringleader` binary.
+//!
+//! - [`serve`] starts a node from its [`config`] and its [`data_dir`].
+//! - [`driver`] is the event loop that does the I/O of a `cluster::Node`.
+//! - [`http`] is the node's API, and [`admin`] the commands that call it.
+//! - [`dev`] runs a cluster of `serve` processes.
+
+mod admin;
+mod config;
+mod data_dir;
+mod dev;
+mod driver;
+mod http;
+mod process;
+mod serve;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+/// A distributed key-value store for Redis clients that never loses an acknowledged write
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a whole cluster on this machine
+    Dev(dev::DevFlags),
+    /// Run one node
+    Serve(Box<config::ServeFlags>),
+    #[command(flatten)]
+    Admin(admin::Command),
+}
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => process::fail(&error),
+    }
+}
+
+fn run() -> Result<()> {
+    process::exit_on_panic();
+    process::log_to_stderr()?;
+    let matches = config::with_file(Cli::command())?;
+    match Cli::from_arg_matches(&matches)?.command {
+        Command::Dev(flags) => dev::run(flags),
+        Command::Serve(flags) => serve::run(config::Settings::resolve(*flags)?),
+        Command::Admin(command) => admin::run(command),
+    }
+}

@@ -1,1 +1,27 @@
-//! Links between nodes.
+//! Links between nodes. This crate moves bytes, and knows nothing of what they mean.
+//!
+//! Each pair of nodes has two connections, called *lanes*:
+//!
+//! - The *data* lane is an ordered, reliable stream of messages. After its handshake it is handed to
+//!   the node's event loop as a [`DataLink`].
+//! - The *pulse* lane repeats one small message at a fixed pace. It stays on the [`Mesh`]'s tokio
+//!   runtime, so a pulse waits neither for bulk data nor for a busy loop.
+//!
+//! `docs/wire-format.md` has the byte layout.
+
+mod complaints;
+mod data;
+mod dial;
+mod frame;
+mod handshake;
+mod key;
+mod links;
+mod mesh;
+mod pulse;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+pub use data::{DataLink, Received};
+pub use key::{ClusterKey, MIN_KEY_BYTES, ShortKey};
+pub use mesh::{ClusterId, Event, Host, Mesh, PeerId, Settings};

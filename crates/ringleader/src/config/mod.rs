@@ -1,0 +1,112 @@
+//! From flags, variables and a file to the checked settings of a node.
+
+mod address;
+mod file;
+mod flags;
+mod secrets;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use cluster::{Addresses, Role};
+use transport::ClusterKey;
+
+use address::Address;
+pub use file::with_file;
+pub use flags::{ServeFlags, with_variable};
+pub use secrets::PASSWORD;
+
+/// The default HTTP and peer ports are the client port plus these.
+pub const HTTP_PORT_OFFSET: u16 = 2000;
+pub const PEER_PORT_OFFSET: u16 = 10_000;
+
+pub struct Listeners {
+    pub client: SocketAddr,
+    pub http: SocketAddr,
+    pub peer: SocketAddr,
+}
+
+pub struct Settings {
+    pub dir: PathBuf,
+    pub name: Option<String>,
+    pub site: String,
+    pub role: Role,
+    pub listen: Listeners,
+    pub advertised: Addresses,
+    pub join: Vec<String>,
+    pub memory_bytes: usize,
+    pub max_clients: usize,
+    pub election_timeout: Duration,
+    pub replace_after: Duration,
+    pub password: Option<String>,
+    pub cluster_key: Option<ClusterKey>,
+    pub stop_with_stdin: bool,
+}
+
+impl Settings {
+    pub fn resolve(flags: ServeFlags) -> Result<Self> {
+        let dir = flags.dir.context("say where the node keeps its data, with --dir DIR")?;
+        let password = PASSWORD.read(flags.password_file.as_deref())?;
+        let cluster_key = secrets::CLUSTER_KEY.read(flags.cluster_key_file.as_deref())?;
+
+        let beside = |given: Option<Address>, offset, flag| match given {
+            Some(address) => Ok(address),
+            None => flags.listen.with_port_offset(offset).with_context(|| {
+                format!("the port of --listen plus {offset} is over 65535: lower it, or set {flag}")
+            }),
+        };
+        let http = beside(flags.http_listen, HTTP_PORT_OFFSET, "--http-listen")?;
+        let peer = beside(flags.peer_listen, PEER_PORT_OFFSET, "--peer-listen")?;
+        let listen =
+            Listeners { client: flags.listen.resolve()?, http: http.resolve()?, peer: peer.resolve()? };
+        check_exposure(&listen, password.is_some(), cluster_key.is_some())?;
+
+        let shared_host = flags.advertise.as_ref().map(address::Advertised::without_port);
+        let advertised = Addresses {
+            client: advertise(&flags.listen, flags.advertise.as_ref())?,
+            http: advertise(&http, flags.advertise_http.as_ref().or(shared_host.as_ref()))?,
+            peer: advertise(&peer, flags.advertise_peer.as_ref().or(shared_host.as_ref()))?,
+        };
+        Ok(Self {
+            dir,
+            name: flags.name,
+            site: flags.site,
+            role: flags.role,
+            listen,
+            advertised,
+            join: flags.join.unwrap_or_default().0,
+            memory_bytes: flags.memory,
+            max_clients: flags.max_clients as usize,
+            election_timeout: flags.election_timeout,
+            replace_after: flags.replace_after,
+            password,
+            cluster_key: cluster_key.map(|key| ClusterKey::derive(key.as_bytes())).transpose()?,
+            stop_with_stdin: flags.stop_with_stdin,
+        })
+    }
+}
+
+fn check_exposure(listen: &Listeners, has_password: bool, has_cluster_key: bool) -> Result<()> {
+    let addresses = [listen.client, listen.http, listen.peer];
+    let exposed = addresses.into_iter().find(|address| !address.ip().to_canonical().is_loopback());
+    let secrets = [(has_password, PASSWORD), (has_cluster_key, secrets::CLUSTER_KEY)];
+    let missing: Vec<_> =
+        secrets.iter().filter(|(is_set, _)| !is_set).map(|(_, secret)| secret.sources()).collect();
+    match exposed {
+        Some(address) if !missing.is_empty() => {
+            bail!("listening on {address}, beyond loopback, needs secrets: set {}", missing.join(" and "))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn advertise(listen: &Address, given: Option<&address::Advertised>) -> Result<String> {
+    let address = given.map_or_else(|| listen.clone(), |given| given.or_port_of(listen));
+    ensure!(
+        !address.is_wildcard(),
+        "others cannot connect to {address}: give the host name or address that reaches this node with --advertise HOST"
+    );
+    Ok(address.to_string())
+}

@@ -1,0 +1,191 @@
+//! Runs a whole cluster as child processes.
+
+mod shape;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+
+use anyhow::{Result, bail};
+use clap::{Args, value_parser};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, ChildStdin, Command};
+use tokio::task::{JoinSet, spawn_blocking};
+
+use crate::admin::{self, Client, Waiter};
+use crate::config::{PASSWORD, with_variable};
+use crate::http::bodies::Init;
+use crate::serve::ports;
+use crate::{data_dir, process};
+use shape::Shape;
+
+const MAX_NODES: u16 = 64;
+
+/// The `RINGLEADER_*` variables that make sense for every node at once. The nodes see no others.
+const SHARED_VARIABLES: [&str; 9] = [
+    "PASSWORD",
+    "PASSWORD_FILE",
+    "CLUSTER_KEY",
+    "CLUSTER_KEY_FILE",
+    "MEMORY",
+    "MAX_CLIENTS",
+    "ELECTION_TIMEOUT",
+    "REPLACE_AFTER",
+    "LOG",
+];
+
+#[derive(Args)]
+#[command(mut_args = with_variable)]
+pub struct DevFlags {
+    /// How many nodes to run [default: 3]
+    #[arg(long, value_parser = value_parser!(u16).range(1..=i64::from(MAX_NODES)))]
+    nodes: Option<u16>,
+    /// How many Raft groups share the keys at first [default: 1]
+    #[arg(long, value_parser = value_parser!(u16).range(1..))]
+    groups: Option<u16>,
+    /// The first node's client port. The others follow it [default: 6379, or as last time]
+    #[arg(long, value_parser = value_parser!(u16).range(1..))]
+    port: Option<u16>,
+    /// Where the nodes keep their data
+    #[arg(long, default_value = "ringleader-data")]
+    dir: PathBuf,
+}
+
+pub fn run(flags: DevFlags) -> Result<()> {
+    let stored = Shape::load(&flags.dir)?;
+    let shape = Shape::choose(&flags, stored)?;
+    // Checked here too, or the nodes that can start would join whoever has the other ports.
+    shape.addresses().flatten().try_for_each(|address| ports::bind(address, "--port").map(drop))?;
+    let _lock = data_dir::lock(&flags.dir)?;
+    if stored != Some(shape) {
+        shape.store(&flags.dir)?;
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let stop_signal = process::stop_signal()?;
+        let mut nodes = Nodes::start(shape, &flags.dir)?;
+        let outcome = tokio::select! {
+            biased;
+            () = stop_signal => Ok(()),
+            outcome = supervise(&mut nodes, shape, &flags.dir) => outcome,
+        };
+        nodes.stop().await;
+        outcome
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Returns when the cluster can't be started, or when no node is left.
+async fn supervise(nodes: &mut Nodes, shape: Shape, dir: &Path) -> Result<()> {
+    let password = PASSWORD.read(env::var_os("RINGLEADER_PASSWORD_FILE").as_deref().map(Path::new))?;
+    tokio::select! {
+        Some((name, status)) = nodes.next_exit() => bail!("node {name} could not start ({status}): see its message above"),
+        serving = spawn_blocking(move || bring_up(shape, password)) => serving??,
+    }
+    process::print(&welcome(shape, dir, &nodes.process_ids))?;
+    while let Some((name, status)) = nodes.next_exit().await {
+        tracing::warn!(
+            "node {name} has ended ({status}); it comes back at the next start of `ringleader dev`"
+        );
+    }
+    bail!("every node has ended")
+}
+
+/// Creates the cluster if no node is in one, and waits until every node serves.
+fn bring_up(shape: Shape, password: Option<String>) -> Result<()> {
+    let clients: Vec<_> = shape
+        .addresses()
+        .map(|[_, http, _]| Client::new(format!("http://{http}"), password.clone()))
+        .collect();
+    let mut waiter = Waiter::new(None);
+    let mut is_created = false;
+    for client in &clients {
+        is_created |= loop {
+            match client.status() {
+                Err(admin::Error::NoAnswer { .. }) => waiter.pause("waiting for the nodes to start", None)?,
+                status => break status?.cluster.is_some(),
+            }
+        };
+    }
+    if !is_created {
+        let init = Init { groups: shape.groups.into(), replicas: if shape.nodes < 3 { 1 } else { 3 } };
+        waiter.until_accepted(|| clients[0].init(init))?;
+    }
+    clients.iter().try_for_each(|client| waiter.until_serving(client).map(drop))
+}
+
+fn welcome(shape: Shape, dir: &Path, process_ids: &[u32]) -> String {
+    let mut text = format!("\nRingleader is ready. Its data is in {}.\n\n", dir.display());
+    for (index, ([client, http, _], id)) in shape.addresses().zip(process_ids).enumerate() {
+        text += &format!("  {}  redis://{client}  http://{http}  pid {id}\n", node_name(index));
+    }
+    let [_, http, _] = shape.addresses().next().expect("there is a node");
+    text + &format!(
+        "\nTry:\n  redis-cli -p {} set greeting hello\n  ringleader status --api http://{http}\n\nCtrl-C stops it.",
+        shape.port
+    )
+}
+
+fn node_name(index: usize) -> String {
+    format!("n{}", index + 1)
+}
+
+#[derive(Default)]
+struct Nodes {
+    /// A node stops when its input closes, which also happens if this process is killed.
+    lifelines: Vec<ChildStdin>,
+    process_ids: Vec<u32>,
+    exits: JoinSet<(String, std::io::Result<ExitStatus>)>,
+}
+
+impl Nodes {
+    fn start(shape: Shape, dir: &Path) -> Result<Self> {
+        let join: Vec<_> = shape.addresses().map(|[.., peer]| peer.to_string()).collect();
+        let mut nodes = Self::default();
+        for (index, [client, ..]) in shape.addresses().enumerate() {
+            let name = node_name(index);
+            let mut serve = own_program()?;
+            serve.args(["serve", "--stop-with-stdin", "--name", &name, "--listen", &client.to_string()]);
+            serve.args(["--join", &join.join(","), "--dir"]).arg(std::path::absolute(dir.join(&name))?);
+            let mut child = serve.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+            nodes.lifelines.extend(child.stdin.take());
+            nodes.process_ids.extend(child.id());
+            nodes.exits.spawn(async move { (name.clone(), relay_log(&name, child).await) });
+        }
+        Ok(nodes)
+    }
+
+    /// The name of the next node that ends, and how it did.
+    async fn next_exit(&mut self) -> Option<(String, String)> {
+        let (name, status) = self.exits.join_next().await?.ok()?;
+        Some((name, status.map_or_else(|error| error.to_string(), |status| status.to_string())))
+    }
+
+    async fn stop(mut self) {
+        self.lifelines.clear();
+        while self.next_exit().await.is_some() {}
+    }
+}
+
+fn own_program() -> Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    for (name, _) in env::vars_os() {
+        let flag = name.to_str().and_then(|name| name.strip_prefix("RINGLEADER_"));
+        if flag.is_some_and(|flag| !SHARED_VARIABLES.contains(&flag)) {
+            command.env_remove(name);
+        }
+    }
+    Ok(command)
+}
+
+/// Passes the child's log on under its name, until it ends.
+async fn relay_log(name: &str, mut child: Child) -> std::io::Result<ExitStatus> {
+    use std::io::Write;
+
+    let mut lines = BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n');
+    while let Some(line) = lines.next_segment().await? {
+        let _ = std::io::stderr().write_all(&[name.as_bytes(), b" | ", &line, b"\n"].concat());
+    }
+    child.wait().await
+}

@@ -1,0 +1,115 @@
+//! How other threads reach the event loop.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant, SystemTime};
+
+use cluster::{Answer, Done, NodeId, Now, Refusal, Request};
+use mio::{Poll, Waker};
+use tokio::sync::oneshot;
+use transport::{Event, Host};
+
+use super::log::Returned;
+use super::token::Source;
+
+pub type Responder = oneshot::Sender<Result<Answer, Refusal>>;
+
+pub enum Input {
+    Mesh(Event<NodeId>),
+    Request(Request, Responder),
+    JobDone(Done),
+    LogReturned(Box<Returned>),
+    Stop,
+}
+
+const NOT_APPENDING: u64 = u64::MAX;
+
+struct Shared {
+    inputs: Sender<Input>,
+    waker: Waker,
+    origin: Instant,
+    stuck_after_ms: u64,
+    last_turn_ms: AtomicU64,
+    append_start_ms: AtomicU64,
+    is_ready: AtomicBool,
+}
+
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+impl Handle {
+    pub fn new(poll: &Poll, stuck_after: Duration) -> io::Result<(Self, Receiver<Input>)> {
+        let (inputs, receiver) = mpsc::channel();
+        let shared = Shared {
+            inputs,
+            waker: Waker::new(poll.registry(), Source::Waker.token())?,
+            origin: Instant::now(),
+            stuck_after_ms: stuck_after.as_millis() as u64,
+            last_turn_ms: AtomicU64::new(0),
+            append_start_ms: AtomicU64::new(NOT_APPENDING),
+            is_ready: AtomicBool::new(false),
+        };
+        Ok((Self(Arc::new(shared)), receiver))
+    }
+
+    pub fn send(&self, input: Input) {
+        // A pulse only has to be in before the next turn.
+        let can_wait = matches!(input, Input::Mesh(Event::Pulse { .. }));
+        // The loop is gone only while the process exits.
+        if self.0.inputs.send(input).is_ok() && !can_wait {
+            self.wake();
+        }
+    }
+
+    pub fn wake(&self) {
+        self.0.waker.wake().expect("the waker is open");
+    }
+
+    pub async fn ask(&self, request: Request) -> Result<Answer, Refusal> {
+        let (responder, answer) = oneshot::channel();
+        self.send(Input::Request(request, responder));
+        answer
+            .await
+            .unwrap_or_else(|_| Err(Refusal::Unavailable("the node stopped before it could answer".into())))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.0.is_ready.load(Relaxed) && !self.is_stuck()
+    }
+
+    pub fn steady_ms(&self) -> u64 {
+        self.0.origin.elapsed().as_millis() as u64
+    }
+
+    pub fn now(&self) -> Now {
+        let wall_us = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+        Now { steady_ms: self.steady_ms(), wall_us }
+    }
+
+    pub(super) fn note_turn(&self, now_ms: u64, is_ready: bool) {
+        self.0.last_turn_ms.store(now_ms, Relaxed);
+        self.0.is_ready.store(is_ready, Relaxed);
+    }
+
+    /// The node counts as stuck if `append` takes too long.
+    pub(super) fn watch_append<T>(&self, append: impl FnOnce() -> T) -> T {
+        self.0.append_start_ms.store(self.steady_ms(), Relaxed);
+        let outcome = append();
+        self.0.append_start_ms.store(NOT_APPENDING, Relaxed);
+        outcome
+    }
+}
+
+impl Host<NodeId> for Handle {
+    fn deliver(&self, event: Event<NodeId>) {
+        self.send(Input::Mesh(event));
+    }
+
+    fn is_stuck(&self) -> bool {
+        let since_ms = self.0.last_turn_ms.load(Relaxed).min(self.0.append_start_ms.load(Relaxed));
+        self.steady_ms().saturating_sub(since_ms) > self.0.stuck_after_ms
+    }
+}

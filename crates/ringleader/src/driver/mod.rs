@@ -1,0 +1,280 @@
+//! The event loop: the one thread that owns the node, the clients' sockets and the peers' data links.
+//!
+//! Each step polls, reads what is ready, turns the node, sends what that produced, writes the log, and
+//! turns again. Sending comes before the log, so that a leader's sync overlaps its followers'.
+
+mod clients;
+mod connection;
+mod handle;
+mod jobs;
+mod log;
+mod peers;
+mod stores;
+mod token;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use cluster::{Member, Node, NodeId, Output, RequestId};
+use foldhash::HashMap;
+use mio::{Events, Poll};
+use transport::{Event, Mesh};
+
+use clients::Clients;
+use connection::Connection;
+use handle::Responder;
+pub use handle::{Handle, Input};
+use jobs::Jobs;
+use log::Log;
+use peers::Peers;
+pub use stores::SharedStores;
+use token::Source;
+
+use crate::process;
+
+const EVENTS_PER_POLL: usize = 1024;
+const READ_BYTES: usize = 256 << 10;
+const MAX_STOP_WAIT_MS: u64 = 2000;
+/// Also the longest that the loop sleeps, which keeps it from seeming stuck.
+const TIDY_INTERVAL_MS: u64 = 1000;
+
+pub struct Parts {
+    pub node: Node,
+    pub poll: Poll,
+    pub handle: Handle,
+    pub inputs: Receiver<Input>,
+    pub mesh: Arc<Mesh<NodeId>>,
+    pub log: wal::LogWriter,
+    pub stores: SharedStores,
+    pub clients: std::net::TcpListener,
+    pub max_clients: usize,
+}
+
+pub struct Driver {
+    node: Node,
+    poll: Poll,
+    events: Events,
+    handle: Handle,
+    inputs: Receiver<Input>,
+    outputs: Vec<Output>,
+    mesh: Arc<Mesh<NodeId>>,
+    peers: Peers,
+    clients: Clients,
+    log: Log,
+    jobs: Jobs,
+    stores: SharedStores,
+    responders: HashMap<RequestId, Responder>,
+    last_request: RequestId,
+    /// Every read goes through this one buffer.
+    scratch: Box<[u8]>,
+    /// The time of the latest turn.
+    now_ms: u64,
+    /// Whether the node was told something since its last turn.
+    needs_turn: bool,
+    is_disk_full: bool,
+    has_been_busy: bool,
+    tidy_at_ms: u64,
+    stop_by_ms: Option<u64>,
+}
+
+impl Driver {
+    /// Takes the node's first turn.
+    pub fn new(parts: Parts) -> Result<Self> {
+        let Parts { node, poll, handle, inputs, mesh, log, stores, clients, max_clients } = parts;
+        let mut driver = Self {
+            clients: Clients::new(clients, max_clients, poll.registry())?,
+            log: Log::new(log, handle.clone())?,
+            jobs: Jobs::new(handle.clone())?,
+            node,
+            poll,
+            events: Events::with_capacity(EVENTS_PER_POLL),
+            handle,
+            inputs,
+            outputs: Vec::new(),
+            mesh,
+            peers: Peers::default(),
+            stores,
+            responders: HashMap::default(),
+            last_request: 0,
+            scratch: vec![0; READ_BYTES].into(),
+            now_ms: 0,
+            needs_turn: false,
+            is_disk_full: false,
+            has_been_busy: false,
+            tidy_at_ms: 0,
+            stop_by_ms: None,
+        };
+        driver.turn()?;
+        Ok(driver)
+    }
+
+    /// Runs until the node has stopped or failed. The process must exit then.
+    pub fn run(self) -> Result<()> {
+        // Dropping the node would wait for jobs and compactions, which may hang on the very disk that failed.
+        let mut driver = std::mem::ManuallyDrop::new(self);
+        while !driver.has_stopped() {
+            driver.step()?;
+        }
+        driver.peers.flush(u64::MAX);
+        Ok(driver.log.seal()?)
+    }
+
+    fn has_stopped(&self) -> bool {
+        let is_done = || self.node.can_stop() && !self.log.is_writing() && !self.clients.has_unsent_replies();
+        self.stop_by_ms.is_some_and(|by_ms| by_ms <= self.now_ms || is_done())
+    }
+
+    fn step(&mut self) -> Result<()> {
+        self.wait()?;
+        self.peers.read(&mut self.scratch, &mut self.node)?;
+        self.clients.accept(self.poll.registry(), &mut self.node, self.now_ms);
+        self.clients.read(&mut self.scratch, &mut self.node);
+        self.turn()?;
+        if let Some(position) = self.log.write(self.now_ms)? {
+            self.node.log_synced(position);
+            self.turn()?;
+        }
+        if self.tidy_at_ms <= self.now_ms {
+            self.tidy();
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self) -> io::Result<()> {
+        let due = [
+            self.needs_turn.then_some(0),
+            self.peers.due_ms(),
+            self.clients.due_ms(),
+            self.log.due_ms(),
+            self.stop_by_ms,
+        ];
+        let due_ms = due.into_iter().flatten().fold(self.node.next_turn_ms().min(self.tidy_at_ms), u64::min);
+        let timeout = Duration::from_millis(due_ms.saturating_sub(self.handle.steady_ms()));
+        match self.poll.poll(&mut self.events, Some(timeout)) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
+            outcome => outcome?,
+        }
+        for event in &self.events {
+            match Source::of(event.token()) {
+                Source::Waker => {}
+                Source::Listener => self.clients.note_listener(),
+                Source::Client(id) => self.clients.note(id, event, &mut self.node),
+                Source::Peer(serial) => self.peers.note(serial, event),
+            }
+        }
+        Ok(())
+    }
+
+    fn turn(&mut self) -> Result<()> {
+        // Before every turn: without the pulses that came during a slow sync, peers would seem dead.
+        while let Ok(input) = self.inputs.try_recv() {
+            self.take_in(input)?;
+        }
+        self.watch_disk();
+        let now = self.handle.now();
+        self.now_ms = now.steady_ms;
+        let mut outputs = std::mem::take(&mut self.outputs);
+        self.node.turn(now, &mut outputs)?;
+        outputs.drain(..).for_each(|output| self.perform(output));
+        self.outputs = outputs;
+        self.peers.flush(self.now_ms);
+        self.needs_turn = self.clients.write(&mut self.node, self.now_ms);
+        self.handle.note_turn(self.now_ms, self.stop_by_ms.is_none() && self.node.is_ready());
+        Ok(())
+    }
+
+    fn take_in(&mut self, input: Input) -> Result<()> {
+        match input {
+            Input::Mesh(event) => self.take_in_mesh_event(event)?,
+            Input::Request(request, responder) => {
+                self.last_request += 1;
+                self.responders.insert(self.last_request, responder);
+                self.node.request(self.last_request, request);
+            }
+            Input::JobDone(done) => self.node.job_done(done)?,
+            Input::LogReturned(returned) => {
+                if let Some(position) = self.log.take_back(*returned)? {
+                    self.node.log_synced(position);
+                }
+            }
+            Input::Stop if self.stop_by_ms.is_some() => {}
+            Input::Stop => {
+                tracing::info!("stopping");
+                self.stop_by_ms = Some(self.handle.steady_ms() + MAX_STOP_WAIT_MS);
+                self.clients.stop_accepting();
+                self.node.begin_stop();
+            }
+        }
+        Ok(())
+    }
+
+    fn take_in_mesh_event(&mut self, event: Event<NodeId>) -> Result<()> {
+        match event {
+            Event::Pulse { peer, pulse } => self.node.receive_pulse(peer, &pulse),
+            Event::Linked { peer, introduction, link } => match postcard::from_bytes::<Member>(&introduction)
+            {
+                Ok(member) if member.id == peer => {
+                    self.peers.add(member, link, self.poll.registry(), &mut self.node)
+                }
+                _ => tracing::warn!("turned away node {peer}: its introduction is malformed"),
+            },
+            Event::Misplaced { among } => bail!(
+                "this node's data directory belongs to another cluster than most of the --join addresses, which are \
+                 in cluster {among:016x}: correct --dir or --join, or use an empty directory to join them as a new node"
+            ),
+        }
+        Ok(())
+    }
+
+    fn perform(&mut self, output: Output) {
+        match output {
+            Output::Send { to, message, urgent } => self.peers.queue(to, &message, urgent, self.now_ms),
+            Output::Pulse(pulse) => self.mesh.set_pulse(pulse),
+            Output::Dial(addresses) => self.mesh.set_addresses(addresses),
+            Output::Joined(cluster) => self.mesh.set_cluster(cluster),
+            Output::Reply { client, bytes } => {
+                self.has_been_busy = true;
+                self.clients.update(client, |connection| connection.push(bytes));
+            }
+            Output::Resume(client) => self.clients.update(client, Connection::resume),
+            Output::Close(client) => self.clients.update(client, Connection::close),
+            Output::WriteLog(batch) => {
+                self.has_been_busy = true;
+                self.log.submit(batch, self.now_ms);
+            }
+            Output::ReleaseLog(segment) => self.log.release_before(segment),
+            Output::Job(job) => self.jobs.start(job),
+            Output::Answer { request, result } => {
+                if let Some(responder) = self.responders.remove(&request) {
+                    // The asker may have left.
+                    let _ = responder.send(result);
+                }
+            }
+        }
+    }
+
+    fn watch_disk(&mut self) {
+        let is_full = self.log.is_disk_full() || self.stores.is_disk_full();
+        if is_full != std::mem::replace(&mut self.is_disk_full, is_full) {
+            self.node.set_disk_full(is_full);
+            match is_full {
+                true => tracing::warn!("the disk is full: this node takes no writes until there is room"),
+                false => tracing::info!("the disk has room again"),
+            }
+        }
+    }
+
+    /// Gives back the memory that a burst of work left behind.
+    fn tidy(&mut self) {
+        let is_idle = !std::mem::take(&mut self.has_been_busy);
+        if is_idle {
+            self.peers.trim();
+            self.outputs.shrink_to_fit();
+        }
+        process::return_free_memory(is_idle);
+        self.tidy_at_ms = self.now_ms + TIDY_INTERVAL_MS;
+    }
+}

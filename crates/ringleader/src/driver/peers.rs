@@ -1,0 +1,144 @@
+//! The data links to other nodes.
+
+use std::io;
+
+use cluster::{Fault, Member, Node, NodeId, PeerMessage};
+use mio::Registry;
+use mio::event::Event;
+use transport::{DataLink, Received};
+
+use super::token::Source;
+
+/// Messages that are not urgent wait this long, or until there are this many bytes, to share a packet.
+const MAX_DELAY_MS: u64 = 4;
+const MAX_DELAYED_BYTES: usize = 256 << 10;
+
+/// Bounds what one peer can add to a turn.
+const MAX_READS_PER_TURN: usize = 8;
+
+struct Peer {
+    id: NodeId,
+    name: String,
+    serial: u64,
+    link: DataLink,
+    is_readable: bool,
+    is_writable: bool,
+    /// The end of the stream may hide behind a short read, and gets no event of its own.
+    has_hung_up: bool,
+    /// When what is queued must be sent.
+    send_at_ms: Option<u64>,
+    failure: Option<io::Error>,
+}
+
+#[derive(Default)]
+pub struct Peers {
+    peers: Vec<Peer>,
+    next_serial: u64,
+}
+
+impl Peers {
+    pub fn add(&mut self, member: Member, link: DataLink, registry: &Registry, node: &mut Node) {
+        self.next_serial += 1;
+        let (id, name, serial) = (member.id, member.name.escape_debug().to_string(), self.next_serial);
+        self.peers.retain(|peer| peer.id != id);
+        let failure = link.register(registry, Source::Peer(serial).token()).err();
+        tracing::info!("linked to node {name}");
+        let (is_readable, is_writable, has_hung_up) = (true, true, false);
+        self.peers.push(Peer {
+            id,
+            name,
+            serial,
+            link,
+            is_readable,
+            is_writable,
+            has_hung_up,
+            send_at_ms: None,
+            failure,
+        });
+        node.link_up(member);
+    }
+
+    pub fn note(&mut self, serial: u64, event: &Event) {
+        if let Some(peer) = self.peers.iter_mut().find(|peer| peer.serial == serial) {
+            peer.has_hung_up |= event.is_read_closed() || event.is_error();
+            peer.is_readable |= event.is_readable() || peer.has_hung_up;
+            peer.is_writable |= event.is_writable();
+        }
+    }
+
+    pub fn read(&mut self, scratch: &mut [u8], node: &mut Node) -> Result<(), Fault> {
+        for peer in &mut self.peers {
+            for _ in 0..MAX_READS_PER_TURN {
+                if !peer.is_readable || peer.failure.is_some() {
+                    break;
+                }
+                peer.read(scratch, node)?;
+            }
+        }
+        self.peers.retain(|peer| {
+            let Some(failure) = &peer.failure else { return true };
+            tracing::info!("lost the link to node {}: {failure}", peer.name);
+            node.link_down(peer.id);
+            false
+        });
+        Ok(())
+    }
+
+    pub fn queue(&mut self, to: NodeId, message: &PeerMessage, is_urgent: bool, now_ms: u64) {
+        // Nothing may follow a message that was lost.
+        let Some(peer) = self.peers.iter_mut().find(|peer| peer.id == to && peer.failure.is_none()) else {
+            return;
+        };
+        peer.failure =
+            peer.link.queue(|out| postcard::to_io(message, out).map(drop).map_err(io::Error::other)).err();
+        if is_urgent || peer.link.queued_bytes() >= MAX_DELAYED_BYTES {
+            peer.send_at_ms = Some(0);
+        } else {
+            peer.send_at_ms.get_or_insert(now_ms + MAX_DELAY_MS);
+        }
+    }
+
+    /// Sends what is due by `now_ms`.
+    pub fn flush(&mut self, now_ms: u64) {
+        for peer in &mut self.peers {
+            if peer.is_writable
+                && peer.failure.is_none()
+                && peer.send_at_ms.is_some_and(|at_ms| at_ms <= now_ms)
+            {
+                match peer.link.flush() {
+                    Ok(true) => peer.send_at_ms = None,
+                    Ok(false) => peer.is_writable = false,
+                    Err(error) => peer.failure = Some(error),
+                }
+            }
+        }
+    }
+
+    /// When `read` or `flush` has something to do without a further event.
+    pub fn due_ms(&self) -> Option<u64> {
+        let due_ms = |peer: &Peer| match peer.is_readable || peer.failure.is_some() {
+            true => Some(0),
+            false => peer.send_at_ms.filter(|_| peer.is_writable),
+        };
+        self.peers.iter().filter_map(due_ms).min()
+    }
+
+    pub fn trim(&mut self) {
+        self.peers.iter_mut().for_each(|peer| peer.link.trim());
+    }
+}
+
+impl Peer {
+    fn read(&mut self, scratch: &mut [u8], node: &mut Node) -> Result<(), Fault> {
+        let mut fault = None;
+        let received = self.link.receive(scratch, |bytes| {
+            let message = postcard::from_bytes(bytes).map_err(io::Error::other)?;
+            node.receive(self.id, message).map_err(|cause| io::Error::other(fault.insert(cause).clone()))
+        });
+        match received {
+            Ok(received) => self.is_readable = received == Received::Part || self.has_hung_up,
+            Err(error) => self.failure = Some(error),
+        }
+        fault.map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,37 @@
+//! What a poll event is about. No token is reused, so a late event can't reach a newer socket.
+
+use cluster::ClientId;
+use mio::Token;
+
+const KIND_BITS: u32 = 2;
+
+#[derive(Clone, Copy)]
+pub enum Source {
+    Waker,
+    Listener,
+    Client(ClientId),
+    /// By the serial of its link.
+    Peer(u64),
+}
+
+impl Source {
+    pub fn token(self) -> Token {
+        let (number, kind) = match self {
+            Self::Waker => (0, 0),
+            Self::Listener => (0, 1),
+            Self::Client(id) => (id, 2),
+            Self::Peer(serial) => (serial, 3),
+        };
+        Token((number << KIND_BITS | kind) as usize)
+    }
+
+    pub fn of(token: Token) -> Self {
+        let number = token.0 as u64 >> KIND_BITS;
+        match token.0 & ((1 << KIND_BITS) - 1) {
+            0 => Self::Waker,
+            1 => Self::Listener,
+            2 => Self::Client(number),
+            _ => Self::Peer(number),
+        }
+    }
+}

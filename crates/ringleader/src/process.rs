@@ -1,0 +1,76 @@
+//! What concerns the whole process: memory, logs, signals and how it ends.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use mimalloc::MiMalloc;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+#[global_allocator]
+static ALLOCATOR: MiMalloc = MiMalloc;
+
+/// How long freed memory stays resident. The allocator's default of seconds overshoots `--memory`.
+const PURGE_DELAY_MS: std::ffi::c_long = 25;
+
+pub fn purge_memory_promptly() {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS);
+}
+
+/// The allocator purges only while it is being used, so an idle process has to ask.
+pub fn return_free_memory(is_idle: bool) {
+    mimalloc::collect(is_idle);
+}
+
+pub fn fail(error: &anyhow::Error) -> ! {
+    let _ = writeln!(io::stderr(), "error: {error:#}");
+    std::process::exit(1)
+}
+
+/// A node that lost a thread must not limp on, whatever the build's panic strategy.
+pub fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(101);
+    }));
+}
+
+pub fn log_to_stderr() -> Result<()> {
+    let level = match std::env::var("RINGLEADER_LOG") {
+        Ok(level) => level.parse().context("RINGLEADER_LOG is invalid")?,
+        Err(_) => LevelFilter::INFO,
+    };
+    // A log that can't be written, as on a full disk, is no reason to stop.
+    let logger = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
+    logger.with_max_level(level).with_target(false).init();
+    Ok(())
+}
+
+/// Prints a line. A reader that has left, such as `head`, is not an error.
+pub fn print(text: &str) -> io::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Raises the soft limit on open files towards `wanted`, and returns the limit that holds.
+pub fn raise_file_limit(wanted: u64) -> u64 {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.unwrap_or(u64::MAX);
+    let raised = wanted.min(maximum.unwrap_or(u64::MAX)).max(current);
+    setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum }).map_or(current, |()| raised)
+}
+
+/// Catches SIGTERM and SIGINT from now on, and completes at the first. Call inside a runtime.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

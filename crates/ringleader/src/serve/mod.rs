@@ -1,0 +1,139 @@
+//! Starts a node: ports first, then its data, then its two threads.
+
+mod background;
+pub mod ports;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use cluster::{Config, Fault, Member, Node, Recovery};
+use storage::{LsmStores, StorageError};
+use transport::Mesh;
+
+use crate::config::Settings;
+use crate::data_dir::{DataDir, REBUILD_ADVICE};
+use crate::driver::{Driver, Handle, Parts, SharedStores};
+use crate::http::Api;
+use crate::process;
+
+/// Files that clients must leave for tables, log segments, peers and HTTP.
+const RESERVED_FILES: u64 = 2048;
+
+/// A loop or a log append that takes this long makes the node pass for dead.
+const MIN_STUCK_AFTER: Duration = Duration::from_secs(3);
+const MIN_LINK_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Returns only with an error: a clean stop ends the process.
+pub fn run(settings: Settings) -> Result<()> {
+    process::purge_memory_promptly();
+    let dir = settings.dir.display().to_string();
+    serve(settings).map_err(|error| {
+        let storage = error.downcast_ref::<StorageError>().cloned().map(Fault::Storage);
+        match storage.as_ref().or(error.downcast_ref()) {
+            Some(Fault::Inconsistent(_) | Fault::Storage(StorageError::Damaged { .. })) => {
+                anyhow!("cannot go on with {dir}: {error}. {REBUILD_ADVICE}")
+            }
+            _ => error,
+        }
+    })
+}
+
+fn serve(mut settings: Settings) -> Result<()> {
+    settings.max_clients = fit_file_limit(settings.max_clients);
+    let clients = ports::bind(settings.listen.client, "--listen")?;
+    let http = ports::bind(settings.listen.http, "--http-listen (or --listen)")?;
+    let peers = ports::bind(settings.listen.peer, "--peer-listen (or --listen)")?;
+    let mut dir = DataDir::open(&settings.dir, settings.name.as_deref(), &settings.advertised.client)?;
+
+    let poll = mio::Poll::new()?;
+    let (handle, inputs) = Handle::new(&poll, settings.election_timeout.max(MIN_STUCK_AFTER))?;
+    let mut recovery = Recovery::default();
+    let (log, log_reader) = wal::open(&dir.log(), &mut |position, batch| {
+        recovery.replay(position, &batch);
+        Ok(())
+    })?;
+    let waker = handle.clone();
+    let stores =
+        LsmStores::open(&dir.stores(), settings.memory_bytes / 4 * 3, Arc::new(move || waker.wake()))?;
+    let stores = SharedStores(Rc::new(RefCell::new(stores)));
+    dir.begin_incarnation()?;
+
+    let config = node_config(&settings, &dir)?;
+    let mesh = Mesh::new(mesh_settings(&mut settings, &config)?, handle.clone());
+    let node = Node::new(config, recovery, Box::new(log_reader), Box::new(stores.clone()), handle.now())?;
+    let Settings { max_clients, password, stop_with_stdin, advertised, .. } = settings;
+    let api = Api { node: handle.clone(), mesh: mesh.clone(), password };
+    // The driver's first turn tells the mesh the node's cluster, which the first hello must have.
+    let driver = Driver::new(Parts { node, poll, handle, inputs, mesh, log, stores, clients, max_clients })?;
+    background::start(api, http, peers, stop_with_stdin)?;
+
+    let (name, id) = (&dir.identity.name, dir.identity.id);
+    let cluster::Addresses { client, http, peer } = advertised;
+    tracing::info!("node {name} ({id}) is up: clients {client}, HTTP {http}, peers {peer}");
+    driver.run()?;
+    tracing::info!("node {name} has stopped");
+    // All that matters is durable. Jobs and compactions could take minutes to wind down.
+    std::process::exit(0)
+}
+
+/// Storage that can't open a file stops the node, so clients must not be able to take the last one.
+fn fit_file_limit(max_clients: usize) -> usize {
+    let limit = process::raise_file_limit(u64::from(u16::MAX).max(max_clients as u64 * 2));
+    let room = usize::try_from(limit - RESERVED_FILES.min(limit / 2)).unwrap_or(usize::MAX);
+    if room < max_clients {
+        tracing::warn!(
+            "serving at most {room} clients, because open files are limited to {limit}: raise `ulimit -n`"
+        );
+    }
+    max_clients.min(room)
+}
+
+fn node_config(settings: &Settings, dir: &DataDir) -> Result<Config> {
+    let member = Member {
+        id: dir.identity.id,
+        name: dir.identity.name.clone(),
+        site: settings.site.clone(),
+        role: settings.role,
+        addresses: settings.advertised.clone(),
+    };
+    let replication = cluster::Settings {
+        election_timeout_ms: settings.election_timeout.as_millis() as u64,
+        entry_cache_bytes: settings.memory_bytes / 16,
+        replay_segments: 8,
+        absent_follower_segments: 16,
+        recovering_follower_segments: 512,
+        chunk_bytes: 512 << 10,
+    };
+    Ok(Config {
+        member,
+        incarnation: dir.identity.incarnation,
+        seed: getrandom::u64()?,
+        replication,
+        replace_after_ms: settings.replace_after.as_millis() as u64,
+        password: settings.password.clone(),
+        shown_settings: vec![
+            ("bind", settings.listen.client.ip().to_string()),
+            ("port", settings.listen.client.port().to_string()),
+            ("dir", settings.dir.display().to_string()),
+            ("maxclients", settings.max_clients.to_string()),
+        ],
+    })
+}
+
+fn mesh_settings(settings: &mut Settings, config: &Config) -> Result<transport::Settings<cluster::NodeId>> {
+    Ok(transport::Settings {
+        id: config.member.id,
+        incarnation: config.incarnation,
+        process: getrandom::u64()?,
+        introduction: postcard::to_stdvec(&config.member)?.into(),
+        message_format: cluster::WIRE_FORMAT,
+        max_message_bytes: cluster::MAX_MESSAGE_BYTES,
+        key: settings.cluster_key.take(),
+        seeds: settings.join.clone(),
+        pulse_interval: Duration::from_millis(config.pulse_interval_ms()),
+        patience: MIN_LINK_PATIENCE.max(settings.election_timeout * 2),
+    })
+}

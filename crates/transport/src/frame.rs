@@ -1,0 +1,116 @@
+//! Cuts a stream of bytes into messages.
+
+use std::io;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+const LENGTH_BYTES: usize = 4;
+const CHECKSUM_BYTES: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Framing {
+    /// False under TLS, which has its own integrity check.
+    pub has_checksum: bool,
+    pub max_payload_bytes: usize,
+}
+
+impl Framing {
+    pub fn header_bytes(self) -> usize {
+        LENGTH_BYTES + if self.has_checksum { CHECKSUM_BYTES } else { 0 }
+    }
+
+    /// Appends a frame whose payload is what `write` appends. On failure `out` is as it was.
+    pub fn encode(
+        self,
+        out: &mut Vec<u8>,
+        write: impl FnOnce(&mut Vec<u8>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let start = out.len();
+        let payload_start = start + self.header_bytes();
+        out.resize(payload_start, 0);
+        write(out)
+            .and_then(|()| self.check_length(out.len() - payload_start))
+            .inspect_err(|_| out.truncate(start))?;
+        let (header, payload) = out[start..].split_at_mut(self.header_bytes());
+        let (length, checksum) = header.split_at_mut(LENGTH_BYTES);
+        length.copy_from_slice(&(payload.len() as u32).to_le_bytes());
+        if self.has_checksum {
+            checksum.copy_from_slice(&xxh3_64(payload).to_le_bytes());
+        }
+        Ok(())
+    }
+
+    /// How many bytes `input` must have before its first frame can be decoded, as far as it tells.
+    pub fn wanted_bytes(self, input: &[u8]) -> io::Result<usize> {
+        let payload_bytes = input.first_chunk().map_or(0, |&length| u32::from_le_bytes(length) as usize);
+        self.check_length(payload_bytes)?;
+        Ok(self.header_bytes() + payload_bytes)
+    }
+
+    /// Takes the first frame off `input` if it is whole, and returns its payload.
+    pub fn decode<'a>(self, input: &mut &'a [u8]) -> io::Result<Option<&'a [u8]>> {
+        let Some((frame, rest)) = input.split_at_checked(self.wanted_bytes(input)?) else { return Ok(None) };
+        let (header, payload) = frame.split_at(self.header_bytes());
+        if self.has_checksum && header[LENGTH_BYTES..] != xxh3_64(payload).to_le_bytes() {
+            return Err(invalid("a message has a wrong checksum"));
+        }
+        *input = rest;
+        Ok(Some(payload))
+    }
+
+    fn check_length(self, bytes: usize) -> io::Result<()> {
+        if bytes > self.max_payload_bytes {
+            return Err(invalid(format!(
+                "a message of {bytes} bytes is over the limit of {}",
+                self.max_payload_bytes
+            )));
+        }
+        Ok(())
+    }
+}
+
+pub fn invalid(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    const FRAMING: Framing = Framing { has_checksum: true, max_payload_bytes: 8 };
+
+    fn framed(payload: &[u8]) -> Vec<u8> {
+        let mut out = Vec::new();
+        FRAMING.encode(&mut out, |out| out.write_all(payload)).unwrap();
+        out
+    }
+
+    #[test]
+    fn a_frame_is_decoded_only_when_whole() {
+        let frame = framed(b"hello");
+        for end in 0..frame.len() {
+            assert_eq!(FRAMING.decode(&mut &frame[..end]).unwrap(), None);
+        }
+        assert_eq!(FRAMING.decode(&mut &frame[..]).unwrap(), Some(&b"hello"[..]));
+    }
+
+    #[test]
+    fn no_flipped_bit_yields_a_message() {
+        let frame = [framed(b"hello"), framed(b"next")].concat();
+        for bit in 0..framed(b"hello").len() * 8 {
+            let mut damaged = frame.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(FRAMING.decode(&mut &damaged[..]).is_err(), "bit {bit}");
+        }
+    }
+
+    #[test]
+    fn the_limit_holds_in_both_directions() {
+        assert!(FRAMING.decode(&mut &9u32.to_le_bytes()[..]).is_err());
+        let mut out = framed(b"kept");
+        assert!(FRAMING.encode(&mut out, |out| out.write_all(&[0; 9])).is_err());
+        assert_eq!(out, framed(b"kept"));
+    }
+}

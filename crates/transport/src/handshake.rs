@@ -1,0 +1,130 @@
+//! What two nodes tell each other before a connection becomes a link.
+
+use std::io;
+
+use bytes::{Buf, BufMut, Bytes};
+use rustls::pki_types::ServerName;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::stream::Stream;
+use crate::{ClusterId, ClusterKey};
+
+const MAGIC: &[u8; 8] = b"RINGLINK";
+/// The version of the handshake and the framing.
+const LINK_FORMAT: u32 = 1;
+const PREAMBLE_BYTES: usize = 17;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Lane {
+    Pulse,
+    Data,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Dialer(Lane),
+    Acceptor,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Hello<Id> {
+    /// Given by the side that dialed.
+    pub lane: Option<Lane>,
+    pub id: Id,
+    pub incarnation: u64,
+    pub process: u64,
+    pub cluster: Option<ClusterId>,
+    pub introduction: Bytes,
+}
+
+/// Why a connection did not become a link.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it does not speak Ringleader's peer protocol (the peer port is the client port + 10000)")]
+    NotAPeer,
+    #[error("it has wire format {theirs:?} and this node has {ours:?}: run the same version on both")]
+    OtherFormat { ours: (u32, u32), theirs: (u32, u32) },
+    #[error("it has no cluster key and this node has one: give every node the same cluster key")]
+    KeyOnlyHere,
+    #[error("it has a cluster key and this node has none: give every node the same cluster key")]
+    KeyOnlyThere,
+    #[error("it does not have this node's cluster key: give every node the same cluster key ({0})")]
+    OtherKey(io::Error),
+    #[error("it belongs to another cluster, {theirs:016x}, and this node to {ours:016x}")]
+    OtherCluster { ours: ClusterId, theirs: ClusterId },
+    #[error("it has this node's identity: never start two nodes from copies of one data directory")]
+    Twin,
+    #[error("it is this node")]
+    Myself,
+}
+
+impl Failure {
+    /// Whether somebody must act, as opposed to a node being down.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::Io(error) => error.kind() == io::ErrorKind::InvalidData,
+            Self::Myself => false,
+            _ => true,
+        }
+    }
+}
+
+/// A node that has no cluster yet may link to any.
+pub fn check_cluster(ours: Option<ClusterId>, theirs: Option<ClusterId>) -> Result<(), Failure> {
+    match ours.zip(theirs) {
+        Some((ours, theirs)) if ours != theirs => Err(Failure::OtherCluster { ours, theirs }),
+        _ => Ok(()),
+    }
+}
+
+/// Agrees on the formats in the clear, so that a mismatch can be named, and starts TLS if there is a key.
+pub async fn secure(
+    mut socket: TcpStream,
+    side: Side,
+    message_format: u32,
+    key: Option<&ClusterKey>,
+) -> Result<Stream, Failure> {
+    exchange_preambles(&mut socket, message_format, key.is_some()).await?;
+    let Some(key) = key else { return Ok(Stream::Plain(socket)) };
+    let tls = match side {
+        Side::Acceptor => key.acceptor.accept(socket).await.map(Into::into),
+        Side::Dialer(_) => {
+            let unchecked_name = ServerName::from(socket.peer_addr()?.ip());
+            key.connector.connect(unchecked_name, socket).await.map(Into::into)
+        }
+    };
+    match tls {
+        Ok(tls) => Ok(Stream::Tls(Box::new(tls))),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(Failure::OtherKey(error)),
+        Err(error) => Err(error.into()),
+    }
+}
+
+async fn exchange_preambles(
+    socket: &mut TcpStream,
+    message_format: u32,
+    has_key: bool,
+) -> Result<(), Failure> {
+    let mut preamble = MAGIC.to_vec();
+    preamble.put_u32_le(LINK_FORMAT);
+    preamble.put_u32_le(message_format);
+    preamble.put_u8(has_key.into());
+    socket.write_all(&preamble).await?;
+
+    let mut received = [0; PREAMBLE_BYTES];
+    socket.read_exact(&mut received).await?;
+    let mut fields = received.strip_prefix(MAGIC).ok_or(Failure::NotAPeer)?;
+    let (ours, theirs) = ((LINK_FORMAT, message_format), (fields.get_u32_le(), fields.get_u32_le()));
+    if ours != theirs {
+        return Err(Failure::OtherFormat { ours, theirs });
+    }
+    match (has_key, fields.get_u8() != 0) {
+        (true, false) => Err(Failure::KeyOnlyHere),
+        (false, true) => Err(Failure::KeyOnlyThere),
+        _ => Ok(()),
+    }
+}

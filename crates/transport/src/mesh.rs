@@ -1,0 +1,279 @@
+//! Keeps one link on each lane to every peer.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use crate::complaints::Complaints;
+use crate::frame::invalid;
+use crate::handshake::{self, Failure, Hello, Lane, Side};
+use crate::links::Links;
+use crate::pulse::Pulse;
+use crate::stream::{self, Stream};
+use crate::{ClusterKey, DataLink};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_INCOMING_HANDSHAKES: usize = 128;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub type ClusterId = u64;
+
+/// Names a node. Of two nodes, the one with the lower id decides which connections they keep.
+pub trait PeerId: Copy + Ord + Display + Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: Copy + Ord + Display + Serialize + DeserializeOwned + Send + Sync + 'static> PeerId for T {}
+
+pub struct Settings<Id> {
+    pub id: Id,
+    /// Greater at each start of the node.
+    pub incarnation: u64,
+    /// Random for each process: tells a node's own address from that of a copy of it.
+    pub process: u64,
+    /// What peers get with [`Event::Linked`].
+    pub introduction: Bytes,
+    /// Nodes link only if this is the same.
+    pub message_format: u32,
+    pub max_message_bytes: usize,
+    pub key: Option<ClusterKey>,
+    /// Addresses that are always dialed, each as `host:port`. The node's own may be among them.
+    pub seeds: Vec<String>,
+    pub pulse_interval: Duration,
+    /// The links to a peer end when it is silent for this long.
+    pub patience: Duration,
+}
+
+pub enum Event<Id> {
+    /// Replaces any earlier link to the peer. Drop the link when it fails, and a new one will come.
+    Linked {
+        peer: Id,
+        introduction: Bytes,
+        link: DataLink,
+    },
+    Pulse {
+        peer: Id,
+        pulse: Bytes,
+    },
+    /// Most seeds belong to this other cluster, and no node of this node's own was met.
+    Misplaced {
+        among: ClusterId,
+    },
+}
+
+/// The node that a mesh serves.
+pub trait Host<Id>: Send + Sync + 'static {
+    fn deliver(&self, event: Event<Id>);
+
+    /// While true, no pulses are sent and no links are made, so peers take the node for dead.
+    fn is_stuck(&self) -> bool;
+}
+
+/// Its methods may be called from any thread.
+pub struct Mesh<Id> {
+    pub(crate) settings: Settings<Id>,
+    pub(crate) host: Box<dyn Host<Id>>,
+    pub(crate) links: watch::Sender<Links<Id>>,
+    pub(crate) pulse: watch::Sender<Pulse>,
+    addresses: watch::Sender<Vec<String>>,
+    complaints: Mutex<Complaints>,
+}
+
+impl<Id: PeerId> Mesh<Id> {
+    pub fn new(settings: Settings<Id>, host: impl Host<Id>) -> Arc<Self> {
+        Arc::new(Self {
+            host: Box::new(host),
+            links: watch::Sender::new(Links::new(&settings.seeds)),
+            pulse: watch::Sender::default(),
+            addresses: watch::Sender::default(),
+            complaints: Mutex::default(),
+            settings,
+        })
+    }
+
+    /// Sent on every pulse lane at once, and then at every interval.
+    pub fn set_pulse(&self, payload: Bytes) {
+        self.pulse.send_modify(|pulse| pulse.payload = payload);
+    }
+
+    /// Nodes of other clusters are turned away from now on, also those that are linked.
+    pub fn set_cluster(&self, cluster: ClusterId) {
+        self.pulse.send_modify(|pulse| pulse.cluster = Some(cluster));
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.pulse.borrow().cluster
+    }
+
+    /// Replaces the addresses that are dialed besides the seeds.
+    pub fn set_addresses(&self, addresses: Vec<String>) {
+        self.addresses.send_replace(addresses);
+    }
+
+    /// Each seed that is neither linked nor this node, with the cause.
+    pub fn unlinked_seeds(&self) -> Vec<(String, String)> {
+        self.links.borrow().unlinked_seeds()
+    }
+
+    /// Accepts and dials for as long as it is polled.
+    pub async fn run(self: Arc<Self>, listener: TcpListener) {
+        tokio::join!(self.accept_all(listener), self.dial_all());
+    }
+
+    async fn accept_all(self: &Arc<Self>, listener: TcpListener) {
+        let permits = Arc::new(Semaphore::new(MAX_INCOMING_HANDSHAKES));
+        while let Ok(permit) = permits.clone().acquire_owned().await {
+            let (socket, address) = match listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    self.complain(format!("cannot accept a peer: {error}"));
+                    sleep(ACCEPT_RETRY).await;
+                    continue;
+                }
+            };
+            let mesh = self.clone();
+            tokio::spawn(async move {
+                if let Err(failure) = mesh.link(socket, Side::Acceptor).await
+                    && failure.is_refusal()
+                {
+                    mesh.complain(format!("turned away a connection from {}: {failure}", address.ip()));
+                }
+                drop(permit);
+            });
+        }
+    }
+
+    async fn dial_all(self: &Arc<Self>) {
+        let mut addresses = self.addresses.subscribe();
+        let mut tasks = JoinSet::new();
+        let mut dialers = BTreeMap::<String, AbortHandle>::new();
+        loop {
+            let wanted = [&self.settings.seeds[..], &addresses.borrow_and_update()].concat();
+            dialers.extract_if(.., |address, _| !wanted.contains(address)).for_each(|(_, task)| task.abort());
+            while tasks.try_join_next().is_some() {}
+            for address in wanted {
+                dialers
+                    .entry(address.clone())
+                    .or_insert_with(|| tasks.spawn(self.clone().keep_dialing(address)));
+            }
+            addresses.changed().await.expect("the mesh holds the sender");
+        }
+    }
+
+    /// Returns who is at the other end, also if the connection is dropped because the lane has one.
+    pub(crate) async fn link(self: &Arc<Self>, socket: TcpStream, side: Side) -> Result<Id, Failure> {
+        let too_slow =
+            |_| io::Error::new(io::ErrorKind::TimedOut, "it accepts connections but does not answer");
+        timeout(HANDSHAKE_TIMEOUT, self.shake_hands(socket, side)).await.map_err(too_slow)?
+    }
+
+    async fn shake_hands(self: &Arc<Self>, socket: TcpStream, side: Side) -> Result<Id, Failure> {
+        if self.host.is_stuck() {
+            return Err(io::Error::other("this node is stuck").into());
+        }
+        let Settings { message_format, ref key, patience, .. } = self.settings;
+        stream::tune(&socket, patience)?;
+        let mut stream = handshake::secure(socket, side, message_format, key.as_ref()).await?;
+        let ours = self.hello(side);
+        stream.send(&ours).await?;
+        let theirs: Hello<Id> = stream.receive().await?;
+        let (peer, lane) =
+            (theirs.id, ours.lane.or(theirs.lane).ok_or_else(|| invalid("its hello has no lane"))?);
+        if peer == ours.id {
+            return Err(if theirs.process == ours.process { Failure::Myself } else { Failure::Twin });
+        }
+        self.meet(theirs.cluster)?;
+
+        let is_decider = ours.id < peer;
+        let keep = if is_decider {
+            self.links.borrow().wants(peer, lane, theirs.incarnation)
+        } else {
+            stream.receive().await?
+        };
+        // The lane is taken before anything is awaited, so two connections can't both win it.
+        let slot = keep.then(|| Slot::take(self, peer, lane, theirs.incarnation));
+        if is_decider {
+            stream.send(&keep).await?;
+        }
+        if let Some(slot) = slot {
+            self.start_link(slot, lane, stream, theirs)?;
+        }
+        Ok(peer)
+    }
+
+    fn hello(&self, side: Side) -> Hello<Id> {
+        let Settings { id, incarnation, process, ref introduction, .. } = self.settings;
+        let lane = if let Side::Dialer(lane) = side { Some(lane) } else { None };
+        Hello { lane, id, incarnation, process, cluster: self.cluster(), introduction: introduction.clone() }
+    }
+
+    /// Checks the cluster that a peer names.
+    pub(crate) fn meet(&self, theirs: Option<ClusterId>) -> Result<(), Failure> {
+        let ours = self.cluster();
+        handshake::check_cluster(ours, theirs)?;
+        if ours.is_some() && theirs.is_some() {
+            self.links.send_if_modified(|links| !std::mem::replace(&mut links.has_met_own_cluster, true));
+        }
+        Ok(())
+    }
+
+    fn start_link(
+        self: &Arc<Self>,
+        mut slot: Slot<Id>,
+        lane: Lane,
+        stream: Stream,
+        hello: Hello<Id>,
+    ) -> io::Result<()> {
+        let Hello { id: peer, introduction, .. } = hello;
+        if lane == Lane::Pulse {
+            let mesh = self.clone();
+            tokio::spawn(async move { slot.hold_during(mesh.exchange_pulses(peer, stream)).await });
+            return Ok(());
+        }
+        let (link, mut tether) = DataLink::new(stream, self.settings.max_message_bytes)?;
+        self.host.deliver(Event::Linked { peer, introduction, link });
+        tokio::spawn(async move { slot.hold_during(tether.link_dropped()).await });
+        Ok(())
+    }
+
+    pub(crate) fn complain(&self, text: String) {
+        self.complaints.lock().expect("logging does not panic").warn(text);
+    }
+}
+
+/// A link's place in its lane, which is free again when this is dropped.
+struct Slot<Id: PeerId> {
+    mesh: Arc<Mesh<Id>>,
+    serial: u64,
+    evicted: tokio::sync::oneshot::Receiver<()>,
+}
+
+impl<Id: PeerId> Slot<Id> {
+    fn take(mesh: &Arc<Mesh<Id>>, peer: Id, lane: Lane, incarnation: u64) -> Self {
+        let mut inserted = None;
+        mesh.links.send_modify(|links| inserted = Some(links.insert(peer, lane, incarnation)));
+        let (serial, evicted) = inserted.expect("the closure ran");
+        Self { mesh: mesh.clone(), serial, evicted }
+    }
+
+    async fn hold_during(&mut self, life: impl Future<Output = ()>) {
+        tokio::select! {
+            () = life => {}
+            _ = &mut self.evicted => {}
+        }
+    }
+}
+
+impl<Id: PeerId> Drop for Slot<Id> {
+    fn drop(&mut self) {
+        self.mesh.links.send_modify(|links| links.remove(self.serial));
+    }
+}

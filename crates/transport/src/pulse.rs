@@ -1,0 +1,78 @@
+//! The pulse lane.
+
+use std::convert::Infallible;
+use std::io;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use crate::frame::Framing;
+use crate::handshake::Failure;
+use crate::stream::{self, Stream};
+use crate::{ClusterId, Event, Mesh, PeerId};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Pulse {
+    /// Repeated here because two nodes can link first, and join different clusters later.
+    pub cluster: Option<ClusterId>,
+    /// Empty until the node has something to say.
+    pub payload: Bytes,
+}
+
+impl<Id: PeerId> Mesh<Id> {
+    /// Returns when the lane fails.
+    pub(crate) async fn exchange_pulses(&self, peer: Id, mut stream: Stream) {
+        let framing = stream.framing();
+        let (reader, writer) = tokio::io::split(stream.io());
+        let Err(failure) = tokio::select! {
+            ended = self.send_pulses(writer, framing) => ended,
+            ended = self.receive_pulses(peer, BufReader::new(reader), framing) => ended,
+        };
+        let is_silent = matches!(&failure, Failure::Io(error) if error.kind() == io::ErrorKind::TimedOut);
+        // A peer that merely closed this lane may still have last words on the other.
+        if is_silent || failure.is_refusal() {
+            self.complain(format!("dropped the links to node {peer}: {failure}"));
+            self.links.send_modify(|links| links.remove_peer(peer));
+        }
+    }
+
+    async fn send_pulses(
+        &self,
+        mut writer: impl AsyncWrite + Unpin,
+        framing: Framing,
+    ) -> Result<Infallible, Failure> {
+        let mut latest = self.pulse.subscribe();
+        let mut ticks = interval(self.settings.pulse_interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        loop {
+            tokio::select! {
+                _ = ticks.tick() => {}
+                _ = latest.changed() => {}
+            }
+            let pulse = latest.borrow_and_update().clone();
+            if !self.host.is_stuck() {
+                stream::send(&mut writer, framing, &pulse).await?;
+            }
+        }
+    }
+
+    async fn receive_pulses(
+        &self,
+        peer: Id,
+        mut reader: impl AsyncRead + Unpin,
+        framing: Framing,
+    ) -> Result<Infallible, Failure> {
+        let patience = self.settings.patience;
+        let silent = |_| io::Error::new(io::ErrorKind::TimedOut, format!("it was silent for {patience:?}"));
+        loop {
+            let pulse: Pulse =
+                timeout(patience, stream::receive(&mut reader, framing)).await.map_err(silent)??;
+            self.meet(pulse.cluster)?;
+            if !pulse.payload.is_empty() {
+                self.host.deliver(Event::Pulse { peer, pulse: pulse.payload });
+            }
+        }
+    }
+}
