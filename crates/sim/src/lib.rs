@@ -1,1 +1,24 @@
-//! Whole clusters on a fake network, disk and clock.
+//! Whole clusters of real [`cluster::Node`]s on a fake network, disk and clock, from one seed.
+//!
+//! A [`World`] holds the machines and a queue of timed events. Scripts are `async` functions over a
+//! [`Sim`], and time passes only while all of them wait. [`run_seed`] is the script that draws everything
+//! at random. A check that fails panics. `docs/simulation.md` lists the faults and the checks.
+
+mod admin;
+mod clients;
+mod connection;
+mod disk;
+mod faults;
+mod linearizability;
+mod operator;
+mod scenario;
+mod script;
+mod shape;
+mod world;
+
+pub use clients::Load;
+pub use connection::Connection;
+pub use scenario::{Summary, run_seed};
+pub use script::{Sim, simulate};
+pub use shape::{Shape, Tuning, Weather};
+pub use world::{Crash, MachineId, World, name_of};

@@ -1,0 +1,124 @@
+//! A client that moves from node to node, and sorts replies by what they promise.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use fastrand::Rng;
+use resp::Value;
+
+use crate::{Connection, Sim, Weather};
+
+pub(super) struct Shared {
+    pub sim: Sim,
+    pub weather: Weather,
+    pub stopping: Cell<bool>,
+    pub replies: Cell<u64>,
+}
+
+#[derive(Debug)]
+pub(super) enum Fate {
+    /// With its place in the order of all events.
+    Answered(u64, Value),
+    NeverRan,
+    /// It ran at most once, or may yet.
+    Unknown,
+}
+
+pub(super) struct Client {
+    pub rng: Rng,
+    pub database: usize,
+    shared: Rc<Shared>,
+    /// With the database that it has selected.
+    connection: Option<(Connection, usize)>,
+}
+
+impl Client {
+    pub fn new(shared: Rc<Shared>) -> Self {
+        Self { rng: shared.sim.rng(), database: 0, shared, connection: None }
+    }
+
+    /// A place in the order of all events.
+    pub fn stamp(&self) -> u64 {
+        self.shared.sim.world().serial()
+    }
+
+    /// Pauses for up to `longest_ms`, and returns whether to go on.
+    pub async fn rest(&self, longest_ms: u64) -> bool {
+        self.shared.sim.sleep_between_ms(0..=longest_ms).await;
+        !self.shared.stopping.get()
+    }
+
+    pub async fn pipeline(&mut self, commands: &[String]) -> Vec<Fate> {
+        let kept =
+            self.connection.take().filter(|(_, database)| *database == self.database && self.rng.u8(..8) > 0);
+        let Some(mut connection) = (match kept {
+            Some((connection, _)) => Some(connection),
+            None => self.connect().await,
+        }) else {
+            return commands.iter().map(|_| Fate::NeverRan).collect();
+        };
+        connection.send(commands);
+        let mut fates = Vec::new();
+        // Some clients wait for ever. The others hang up, and so keep the nodes that do answer busy.
+        let patience_ms = if self.rng.u8(..4) == 0 { u64::from(u32::MAX) } else { self.rng.u64(100..1_000) };
+        let sim = self.shared.sim.clone();
+        let receive_all = async {
+            while fates.len() < commands.len() {
+                fates.push(self.judge(connection.receive().await?, &commands[fates.len()]));
+            }
+            Some(())
+        };
+        sim.within(patience_ms, receive_all).await;
+        fates.resize_with(commands.len(), || Fate::Unknown);
+        if !fates.iter().any(|fate| matches!(fate, Fate::Unknown)) {
+            self.connection = Some((connection, self.database));
+        }
+        fates
+    }
+
+    pub async fn call(&mut self, command: &str) -> Fate {
+        self.pipeline(&[command.into()]).await.remove(0)
+    }
+
+    /// Repeats a command until it is answered.
+    pub async fn insist(&mut self, command: &str) -> Value {
+        let sim = self.shared.sim.clone();
+        sim.eventually(async || match self.call(command).await {
+            Fate::Answered(_, value) => Ok(value),
+            fate => Err(format!("{command:.100}: {fate:?}")),
+        })
+        .await
+    }
+
+    async fn connect(&mut self) -> Option<Connection> {
+        let sim = &self.shared.sim;
+        let machine = sim.any_machine();
+        // As behind a load balancer: a node gets clients only once it has joined.
+        sim.world().has_joined(machine).then_some(())?;
+        let mut connection = sim.connect(machine);
+        if self.database != 0 {
+            connection.send(&[format!("SELECT {}", self.database)]);
+            connection.receive().await?;
+        }
+        Some(connection)
+    }
+
+    fn judge(&self, reply: Value, command: &str) -> Fate {
+        let fate = match &reply {
+            Value::Error(text) if text.starts_with("UNKNOWN") => Fate::Unknown,
+            Value::Error(text) if text.starts_with("CLUSTERDOWN") || text.starts_with("ERR the disk") => {
+                Fate::NeverRan
+            }
+            _ => {
+                self.shared.replies.update(|replies| replies + 1);
+                return Fate::Answered(self.stamp(), reply);
+            }
+        };
+        let now_ms = self.shared.sim.now_ms();
+        assert!(
+            self.shared.weather == Weather::Stormy,
+            "at {now_ms} ms, despite a majority: {command:.100}: {reply:?}"
+        );
+        fate
+    }
+}

@@ -1,0 +1,69 @@
+//! Clients that keep a cluster busy, and check what it tells them.
+
+mod client;
+mod counters;
+mod flushes;
+mod kept;
+mod pairs;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::LazyLock;
+
+use futures::channel::oneshot;
+use futures::future::join_all;
+
+use self::client::{Client, Shared};
+use self::counters::Counters;
+use self::pairs::Pairs;
+use crate::script::PATIENCE_MS;
+use crate::{Sim, Weather};
+
+const PAIR_CLIENTS: usize = 4;
+const COUNTER_CLIENTS: usize = 3;
+
+/// A hash tag at point 1, so that the smallest possible move has keys to move.
+static EDGE_TAG: LazyLock<String> = LazyLock::new(|| {
+    (0..)
+        .map(|number| format!("{{{number}}}"))
+        .find(|tag| ring::point_of(tag.as_bytes()) == 1)
+        .expect("some tag")
+});
+
+/// Clients at work, through any node.
+pub struct Load {
+    shared: Rc<Shared>,
+    tasks: Vec<oneshot::Receiver<()>>,
+    pairs: Rc<Pairs>,
+    counters: Rc<Counters>,
+    kept_value_bytes: usize,
+}
+
+impl Load {
+    /// First stores keys that never change, with values of the given size, so that moves have work to do.
+    pub async fn start(sim: &Sim, weather: Weather, kept_value_bytes: usize) -> Self {
+        let shared =
+            Rc::new(Shared { sim: sim.clone(), weather, stopping: Cell::new(false), replies: Cell::new(0) });
+        let client = || Client::new(shared.clone());
+        kept::store(client(), kept_value_bytes).await;
+        let (pairs, counters) = (Rc::new(Pairs::default()), Rc::new(Counters::default()));
+        let mut tasks =
+            vec![sim.spawn(kept::keep_listing(client())), sim.spawn(flushes::keep_flushing(client()))];
+        tasks.extend((0..PAIR_CLIENTS).map(|_| sim.spawn(pairs.clone().keep_calling(client()))));
+        tasks.extend((0..COUNTER_CLIENTS).map(|_| sim.spawn(counters.clone().keep_counting(client()))));
+        Self { shared, tasks, pairs, counters, kept_value_bytes }
+    }
+
+    /// Stops the clients and checks all that they saw. Faults must be over. Returns the number of replies.
+    pub async fn finish(self) -> u64 {
+        let sim = &self.shared.sim;
+        self.shared.stopping.set(true);
+        sim.within(PATIENCE_MS, join_all(self.tasks)).await.expect("no progress: a client is never answered");
+        sim.until_settled().await;
+        let mut client = Client::new(self.shared.clone());
+        let keys = self.counters.check(&mut client).await + self.pairs.check(&mut client).await;
+        assert_eq!(client.insist("DBSIZE").await.as_integer(), Some(keys as i64), "DBSIZE is wrong");
+        kept::check(client, self.kept_value_bytes).await;
+        self.shared.replies.get()
+    }
+}

@@ -1,0 +1,70 @@
+//! The write-ahead log, as synced batches.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use cluster::Recovery;
+use fastrand::Rng;
+use wal::{Position, ReadLog};
+
+/// This many released segments may still be found after a crash.
+const LINGERING_SEGMENTS: u32 = 3;
+
+#[derive(Clone, Default)]
+pub(crate) struct Log(Rc<RefCell<Segments>>);
+
+#[derive(Default)]
+struct Segments {
+    batches: BTreeMap<Position, Bytes>,
+    end: Position,
+    released_before: u32,
+}
+
+impl Log {
+    pub fn append(&self, batch: Bytes, segment_bytes: usize) -> Position {
+        let log = &mut *self.0.borrow_mut();
+        if log.end.offset as usize >= segment_bytes {
+            log.end = Position { segment: log.end.segment + 1, offset: 0 };
+        }
+        let position = log.end;
+        log.end.offset += batch.len() as u32 + 1;
+        log.batches.insert(position, batch);
+        position
+    }
+
+    pub fn release_before(&self, segment: u32) {
+        let log = &mut *self.0.borrow_mut();
+        log.released_before = log.released_before.max(segment);
+        log.erase_before(segment.saturating_sub(LINGERING_SEGMENTS));
+    }
+
+    pub fn recover(&self, rng: &mut Rng) -> Recovery {
+        let log = &mut *self.0.borrow_mut();
+        log.released_before = log.released_before.saturating_sub(rng.u32(0..=LINGERING_SEGMENTS));
+        log.erase_before(log.released_before);
+        let mut recovery = Recovery::default();
+        log.batches.iter().for_each(|(&position, batch)| recovery.replay(position, batch));
+        recovery
+    }
+
+    pub fn segments_in_use(&self) -> u32 {
+        let log = self.0.borrow();
+        log.end.segment + 1 - log.released_before
+    }
+}
+
+impl Segments {
+    fn erase_before(&mut self, segment: u32) {
+        self.batches = self.batches.split_off(&Position { segment, offset: 0 });
+    }
+}
+
+impl ReadLog for Log {
+    fn read(&mut self, position: Position) -> storage::Result<Bytes> {
+        let log = self.0.borrow();
+        assert!(position.segment >= log.released_before, "{position:?} was read after its release");
+        Ok(log.batches[&position].clone())
+    }
+}

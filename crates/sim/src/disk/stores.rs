@@ -1,0 +1,240 @@
+//! Stores as ordered maps. A crash takes each back to the entry at which it was last flushed.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io::ErrorKind;
+use std::ops::{Bound, Range, RangeInclusive};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use fastrand::Rng;
+use storage::{
+    Builder, Direction, Effect, ReadRows, Result, Row, Snapshot, StorageError, Store, StoreId, Stores,
+    Visitor,
+};
+
+/// A store flushes unasked after one in this many entries, as when its memory is full.
+const ENTRIES_PER_OWN_FLUSH: u32 = 200;
+
+/// Rows as of the end of the entry `index`.
+#[derive(Clone, Default)]
+struct Image {
+    rows: BTreeMap<Bytes, Bytes>,
+    index: u64,
+}
+
+/// All the stores of a machine.
+#[derive(Clone)]
+pub(crate) struct Shelf(Rc<RefCell<Contents>>);
+
+struct Contents {
+    flushed: BTreeMap<StoreId, Image>,
+    /// Flushes end in order, each no sooner than its time.
+    flushing: VecDeque<(u64, StoreId, Image)>,
+    open: BTreeSet<StoreId>,
+    flush_us: RangeInclusive<u64>,
+    now_us: u64,
+    rng: Rng,
+    backlogged: bool,
+    /// Shared with builders, which must be `Send`.
+    full: Arc<AtomicBool>,
+    installs: u64,
+}
+
+impl Shelf {
+    pub fn new(flush_us: RangeInclusive<u64>, rng: Rng) -> Self {
+        Self(Rc::new(RefCell::new(Contents {
+            flushed: BTreeMap::new(),
+            flushing: VecDeque::new(),
+            open: BTreeSet::new(),
+            flush_us,
+            now_us: 0,
+            rng,
+            backlogged: false,
+            full: Arc::default(),
+            installs: 0,
+        })))
+    }
+
+    pub fn set_time(&self, now_us: u64) {
+        self.0.borrow_mut().now_us = now_us;
+    }
+
+    pub fn set_backlogged(&self, backlogged: bool) {
+        self.0.borrow_mut().backlogged = backlogged;
+    }
+
+    pub fn set_full(&self, full: bool) {
+        self.0.borrow().full.store(full, Ordering::Relaxed);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.borrow().full.load(Ordering::Relaxed)
+    }
+
+    /// Some of the flushes under way turn out to have ended.
+    pub fn crash(&self) {
+        let shelf = &mut *self.0.borrow_mut();
+        let ended = shelf.rng.usize(0..=shelf.flushing.len());
+        shelf.flushed.extend(shelf.flushing.drain(..).take(ended).map(|(_, id, image)| (id, image)));
+    }
+
+    pub fn store_count(&self) -> usize {
+        self.0.borrow().flushed.len()
+    }
+
+    pub fn installs(&self) -> u64 {
+        self.0.borrow().installs
+    }
+}
+
+impl Stores for Shelf {
+    fn list(&self) -> Result<Vec<StoreId>> {
+        Ok(self.0.borrow().flushed.keys().copied().collect())
+    }
+
+    fn open(&mut self, id: StoreId) -> Result<Box<dyn Store>> {
+        let shelf = &mut *self.0.borrow_mut();
+        assert!(shelf.open.insert(id), "store {id} was opened twice");
+        let image = shelf.flushed.entry(id).or_default().clone();
+        Ok(Box::new(OpenStore { id, image, within_entry: false, shelf: self.clone() }))
+    }
+
+    fn builder(&mut self, _: StoreId) -> Box<dyn Builder> {
+        Box::new(Aside { image: Image::default(), disk_full: self.0.borrow().full.clone() })
+    }
+
+    fn install(&mut self, id: StoreId, builder: Box<dyn Builder>) -> Result<Box<dyn Store>> {
+        let built = (builder as Box<dyn Any>).downcast::<Aside>().expect("a builder of this shelf");
+        assert!(built.image.index > 0, "store {id} was installed unfinished");
+        self.destroy(id)?;
+        self.0.borrow_mut().flushed.insert(id, built.image);
+        self.0.borrow_mut().installs += 1;
+        self.open(id)
+    }
+
+    fn destroy(&mut self, id: StoreId) -> Result<()> {
+        let shelf = &mut *self.0.borrow_mut();
+        assert!(!shelf.open.contains(&id), "store {id} was destroyed while open");
+        shelf.flushing.retain(|(_, store, _)| *store != id);
+        shelf.flushed.remove(&id);
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Result<()> {
+        let has_room = !self.is_full();
+        let Contents { flushing, flushed, now_us, .. } = &mut *self.0.borrow_mut();
+        while let Some((_, id, image)) = flushing.pop_front_if(|(due_us, ..)| has_room && due_us <= now_us) {
+            flushed.insert(id, image);
+        }
+        Ok(())
+    }
+
+    fn is_backlogged(&self) -> bool {
+        self.0.borrow().backlogged
+    }
+}
+
+struct OpenStore {
+    id: StoreId,
+    image: Image,
+    within_entry: bool,
+    shelf: Shelf,
+}
+
+impl Store for OpenStore {
+    fn apply(&mut self, effect: Effect) {
+        self.within_entry = true;
+        let (rows, own) = (&mut self.image.rows, Bytes::copy_from_slice);
+        match effect {
+            Effect::Put { key, value } => drop(rows.insert(own(key), own(value))),
+            Effect::Delete { key } => drop(rows.remove(key)),
+            Effect::DeleteRange(range) => {
+                rows.extract_if(own(range.start)..own(range.end), |_, _| true).for_each(drop);
+            }
+        }
+    }
+
+    fn end_entry(&mut self, index: u64) {
+        assert_eq!(index, self.image.index + 1, "entries are applied one by one");
+        (self.image.index, self.within_entry) = (index, false);
+        if self.shelf.0.borrow_mut().rng.u32(..ENTRIES_PER_OWN_FLUSH) == 0 {
+            self.request_flush();
+        }
+    }
+
+    fn flushed_index(&self) -> u64 {
+        self.shelf.0.borrow().flushed[&self.id].index
+    }
+
+    fn request_flush(&mut self) {
+        assert!(!self.within_entry, "a flush within an entry");
+        let shelf = &mut *self.shelf.0.borrow_mut();
+        let due_us = shelf.now_us + shelf.rng.u64(shelf.flush_us.clone());
+        shelf.flushing.push_back((due_us, self.id, self.image.clone()));
+    }
+
+    fn snapshot(&mut self) -> Snapshot {
+        assert!(!self.within_entry, "a snapshot within an entry");
+        Box::new(self.image.clone())
+    }
+}
+
+impl Drop for OpenStore {
+    fn drop(&mut self) {
+        self.shelf.0.borrow_mut().open.remove(&self.id);
+    }
+}
+
+impl ReadRows for OpenStore {
+    fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.image.get(key)
+    }
+
+    fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
+        self.image.scan(range, direction, visit)
+    }
+}
+
+impl ReadRows for Image {
+    fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
+        Ok(self.rows.get(key).cloned())
+    }
+
+    fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
+        let bounds = (Bound::Included(range.start), Bound::Excluded(range.end.max(range.start)));
+        let mut rows = self.rows.range::<[u8], _>(bounds);
+        match direction {
+            Direction::Forward => rows.all(|(key, value)| visit(key, value)),
+            Direction::Backward => rows.rev().all(|(key, value)| visit(key, value)),
+        };
+        Ok(())
+    }
+}
+
+struct Aside {
+    image: Image,
+    disk_full: Arc<AtomicBool>,
+}
+
+impl Builder for Aside {
+    fn add(&mut self, rows: Vec<Row>) -> Result<()> {
+        if self.disk_full.load(Ordering::Relaxed) {
+            let cause = Arc::new(ErrorKind::StorageFull.into());
+            return Err(StorageError::Io { action: "write", path: "snapshot".into(), cause });
+        }
+        for Row { key, value } in rows {
+            assert!(self.image.rows.last_key_value().is_none_or(|(last, _)| *last < key), "keys must rise");
+            self.image.rows.insert(key, value);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, index: u64) -> Result<()> {
+        self.image.index = index;
+        Ok(())
+    }
+}

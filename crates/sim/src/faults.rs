@@ -1,0 +1,159 @@
+//! Faults at random.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use fastrand::Rng;
+
+use crate::shape::pick;
+use crate::{Crash, MachineId, Shape, Sim, Weather};
+
+/// How long a fault lasts at most that cuts a node's own clients off. They bear 3 s without an error.
+const GENTLE_OUTAGE_MS: u64 = 1_200;
+/// Longer than clients wait for a leader.
+const LONGEST_FAULT_MS: u64 = 5_000;
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Crash,
+    Stop,
+    Wipe,
+    Pause,
+    Isolation,
+    LinkResets,
+    ClockStep,
+    SlowLog,
+    Backlog,
+    FullDisk,
+    Congestion,
+    /// Some directions between some machines are cut.
+    PartialPartition,
+    Split,
+    Blackout,
+}
+
+/// These leave a majority, as long as they come one at a time and groups have three voters or more.
+const MINORITY_FAULTS: [Fault; 6] =
+    [Fault::Crash, Fault::Crash, Fault::Stop, Fault::Wipe, Fault::Pause, Fault::Isolation];
+const HARMLESS_FAULTS: [Fault; 4] = [Fault::LinkResets, Fault::ClockStep, Fault::SlowLog, Fault::Backlog];
+const SEVERE_FAULTS: [Fault; 5] =
+    [Fault::FullDisk, Fault::Congestion, Fault::PartialPartition, Fault::Split, Fault::Blackout];
+
+#[derive(Clone)]
+pub(crate) struct Faults {
+    sim: Sim,
+    weather: Weather,
+    /// Whether every group can lose a disk.
+    redundant: bool,
+    /// The machine whose former self may still count as a voter.
+    wiped: Rc<Cell<Option<MachineId>>>,
+}
+
+impl Faults {
+    pub fn new(sim: &Sim, shape: Shape, weather: Weather) -> Self {
+        Self { sim: sim.clone(), weather, redundant: shape.replicas >= 3, wiped: Rc::default() }
+    }
+
+    /// Injects faults one after another, and undoes each. Storms come from running several of these.
+    pub async fn inject_until(self, end_ms: u64) {
+        let (sim, mut rng) = (&self.sim, self.sim.rng());
+        let kinds = self.pick_kinds(&mut rng);
+        while sim.now_ms() < end_ms {
+            sim.sleep_between_ms(0..=pick(&mut rng, [50, 500, 2_000])).await;
+            self.inject(kinds[rng.usize(..kinds.len())], sim.any_machine(), &mut rng).await;
+            if self.weather == Weather::Gentle {
+                sim.until_linked().await;
+                sim.until_settled().await;
+            }
+        }
+    }
+
+    /// Leaving kinds out makes the others dense enough to meet each other.
+    fn pick_kinds(&self, rng: &mut Rng) -> Vec<Fault> {
+        let stormy = self.weather == Weather::Stormy;
+        let mut kinds = HARMLESS_FAULTS.to_vec();
+        kinds.extend(MINORITY_FAULTS.into_iter().filter(|_| stormy || self.redundant));
+        kinds.extend(SEVERE_FAULTS.into_iter().filter(|_| stormy));
+        rng.shuffle(&mut kinds);
+        kinds.truncate(rng.usize(1..=kinds.len()));
+        kinds
+    }
+
+    async fn inject(&self, fault: Fault, victim: MachineId, rng: &mut Rng) {
+        let sim = &self.sim;
+        let mut duration_ms = rng.u64(0..=pick(&mut sim.rng(), [30, 600, 600, LONGEST_FAULT_MS]));
+        if self.weather == Weather::Gentle && !matches!(fault, Fault::Crash | Fault::Stop | Fault::Wipe) {
+            duration_ms = duration_ms.min(GENTLE_OUTAGE_MS);
+        }
+        if matches!(fault, Fault::Wipe) && !self.claim_wipe(victim).await {
+            return;
+        }
+        self.begin(fault, victim, rng);
+        if matches!(fault, Fault::Stop) {
+            sim.within(LONGEST_FAULT_MS, sim.until("it stops", |world| !world.is_running(victim))).await;
+        }
+        sim.sleep_ms(duration_ms).await;
+        self.end(fault, victim);
+    }
+
+    fn begin(&self, fault: Fault, victim: MachineId, rng: &mut Rng) {
+        let (machines, mut world) = (self.sim.machines(), self.sim.world());
+        let crash = pick(rng, [Crash::Kill, Crash::PowerLoss]);
+        let some: Vec<_> = machines.iter().copied().filter(|_| rng.bool()).collect();
+        match fault {
+            Fault::Crash => world.crash(victim, crash),
+            Fault::Stop => world.stop(victim),
+            Fault::Wipe => world.wipe(victim),
+            Fault::Pause => world.set_paused(victim, true),
+            Fault::Isolation => world.partition(&[victim]),
+            Fault::LinkResets => {
+                some.into_iter()
+                    .for_each(|peer| world.reset_link(victim, peer, rng.usize(..4), pick(rng, [0, 50, 300])));
+            }
+            Fault::ClockStep => world.step_clock(victim, rng.i64(-2_000..=2_000)),
+            Fault::SlowLog => world.set_log_stalled(victim, true),
+            Fault::Backlog => world.set_backlogged(victim, true),
+            Fault::FullDisk => world.set_disk_full(victim, true),
+            Fault::Congestion => some.into_iter().for_each(|peer| world.congest(victim, peer)),
+            Fault::PartialPartition => {
+                let (outward, inward) = pick(rng, [(true, false), (false, true), (true, true)]);
+                for peer in some {
+                    let directions = [outward.then_some((victim, peer)), inward.then_some((peer, victim))];
+                    directions.into_iter().flatten().for_each(|(from, to)| world.cut(from, to));
+                }
+            }
+            Fault::Split => world.partition(&some),
+            Fault::Blackout => machines.into_iter().for_each(|id| world.crash(id, crash)),
+        }
+    }
+
+    fn end(&self, fault: Fault, victim: MachineId) {
+        let mut world = self.sim.world();
+        match fault {
+            Fault::Crash | Fault::Stop | Fault::Wipe => world.start(victim),
+            Fault::Blackout => world.machines().for_each(|id| world.start(id)),
+            Fault::Pause => world.set_paused(victim, false),
+            Fault::SlowLog => world.set_log_stalled(victim, false),
+            Fault::Backlog => world.set_backlogged(victim, false),
+            Fault::FullDisk => world.set_disk_full(victim, false),
+            Fault::Isolation | Fault::Congestion | Fault::PartialPartition | Fault::Split => {
+                world.heal_network()
+            }
+            Fault::LinkResets | Fault::ClockStep => {}
+        }
+    }
+
+    /// A disk may be lost only once the cluster has made up for the one before.
+    async fn claim_wipe(&self, victim: MachineId) -> bool {
+        let status = self.sim.status(self.sim.any_machine()).await;
+        let is_replaced = |machine| {
+            let id = self.sim.world().node_id(machine).to_string();
+            status.is_ok_and(|status| status.work.is_empty() && status.nodes.iter().any(|node| node.id == id))
+        };
+        let allowed = self.redundant && self.wiped.get().is_none_or(is_replaced);
+        if allowed {
+            self.wiped.set(Some(victim));
+        }
+        allowed
+    }
+}

@@ -1,0 +1,78 @@
+//! An operator who founds the cluster and then keeps changing it.
+
+use cluster::{Change, Refusal, Role, Status};
+use fastrand::Rng;
+use futures::future::join_all;
+
+use crate::shape::pick;
+use crate::{Crash, Shape, Sim};
+
+const MAX_MACHINES: usize = 9;
+
+/// Runs `init` through several nodes at once, perhaps with a crash in the middle, and again until it is done.
+pub(crate) async fn found_clumsily(sim: &Sim, shape: Shape) {
+    let mut rng = sim.rng();
+    sim.start_machines(shape).await;
+    let inits = (0..rng.usize(1..=3)).map(|_| sim.init(sim.any_machine(), shape));
+    let interruption = async {
+        let victim = sim.any_machine();
+        sim.sleep_between_ms(0..=pick(&mut sim.rng(), [2, 20, 200])).await;
+        if sim.rng().bool() {
+            sim.world().crash(victim, Crash::Kill);
+            sim.world().start(victim);
+        }
+    };
+    futures::future::join(join_all(inits), interruption).await;
+    sim.until_linked().await;
+    sim.eventually(async || match sim.init(sim.any_machine(), shape).await {
+        Ok(_) => Ok(()),
+        Err(Refusal::Invalid(text)) if text.contains("already initialised") => Ok(()),
+        Err(refusal) => Err(format!("init: {refusal}")),
+    })
+    .await;
+    sim.until_settled().await;
+}
+
+/// Returns how many changes were accepted.
+pub(crate) async fn change_until(sim: Sim, shape: Shape, end_ms: u64) -> u32 {
+    let (mut rng, mut accepted) = (sim.rng(), 0);
+    let longest_pause_ms = pick(&mut rng, [200, 1_000, 4_000]);
+    while sim.now_ms() < end_ms {
+        sim.sleep_between_ms(0..=longest_pause_ms).await;
+        let machine = sim.any_machine();
+        let Ok(status) = sim.status(machine).await else { continue };
+        match random_change(&status, shape, &mut rng) {
+            Some(change) => accepted += u32::from(sim.change(machine, change).await.is_ok()),
+            None if sim.machines().len() < MAX_MACHINES => {
+                sim.world().add_machine(pick(&mut rng, [Role::Voter, Role::Voter, Role::Router]), [machine]);
+            }
+            None => {}
+        }
+    }
+    accepted
+}
+
+/// `None` stands for starting another node.
+fn random_change(status: &Status, shape: Shape, rng: &mut Rng) -> Option<Change> {
+    let group = rng.choice(&status.groups)?;
+    let mut voters: Vec<_> =
+        status.nodes.iter().filter(|node| node.role == Role::Voter).map(|node| node.name.clone()).collect();
+    rng.shuffle(&mut voters);
+    Some(match rng.u8(..12) {
+        0..=1 if status.groups.len() < 6 => {
+            Change::AddGroup { nodes: None, points: pick(rng, [None, None, Some(0), Some(3)]) }
+        }
+        0..=3 => Change::RemoveGroup { group: group.id },
+        4..=5 if status.ring.iter().any(|node| node.point == 1) => Change::RemovePoint { point: 1 },
+        4..=5 => Change::AddPoint { point: 1, group: group.id },
+        6..=8 => {
+            // Strangers first, so that all voters are replaced where there are nodes enough.
+            voters.sort_by_key(|name| group.voters.contains(name));
+            voters.truncate(pick(rng, [shape.replicas, shape.replicas, 3]));
+            Change::SetVoters { group: group.id, nodes: voters }
+        }
+        9 => Change::SetLeader { group: group.id, node: rng.choice(&group.voters)?.clone() },
+        10 => Change::RemoveNode { node: rng.choice(&status.nodes)?.name.clone() },
+        _ => return None,
+    })
+}

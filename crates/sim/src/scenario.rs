@@ -1,0 +1,96 @@
+//! The run that one seed stands for.
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::Once;
+
+use fastrand::Rng;
+use futures::future::join_all;
+
+use crate::faults::Faults;
+use crate::shape::pick;
+use crate::{Load, Shape, Sim, Tuning, Weather, operator, simulate};
+
+const FAULTY_MS: u64 = 10_000;
+
+thread_local! {
+    static RUNNING_SEED: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// What happened in a run that passed.
+#[derive(Debug)]
+pub struct Summary {
+    pub shape: Shape,
+    pub weather: Weather,
+    pub replies: u64,
+    pub changes: u32,
+    pub snapshots: u64,
+    pub simulated_ms: u64,
+    /// Equal for equal runs.
+    pub digest: u64,
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { shape, weather, replies, changes, snapshots, simulated_ms, digest } = self;
+        write!(
+            formatter,
+            "{weather:?} {shape:?}, {replies} replies, {changes} changes, {snapshots} snapshots, \
+             {simulated_ms} ms, trace {digest:016x}"
+        )
+    }
+}
+
+/// Runs a random cluster under load, faults and changes. If a check fails, panics and says how to replay it.
+pub fn run_seed(seed: u64) -> Summary {
+    name_seed_on_panic();
+    RUNNING_SEED.set(Some(seed));
+    let mut rng = Rng::with_seed(seed);
+    let summary = simulate(rng.u64(..), Tuning::random(&mut rng), run);
+    RUNNING_SEED.set(None);
+    summary
+}
+
+async fn run(sim: Sim) -> Summary {
+    let mut rng = sim.rng();
+    let shape = Shape::random(&mut rng);
+    let weather = pick(&mut rng, [Weather::Gentle, Weather::Stormy, Weather::Stormy]);
+    tracing::info!("{weather:?} {shape:?} {:?}", sim.world().tuning);
+    operator::found_clumsily(&sim, shape).await;
+    let load = Load::start(&sim, weather, pick(&mut rng, [10, 10, 1_000, 20_000])).await;
+
+    let (end_ms, faults) = (sim.now_ms() + FAULTY_MS, Faults::new(&sim, shape, weather));
+    let at_once = if weather == Weather::Stormy { rng.usize(1..=4) } else { 1 };
+    let changes = sim.spawn(operator::change_until(sim.clone(), shape, end_ms));
+    join_all((0..at_once).map(|_| faults.clone().inject_until(end_ms))).await;
+    let changes = changes.await.expect("the operator ends");
+
+    sim.world().note(format_args!("faults are over"));
+    let replies = load.finish().await;
+    sim.check_at_rest().await;
+    let world = sim.world();
+    let snapshots = world.machines().map(|id| world.snapshots_installed(id)).sum();
+    Summary {
+        shape,
+        weather,
+        replies,
+        changes,
+        snapshots,
+        simulated_ms: world.now_ms(),
+        digest: world.digest(),
+    }
+}
+
+/// A hook, because release builds abort on a panic.
+fn name_seed_on_panic() {
+    static HOOKED: Once = Once::new();
+    HOOKED.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            if let Some(seed) = RUNNING_SEED.take() {
+                eprintln!("seed {seed} failed. Replay: cargo run --release -p ringleader-sim -- --seed {seed} --trace");
+            }
+        }));
+    });
+}

@@ -1,0 +1,91 @@
+//! What a seed decides before anything runs.
+
+use std::ops::RangeInclusive;
+
+use cluster::Settings;
+use fastrand::Rng;
+
+/// How fast the hardware is, and how the nodes are set. The default is a fast local network.
+#[derive(Clone, Debug)]
+pub struct Tuning {
+    pub latency_us: RangeInclusive<u64>,
+    pub sync_us: RangeInclusive<u64>,
+    /// How long background jobs and flushes take.
+    pub job_us: RangeInclusive<u64>,
+    /// A link that carries nothing for about this long is reset.
+    pub link_timeout_ms: u64,
+    pub segment_bytes: usize,
+    pub settings: Settings,
+    pub replace_after_ms: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            latency_us: 100..=300,
+            sync_us: 200..=1_000,
+            job_us: 100..=5_000,
+            link_timeout_ms: 5_000,
+            segment_bytes: 8 << 10,
+            settings: Settings {
+                election_timeout_ms: 250,
+                entry_cache_bytes: 16 << 10,
+                replay_segments: 2,
+                absent_follower_segments: 4,
+                recovering_follower_segments: 512,
+                chunk_bytes: 16 << 10,
+            },
+            replace_after_ms: 600_000,
+        }
+    }
+}
+
+impl Tuning {
+    pub(crate) fn random(rng: &mut Rng) -> Self {
+        Self {
+            latency_us: 50..=pick(rng, [200, 200, 2_000, 10_000]),
+            sync_us: 100..=pick(rng, [500, 500, 5_000, 30_000]),
+            job_us: 50..=pick(rng, [1_000, 10_000, 50_000]),
+            link_timeout_ms: pick(rng, [500, 2_000, 10_000]),
+            segment_bytes: pick(rng, [1 << 10, 4 << 10, 32 << 10]),
+            settings: Settings {
+                entry_cache_bytes: pick(rng, [0, 2 << 10, 1 << 20]),
+                replay_segments: rng.u32(1..=8),
+                absent_follower_segments: rng.u32(0..=8),
+                chunk_bytes: pick(rng, [8 << 10, 32 << 10, 256 << 10]),
+                ..Self::default().settings
+            },
+            replace_after_ms: pick(rng, [1_500, 600_000]),
+        }
+    }
+}
+
+/// The cluster that `init` founds. Voters are the first machines, and routers follow.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub voters: usize,
+    pub routers: usize,
+    pub groups: usize,
+    pub replicas: usize,
+}
+
+impl Shape {
+    pub(crate) fn random(rng: &mut Rng) -> Self {
+        let replicas = pick(rng, [1, 3, 3, 3, 3, 5]);
+        let voters = rng.usize(replicas..=7);
+        Self { voters, routers: rng.usize(0..=2).min(7 - voters), groups: rng.usize(1..=4), replicas }
+    }
+}
+
+/// How hard a run is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weather {
+    /// One fault at a time, and only such as leave every group a majority. No client may see an error.
+    Gentle,
+    /// Faults overlap, and may hit every node.
+    Stormy,
+}
+
+pub(crate) fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+    rng.choice(choices).expect("there is a choice")
+}

@@ -1,0 +1,49 @@
+//! What can go wrong with a machine that keeps running, and what can be seen of its disk.
+
+use super::{MachineId, World};
+
+impl World {
+    /// A paused process takes no input and sends no pulse.
+    pub fn set_paused(&mut self, id: MachineId, paused: bool) {
+        self.note(format_args!("n{id} paused: {paused}"));
+        if let Some(process) = &mut self.machines[id].process {
+            process.paused = paused;
+            self.wake(id, 0);
+        }
+    }
+
+    pub fn step_clock(&mut self, id: MachineId, step_ms: i64) {
+        self.note(format_args!("n{id} steps its clock by {step_ms} ms"));
+        let origin_us = &mut self.machines[id].wall_origin_us;
+        *origin_us = origin_us.saturating_add_signed(step_ms * 1000);
+    }
+
+    pub fn set_log_stalled(&mut self, id: MachineId, stalled: bool) {
+        self.note(format_args!("n{id} log stalled: {stalled}"));
+        self.machines[id].log_stalled = stalled;
+    }
+
+    pub fn set_backlogged(&mut self, id: MachineId, backlogged: bool) {
+        self.note(format_args!("n{id} backlogged: {backlogged}"));
+        self.machines[id].shelf.set_backlogged(backlogged);
+        self.wake(id, 0);
+    }
+
+    /// On a full disk flushes wait and snapshots fail. The log goes on in the room that it has set aside.
+    pub fn set_disk_full(&mut self, id: MachineId, full: bool) {
+        self.machines[id].shelf.set_full(full);
+        self.tell(id, move |node| node.set_disk_full(full));
+    }
+
+    pub fn store_count(&self, id: MachineId) -> usize {
+        self.machines[id].shelf.store_count()
+    }
+
+    pub fn snapshots_installed(&self, id: MachineId) -> u64 {
+        self.machines[id].shelf.installs()
+    }
+
+    pub fn log_segments(&self, id: MachineId) -> u32 {
+        self.machines[id].log.segments_in_use()
+    }
+}

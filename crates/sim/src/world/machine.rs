@@ -1,0 +1,138 @@
+//! Machines, and the starts and ends of their processes.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use cluster::{Addresses, Config, Member, Node, NodeId, Now, Role};
+
+use super::process::Process;
+use super::{MachineId, World, name_of};
+use crate::disk::{Log, Shelf};
+
+const WALL_ORIGIN_US: u64 = 1_800_000_000_000_000;
+
+/// A graceful stop is cut short after this long.
+const STOP_PATIENCE_US: u64 = 2_000_000;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Crash {
+    /// The kernel closes the process's links.
+    Kill,
+    /// Peers hear nothing.
+    PowerLoss,
+}
+
+pub(super) struct Machine {
+    pub member: Member,
+    /// The `--join` addresses.
+    pub join: BTreeSet<MachineId>,
+    pub log: Log,
+    pub shelf: Shelf,
+    /// While set, no sync of the log ends.
+    pub log_stalled: bool,
+    pub wall_origin_us: u64,
+    pub process: Option<Process>,
+}
+
+impl Machine {
+    pub fn now(&self, now_us: u64) -> Now {
+        Now { steady_ms: now_us / 1000, wall_us: self.wall_origin_us + now_us }
+    }
+}
+
+impl World {
+    /// Adds a machine with an empty disk, and starts it.
+    pub fn add_machine(&mut self, role: Role, join: impl IntoIterator<Item = MachineId>) -> MachineId {
+        let id = self.machines.len();
+        let machine = self.new_machine(id, role, join.into_iter().collect());
+        self.machines.push(machine);
+        self.start(id);
+        id
+    }
+
+    pub fn machines(&self) -> Range<MachineId> {
+        0..self.machines.len()
+    }
+
+    pub fn node_id(&self, id: MachineId) -> NodeId {
+        self.machines[id].member.id
+    }
+
+    pub fn is_running(&self, id: MachineId) -> bool {
+        self.machines[id].process.is_some()
+    }
+
+    pub fn has_joined(&self, id: MachineId) -> bool {
+        self.machines[id].process.as_ref().is_some_and(|process| process.cluster.is_some())
+    }
+
+    /// Does nothing to a machine that runs.
+    pub fn start(&mut self, id: MachineId) {
+        if self.is_running(id) {
+            return;
+        }
+        self.note(format_args!("n{id} starts as {}", self.node_id(id)));
+        let (incarnation, machine) = (self.serial(), &mut self.machines[id]);
+        let config = Config {
+            member: machine.member.clone(),
+            incarnation,
+            seed: self.rng.u64(..),
+            replication: self.tuning.settings.clone(),
+            replace_after_ms: self.tuning.replace_after_ms,
+            password: None,
+            shown_settings: Vec::new(),
+        };
+        let pulse_interval_us = config.pulse_interval_ms() * 1000;
+        let recovery = machine.log.recover(&mut self.rng);
+        let (log, shelf) = (Box::new(machine.log.clone()), Box::new(machine.shelf.clone()));
+        let mut node = Node::new(config, recovery, log, shelf, machine.now(self.now_us))
+            .unwrap_or_else(|fault| panic!("n{id} can't start: {fault}"));
+        node.set_disk_full(machine.shelf.is_full());
+        machine.process = Some(Process::new(node, incarnation));
+        self.wake(id, 0);
+        self.keep_pulsing(id, pulse_interval_us);
+    }
+
+    /// Ends the process. The batch that it was writing is kept or lost.
+    pub fn crash(&mut self, id: MachineId, crash: Crash) {
+        let Some(process) = self.machines[id].process.take() else { return };
+        self.note(format_args!("n{id} ends: {crash:?}"));
+        let machine = &self.machines[id];
+        if let Some(batch) = process.writing.filter(|_| !machine.log_stalled && self.rng.bool()) {
+            machine.log.append(batch, self.tuning.segment_bytes);
+        }
+        machine.shelf.crash();
+        self.drop_links_of(id, crash);
+    }
+
+    /// Lets the node hand its groups over, and then ends it.
+    pub fn stop(&mut self, id: MachineId) {
+        self.note(format_args!("n{id} is asked to stop"));
+        let Some(process) = &mut self.machines[id].process else { return };
+        process.stopping = true;
+        self.tell(id, Node::begin_stop);
+        self.after_in_process(id, STOP_PATIENCE_US, move |world| world.crash(id, Crash::Kill));
+    }
+
+    /// Ends the process and empties the disk. The machine keeps its name.
+    pub fn wipe(&mut self, id: MachineId) {
+        self.crash(id, Crash::Kill);
+        self.note(format_args!("n{id} is wiped"));
+        let join = self.machines().collect();
+        self.machines[id] = self.new_machine(id, self.machines[id].member.role, join);
+    }
+
+    fn new_machine(&mut self, id: MachineId, role: Role, join: BTreeSet<MachineId>) -> Machine {
+        let addresses = Addresses { client: name_of(id), http: name_of(id), peer: name_of(id) };
+        let node = NodeId::from_random(self.rng.u64(..));
+        Machine {
+            member: Member { id: node, name: name_of(id), site: "default".into(), role, addresses },
+            join,
+            log: Log::default(),
+            shelf: Shelf::new(self.tuning.job_us.clone(), self.rng.fork()),
+            log_stalled: false,
+            wall_origin_us: WALL_ORIGIN_US,
+            process: None,
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! Ordered data links that break, and pulses that travel beside them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use cluster::{Member, NodeId, PeerMessage};
+
+use super::{Crash, MachineId, World};
+
+/// How often links are dialled and timed out.
+const TEND_US: u64 = 20_000;
+/// The longest that a message which is not urgent is held.
+const HOLD_US: u64 = 4_000;
+
+pub(super) type LinkId = u64;
+
+#[derive(Default)]
+pub(super) struct Network {
+    /// Each end, by its link and its machine.
+    ends: BTreeMap<(LinkId, MachineId), End>,
+    /// Directions in which nothing arrives, and those in which only pulses do.
+    cut: BTreeSet<(MachineId, MachineId)>,
+    congested: BTreeSet<(MachineId, MachineId)>,
+    messages_sent: u64,
+}
+
+struct End {
+    peer: MachineId,
+    member: Member,
+    /// What is on its way to this end, and the earliest time at which each packet arrives.
+    incoming: VecDeque<(u64, Packet)>,
+    /// Whether its process has learnt of the link.
+    accepted: bool,
+    /// A broken end gets nothing beyond what is on its way.
+    broken: bool,
+    silent_us: u64,
+}
+
+enum Packet {
+    Hello,
+    Message(Vec<u8>),
+    Closed,
+}
+
+impl World {
+    /// Nothing gets from `from` to `to`. Data waits until the link times out, and pulses are lost.
+    pub fn cut(&mut self, from: MachineId, to: MachineId) {
+        self.note(format_args!("n{from} can't reach n{to}"));
+        self.network.cut.insert((from, to));
+    }
+
+    /// Data from `from` to `to` waits, as if behind bulk data. Pulses pass.
+    pub fn congest(&mut self, from: MachineId, to: MachineId) {
+        self.note(format_args!("data from n{from} to n{to} waits"));
+        self.network.congested.insert((from, to));
+    }
+
+    /// Cuts both directions between `side` and all other machines.
+    pub fn partition(&mut self, side: &[MachineId]) {
+        for outside in self.machines().filter(|id| !side.contains(id)) {
+            for &inside in side {
+                self.cut(inside, outside);
+                self.cut(outside, inside);
+            }
+        }
+    }
+
+    pub fn heal_network(&mut self) {
+        self.note(format_args!("the network heals"));
+        self.network.cut.clear();
+        self.network.congested.clear();
+        for (link, id) in self.network.ends.keys().copied().collect::<Vec<_>>() {
+            let delay_us = self.draw(|tuning| &tuning.latency_us);
+            self.after(delay_us, move |world| world.deliver(link, id));
+        }
+    }
+
+    /// Breaks the link. Of the messages on their way, the first `spared` in each direction still arrive.
+    /// Each side learns of it within `notice_ms`, and what is spared may come as late as that.
+    pub fn reset_link(&mut self, one: MachineId, other: MachineId, spared: usize, notice_ms: u64) {
+        let Some(link) = self.link_between(one, other) else { return };
+        self.note(format_args!("the link of n{one} and n{other} breaks"));
+        for id in [one, other] {
+            let delay_us = self.rng.u64(0..=notice_ms * 1000);
+            let Some(end) = self.network.ends.get_mut(&(link, id)).filter(|end| !end.broken) else {
+                continue;
+            };
+            end.incoming.truncate(spared);
+            end.incoming.iter_mut().for_each(|(at_us, _)| *at_us = self.now_us + delay_us);
+            self.enqueue(link, id, Packet::Closed, delay_us);
+        }
+    }
+
+    pub fn is_linked(&self, id: MachineId, peer: MachineId) -> bool {
+        self.link_between(id, peer).is_some()
+    }
+
+    /// How many messages have been put on data links.
+    pub fn messages_sent(&self) -> u64 {
+        self.network.messages_sent
+    }
+
+    pub(super) fn send(&mut self, from: MachineId, to: NodeId, message: &PeerMessage, urgent: bool) {
+        let links = &self.machines[from].process.as_ref().expect("the sender runs").links;
+        let leads_there =
+            |(_, link): &(&MachineId, &LinkId)| self.network.ends[&(**link, from)].member.id == to;
+        let Some((&peer, &link)) = links.iter().find(leads_there) else { return };
+        if tracing::enabled!(tracing::Level::INFO) {
+            self.note(format_args!("n{from} > n{peer}: {:.400}", format!("{message:?}")));
+        }
+        let bytes = postcard::to_stdvec(message).expect("messages are plain data");
+        self.absorb(&bytes);
+        self.network.messages_sent += 1;
+        let held_us = if urgent { 0 } else { self.rng.u64(0..=HOLD_US) };
+        let delay_us = held_us + self.draw(|tuning| &tuning.latency_us);
+        self.enqueue(link, peer, Packet::Message(bytes), delay_us);
+    }
+
+    pub(super) fn keep_pulsing(&mut self, id: MachineId, interval_us: u64) {
+        self.after_in_process(id, interval_us, move |world| {
+            if !world.process(id).paused {
+                world.send_pulses(id);
+            }
+            world.keep_pulsing(id, interval_us);
+        });
+    }
+
+    pub(super) fn send_pulses(&mut self, from: MachineId) {
+        let sender = self.node_id(from);
+        for to in self.process(from).links.keys().copied().collect::<Vec<_>>() {
+            let (pulse, delay_us) =
+                (self.process(from).pulse.clone(), self.draw(|tuning| &tuning.latency_us));
+            if !self.network.cut.contains(&(from, to)) {
+                self.after_in_process(to, delay_us, move |world| {
+                    world.process(to).inbox.push(Box::new(move |node| {
+                        node.receive_pulse(sender, &pulse);
+                        Ok(())
+                    }));
+                });
+            }
+        }
+    }
+
+    pub(super) fn drop_links_of(&mut self, id: MachineId, crash: Crash) {
+        let own = self.network.ends.extract_if(.., |&(_, machine), _| machine == id);
+        for (link, peer) in own.map(|((link, _), end)| (link, end.peer)).collect::<Vec<_>>() {
+            let Some(end) = self.network.ends.get_mut(&(link, peer)).filter(|end| !end.broken) else {
+                continue;
+            };
+            end.incoming.truncate(self.rng.usize(0..=end.incoming.len()));
+            if matches!(crash, Crash::Kill) {
+                self.close_towards(link, peer);
+            }
+        }
+    }
+
+    pub(super) fn tend_links(&mut self) {
+        for (link, id) in self.network.ends.keys().copied().collect::<Vec<_>>() {
+            self.time_out(link, id);
+        }
+        for id in self.machines() {
+            for peer in self.machines() {
+                if self.can_dial(id, peer) {
+                    self.connect(id, peer);
+                }
+            }
+        }
+        self.after(TEND_US, Self::tend_links);
+    }
+
+    fn time_out(&mut self, link: LinkId, id: MachineId) {
+        let peer = self.network.ends[&(link, id)].peer;
+        let heard = self.network.ends.contains_key(&(link, peer)) && self.can_talk(id, peer);
+        let end = self.network.ends.get_mut(&(link, id)).expect("just seen");
+        end.silent_us = if heard { 0 } else { end.silent_us + self.rng.u64(0..=2 * TEND_US) };
+        if end.silent_us > self.tuning.link_timeout_ms * 1000 {
+            self.close(link, id);
+        }
+    }
+
+    fn can_talk(&self, one: MachineId, other: MachineId) -> bool {
+        let awake = |id: MachineId| self.machines[id].process.as_ref().is_some_and(|process| !process.paused);
+        let cut = &self.network.cut;
+        awake(one) && awake(other) && !cut.contains(&(one, other)) && !cut.contains(&(other, one))
+    }
+
+    fn can_dial(&self, id: MachineId, peer: MachineId) -> bool {
+        let (Some(dialler), Some(listener)) = (&self.machines[id].process, &self.machines[peer].process)
+        else {
+            return false;
+        };
+        let being_dialled = || {
+            let end = listener.links.get(&id).and_then(|&link| self.network.ends.get(&(link, id)));
+            end.is_some_and(|end| !end.accepted)
+        };
+        id != peer
+            && !dialler.links.contains_key(&peer)
+            && (self.machines[id].join.contains(&peer) || dialler.dialled.contains(&peer))
+            && dialler.cluster.zip(listener.cluster).is_none_or(|(ours, theirs)| ours == theirs)
+            && self.can_talk(id, peer)
+            && !being_dialled()
+    }
+
+    fn connect(&mut self, dialler: MachineId, listener: MachineId) {
+        let link = self.serial();
+        for (id, peer) in [(dialler, listener), (listener, dialler)] {
+            let (member, incoming) = (self.machines[peer].member.clone(), VecDeque::new());
+            let end = End { peer, member, incoming, accepted: false, broken: false, silent_us: 0 };
+            self.network.ends.insert((link, id), end);
+        }
+        let delay_us = self.draw(|tuning| &tuning.latency_us);
+        self.enqueue(link, listener, Packet::Hello, delay_us);
+        self.accept(link, dialler);
+    }
+
+    /// The link replaces any older one to that machine, whose last messages may still come.
+    fn accept(&mut self, link: LinkId, id: MachineId) {
+        let end = self.network.ends.get_mut(&(link, id)).expect("an open end");
+        end.accepted = true;
+        let (peer, member) = (end.peer, end.member.clone());
+        match self.link_between(id, peer) {
+            Some(newer) if newer > link => return self.close(link, id),
+            Some(older) if self.network.ends[&(older, id)].member.id != member.id => self.close(older, id),
+            Some(older) => self.close_towards(older, peer),
+            None => {}
+        }
+        self.note(format_args!("n{id} is linked to n{peer}"));
+        self.process(id).links.insert(peer, link);
+        self.tell(id, |node| node.link_up(member));
+    }
+
+    fn close(&mut self, link: LinkId, id: MachineId) {
+        let End { peer, member, .. } = self.network.ends.remove(&(link, id)).expect("an open end");
+        self.close_towards(link, peer);
+        if self.link_between(id, peer) == Some(link) {
+            self.note(format_args!("n{id} loses its link to n{peer}"));
+            self.process(id).links.remove(&peer);
+            self.tell(id, move |node| node.link_down(member.id));
+        }
+    }
+
+    fn close_towards(&mut self, link: LinkId, id: MachineId) {
+        let delay_us = self.draw(|tuning| &tuning.latency_us);
+        self.enqueue(link, id, Packet::Closed, delay_us);
+    }
+
+    /// Packets that were held leave with this one.
+    fn enqueue(&mut self, link: LinkId, to: MachineId, packet: Packet, delay_us: u64) {
+        let Some(end) = self.network.ends.get_mut(&(link, to)).filter(|end| !end.broken) else { return };
+        let at_us = self.now_us + delay_us;
+        let later = end.incoming.iter_mut().rev().take_while(|(earlier_us, _)| *earlier_us > at_us);
+        later.for_each(|(earlier_us, _)| *earlier_us = at_us);
+        end.broken = matches!(packet, Packet::Closed);
+        end.incoming.push_back((at_us, packet));
+        self.after(delay_us, move |world| world.deliver(link, to));
+    }
+
+    fn deliver(&mut self, link: LinkId, id: MachineId) {
+        while let Some(end) = self.network.ends.get_mut(&(link, id))
+            && !self.network.cut.contains(&(end.peer, id))
+            && !self.network.congested.contains(&(end.peer, id))
+            && let Some((_, packet)) = end.incoming.pop_front_if(|(at_us, _)| *at_us <= self.now_us)
+        {
+            let sender = end.member.id;
+            match packet {
+                Packet::Hello => self.accept(link, id),
+                Packet::Closed => self.close(link, id),
+                Packet::Message(bytes) => {
+                    let message = postcard::from_bytes(&bytes).expect("a message survives its encoding");
+                    self.try_tell(id, move |node| node.receive(sender, message));
+                }
+            }
+        }
+    }
+
+    fn link_between(&self, id: MachineId, peer: MachineId) -> Option<LinkId> {
+        self.machines[id].process.as_ref()?.links.get(&peer).copied()
+    }
+}
