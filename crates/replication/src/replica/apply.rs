@@ -58,6 +58,10 @@ impl Replica {
             EntryKind::Members | EntryKind::Checksum => {}
         }
         end_entry(self.store.as_mut(), entry.index, entry.term);
+        // A leader can inherit the entry that removes it, and `raft` would go on without a seat.
+        if kind == EntryKind::Members && self.is_raft_leader() && !self.members.votes(self.id) {
+            self.forget_leader(host);
+        }
         if kind == EntryKind::Checksum && entry.index > self.recovered_commit {
             self.start_checksum(host, entry);
         }

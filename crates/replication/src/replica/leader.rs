@@ -253,9 +253,7 @@ impl Replica {
         if self.members.has_quorum(|id| host.alive.contains(&id.node())) {
             leadership.quorum_seen_ms = host.now_ms;
         }
-        if host.now_ms - leadership.quorum_seen_ms > host.settings.election_timeout_ms
-            || !self.members.votes(self.id)
-        {
+        if host.now_ms - leadership.quorum_seen_ms > host.settings.election_timeout_ms {
             return self.forget_leader(host);
         }
         if host.now_ms >= leadership.handover_deadline_ms {
