@@ -50,6 +50,8 @@ impl Replica {
         let streaming =
             self.raft.prs().get(id.0).is_some_and(|progress| progress.state == ProgressState::Replicate);
         let close = self.log().bytes_after(self.matched(id)) <= CAUGHT_UP_BYTES;
-        id == self.id || (streaming && close && host.alive.contains(&id.node()))
+        // In an idle group nothing ends the probing that follows a new link.
+        let has_all = self.matched(id) == self.raft.raft_log.last_index();
+        id == self.id || ((has_all || (streaming && close)) && host.alive.contains(&id.node()))
     }
 }
