@@ -237,7 +237,7 @@ impl Session {
         };
         let Some(result) = result else { return Next::Wait };
         self.in_flight = None;
-        let now_ms = server.facts.now_ms;
+        let (now_ms, is_first_try) = (server.facts.now_ms, self.homeless_ms.is_none());
         match result {
             Ok(Outcome::Replies { count, bytes }) => {
                 mail.outputs.push(Output::Reply { client: self.connection.id, bytes });
@@ -247,7 +247,8 @@ impl Session {
                 if now_ms - *self.homeless_ms.get_or_insert(now_ms) <= router.patience_ms() =>
             {
                 self.redirect = group;
-                return if group.is_some() { Next::Continue } else { Next::Rest };
+                // While keys return to a group that once gave them away, the two point at each other.
+                return if group.is_some() && is_first_try { Next::Continue } else { Next::Rest };
             }
             Ok(_) | Err(Failure::ClusterDown) if !self.touched_some_groups => {
                 (0..commands).for_each(|_| out.error(CLUSTER_DOWN));
