@@ -135,6 +135,11 @@ impl Topology {
         self.data_groups().all(|(group, _)| peers.leader(group).is_some())
     }
 
+    /// Whether the node is a member, or was one.
+    pub fn has_admitted(&self, node: NodeId) -> bool {
+        self.nodes.contains_key(&node) || self.removed.contains(&node)
+    }
+
     pub fn current_move(&self) -> Option<&Move> {
         self.reshape.as_ref()?.moves.front()
     }

@@ -61,7 +61,7 @@ impl Node {
     pub(super) fn adopt(&mut self, topology: Arc<Topology>) {
         let is_news = match self.membership.topology() {
             Some(held) => held.cluster == topology.cluster && held.version < topology.version,
-            None => topology.nodes.contains_key(&self.mail.me),
+            None => topology.has_admitted(self.mail.me),
         };
         if !is_news {
             return;
@@ -149,7 +149,7 @@ impl Node {
         {
             let is_behind = peer.pulse.as_ref().is_some_and(|pulse| match pulse.topology {
                 Some((cluster, version)) => cluster == topology.cluster && version < topology.version,
-                None => topology.nodes.contains_key(&peer.member.id),
+                None => topology.has_admitted(peer.member.id),
             });
             if is_behind {
                 peer.topology_sent = topology.version;
@@ -193,6 +193,11 @@ impl Node {
 }
 
 fn log_member_changes(held: Option<&Topology>, next: &Topology, me: NodeId) {
+    if next.removed.contains(&me) && held.is_none_or(|held| !held.removed.contains(&me)) {
+        return tracing::warn!(
+            "this node was removed from the cluster; it only forwards now, and can be stopped"
+        );
+    }
     let Some(held) = held else {
         return tracing::info!(cluster = format!("{:016x}", next.cluster), "joined the cluster");
     };
@@ -200,11 +205,6 @@ fn log_member_changes(held: Option<&Topology>, next: &Topology, me: NodeId) {
         tracing::info!(name = seat.member.name, id = %seat.member.id, "a node joined");
     }
     for seat in held.nodes.values().filter(|seat| !next.nodes.contains_key(&seat.member.id)) {
-        match seat.member.id == me {
-            true => tracing::warn!(
-                "this node was removed from the cluster; it only forwards now, and can be stopped"
-            ),
-            false => tracing::info!(name = seat.member.name, id = %seat.member.id, "a node left"),
-        }
+        tracing::info!(name = seat.member.name, id = %seat.member.id, "a node left");
     }
 }
