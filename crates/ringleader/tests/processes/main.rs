@@ -1,0 +1,11 @@
+//! Tests that run the real binary, on loopback.
+
+mod clients;
+mod configuration;
+mod damage;
+mod dev;
+mod durability;
+mod http;
+mod network;
+mod refusals;
+mod support;
