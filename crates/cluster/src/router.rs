@@ -173,18 +173,20 @@ impl Router {
         }
     }
 
-    /// Fails what has waited too long.
-    pub fn expire(&mut self, now_ms: u64) {
+    /// Fails what has waited too long, and hands back what waits for a group that no longer exists.
+    pub fn expire(&mut self, now_ms: u64, is_erased: impl Fn(GroupId) -> bool) {
         self.routes.retain(|_, route| !route.is_empty());
-        for route in self.routes.values_mut() {
-            let (led_ms, patience_ms) = (route.led_ms, self.patience_ms);
+        for (&group, route) in &mut self.routes {
+            let (led_ms, patience_ms, erased) = (route.led_ms, self.patience_ms, is_erased(group));
+            let not_run = || if erased { Ok(Outcome::Elsewhere(None)) } else { Err(Failure::ClusterDown) };
             let is_overdue = |since_ms: u64, writes: bool| {
-                now_ms - since_ms.max(led_ms) > patience_ms
+                erased
+                    || now_ms - since_ms.max(led_ms) > patience_ms
                     || (writes && now_ms - since_ms > WRITE_PATIENCE_MS)
             };
             for (queue, writes) in [(&mut route.reads, false), (&mut route.writes, true)] {
                 while let Some(queued) = queue.pop_front_if(|queued| is_overdue(queued.since_ms, writes)) {
-                    self.completed.push((queued.waiter, Err(Failure::ClusterDown)));
+                    self.completed.push((queued.waiter, not_run()));
                 }
             }
             let flights = route.flights.iter();
@@ -193,8 +195,8 @@ impl Router {
             for number in overdue.map(|(&number, _)| number).collect::<Vec<_>>() {
                 let flight = route.land(number);
                 let may_run = flight.receipt_slot.is_some() && flight.doubts > 0;
-                let failure = if may_run { Failure::Unknown } else { Failure::ClusterDown };
-                self.completed.extend(flight.waiters.into_iter().map(|waiter| (waiter, Err(failure))));
+                let result = if may_run { Err(Failure::Unknown) } else { not_run() };
+                self.completed.extend(flight.waiters.into_iter().map(|waiter| (waiter, result.clone())));
             }
         }
     }

@@ -140,6 +140,10 @@ impl Topology {
         self.nodes.contains_key(&node) || self.removed.contains(&node)
     }
 
+    pub fn has_erased(&self, group: GroupId) -> bool {
+        group < self.next_group && !self.groups.contains_key(&group)
+    }
+
     pub fn current_move(&self) -> Option<&Move> {
         self.reshape.as_ref()?.moves.front()
     }

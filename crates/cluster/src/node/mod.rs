@@ -231,7 +231,8 @@ impl Node {
         self.next_tick_ms = self.clock.now_ms + self.config.pulse_interval_ms();
         self.judge_peers();
         self.mail.outputs.extend(self.replicas.tick().map(Output::ReleaseLog));
-        self.router.expire(self.clock.now_ms);
+        let topology = self.membership.topology();
+        self.router.expire(self.clock.now_ms, |group| topology.is_some_and(|known| known.has_erased(group)));
         self.tick_groups()
     }
 
