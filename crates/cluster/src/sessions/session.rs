@@ -283,7 +283,8 @@ impl Session {
         let complete = points == POINTS && covered == Arcs::whole_ring();
         self.touched_some_groups |= command.is_write() && !partials.is_empty();
         match failure {
-            _ if complete => {}
+            // A flush that reaches an empty group late could meet keys that have moved there since.
+            _ if complete && failure != Some(Failure::Unknown) => {}
             None => return Ok(Outcome::Elsewhere(None)),
             Some(_) if is_info(command) => partials.clear(),
             Some(failure) => return Err(failure),
