@@ -94,6 +94,8 @@ impl Evaluation<'_, '_> {
                 Outcome::Keys(self.shard.key_count())
             }
             (Operation::Checksum(request), _) => {
+                // This ends the entry, which must hold the counts that go with its rows.
+                self.shard.save_counts(&mut draft_of(self.replica));
                 self.replica.propose_checksum(request.clone());
                 Outcome::Voters(self.replica.members().voters.clone())
             }
