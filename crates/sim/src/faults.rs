@@ -10,8 +10,8 @@ use crate::{Crash, MachineId, Shape, Sim, Weather};
 
 /// How long a fault lasts at most that cuts a node's own clients off. They bear 3 s without an error.
 const GENTLE_OUTAGE_MS: u64 = 1_200;
-/// Longer than clients wait for a leader.
-const LONGEST_FAULT_MS: u64 = 5_000;
+/// Longer than clients wait for a leader, and than a removed group lingers.
+const LONGEST_FAULT_MS: u64 = 9_000;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {

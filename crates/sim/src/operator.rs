@@ -1,11 +1,11 @@
 //! An operator who founds the cluster and then keeps changing it.
 
-use cluster::{Change, Refusal, Role, Status};
+use cluster::{Answer, Change, Refusal, Request, Role, Status};
 use fastrand::Rng;
-use futures::future::join_all;
+use futures::future::{join, join_all};
 
 use crate::shape::pick;
-use crate::{Crash, Shape, Sim};
+use crate::{Crash, MachineId, Shape, Sim, Weather};
 
 const MAX_MACHINES: usize = 9;
 
@@ -14,15 +14,7 @@ pub(crate) async fn found_clumsily(sim: &Sim, shape: Shape) {
     let mut rng = sim.rng();
     sim.start_machines(shape).await;
     let inits = (0..rng.usize(1..=3)).map(|_| sim.init(sim.any_machine(), shape));
-    let interruption = async {
-        let victim = sim.any_machine();
-        sim.sleep_between_ms(0..=pick(&mut sim.rng(), [2, 20, 200])).await;
-        if sim.rng().bool() {
-            sim.world().crash(victim, Crash::Kill);
-            sim.world().start(victim);
-        }
-    };
-    futures::future::join(join_all(inits), interruption).await;
+    join(join_all(inits), maybe_interrupt(sim)).await;
     sim.until_linked().await;
     sim.eventually(async || match sim.init(sim.any_machine(), shape).await {
         Ok(_) => Ok(()),
@@ -34,14 +26,21 @@ pub(crate) async fn found_clumsily(sim: &Sim, shape: Shape) {
 }
 
 /// Returns how many changes were accepted.
-pub(crate) async fn change_until(sim: Sim, shape: Shape, end_ms: u64) -> u32 {
+pub(crate) async fn change_until(sim: Sim, shape: Shape, weather: Weather, end_ms: u64) -> u32 {
     let (mut rng, mut accepted) = (sim.rng(), 0);
     let longest_pause_ms = pick(&mut rng, [200, 1_000, 4_000]);
     while sim.now_ms() < end_ms {
         sim.sleep_between_ms(0..=longest_pause_ms).await;
         let machine = sim.any_machine();
         let Ok(status) = sim.status(machine).await else { continue };
+        if rng.u8(..8) == 0 {
+            drop(sim.spawn(verify(sim.clone(), machine)));
+        }
         match random_change(&status, shape, &mut rng) {
+            Some(change) if weather == Weather::Stormy => {
+                accepted +=
+                    u32::from(join(sim.change(machine, change), maybe_interrupt(&sim)).await.0.is_ok());
+            }
             Some(change) => accepted += u32::from(sim.change(machine, change).await.is_ok()),
             None if sim.machines().len() < MAX_MACHINES => {
                 sim.world().add_machine(pick(&mut rng, [Role::Voter, Role::Voter, Role::Router]), [machine]);
@@ -50,6 +49,25 @@ pub(crate) async fn change_until(sim: Sim, shape: Shape, end_ms: u64) -> u32 {
         }
     }
     accepted
+}
+
+/// Restarts a node soon, half of the time.
+async fn maybe_interrupt(sim: &Sim) {
+    let (victim, mut rng) = (sim.any_machine(), sim.rng());
+    if rng.bool() {
+        sim.sleep_between_ms(0..=pick(&mut rng, [2, 20, 200])).await;
+        sim.world().crash(victim, Crash::Kill);
+        sim.world().start(victim);
+    }
+}
+
+/// Under faults a replica may fail to answer, but those that answer must agree.
+async fn verify(sim: Sim, machine: MachineId) {
+    let Ok(Answer::Verified(verification)) = sim.request(machine, Request::Verify).await else { return };
+    for group in verification.groups {
+        let sums: Vec<_> = group.replicas.iter().filter_map(|replica| replica.checksum.as_ref()).collect();
+        assert!(sums.iter().all(|sum| *sum == sums[0]), "replicas differ: {group:?}");
+    }
 }
 
 /// `None` stands for starting another node.

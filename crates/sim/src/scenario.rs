@@ -61,7 +61,7 @@ async fn run(sim: Sim) -> Summary {
 
     let (end_ms, faults) = (sim.now_ms() + FAULTY_MS, Faults::new(&sim, shape, weather));
     let at_once = if weather == Weather::Stormy { rng.usize(1..=4) } else { 1 };
-    let changes = sim.spawn(operator::change_until(sim.clone(), shape, end_ms));
+    let changes = sim.spawn(operator::change_until(sim.clone(), shape, weather, end_ms));
     join_all((0..at_once).map(|_| faults.clone().inject_until(end_ms))).await;
     let changes = changes.await.expect("the operator ends");
 

@@ -44,6 +44,7 @@ impl Log {
         let log = &mut *self.0.borrow_mut();
         log.released_before = log.released_before.saturating_sub(rng.u32(0..=LINGERING_SEGMENTS));
         log.erase_before(log.released_before);
+        log.released_before = log.batches.keys().next().map_or(0, |first| first.segment);
         let mut recovery = Recovery::default();
         log.batches.iter().for_each(|(&position, batch)| recovery.replay(position, batch));
         recovery

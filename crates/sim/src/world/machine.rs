@@ -50,6 +50,16 @@ impl World {
         id
     }
 
+    /// Adds a machine that claims the name of `original`, at an address of its own.
+    pub fn add_namesake(&mut self, original: MachineId) -> MachineId {
+        let id = self.machines.len();
+        let mut machine = self.new_machine(id, Role::Voter, self.machines().collect());
+        machine.member.name = name_of(original);
+        self.machines.push(machine);
+        self.start(id);
+        id
+    }
+
     pub fn machines(&self) -> Range<MachineId> {
         0..self.machines.len()
     }
@@ -89,6 +99,7 @@ impl World {
             .unwrap_or_else(|fault| panic!("n{id} can't start: {fault}"));
         node.set_disk_full(machine.shelf.is_full());
         machine.process = Some(Process::new(node, incarnation));
+        self.reset_dead_links_to(id);
         self.wake(id, 0);
         self.keep_pulsing(id, pulse_interval_us);
     }

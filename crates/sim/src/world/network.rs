@@ -10,6 +10,8 @@ use super::{Crash, MachineId, World};
 const TEND_US: u64 = 20_000;
 /// The longest that a message which is not urgent is held.
 const HOLD_US: u64 = 4_000;
+/// The longest that a link to a restarted machine seems alive.
+const DEAD_LINK_US: u64 = 200_000;
 
 pub(super) type LinkId = u64;
 
@@ -150,6 +152,15 @@ impl World {
             if matches!(crash, Crash::Kill) {
                 self.close_towards(link, peer);
             }
+        }
+    }
+
+    /// A machine that is back answers the next packet on a link of its former life with a reset.
+    pub(super) fn reset_dead_links_to(&mut self, id: MachineId) {
+        let dead = self.network.ends.iter().filter(|(_, end)| end.peer == id);
+        for (link, peer) in dead.map(|(&key, _)| key).collect::<Vec<_>>() {
+            let delay_us = self.rng.u64(0..=DEAD_LINK_US);
+            self.enqueue(link, peer, Packet::Closed, delay_us);
         }
     }
 

@@ -1,0 +1,65 @@
+//! Replicas that fall behind, and restarts.
+
+use ringleader_sim::Crash;
+
+use crate::*;
+
+/// Leaves a follower down, and so far behind that it needs a snapshot of many chunks.
+async fn leave_behind(sim: &Sim) -> MachineId {
+    let (leader, [follower, _]) = roles(sim).await;
+    sim.world().crash(follower, Crash::Kill);
+    fill(sim, ROUTER, 200, 4_000).await;
+    sim.until("the log is trimmed", |world| world.log_segments(leader) < 10).await;
+    follower
+}
+
+#[test]
+fn a_snapshot_finishes_while_writes_go_on() {
+    check(TRIO, async |sim| {
+        let follower = leave_behind(sim).await;
+        sim.world().start(follower);
+        let mut rounds = 0;
+        while sim.world().snapshots_installed(follower) == 0 {
+            fill(sim, ROUTER, 10, 4_000).await;
+            rounds += 1;
+            assert!(rounds < 200, "the snapshot does not finish");
+        }
+        assert!(rounds > 2, "too few writes met the snapshot");
+        fill(sim, ROUTER, 100, 4_000).await;
+        sim.check_at_rest().await;
+        assert_eq!(sim.world().snapshots_installed(follower), 1, "the log was not kept for the follower");
+    });
+}
+
+#[test]
+fn a_crash_during_or_right_after_a_snapshot_leaves_whole_rows() {
+    check_with(Tuning { job_us: 5_000..=10_000, ..Tuning::default() }, 0..5, TRIO, async |sim| {
+        let follower = leave_behind(sim).await;
+        sim.world().start(follower);
+        sim.sleep_ms(150).await;
+        assert_eq!(sim.world().snapshots_installed(follower), 0);
+        sim.world().crash(follower, Crash::Kill);
+        sim.world().start(follower);
+        sim.sleep_ms(100).await;
+        // The rows are replaced, but the log never learns of it.
+        sim.world().set_log_stalled(follower, true);
+        sim.until("it is installed", |world| world.snapshots_installed(follower) > 0).await;
+        sim.world().crash(follower, Crash::PowerLoss);
+        sim.world().set_log_stalled(follower, false);
+        sim.world().start(follower);
+        sim.check_at_rest().await;
+    });
+}
+
+#[test]
+fn a_blackout_loses_no_acknowledged_write_and_replay_miscounts_no_key() {
+    check(Shape { groups: 2, ..TRIO }, async |sim| {
+        for round in 1..=3 {
+            fill(sim, ROUTER, 50 * round, 300).await;
+            assert_eq!(sim.call(ROUTER, "INCR rounds").await, Value::Integer(round as i64));
+            sim.machines().into_iter().for_each(|id| sim.world().crash(id, Crash::PowerLoss));
+            sim.machines().into_iter().for_each(|id| sim.world().start(id));
+            assert_eq!(sim.call(ROUTER, "DBSIZE").await, Value::Integer(50 * round as i64 + 1));
+        }
+    });
+}
