@@ -39,8 +39,8 @@ impl Waiter {
             let template =
                 if percent.is_some() { "{bar:30} {pos:>3}% {wide_msg}" } else { "{spinner} {wide_msg}" };
             self.bar.set_style(ProgressStyle::with_template(template)?);
-            self.bar.set_position(percent.unwrap_or(0).into());
             self.bar.set_message(reason);
+            self.bar.set_position(percent.unwrap_or(0).into());
             self.bar.tick();
         } else if waited > QUIET_WAIT && reason != self.last_said {
             let _ = writeln!(io::stderr(), "{reason}");

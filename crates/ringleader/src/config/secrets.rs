@@ -19,7 +19,7 @@ impl Secret {
     /// A file wins over the variable. No error quotes the secret.
     pub fn read(&self, file: Option<&Path>) -> Result<Option<String>> {
         let (text, source) = match (file, env::var(self.variable)) {
-            (Some(path), _) => (read_text(path)?, path.display().to_string()),
+            (Some(path), _) => (read_text(path)?.trim().to_owned(), path.display().to_string()),
             (None, Ok(text)) => (text, self.variable.to_owned()),
             (None, Err(VarError::NotPresent)) => return Ok(None),
             (None, Err(VarError::NotUnicode(_))) => bail!("{} is not UTF-8", self.variable),

@@ -260,10 +260,6 @@ impl Driver {
         let is_full = self.log.is_disk_full() || self.stores.is_disk_full();
         if is_full != std::mem::replace(&mut self.is_disk_full, is_full) {
             self.node.set_disk_full(is_full);
-            match is_full {
-                true => tracing::warn!("the disk is full: this node takes no writes until there is room"),
-                false => tracing::info!("the disk has room again"),
-            }
         }
     }
 

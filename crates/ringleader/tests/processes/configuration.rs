@@ -34,7 +34,7 @@ fn files_saved_on_windows_work() -> Result<()> {
     let save = |name: &str, text: &str| {
         fs::write(dir.path().join(name), format!("\u{feff}{text}\n").replace('\n', "\r\n"))
     };
-    save("password", PASSWORD)?;
+    save("password", &format!("{PASSWORD} "))?;
     save("node.toml", &format!("dir = 'data'\nlisten = '{}'\npassword-file = 'password'", ports.client()))?;
     let mut serve = testbed::command(BINARY);
     serve.args(["serve", "--config", "node.toml"]).current_dir(&dir);
