@@ -183,21 +183,30 @@ impl Router {
         }
     }
 
-    /// Fails what has waited too long.
-    pub fn expire(&mut self, now_ms: u64) {
+    /// Fails what has waited too long, and hands back what waits for a group that no longer exists.
+    pub fn expire(&mut self, now_ms: u64, is_erased: impl Fn(GroupId) -> bool) {
         self.routes.retain(|_, route| !route.is_empty());
         for (&group, route) in &mut self.routes {
-            let failed = |failure| Completion { group, seen: None, result: Err(failure) };
+            let erased = is_erased(group);
+            let ended = |may_run: bool| {
+                let not_run = if erased { Ok(Outcome::Rejected) } else { Err(Failure::ClusterDown) };
+                Completion {
+                    group,
+                    seen: None,
+                    result: if may_run { Err(Failure::Unknown) } else { not_run },
+                }
+            };
             let (led_ms, patience_ms) = (route.led_ms, self.patience_ms);
             let is_overdue = |since_ms: u64, writes: bool| {
-                now_ms - since_ms.max(led_ms) > patience_ms
+                erased
+                    || now_ms - since_ms.max(led_ms) > patience_ms
                     || (writes && now_ms - since_ms > WRITE_PATIENCE_MS)
             };
             for (&(access, _), queue) in &mut route.queues {
                 while let Some(queued) =
                     queue.pop_front_if(|queued| is_overdue(queued.since_ms, access == Access::Write))
                 {
-                    self.completed.push((queued.waiter, failed(Failure::ClusterDown)));
+                    self.completed.push((queued.waiter, ended(false)));
                 }
             }
             let flights = route.flights.iter();
@@ -206,8 +215,8 @@ impl Router {
             for number in overdue.map(|(&number, _)| number).collect::<Vec<_>>() {
                 let flight = route.land(number);
                 let may_run = flight.receipt_slot.is_some() && flight.doubts > 0;
-                let failure = if may_run { Failure::Unknown } else { Failure::ClusterDown };
-                self.completed.extend(flight.waiters.into_iter().map(|waiter| (waiter, failed(failure))));
+
+                self.completed.extend(flight.waiters.into_iter().map(|waiter| (waiter, ended(may_run))));
             }
         }
     }

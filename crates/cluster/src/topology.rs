@@ -161,6 +161,15 @@ impl Topology {
         plan.replica_on(node).or_else(|| observes.then(|| plan.observer_replica(node)))
     }
 
+    /// Whether the node is a member, or was one.
+    pub fn has_admitted(&self, node: NodeId) -> bool {
+        self.nodes.contains_key(&node) || self.removed.contains(&node)
+    }
+
+    pub fn has_erased(&self, group: GroupId) -> bool {
+        group < self.next_group && !self.groups.contains_key(&group)
+    }
+
     pub fn current_move(&self) -> Option<&Move> {
         self.reshape.as_ref()?.moves.front()
     }

@@ -94,8 +94,8 @@ pub fn key_id(db: u8, name: &[u8]) -> KeyId {
     KeyId(u64::from(db) * END_POSITION + position_of(name))
 }
 
-pub fn key_row(db: u8, name: &[u8]) -> Bytes {
-    Bytes::copy_from_slice(&row_key(db, position_of(name), name))
+pub fn key_row(db: u8, name: &[u8]) -> RowKey {
+    row_key(db, position_of(name), name)
 }
 
 impl KeyId {
@@ -135,7 +135,7 @@ impl KeyId {
     }
 }
 
-pub(crate) type RowKey = SmallVec<[u8; 64]>;
+pub type RowKey = SmallVec<[u8; 64]>;
 
 pub(crate) fn row_key(db: u8, position: Position, name: &[u8]) -> RowKey {
     let mut row_key = RowKey::from_slice(&key_bound(db, position));

@@ -121,6 +121,10 @@ impl ReadRows for Draft<'_> {
         pending.map_or_else(|| self.applied.get(key), Ok)
     }
 
+    fn prefetch(&self, keys: &[&[u8]]) {
+        self.applied.prefetch(keys);
+    }
+
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
         let layers: Vec<&Layer> = self.overlay.newest_first().filter(|layer| !layer.is_empty()).collect();
         let any_pending = !layers.is_empty();

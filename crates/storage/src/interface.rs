@@ -31,6 +31,9 @@ impl StorageError {
     }
 }
 
+/// How many keys are best given to [`ReadRows::prefetch`] at once.
+pub const PREFETCHED_KEYS: usize = 16;
+
 pub type Result<T, E = StorageError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,6 +67,9 @@ pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> bool + 'a;
 
 pub trait ReadRows {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>>;
+
+    /// A hint that these rows are about to be read or written, so that their cache misses can overlap.
+    fn prefetch(&self, _keys: &[&[u8]]) {}
 
     /// Visits the rows in `range`, at a cost that grows with the rows visited.
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()>;

@@ -111,6 +111,10 @@ impl State {
         Ok(value)
     }
 
+    pub fn prefetch(&self, keys: &[&[u8]]) {
+        self.memtable.prefetch(keys);
+    }
+
     pub fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
         let buffers: Vec<_> = self.memtable.layers().collect();
         let layers = buffers.iter().map(|buffer| buffer as &dyn Layer).chain(self.version.layers());

@@ -203,6 +203,10 @@ impl ReadRows for Handle {
         self.with_state(|state, node| state.get(key, node))
     }
 
+    fn prefetch(&self, keys: &[&[u8]]) {
+        self.state.borrow().prefetch(keys);
+    }
+
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
         self.with_state(|state, _| state.scan(range, direction, visit))
     }

@@ -1,7 +1,10 @@
 //! Running one batch against the draft.
 
+use commands::rows;
 use replication::{Draft, Fault, NodeId, Replica};
 use ring::GroupId;
+use smallvec::SmallVec;
+use storage::{PREFETCHED_KEYS, ReadRows};
 
 use super::Scene;
 use super::receipts::{Found, ReceiptSlot};
@@ -42,6 +45,7 @@ impl Evaluation<'_, '_> {
             let mut draft = draft_of(self.replica);
             let mut view = DraftView::guarded(&mut draft, self.shard, self.scene.wall_ms);
             for operation in operations {
+                prefetch_keys(operation, view.draft);
                 outcomes.push(runner.run(operation, &mut view)?);
             }
             view.finish()?;
@@ -61,6 +65,8 @@ impl Evaluation<'_, '_> {
                 Outcome::Counts(Box::new(self.shard.counts))
             }
             (Operation::Checksum(request), _) => {
+                // This ends the entry, which must hold the counts that go with its rows.
+                self.shard.save_counts(&mut draft_of(self.replica));
                 self.replica.propose_checksum(request.clone());
                 Outcome::Voters(self.replica.members().voters.clone())
             }
@@ -80,6 +86,17 @@ impl Evaluation<'_, '_> {
             }
             _ => Outcome::Rejected,
         })
+    }
+}
+
+/// Guesses that a key follows each command's name. A wrong guess only wastes the hint.
+fn prefetch_keys(operation: &Operation, draft: &Draft) {
+    if let Operation::Commands(dialect, frames) = operation
+        && frames.len() > 1
+    {
+        let row = |frame: &bytes::Bytes| Some(rows::key_row(dialect.db, resp::arguments(frame)?.get(1)?));
+        let row_keys: SmallVec<[_; PREFETCHED_KEYS]> = frames.iter().filter_map(row).collect();
+        draft.prefetch(&row_keys.iter().map(|key| &key[..]).collect::<SmallVec<[_; PREFETCHED_KEYS]>>());
     }
 }
 

@@ -245,7 +245,8 @@ impl Node {
         self.mark_freshness(self.mail.me);
         self.choose_sources();
         self.sessions.replicas_advanced();
-        self.router.expire(self.clock.now_ms);
+        let topology = self.membership.topology();
+        self.router.expire(self.clock.now_ms, |group| topology.is_some_and(|known| known.has_erased(group)));
         self.tick_groups()
     }
 

@@ -120,13 +120,12 @@ fn the_router_learns_where_a_request_runs() {
         ("GET k", Scope::Keys, false),
         ("GETEX k", Scope::Keys, true),
         ("FLUSHDB", Scope::Keyspace, true),
-        ("INFO", Scope::Keyspace, false),
-        ("INFO server ALL", Scope::Keyspace, false),
-        ("INFO server", Scope::Connection, false),
+        ("INFO", Scope::Connection, false),
+        ("WATCH k", Scope::Node, false),
     ] {
         let args: Vec<_> = request.split(' ').map(str::as_bytes).collect();
         let command = resolve(&args).unwrap();
-        assert_eq!((command.scope_for(&args), command.is_write()), (scope, is_write), "{request}");
+        assert_eq!((command.scope(), command.is_write()), (scope, is_write), "{request}");
     }
     assert!(is_http(&[b"POST", b"/"]) && is_http(&[b"host:", b"x"]) && !is_http(&[b"GET", b"/"]));
 }

@@ -4,6 +4,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use resp::Value;
 
+use ringleader_commands::{View, list_keys, reply_with_keys};
+
 use crate::support::{Node, check, deal_ring, show};
 
 fn texts(array: &Value) -> Vec<String> {
@@ -34,14 +36,13 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn a_scan_lists_each_lasting_key_once_while_keys_and_groups_change(
+    fn a_scan_lists_each_lasting_key_once_while_keys_change(
         plain in 0..150usize, tagged in 0..30usize, count in 1..40usize, seed: u64,
     ) {
         let mut lasting = [numbered("k", plain), numbered("k{tag}", tagged)].concat();
         let (mut node, mut rng) = (node_with(&lasting, ""), fastrand::Rng::with_seed(seed));
         let (mut cursor, mut listed) = (0, Vec::new());
         loop {
-            node.groups = deal_ring(rng.usize(1..6), rng.usize(..30), rng.u64(..));
             node.run(&format!("SET passing{} v PX 2", rng.u8(..)));
             node.view.now_ms += 1;
             let (next, names) = page(&mut node, cursor, count);
@@ -58,9 +59,8 @@ proptest! {
     }
 
     #[test]
-    fn a_small_database_comes_in_one_page(keys in 0..=10usize, groups in 1..8usize, seed: u64) {
+    fn a_small_database_comes_in_one_page(keys in 0..=10usize) {
         let mut node = node_with(&numbered("{tag}", keys), "");
-        node.groups = deal_ring(groups, 20, seed);
         let (next, names) = page(&mut node, 0, 10);
         prop_assert_eq!((next, names.len()), (0, keys));
     }
@@ -80,8 +80,7 @@ fn a_page_never_splits_keys_of_one_position() {
 fn a_page_is_capped_but_keys_lists_all() {
     let mut node = node_with(&numbered("k", 10_500), "");
     let (_, names) = page(&mut node, 0, 100);
-    assert!(names.len() <= 103, "the groups share the count, but listed {}", names.len());
-    node.groups = deal_ring(1, 0, 0);
+    assert_eq!(names.len(), 100);
     assert_eq!(page(&mut node, 0, i64::MAX as usize).1.len(), 10_000);
     assert_eq!(texts(&node.run("KEYS *")).len(), 10_500);
 }
@@ -110,28 +109,31 @@ fn randomkey_reaches_every_key() {
 #[test]
 fn randomkey_among_expired_keys_does_bounded_work_and_names_a_key() {
     let mut node = node_with(&numbered("k", 5000), "PX 1");
-    node.groups = deal_ring(1, 0, 0);
     node.check("SET live v => OK\nsleep 5\nRANDOMKEY => '...");
     assert!(node.view.rows.len() > 2500);
 }
 
 #[test]
-fn counts_add_up_over_groups() {
-    node_with(&numbered("k", 50), "").check(
-        r"DBSIZE => 50
-        SELECT 2 => OK
-        SETEX k 5 v => OK
-        INFO KEYSPACE => '# Keyspace\r\ndb0:keys=50,expires=0,avg_ttl=0\r\ndb2:keys=1,expires=1,avg_ttl=0\r\n'",
-    );
+fn keys_adds_up_over_groups_and_names_the_expired_rows() {
+    let mut node = node_with(&numbered("k", 50), "");
+    node.check("SET kgone v PX 1 => OK\nsleep 5");
+    let now_ms = node.view.now_ms;
+    let list = |arcs| list_keys(&mut node.view, &arcs, 0, b"k*", now_ms).unwrap();
+    let (listings, expired): (Vec<_>, Vec<_>) =
+        deal_ring(3, 12, 0).into_iter().map(list).map(|found| (found.listing, found.expired_rows)).unzip();
+    let mut reply = Vec::new();
+    reply_with_keys(&listings, &mut resp::Writer::new(&mut reply, resp::Protocol::Resp2));
+    let names = texts(&resp::parse_reply(&reply).unwrap().unwrap().0);
+    assert_eq!((names.len(), BTreeSet::from_iter(names)), (50, BTreeSet::from_iter(numbered("k", 50))));
+    assert_eq!(expired.concat().len(), 1);
 }
 
 #[test]
-fn only_info_answers_without_the_groups() {
-    let mut node = Node::new();
-    node.groups.clear();
+fn info_shows_the_keyspace_only_if_the_groups_were_counted() {
+    let mut node = node_with(&numbered("k", 50), "");
     let info = text(&node.run("INFO"));
     assert!(info.contains("redis_version:7.2.") && !info.contains("Keyspace"));
-    for request in ["DBSIZE", "FLUSHALL", "SCAN 0", "KEYS *", "RANDOMKEY"] {
-        node.check(&format!("{request} => -ERR a group's reply is missing..."));
-    }
+    node.check("DBSIZE => 50\nSELECT 2 => OK\nSETEX k 5 v => OK");
+    node.server.database_counts = Some(std::array::from_fn(|db| node.view.counts(db as u8)));
+    node.check(r"INFO KEYSPACE => '# Keyspace\r\ndb0:keys=50,expires=0,avg_ttl=0\r\ndb2:keys=1,expires=1,avg_ttl=0\r\n'");
 }

@@ -7,7 +7,8 @@ use bytes::{Bytes, BytesMut};
 use resp::{Framer, Value, Writer};
 use ring::{Arcs, Point};
 use ringleader_commands::{
-    self as commands, Connection, Context, Counts, Scope, Server, SlotMap, SlotNode, View, rows,
+    self as commands, Connection, Context, Counts, DATABASES, Event, Scope, Server, SlotMap, SlotNode, View,
+    rows,
 };
 use storage::{Direction, MAX_ROW_KEY_BYTES, ReadRows, Visitor};
 
@@ -19,6 +20,7 @@ pub struct MemoryView {
     pub now_ms: u64,
     pub noted_expiries: Vec<(Point, u64)>,
     pub lookups: usize,
+    pub events: Vec<Event>,
     counts: BTreeMap<(u8, Point), Counts>,
     rng: fastrand::Rng,
 }
@@ -82,6 +84,22 @@ impl View for MemoryView {
         self.noted_expiries.push((point, at_ms));
     }
 
+    fn wants_events(&self) -> bool {
+        true
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    fn subscribers(&self, _: &[u8], _: bool) -> usize {
+        0
+    }
+
+    fn pause(&mut self) -> storage::Result<()> {
+        Ok(())
+    }
+
     fn now_ms(&self) -> u64 {
         self.now_ms
     }
@@ -114,6 +132,7 @@ pub struct FakeServer {
     pub password: Option<&'static str>,
     pub others: Vec<Connection>,
     pub slot_map: SlotMap,
+    pub database_counts: Option<[Counts; DATABASES]>,
     rng: fastrand::Rng,
 }
 
@@ -146,6 +165,10 @@ impl Server for FakeServer {
         1
     }
 
+    fn database_counts(&self) -> Option<[Counts; DATABASES]> {
+        self.database_counts
+    }
+
     fn requires_password(&self) -> bool {
         self.password.is_some()
     }
@@ -159,10 +182,9 @@ impl Server for FakeServer {
     }
 }
 
-/// The groups share one map of rows, so each must ignore the rows of the others.
 pub struct Node {
     pub view: MemoryView,
-    pub groups: Vec<Arcs>,
+
     pub connection: Connection,
     pub server: FakeServer,
 }
@@ -184,33 +206,32 @@ impl Node {
             now_ms: START_MS,
             noted_expiries: Vec::new(),
             lookups: 0,
+            events: Vec::new(),
             counts: BTreeMap::new(),
             rng: fastrand::Rng::with_seed(1),
         };
         let others = vec![connection(2), connection(3)];
-        let server = FakeServer { password: None, others, slot_map, rng: fastrand::Rng::with_seed(2) };
-        Self { view, groups: deal_ring(3, 12, 0), connection: connection(1), server }
+        let server = FakeServer {
+            password: None,
+            others,
+            slot_map,
+            database_counts: None,
+            rng: fastrand::Rng::with_seed(2),
+        };
+        Self { view, connection: connection(1), server }
     }
 
     pub fn encoded_reply(&mut self, args: &[&[u8]]) -> Vec<u8> {
         let (mut reply, db, protocol) = (Vec::new(), self.connection.db, self.connection.protocol);
         let out = &mut Writer::new(&mut reply, protocol);
         let context = &mut Context { connection: &mut self.connection, server: &mut self.server };
-        match commands::resolve(args).map(|command| (command, command.scope_for(args))) {
+        match commands::resolve(args).map(|command| (command, command.scope())) {
             Err(text) => out.error(&text),
             Ok((command, Scope::Connection)) => commands::execute_on_connection(command, args, context, out),
-            Ok((command, Scope::Keys)) => commands::execute(command, args, db, &mut self.view, out).unwrap(),
-            Ok((command, Scope::Keyspace)) => {
-                let partials = self.groups.iter().map(|arcs| {
-                    let mut partial = Vec::new();
-                    self.view.arcs = arcs.clone();
-                    let out = &mut Writer::new(&mut partial, protocol);
-                    commands::execute(command, args, db, &mut self.view, out).unwrap();
-                    Bytes::from(partial)
-                });
-                commands::merge(command, args, &partials.collect::<Vec<_>>(), context, out);
-                self.view.arcs = Arcs::whole_ring().clone();
+            Ok((command, Scope::Keys | Scope::Keyspace)) => {
+                drop(commands::execute(command, args, db, &mut self.view, out).unwrap())
             }
+            Ok((command, Scope::Node)) => panic!("{} needs a real node", command.name()),
         }
         reply
     }

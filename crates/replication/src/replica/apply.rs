@@ -1,7 +1,8 @@
 //! Applying committed entries to the store.
 
 use raft::eraftpb::Entry;
-use storage::{Direction, Effect, Store};
+use smallvec::SmallVec;
+use storage::{Direction, Effect, PREFETCHED_KEYS, Store};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Replica;
@@ -49,15 +50,15 @@ impl Replica {
     fn apply(&mut self, host: &mut Host, entry: &Entry) -> Result<(), Fault> {
         let kind = EntryKind::of(entry);
         match kind {
-            EntryKind::Effects => {
-                for effect in Effects(&entry.data) {
-                    self.store.apply(effect?);
-                }
-            }
+            EntryKind::Effects => apply_effects(self.store.as_mut(), &entry.data)?,
             EntryKind::Members if entry.term > self.members.forced_term => self.apply_members_step(entry)?,
             EntryKind::Members | EntryKind::Checksum => {}
         }
         end_entry(self.store.as_mut(), entry.index, entry.term);
+        // A leader can inherit the entry that removes it, and `raft` would go on without a seat.
+        if kind == EntryKind::Members && self.is_raft_leader() && !self.members.votes(self.id) {
+            self.forget_leader(host);
+        }
         if kind == EntryKind::Checksum && entry.index > self.recovered_commit {
             self.start_checksum(host, entry);
         }
@@ -100,6 +101,21 @@ impl Replica {
             Ok(Outcome::Summed(Checksum { sum: hasher.digest(), ..checksum }))
         });
     }
+}
+
+fn apply_effects(store: &mut dyn Store, data: &[u8]) -> Result<(), Fault> {
+    let mut effects = Effects(data);
+    while !effects.0.is_empty() {
+        let some: SmallVec<[_; PREFETCHED_KEYS]> =
+            effects.by_ref().take(PREFETCHED_KEYS).collect::<Result<_, _>>()?;
+        let keys = some.iter().filter_map(|effect| match *effect {
+            Effect::Put { key, .. } | Effect::Delete { key } => Some(key),
+            Effect::DeleteRange(_) => None,
+        });
+        store.prefetch(&keys.collect::<SmallVec<[_; PREFETCHED_KEYS]>>());
+        some.into_iter().for_each(|effect| store.apply(effect));
+    }
+    Ok(())
 }
 
 pub(super) fn end_entry(store: &mut dyn Store, index: u64, term: u64) {

@@ -177,10 +177,14 @@ impl Arena {
 
     /// Prefetches the start of each record.
     pub fn prefetch(&self, locations: &[Location]) {
+        prefetch(locations.iter().flat_map(|&at| self.first_lines(at)));
+    }
+
+    /// A byte from each cache line that a small record would cover.
+    #[inline]
+    pub fn first_lines(&self, at: Location) -> impl Iterator<Item = &u8> {
         const LINES: usize = 6;
-        let lines =
-            |at: &Location| self.chunk(at.chunk()).records()[at.offset()..].iter().step_by(CACHE_LINE_BYTES);
-        prefetch(locations.iter().flat_map(|at| lines(at).take(LINES)));
+        self.chunk(at.chunk()).records()[at.offset()..].iter().step_by(CACHE_LINE_BYTES).take(LINES)
     }
 
     /// A part of the record at `at`, without a copy if its chunk is sealed.

@@ -12,9 +12,11 @@ use foldhash::fast::RandomState;
 use super::arena::{Arena, Chunk, ChunkNumber, Location, Record};
 use super::buffer::{Buffer, BufferView, SharedBuffer};
 use super::index::Index;
+use crate::PREFETCHED_KEYS;
 use crate::background::Janitor;
 use crate::budget::Budget;
 use crate::keys::{DeletedRanges, Epoch, KeyRange};
+use crate::prefetch::prefetch;
 
 /// Chunk numbers from here on belong to the arena of read rows.
 const FIRST_READ_CHUNK: ChunkNumber = 1 << 47;
@@ -145,6 +147,18 @@ impl Memtable {
             self.cache(key, value, clock);
         }
         Lookup::Known(value)
+    }
+
+    /// Each step is a loop of its own over independent loads, which the processor then has in flight together.
+    pub fn prefetch(&self, keys: &[&[u8]]) {
+        for keys in keys.chunks(PREFETCHED_KEYS) {
+            let (mut hashes, mut places) = ([0; PREFETCHED_KEYS], [None; PREFETCHED_KEYS]);
+            keys.iter().zip(&mut hashes).for_each(|(key, hash)| *hash = self.hasher.hash_one(key));
+            for (place, &hash) in places.iter_mut().zip(&hashes[..keys.len()]) {
+                *place = self.index.find(hash, |at| self.arenas.holds(at));
+            }
+            prefetch(places.into_iter().flatten().flat_map(|at| self.arenas.of(at).first_lines(at)));
+        }
     }
 
     /// Keeps a copy of a row that is current on disk.

@@ -93,7 +93,9 @@ fn evaluate(
     }
     let mut key_rows = BTreeSet::new();
     for operation in requests.iter().flat_map(|(_, operations)| operations.iter()) {
-        operation.for_each_key(&mut |db, key| key_rows.extend([rows::key_row(db, key)]));
+        operation.for_each_key(&mut |db, key| {
+            key_rows.extend([bytes::Bytes::copy_from_slice(&rows::key_row(db, key))])
+        });
     }
     remote.prefetch(key_rows);
     let mut stage = Staged::unlimited(&mut remote);
