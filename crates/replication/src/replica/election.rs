@@ -115,6 +115,18 @@ impl Replica {
             }
             self.defer_campaign(host);
             self.election.attempts += 1;
+        } else if self.is_vote_split(host) {
+            let soon_ms = host.now_ms + host.rng.u64(1..=PRE_VOTE_RETRY_MS);
+            self.election.campaign_ms = self.election.campaign_ms.min(soon_ms);
+        }
+    }
+
+    /// Every live voter has answered this candidate, and no majority was for it or against it.
+    fn is_vote_split(&self, host: &Host) -> bool {
+        self.raft.state == StateRole::Candidate && {
+            let (granted, refused, _) = self.raft.prs().tally_votes();
+            let live = |&id: &ReplicaId| self.members.votes(id) && host.alive.contains(&id.node());
+            granted + refused >= self.members.all().filter(live).count()
         }
     }
 
