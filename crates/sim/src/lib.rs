@@ -19,6 +19,6 @@ mod world;
 pub use clients::Load;
 pub use connection::Connection;
 pub use scenario::{Summary, run_seed};
-pub use script::{Sim, simulate};
+pub use script::{Sim, print_trace, simulate};
 pub use shape::{Shape, Tuning, Weather};
 pub use world::{Crash, MachineId, World, name_of};

@@ -26,7 +26,7 @@ fn parse_range(text: &str) -> Result<Range<u64>, &'static str> {
 fn main() {
     let arguments = Arguments::parse();
     if arguments.trace {
-        tracing_subscriber::fmt().without_time().with_level(false).with_target(false).with_ansi(false).init();
+        ringleader_sim::print_trace();
     }
     let seeds = arguments.seed.map_or(arguments.seeds.start..=arguments.seeds.end - 1, |seed| seed..=seed);
     for seed in seeds {

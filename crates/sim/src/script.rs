@@ -46,6 +46,14 @@ pub fn simulate<T: 'static>(seed: u64, tuning: Tuning, script: impl AsyncFnOnce(
     }
 }
 
+/// From now on, prints every fault, message and reply, and what the nodes log.
+pub fn print_trace() {
+    let format =
+        tracing_subscriber::fmt().without_time().with_level(false).with_target(false).with_ansi(false);
+    // An error only says that tracing is on already.
+    drop(format.with_test_writer().try_init());
+}
+
 impl Sim {
     /// Must not be held across an `await`.
     pub fn world(&self) -> RefMut<'_, World> {

@@ -9,7 +9,7 @@ fn check_failover(limit_ms: u64, fault: fn(&mut World, MachineId)) {
     for voters in [3, 5] {
         check_with(
             Tuning::default(),
-            0..25,
+            0..50,
             Shape { voters, routers: 0, groups: 1, replicas: voters },
             async move |sim| {
                 let leader = sim.leader(1).await;
@@ -45,6 +45,18 @@ fn failover_after_a_pause_takes_under_600_ms() {
 #[test]
 fn a_stop_hands_over_in_under_100_ms() {
     check_failover(100, World::stop);
+}
+
+#[test]
+fn a_split_vote_is_tried_again_without_a_timeout() {
+    // Uneven links let two of the four survivors pass the pre-vote together.
+    let tuning = Tuning { latency_us: 100..=3_000, ..Tuning::default() };
+    check_with(tuning, 0..300, Shape { voters: 5, routers: 0, groups: 1, replicas: 5 }, async |sim| {
+        let (leader, started_ms) = (sim.leader(1).await, sim.now_ms());
+        sim.world().crash(leader, Crash::Kill);
+        assert_eq!(sim.call((leader + 1) % 5, "SET key value").await, ok());
+        assert!(sim.now_ms() - started_ms < 100, "it took {} ms", sim.now_ms() - started_ms);
+    });
 }
 
 #[test]

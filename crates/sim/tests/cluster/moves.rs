@@ -119,6 +119,28 @@ fn a_move_that_starts_over_revives_nothing_from_its_first_try() {
 }
 
 #[test]
+fn the_target_serves_no_key_before_the_source_has_committed_its_loss() {
+    for delay_us in (0..12_000).step_by(500) {
+        check_with(Tuning::default(), 0..1, Shape { voters: 4, ..TRIO }, async move |sim| {
+            assert_eq!(sim.call(0, "SET key 1").await, ok());
+            carry_out(sim, Change::AddGroup { nodes: Some(names(&[3])), points: Some(0) }).await;
+            let (leader, followers) = roles(sim).await;
+            sim.change(0, Change::RemoveGroup { group: 1 }).await.unwrap();
+            sim.sleep_us(delay_us).await;
+            followers.into_iter().for_each(|follower| sim.world().congest(leader, follower));
+            sim.sleep_ms(100).await;
+            // The next leader of the source may never have heard that the keys were given away.
+            followers.into_iter().for_each(|follower| sim.world().reset_link(leader, follower, 0, 0));
+            sim.world().crash(leader, Crash::Kill);
+            let mut client = sim.connect(followers[0]);
+            assert_eq!(client.call("INCR key").await, Value::Integer(2));
+            sim.until_settled().await;
+            assert_eq!(client.call("GET key").await, bulk("2"));
+        });
+    }
+}
+
+#[test]
 fn a_scan_begun_before_a_move_and_finished_elsewhere_misses_no_key() {
     check(PAIR, async |sim| {
         fill(sim, ROUTER, 100, 1).await;

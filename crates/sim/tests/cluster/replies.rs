@@ -110,6 +110,44 @@ fn a_batch_that_was_overtaken_on_an_old_link_does_not_run() {
 }
 
 #[test]
+fn a_pipeline_of_many_batches_runs_once_and_in_order_across_a_failover() {
+    check(TRIO, async |sim| {
+        let (leader, _) = roles(sim).await;
+        fill(sim, ROUTER, 1, 100_000).await;
+        let mut client = sim.connect(ROUTER);
+        let command = |number| if number % 100 == 0 { "GET key0" } else { "INCR count" };
+        client.send(&(0..6_000).map(command).collect::<Vec<_>>());
+        let mut count = 0;
+        for number in 0..6_000 {
+            if number == 1_000 {
+                sim.sleep_between_ms(0..=2).await;
+                sim.world().crash(leader, Crash::Kill);
+            }
+            let reply = client.receive().await.unwrap();
+            count += i64::from(number % 100 != 0);
+            assert!(number % 100 == 0 || reply == Value::Integer(count), "{reply:?} for {count}");
+        }
+    });
+}
+
+#[test]
+fn more_writers_than_receipt_slots_each_run_once_across_a_failover() {
+    check(TRIO, async |sim| {
+        let (leader, _) = roles(sim).await;
+        sim.world().congest(leader, ROUTER);
+        let mut clients: Vec<_> = (0..400).map(|_| sim.connect(ROUTER)).collect();
+        for client in &mut clients {
+            client.send(&["INCR count"]);
+            sim.sleep_ms(1).await;
+        }
+        sim.world().crash(leader, Crash::PowerLoss);
+        for (count, client) in (1..).zip(&mut clients) {
+            assert_eq!(client.receive().await, Some(Value::Integer(count)));
+        }
+    });
+}
+
+#[test]
 fn receipts_do_not_pile_up() {
     check(TRIO, async |sim| {
         let mut rows = Vec::new();
