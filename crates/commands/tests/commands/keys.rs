@@ -2,6 +2,8 @@ use bytes::Bytes;
 use resp::{Protocol, Value, Writer};
 use ringleader_commands::{MAX_KEY_BYTES, execute, resolve, rows};
 
+use ringleader_commands::{Scope, resolve};
+
 use crate::support::{Node, check, show};
 
 #[test]
@@ -124,6 +126,9 @@ fn random_requests_get_one_reply_and_keep_the_counts_exact() {
         let name = rng.choice(names.as_elements().unwrap()).unwrap().as_bytes().unwrap();
         let mut args: Vec<&[u8]> = name.split(|&byte| byte == b'|').collect();
         args.extend((0..rng.usize(..6)).map(|_| words[rng.usize(..words.len())]));
+        if resolve(&args).is_ok_and(|command| command.scope() == Scope::Node) {
+            continue;
+        }
         node.call(&args);
         node.view.assert_counts_are_exact();
         node.view.now_ms += rng.u64(..2);

@@ -67,7 +67,7 @@ fn flags_that_make_no_sense() -> Result<()> {
         (["--election-timeout", "0ms"], "from 10ms"),
         (["--name", "a,b"], "letters, digits"),
         (["--name", "\x1b[2J"], "letters, digits"),
-        (["--role", "king"], "voter or router"),
+        (["--role", "king"], "voter, observer or router"),
         (["--join", "db1"], "HOST:PORT"),
         (["--listen", "127.0.0.1:60000"], "--peer-listen"),
         (["--listen", "0.0.0.0:6379"], "RINGLEADER_PASSWORD (or --password-file) and RINGLEADER_CLUSTER_KEY"),
