@@ -6,6 +6,8 @@ use std::ops::Range;
 use bytes::Bytes;
 use storage::{Direction, Effect, ReadRows, Result, Visitor};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::{Layer, encode_effect};
 
 /// The effects of one entry.
@@ -14,6 +16,35 @@ struct Pending {
     index: u64,
     layer: Layer,
     bytes: usize,
+    written: KeyFilter,
+}
+
+/// Spares most reads the search through a layer's rows.
+struct KeyFilter(Box<[u64; Self::WORDS]>);
+
+impl Default for KeyFilter {
+    fn default() -> Self {
+        Self(Box::new([0; Self::WORDS]))
+    }
+}
+
+impl KeyFilter {
+    const WORDS: usize = 64;
+
+    /// A word, and three bits in it.
+    fn place(key: &[u8]) -> (usize, u64) {
+        let hash = xxh3_64(key);
+        (hash as usize % Self::WORDS, 1 << (hash >> 58) | 1 << (hash >> 52 & 63) | 1 << (hash >> 46 & 63))
+    }
+
+    fn insert(&mut self, key: &[u8]) {
+        let (word, bits) = Self::place(key);
+        self.0[word] |= bits;
+    }
+
+    fn may_hold(&self, (word, bits): (usize, u64)) -> bool {
+        self.0[word] & bits == bits
+    }
 }
 
 #[derive(Default)]
@@ -72,8 +103,8 @@ impl Overlay {
         while self.sealed.pop_front_if(|pending| pending.index <= applied).is_some() {}
     }
 
-    fn newest_first(&self) -> impl Iterator<Item = &Layer> {
-        [&self.open].into_iter().chain(self.sealed.iter().rev()).map(|pending| &pending.layer)
+    fn newest_first(&self) -> impl Iterator<Item = &Pending> {
+        [&self.open].into_iter().chain(self.sealed.iter().rev())
     }
 
     fn change(&mut self, effect: impl FnOnce(&mut Layer) -> usize) {
@@ -91,10 +122,12 @@ pub struct Draft<'a> {
 
 impl Draft<'_> {
     pub fn put(&mut self, key: Bytes, value: Bytes) {
+        self.overlay.open.written.insert(&key);
         self.overlay.change(|layer| layer.write(key, Some(value)));
     }
 
     pub fn delete(&mut self, key: Bytes) {
+        self.overlay.open.written.insert(&key);
         self.overlay.change(|layer| layer.write(key, None));
     }
 
@@ -115,8 +148,15 @@ impl Draft<'_> {
 
 impl ReadRows for Draft<'_> {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
-        let pending =
-            self.overlay.newest_first().find_map(|layer| layer.get(key)).map(Option::<&Bytes>::cloned);
+        let place = KeyFilter::place(key);
+        let may_hold =
+            |pending: &&Pending| pending.written.may_hold(place) || !pending.layer.deleted.is_empty();
+        let pending = self
+            .overlay
+            .newest_first()
+            .filter(may_hold)
+            .find_map(|pending| pending.layer.get(key))
+            .map(Option::<&Bytes>::cloned);
         self.overlay.seen.read |= pending.is_some();
         pending.map_or_else(|| self.applied.get(key), Ok)
     }
@@ -126,7 +166,12 @@ impl ReadRows for Draft<'_> {
     }
 
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
-        let layers: Vec<&Layer> = self.overlay.newest_first().filter(|layer| !layer.is_empty()).collect();
+        let layers: Vec<&Layer> = self
+            .overlay
+            .newest_first()
+            .map(|pending| &pending.layer)
+            .filter(|layer| !layer.is_empty())
+            .collect();
         let any_pending = !layers.is_empty();
         Layer::scan(&layers, self.applied, range, direction, visit)?;
         self.overlay.seen.read |= any_pending;
