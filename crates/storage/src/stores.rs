@@ -107,7 +107,13 @@ impl Stores for LsmStores {
     fn open(&mut self, id: StoreId) -> Result<Box<dyn Store>> {
         self.assert_closed(id);
         if !self.trees.contains_key(&id) {
-            self.replace(id, 0, Vec::new())?;
+            let tree = Tree::new(self.directory.clone(), id);
+            match tree.ensure_manifest() {
+                // An empty store has nothing to lose, and its first flush tries again.
+                Err(error) if error.is_disk_full() => {}
+                outcome => outcome?,
+            }
+            self.trees.insert(id, Arc::new(tree));
         }
         let (session, version) = self.trees[&id].start_session();
         let state = Rc::new(RefCell::new(State::new(session, version, &self.node)));

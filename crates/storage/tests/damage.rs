@@ -135,3 +135,20 @@ fn a_flush_that_meets_a_full_disk_is_retried() {
     assert_eq!(files(fixture.dir.path(), "table").len(), 2);
     assert_eq!(fixture.restart().stores.open(1).unwrap().get(b"late").unwrap().unwrap(), &b"row"[..]);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_new_store_opens_on_a_full_disk() {
+    let mut fixture = Fixture::new(MEMORY_BYTES);
+    for draft in ["1.draft", "2.draft"] {
+        std::os::unix::fs::symlink("/dev/full", fixture.dir.path().join(draft)).unwrap();
+    }
+    drop(fixture.stores.open(2).unwrap());
+    fixture.stores.destroy(2).unwrap();
+    let mut store = fixture.stores.open(1).unwrap();
+    store.apply(Effect::Put { key: b"first", value: b"row" });
+    fixture.flush(&mut *store, 1);
+    let mut fixture = fixture.restart();
+    assert_eq!(fixture.stores.list().unwrap(), [1]);
+    assert_eq!(fixture.stores.open(1).unwrap().get(b"first").unwrap().unwrap(), &b"row"[..]);
+}

@@ -1,7 +1,7 @@
 //! A store's durable state, and the ways in which it changes. Each change is one rename of the manifest.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::compaction::Garbage;
@@ -20,12 +20,15 @@ pub struct Tree {
     version: Mutex<Arc<Version>>,
     /// The number of the only [`Session`] that may change the tree.
     session: AtomicU64,
+    /// Changes only while `version` is locked.
+    has_manifest: AtomicBool,
 }
 
 impl Tree {
-    /// A tree that has no manifest until [`Self::replace`] is called.
+    /// A tree that has no manifest until it is first changed.
     pub fn new(directory: Arc<Directory>, store: StoreId) -> Self {
-        Self { directory, store, version: Mutex::default(), session: AtomicU64::new(0) }
+        let (version, session, has_manifest) = Default::default();
+        Self { directory, store, version, session, has_manifest }
     }
 
     /// Opens every store, and then removes what interrupted work left behind.
@@ -39,8 +42,8 @@ impl Tree {
             let (index, runs) = manifest::load(directory, name.store)?;
             let version = Version { sequence: 0, index, garbage: Garbage::estimate(&runs)?, runs };
             in_use.extend(version.tables().flat_map(|table| table.files.names()).chain([name]));
-            let tree =
-                Self { version: Mutex::new(Arc::new(version)), ..Self::new(directory.clone(), name.store) };
+            let (version, has_manifest) = (Mutex::new(Arc::new(version)), AtomicBool::new(true));
+            let tree = Self { version, has_manifest, ..Self::new(directory.clone(), name.store) };
             trees.insert(name.store, Arc::new(tree));
         }
         let (markers, strays): (Vec<FileName>, Vec<_>) =
@@ -74,6 +77,16 @@ impl Tree {
         (Session { tree: self.clone(), number }, self.lock().clone())
     }
 
+    /// Call before writing tables, which pass for damage in a store that has no manifest.
+    pub fn ensure_manifest(&self) -> Result<()> {
+        let mut version = self.lock();
+        if self.has_manifest.load(SeqCst) {
+            Ok(())
+        } else {
+            self.commit(&mut version, 0, Vec::new()).map(drop)
+        }
+    }
+
     /// Returns the old version, whose files go when it is dropped.
     pub fn replace(&self, index: u64, runs: Vec<Arc<Run>>) -> Result<Arc<Version>> {
         self.end_session();
@@ -84,9 +97,12 @@ impl Tree {
     pub fn destroy(&self) -> Result<Arc<Version>> {
         self.end_session();
         let mut version = self.lock();
-        let marker = self.directory.new_name(self.store, FileKind::Aside);
-        self.directory.rename(FileName::manifest(self.store), marker)?;
-        self.directory.sync()?;
+        // Setting the flag keeps a late flush from writing a manifest for the destroyed store.
+        if self.has_manifest.swap(true, SeqCst) {
+            let marker = self.directory.new_name(self.store, FileKind::Aside);
+            self.directory.rename(FileName::manifest(self.store), marker)?;
+            self.directory.sync()?;
+        }
         version.tables().for_each(|table| table.files.set_listed(false));
         Ok(std::mem::take(&mut *version))
     }
@@ -109,6 +125,7 @@ impl Tree {
         // Until the directory is synced, a crash may bring back either manifest.
         next.tables().for_each(|table| table.files.set_listed(true));
         self.directory.sync()?;
+        self.has_manifest.store(true, SeqCst);
         for run in current.runs.iter().filter(|run| !next.runs.iter().any(|kept| Arc::ptr_eq(run, kept))) {
             run.tables.iter().for_each(|table| table.files.set_listed(false));
         }
@@ -139,6 +156,7 @@ impl Session {
 
     /// Writes a buffer as the newest run.
     pub fn flush(&self, buffer: &dyn Layer, index: u64, is_oldest: bool) -> Result<Option<Arc<Version>>> {
+        self.tree.ensure_manifest()?;
         self.merge(&[buffer], is_oldest, |version, run| {
             (index, std::iter::once(run).chain(version.runs.iter().cloned()).collect())
         })
