@@ -44,7 +44,7 @@ impl Node {
             self.read_control_group()?;
         }
         if !advanced.is_empty() {
-            self.sessions.replicas_advanced();
+            self.sessions.replicas_advanced(&self.replicas);
         }
         if changed || ticked {
             self.refresh_pulse();

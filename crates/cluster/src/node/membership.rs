@@ -70,6 +70,7 @@ impl Node {
         self.stand(Standing::Member(topology));
         self.membership.replicas_outdated = true;
         self.membership.gossiped.clear();
+        self.sessions.wake_lagging();
         self.announce_topology();
         self.spread_topology();
         self.refresh_pulse();

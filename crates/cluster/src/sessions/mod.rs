@@ -35,6 +35,8 @@ pub(crate) struct Sessions {
     peer_changes: u64,
     /// Sessions that wait for this node's replicas.
     lagging: BTreeSet<ClientId>,
+    /// Over all replicas, when those sessions were last woken for them.
+    applied_entries: u64,
     holdings: HoldingsCache,
     totals: Totals,
 }
@@ -84,7 +86,18 @@ impl Sessions {
         }
     }
 
-    pub fn replicas_advanced(&mut self) {
+    /// A replica that only waits for its log is no news. Waking for it would keep the loop spinning.
+    pub fn replicas_advanced(&mut self, replicas: &Replicas) {
+        if self.lagging.is_empty() {
+            return;
+        }
+        let applied = replicas.iter().map(|(_, replica)| replica.applied_index()).sum();
+        if std::mem::replace(&mut self.applied_entries, applied) != applied {
+            self.wake_lagging();
+        }
+    }
+
+    pub fn wake_lagging(&mut self) {
         self.ready.extend(std::mem::take(&mut self.lagging));
     }
 
