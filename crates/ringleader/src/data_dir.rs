@@ -66,6 +66,12 @@ impl DataDir {
         Ok(dir)
     }
 
+    /// Creates nothing where no node has run.
+    pub fn open_existing(path: &Path) -> Result<Self> {
+        ensure!(path.join(IDENTITY).exists(), "{} is not a node's directory: check --dir", path.display());
+        Self::open(path, None, "")
+    }
+
     pub fn log(&self) -> PathBuf {
         self.path.join(LOG)
     }

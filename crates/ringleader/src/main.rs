@@ -4,6 +4,7 @@
 //! - [`driver`] is the event loop that does the I/O of a `cluster::Node`.
 //! - [`http`] is the node's API, and [`admin`] the commands that call it.
 //! - [`dev`] runs a cluster of `serve` processes.
+//! - [`recover`] works on the directory of a stopped node.
 
 mod admin;
 mod config;
@@ -12,6 +13,7 @@ mod dev;
 mod driver;
 mod http;
 mod process;
+mod recover;
 mod serve;
 
 use std::process::ExitCode;
@@ -33,6 +35,8 @@ enum Command {
     Dev(dev::DevFlags),
     /// Run one node
     Serve(Box<config::ServeFlags>),
+    /// Let a stopped node go on without a majority that is lost for good. This can lose data
+    Recover(recover::RecoverFlags),
     #[command(flatten)]
     Admin(admin::Command),
 }
@@ -51,6 +55,7 @@ fn run() -> Result<()> {
     match Cli::from_arg_matches(&matches)?.command {
         Command::Dev(flags) => dev::run(flags),
         Command::Serve(flags) => serve::run(config::Settings::resolve(*flags)?),
+        Command::Recover(flags) => recover::run(flags),
         Command::Admin(command) => admin::run(command),
     }
 }

@@ -210,10 +210,7 @@ impl Options {
         if self.yes || !io::stdin().is_terminal() {
             return Ok(());
         }
-        eprint!("{} [y/N] ", render::harmless(question));
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
-        Ok(())
+        process::confirm(&render::harmless(question))
     }
 
     fn print(&self, result: &impl Serialize, text: &str) -> Result<()> {

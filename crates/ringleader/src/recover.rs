@@ -1,0 +1,68 @@
+//! `ringleader recover`: lets a stopped node go on without a majority that is lost for good.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use cluster::{Recovery, Rescue, plan_rescue};
+use ring::GroupId;
+
+use crate::data_dir::DataDir;
+use crate::process;
+
+#[derive(Args)]
+pub struct RecoverFlags {
+    /// The directory of a surviving node, which must be stopped
+    #[arg(long)]
+    dir: PathBuf,
+    /// All nodes that will never return. Give the same list on every survivor
+    #[arg(long, value_name = "A,B", value_delimiter = ',', required = true)]
+    lost: Vec<String>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// Don't ask for confirmation
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub fn run(flags: RecoverFlags) -> Result<()> {
+    let dir = DataDir::open_existing(&flags.dir)?;
+    let mut recovery = Recovery::default();
+    let (mut log, _) = wal::open(&dir.log(), &mut |position, batch| {
+        recovery.replay(position, &batch);
+        Ok(())
+    })?;
+    let rescue = plan_rescue(&recovery, dir.identity.id, &flags.lost)?;
+
+    eprint!("{}", risks(&rescue));
+    if !flags.yes {
+        ensure!(io::stdin().is_terminal(), "nothing was changed: pass --yes to accept this");
+        process::confirm(&format!("Go on without {} for good?", flags.lost.join(", ")))?;
+    }
+    log.append(&rescue.log_batch).and_then(|_| log.seal()).context("cannot record the recovery")?;
+
+    let result = match flags.json {
+        true => serde_json::to_string_pretty(&rescue)?,
+        false => next_steps(&rescue, &dir.identity.name),
+    };
+    Ok(process::print(&result)?)
+}
+
+fn risks(rescue: &Rescue) -> String {
+    let line = |groups: &[GroupId], fate: &str| -> String {
+        groups.iter().map(|group| format!("Group {group} {fate}.\n")).collect()
+    };
+    line(&rescue.rolled_back, "may lose acknowledged writes: those that only the lost nodes had")
+        + &line(&rescue.emptied, "loses all its keys: none of its replicas is left")
+        + "The latest changes to nodes, groups and the ring may be lost.\n"
+}
+
+fn next_steps(rescue: &Rescue, name: &str) -> String {
+    let next = match rescue.survivors.join(", ") {
+        others if others.is_empty() => "Start it.".to_owned(),
+        others => format!("Once the same is done on {others}, start them all."),
+    };
+    format!("Recovered {name}. {next} Never start a lost node's old directory again.")
+}
