@@ -39,6 +39,9 @@ impl Sim {
         for id in 0..count {
             self.world().add_machine(if id < shape.voters { Role::Voter } else { Role::Router }, 0..count);
         }
+        for site in [2, 2, 1, 0].into_iter().cycle().take(shape.observers) {
+            self.world().add_observer(site, 0..count);
+        }
         self.until_linked().await;
     }
 
@@ -104,7 +107,8 @@ impl Sim {
         let world = self.world();
         for id in world.machines() {
             let groups = status.groups.iter().chain(&status.control);
-            let replicas = groups.filter(|group| group.voters.contains(&name_of(id))).count();
+            let holders = groups.flat_map(|group| group.voters.iter().chain(&group.observers));
+            let replicas = holders.filter(|name| **name == name_of(id)).count();
             let (stores, segments) = (world.store_count(id), world.log_segments(id));
             if stores != replicas || segments > QUIET_LOG_SEGMENTS {
                 return Err(format!(

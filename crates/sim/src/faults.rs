@@ -62,7 +62,6 @@ impl Faults {
             sim.sleep_between_ms(0..=pick(&mut rng, [50, 500, 2_000])).await;
             self.inject(kinds[rng.usize(..kinds.len())], sim.any_machine(), &mut rng).await;
             if self.weather == Weather::Gentle {
-                sim.until_linked().await;
                 sim.until_settled().await;
             }
         }

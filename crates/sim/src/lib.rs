@@ -9,7 +9,7 @@ mod clients;
 mod connection;
 mod disk;
 mod faults;
-mod linearizability;
+pub mod linearizability;
 mod operator;
 mod scenario;
 mod script;

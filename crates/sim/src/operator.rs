@@ -4,7 +4,7 @@ use cluster::{Answer, Change, Refusal, Request, Role, Status};
 use fastrand::Rng;
 use futures::future::{join, join_all};
 
-use crate::shape::pick;
+use crate::shape::{SITES, pick};
 use crate::{Crash, MachineId, Shape, Sim, Weather};
 
 const MAX_MACHINES: usize = 9;
@@ -42,6 +42,9 @@ pub(crate) async fn change_until(sim: Sim, shape: Shape, weather: Weather, end_m
                     u32::from(join(sim.change(machine, change), maybe_interrupt(&sim)).await.0.is_ok());
             }
             Some(change) => accepted += u32::from(sim.change(machine, change).await.is_ok()),
+            None if sim.machines().len() < MAX_MACHINES && rng.u8(..3) == 0 => {
+                sim.world().add_observer(rng.usize(..SITES), [machine]);
+            }
             None if sim.machines().len() < MAX_MACHINES => {
                 sim.world().add_machine(pick(&mut rng, [Role::Voter, Role::Voter, Role::Router]), [machine]);
             }

@@ -46,15 +46,16 @@ pub fn run_seed(seed: u64) -> Summary {
     name_seed_on_panic();
     RUNNING_SEED.set(Some(seed));
     let mut rng = Rng::with_seed(seed);
-    let summary = simulate(rng.u64(..), Tuning::random(&mut rng), run);
+    let weather = pick(&mut rng, [Weather::Gentle, Weather::Stormy, Weather::Stormy]);
+    let summary =
+        simulate(rng.u64(..), Tuning::random(&mut rng, weather), async move |sim| run(sim, weather).await);
     RUNNING_SEED.set(None);
     summary
 }
 
-async fn run(sim: Sim) -> Summary {
+async fn run(sim: Sim, weather: Weather) -> Summary {
     let mut rng = sim.rng();
     let shape = Shape::random(&mut rng);
-    let weather = pick(&mut rng, [Weather::Gentle, Weather::Stormy, Weather::Stormy]);
     tracing::info!("{weather:?} {shape:?} {:?}", sim.world().tuning);
     operator::found_clumsily(&sim, shape).await;
     let load = Load::start(&sim, weather, pick(&mut rng, [10, 10, 1_000, 20_000])).await;

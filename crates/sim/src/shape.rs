@@ -5,10 +5,16 @@ use std::ops::RangeInclusive;
 use cluster::Settings;
 use fastrand::Rng;
 
+pub(crate) const SITES: usize = 3;
+
 /// How fast the hardware is, and how the nodes are set. The default is a fast local network.
 #[derive(Clone, Debug)]
 pub struct Tuning {
     pub latency_us: RangeInclusive<u64>,
+    /// The one-way delay from each site to site 0, where the voters are. Traffic between two others passes there.
+    pub site_delays_us: [u64; SITES],
+    /// What a data link between two sites carries.
+    pub far_bytes_per_ms: u64,
     pub sync_us: RangeInclusive<u64>,
     /// How long background jobs and flushes take.
     pub job_us: RangeInclusive<u64>,
@@ -23,6 +29,8 @@ impl Default for Tuning {
     fn default() -> Self {
         Self {
             latency_us: 100..=300,
+            site_delays_us: [0, 35_000, 100_000],
+            far_bytes_per_ms: 100_000,
             sync_us: 200..=1_000,
             job_us: 100..=5_000,
             link_timeout_ms: 5_000,
@@ -41,10 +49,15 @@ impl Default for Tuning {
 }
 
 impl Tuning {
-    pub(crate) fn random(rng: &mut Rng) -> Self {
+    pub(crate) fn random(rng: &mut Rng, weather: Weather) -> Self {
+        // Some storms meet far links, or disks that are slower than an election timeout.
+        let mut slowdown = || if weather == Weather::Stormy && rng.u8(..4) == 0 { 12 } else { 1 };
+        let (link_slowdown, disk_slowdown) = (slowdown(), slowdown());
         Self {
-            latency_us: 50..=pick(rng, [200, 200, 2_000, 10_000]),
-            sync_us: 100..=pick(rng, [500, 500, 5_000, 30_000]),
+            latency_us: 50..=pick(rng, [200, 200, 2_000, 10_000]) * link_slowdown,
+            site_delays_us: pick(rng, [[0, 1_000, 5_000], Self::default().site_delays_us]),
+            far_bytes_per_ms: pick(rng, [10_000, 100_000]),
+            sync_us: 100..=pick(rng, [500, 500, 5_000, 30_000]) * disk_slowdown,
             job_us: 50..=pick(rng, [1_000, 10_000, 50_000]),
             link_timeout_ms: pick(rng, [500, 2_000, 10_000]),
             segment_bytes: pick(rng, [1 << 10, 4 << 10, 32 << 10]),
@@ -60,11 +73,13 @@ impl Tuning {
     }
 }
 
-/// The cluster that `init` founds. Voters are the first machines, and routers follow.
+/// The cluster that `init` founds. Voters are the first machines, then routers, then observers.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub voters: usize,
     pub routers: usize,
+    /// They go to the sites 2, 2, 1 and 0 in turn.
+    pub observers: usize,
     pub groups: usize,
     pub replicas: usize,
 }
@@ -73,7 +88,13 @@ impl Shape {
     pub(crate) fn random(rng: &mut Rng) -> Self {
         let replicas = pick(rng, [1, 3, 3, 3, 3, 5]);
         let voters = rng.usize(replicas..=7);
-        Self { voters, routers: rng.usize(0..=2).min(7 - voters), groups: rng.usize(1..=4), replicas }
+        Self {
+            voters,
+            observers: pick(rng, [0, 0, 1, 2, 3, 4]),
+            routers: rng.usize(0..=2).min(7 - voters),
+            groups: rng.usize(1..=4),
+            replicas,
+        }
     }
 }
 

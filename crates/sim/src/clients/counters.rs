@@ -29,7 +29,7 @@ struct Step {
     rank: i64,
 }
 
-fn number(value: &Value) -> i64 {
+pub(super) fn number(value: &Value) -> i64 {
     match value {
         Value::Null => 0,
         Value::Integer(number) => *number,

@@ -4,6 +4,7 @@ mod client;
 mod counters;
 mod flushes;
 mod kept;
+mod local_reads;
 mod pairs;
 
 use std::cell::Cell;
@@ -15,12 +16,14 @@ use futures::future::join_all;
 
 use self::client::{Client, Shared};
 use self::counters::Counters;
+use self::local_reads::LocalReads;
 use self::pairs::Pairs;
 use crate::script::PATIENCE_MS;
 use crate::{Sim, Weather};
 
 const PAIR_CLIENTS: usize = 4;
 const COUNTER_CLIENTS: usize = 3;
+const LOCAL_CLIENTS: usize = 3;
 
 /// A hash tag at point 1, so that the smallest possible move has keys to move.
 static EDGE_TAG: LazyLock<String> = LazyLock::new(|| {
@@ -36,6 +39,7 @@ pub struct Load {
     tasks: Vec<oneshot::Receiver<()>>,
     pairs: Rc<Pairs>,
     counters: Rc<Counters>,
+    local_reads: Rc<LocalReads>,
     kept_value_bytes: usize,
 }
 
@@ -51,7 +55,9 @@ impl Load {
             vec![sim.spawn(kept::keep_listing(client())), sim.spawn(flushes::keep_flushing(client()))];
         tasks.extend((0..PAIR_CLIENTS).map(|_| sim.spawn(pairs.clone().keep_calling(client()))));
         tasks.extend((0..COUNTER_CLIENTS).map(|_| sim.spawn(counters.clone().keep_counting(client()))));
-        Self { shared, tasks, pairs, counters, kept_value_bytes }
+        let local_reads = Rc::new(LocalReads::new(shared.clone()));
+        tasks.extend((0..LOCAL_CLIENTS).map(|_| sim.spawn(local_reads.clone().keep_reading(client()))));
+        Self { shared, tasks, pairs, counters, local_reads, kept_value_bytes }
     }
 
     /// Stops the clients and checks all that they saw. Faults must be over. Returns the number of replies.
@@ -61,7 +67,9 @@ impl Load {
         sim.within(PATIENCE_MS, join_all(self.tasks)).await.expect("no progress: a client is never answered");
         sim.until_settled().await;
         let mut client = Client::new(self.shared.clone());
-        let keys = self.counters.check(&mut client).await + self.pairs.check(&mut client).await;
+        let keys = self.counters.check(&mut client).await
+            + self.pairs.check(&mut client).await
+            + self.local_reads.check(&mut client).await;
         assert_eq!(client.insist("DBSIZE").await.as_integer(), Some(keys as i64), "DBSIZE is wrong");
         kept::check(client, self.kept_value_bytes).await;
         self.shared.replies.get()

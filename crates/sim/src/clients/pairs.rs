@@ -38,7 +38,7 @@ impl Pairs {
             let mut plan = Vec::new();
             for _ in 0..depth {
                 let unique = client.stamp();
-                let command = random_command(&mut client.rng, unique);
+                let command = Command::random(&mut client.rng, unique);
                 plan.push((self.reserve(&command, &mut client.rng), command));
             }
             let texts: Vec<_> = plan.iter().map(|(pair, command)| command.text(&name(*pair))).collect();
@@ -98,22 +98,5 @@ impl Pairs {
                 pair.calls -= 1;
             }
         }
-    }
-}
-
-fn random_command(rng: &mut Rng, value: u64) -> Command {
-    let side = rng.usize(..2);
-    match rng.u8(..20) {
-        0..=5 => Command::Get(side),
-        6..=8 => Command::GetBoth,
-        9 => Command::Set(side, value),
-        10..=11 => Command::SetExpiring { side, value, ttl_ms: rng.u64(1..200) },
-        12 => Command::SetIfAbsent(side, value),
-        13 => Command::GetSet(side, value),
-        14 => Command::Append(side, value),
-        15..=16 => Command::Increment(side),
-        17 => Command::Delete(side),
-        18 => Command::SetBoth(value),
-        _ => Command::DeleteBoth,
     }
 }

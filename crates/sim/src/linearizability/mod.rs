@@ -9,17 +9,17 @@ use std::collections::HashSet;
 
 use resp::Value;
 
-pub(crate) use self::model::Command;
+pub use self::model::Command;
 use self::model::State;
 
 /// One bit per call.
 type Calls = u128;
 
-pub(crate) const MAX_CALLS: usize = Calls::BITS as usize;
+pub const MAX_CALLS: usize = Calls::BITS as usize;
 
 /// Times are places in the one order of all events. Calls of one pipeline share `sent`.
 #[derive(Clone, Debug)]
-pub(crate) struct Call {
+pub struct Call {
     pub command: Command,
     pub sent: u64,
     /// When the reply came. Without one the command ran at most once, at any time after it was sent.
@@ -27,7 +27,7 @@ pub(crate) struct Call {
 }
 
 /// Calls of one pipeline must be in `history` in the order sent.
-pub(crate) fn is_linearizable(history: &[Call]) -> bool {
+pub fn is_linearizable(history: &[Call]) -> bool {
     assert!(history.len() <= MAX_CALLS);
     let calls_where = |holds: &dyn Fn(usize, &Call) -> bool| -> Calls {
         history.iter().enumerate().filter(|(at, call)| holds(*at, call)).map(|(at, _)| 1 << at).sum()

@@ -1,12 +1,13 @@
 //! What commands do to a pair of keys, when they run one at a time.
 
+use fastrand::Rng;
 use resp::Value;
 
 /// 0 or 1: which key of the pair.
-pub(crate) type Side = usize;
+pub type Side = usize;
 
 #[derive(Clone, Debug)]
-pub(crate) enum Command {
+pub enum Command {
     Get(Side),
     Set(Side, u64),
     SetExpiring { side: Side, value: u64, ttl_ms: u64 },
@@ -30,6 +31,24 @@ struct Stored {
 pub(super) struct State([Option<Stored>; 2]);
 
 impl Command {
+    /// A command that writes `value`, if it writes one.
+    pub fn random(rng: &mut Rng, value: u64) -> Self {
+        let side = rng.usize(..2);
+        match rng.u8(..20) {
+            0..=5 => Self::Get(side),
+            6..=8 => Self::GetBoth,
+            9 => Self::Set(side, value),
+            10..=11 => Self::SetExpiring { side, value, ttl_ms: rng.u64(1..200) },
+            12 => Self::SetIfAbsent(side, value),
+            13 => Self::GetSet(side, value),
+            14 => Self::Append(side, value),
+            15..=16 => Self::Increment(side),
+            17 => Self::Delete(side),
+            18 => Self::SetBoth(value),
+            _ => Self::DeleteBoth,
+        }
+    }
+
     pub fn is_read(&self) -> bool {
         matches!(self, Self::Get(_) | Self::GetBoth)
     }

@@ -24,6 +24,7 @@ pub enum Crash {
 
 pub(super) struct Machine {
     pub member: Member,
+    pub site: usize,
     /// The `--join` addresses.
     pub join: BTreeSet<MachineId>,
     pub log: Log,
@@ -43,8 +44,22 @@ impl Machine {
 impl World {
     /// Adds a machine with an empty disk, and starts it.
     pub fn add_machine(&mut self, role: Role, join: impl IntoIterator<Item = MachineId>) -> MachineId {
+        self.add_to_site(0, role, join)
+    }
+
+    /// `site` is an index into [`crate::Tuning::site_delays_us`].
+    pub fn add_observer(&mut self, site: usize, join: impl IntoIterator<Item = MachineId>) -> MachineId {
+        self.add_to_site(site, Role::Observer, join)
+    }
+
+    fn add_to_site(
+        &mut self,
+        site: usize,
+        role: Role,
+        join: impl IntoIterator<Item = MachineId>,
+    ) -> MachineId {
         let id = self.machines.len();
-        let machine = self.new_machine(id, role, join.into_iter().collect());
+        let machine = self.new_machine(id, site, role, join.into_iter().collect());
         self.machines.push(machine);
         self.start(id);
         id
@@ -53,7 +68,7 @@ impl World {
     /// Adds a machine that claims the name of `original`, at an address of its own.
     pub fn add_namesake(&mut self, original: MachineId) -> MachineId {
         let id = self.machines.len();
-        let mut machine = self.new_machine(id, Role::Voter, self.machines().collect());
+        let mut machine = self.new_machine(id, 0, Role::Voter, self.machines().collect());
         machine.member.name = name_of(original);
         self.machines.push(machine);
         self.start(id);
@@ -132,14 +147,15 @@ impl World {
         self.crash(id, Crash::Kill);
         self.note(format_args!("n{id} is wiped"));
         let join = self.machines().collect();
-        self.machines[id] = self.new_machine(id, self.machines[id].member.role, join);
+        self.machines[id] = self.new_machine(id, self.machines[id].site, self.machines[id].member.role, join);
     }
 
-    fn new_machine(&mut self, id: MachineId, role: Role, join: BTreeSet<MachineId>) -> Machine {
+    fn new_machine(&mut self, id: MachineId, site: usize, role: Role, join: BTreeSet<MachineId>) -> Machine {
         let addresses = Addresses { client: name_of(id), http: name_of(id), peer: name_of(id) };
         let node = NodeId::from_random(self.rng.u64(..));
         Machine {
-            member: Member { id: node, name: name_of(id), site: "default".into(), role, addresses },
+            member: Member { id: node, name: name_of(id), site: format!("site{site}"), role, addresses },
+            site,
             join,
             log: Log::default(),
             shelf: Shelf::new(self.tuning.job_us.clone(), self.rng.fork()),

@@ -23,6 +23,15 @@ pub(super) struct Network {
     cut: BTreeSet<(MachineId, MachineId)>,
     congested: BTreeSet<(MachineId, MachineId)>,
     messages_sent: u64,
+    traffic: BTreeMap<(MachineId, MachineId), Traffic>,
+}
+
+/// The data of one direction between two machines.
+#[derive(Default)]
+struct Traffic {
+    bytes: u64,
+    /// When all that was sent to another site will have left.
+    busy_until_us: u64,
 }
 
 struct End {
@@ -101,6 +110,30 @@ impl World {
         self.network.messages_sent
     }
 
+    /// How many bytes `from` has put on data links to `to`.
+    pub fn bytes_sent(&self, from: MachineId, to: MachineId) -> u64 {
+        self.network.traffic.get(&(from, to)).map_or(0, |traffic| traffic.bytes)
+    }
+
+    fn latency_us(&mut self, from: MachineId, to: MachineId) -> u64 {
+        let sites = [from, to].map(|id| self.machines[id].site);
+        let far_us =
+            sites.iter().filter(|_| sites[0] != sites[1]).map(|&site| self.tuning.site_delays_us[site]);
+        far_us.sum::<u64>() + self.draw(|tuning| &tuning.latency_us)
+    }
+
+    /// Counts the bytes, and returns how long it takes until they have left.
+    fn transmit(&mut self, from: MachineId, to: MachineId, bytes: u64) -> u64 {
+        let traffic = self.network.traffic.entry((from, to)).or_default();
+        traffic.bytes += bytes;
+        if self.machines[from].site == self.machines[to].site {
+            return 0;
+        }
+        traffic.busy_until_us =
+            traffic.busy_until_us.max(self.now_us) + bytes * 1000 / self.tuning.far_bytes_per_ms;
+        traffic.busy_until_us - self.now_us
+    }
+
     pub(super) fn send(&mut self, from: MachineId, to: NodeId, message: &PeerMessage, urgent: bool) {
         let links = &self.machines[from].process.as_ref().expect("the sender runs").links;
         let leads_there =
@@ -113,7 +146,7 @@ impl World {
         self.absorb(&bytes);
         self.network.messages_sent += 1;
         let held_us = if urgent { 0 } else { self.rng.u64(0..=HOLD_US) };
-        let delay_us = held_us + self.draw(|tuning| &tuning.latency_us);
+        let delay_us = held_us + self.transmit(from, peer, bytes.len() as u64) + self.latency_us(from, peer);
         self.enqueue(link, peer, Packet::Message(bytes), delay_us);
     }
 
@@ -129,8 +162,7 @@ impl World {
     pub(super) fn send_pulses(&mut self, from: MachineId) {
         let sender = self.node_id(from);
         for to in self.process(from).links.keys().copied().collect::<Vec<_>>() {
-            let (pulse, delay_us) =
-                (self.process(from).pulse.clone(), self.draw(|tuning| &tuning.latency_us));
+            let (pulse, delay_us) = (self.process(from).pulse.clone(), self.latency_us(from, to));
             if !self.network.cut.contains(&(from, to)) {
                 self.after_in_process(to, delay_us, move |world| {
                     world.process(to).inbox.push(Box::new(move |node| {
@@ -218,7 +250,7 @@ impl World {
             let end = End { peer, member, incoming, accepted: false, broken: false, silent_us: 0 };
             self.network.ends.insert((link, id), end);
         }
-        let delay_us = self.draw(|tuning| &tuning.latency_us);
+        let delay_us = self.latency_us(dialler, listener);
         self.enqueue(link, listener, Packet::Hello, delay_us);
         self.accept(link, dialler);
     }

@@ -10,7 +10,7 @@ fn check_failover(limit_ms: u64, fault: fn(&mut World, MachineId)) {
         check_with(
             Tuning::default(),
             0..50,
-            Shape { voters, routers: 0, groups: 1, replicas: voters },
+            Shape { voters, routers: 0, observers: 0, groups: 1, replicas: voters },
             async move |sim| {
                 let leader = sim.leader(1).await;
                 let mut client = sim.connect((leader + 1) % voters);
@@ -51,12 +51,17 @@ fn a_stop_hands_over_in_under_100_ms() {
 fn a_split_vote_is_tried_again_without_a_timeout() {
     // Uneven links let two of the four survivors pass the pre-vote together.
     let tuning = Tuning { latency_us: 100..=3_000, ..Tuning::default() };
-    check_with(tuning, 0..300, Shape { voters: 5, routers: 0, groups: 1, replicas: 5 }, async |sim| {
-        let (leader, started_ms) = (sim.leader(1).await, sim.now_ms());
-        sim.world().crash(leader, Crash::Kill);
-        assert_eq!(sim.call((leader + 1) % 5, "SET key value").await, ok());
-        assert!(sim.now_ms() - started_ms < 100, "it took {} ms", sim.now_ms() - started_ms);
-    });
+    check_with(
+        tuning,
+        0..300,
+        Shape { voters: 5, routers: 0, observers: 0, groups: 1, replicas: 5 },
+        async |sim| {
+            let (leader, started_ms) = (sim.leader(1).await, sim.now_ms());
+            sim.world().crash(leader, Crash::Kill);
+            assert_eq!(sim.call((leader + 1) % 5, "SET key value").await, ok());
+            assert!(sim.now_ms() - started_ms < 100, "it took {} ms", sim.now_ms() - started_ms);
+        },
+    );
 }
 
 #[test]

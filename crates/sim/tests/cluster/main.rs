@@ -3,6 +3,7 @@
 mod failover;
 mod members;
 mod moves;
+mod observers;
 mod refusals;
 mod replies;
 mod seeds;
@@ -14,7 +15,7 @@ use ring::{GroupId, Ring};
 use ringleader_sim::{MachineId, Shape, Sim, Tuning, name_of, simulate};
 
 /// Machines 0 to 2 hold every group, and `ROUTER` holds nothing.
-const TRIO: Shape = Shape { voters: 3, routers: 1, groups: 1, replicas: 3 };
+const TRIO: Shape = Shape { voters: 3, routers: 1, observers: 0, groups: 1, replicas: 3 };
 const ROUTER: MachineId = 3;
 
 /// Runs `script` on a settled cluster, with several timings.

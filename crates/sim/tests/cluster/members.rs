@@ -100,7 +100,7 @@ fn a_node_that_stays_dead_is_replaced_and_erases_its_replicas_on_return() {
 
 #[test]
 fn the_control_group_grows_as_voters_join() {
-    check(Shape { voters: 1, routers: 0, groups: 1, replicas: 1 }, async |sim| {
+    check(Shape { voters: 1, routers: 0, observers: 0, groups: 1, replicas: 1 }, async |sim| {
         for role in [Role::Voter, Role::Router, Role::Voter] {
             sim.world().add_machine(role, [0]);
         }
