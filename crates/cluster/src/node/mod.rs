@@ -244,6 +244,7 @@ impl Node {
         self.mail.outputs.extend(self.replicas.tick().map(Output::ReleaseLog));
         self.mark_freshness(self.mail.me);
         self.choose_sources();
+        self.review_subscribers();
         self.sessions.wake_lagging();
         let topology = self.membership.topology();
         self.router.expire(self.clock.now_ms, |group| topology.is_some_and(|known| known.has_erased(group)));

@@ -31,6 +31,25 @@ impl Node {
         }
     }
 
+    /// Lets go of log for observers that were removed, or that turned to another source while the link was down.
+    pub(super) fn review_subscribers(&mut self) {
+        let Some(topology) = self.membership.topology() else { return };
+        let subscribers = self
+            .replicas
+            .iter()
+            .flat_map(|(group, replica)| replica.subscribers().map(move |id| (group, id)));
+        for (group, id) in subscribers.collect::<Vec<_>>() {
+            let (replica, _) = self.replicas.get_mut(group).expect("just listed");
+            if topology.removed.contains(&id.node()) {
+                replica.unsubscribe(id);
+            } else if let Some(applied) =
+                self.peers.pulse_of(id.node()).and_then(|pulse| pulse.applied_index(group))
+            {
+                replica.note_fed(id, applied);
+            }
+        }
+    }
+
     /// Whether some group has no voter that this node hears from.
     pub(super) fn is_cut_off(&self) -> bool {
         let unheard = |plan: &GroupPlan| !plan.voter_nodes().any(|node| self.peers.is_alive(node));

@@ -85,12 +85,15 @@ impl Replica {
 
     pub(super) fn receive_feed(
         &mut self,
+        host: &mut Host,
         from: ReplicaId,
         after: u64,
         entries: Vec<(u64, EntryKind, Bytes)>,
     ) {
         let last = self.raft.raft_log.last_index();
-        let Some(source) = self.feed.source.as_mut().filter(|source| source.id == from) else { return };
+        let Some(source) = self.feed.source.as_mut().filter(|source| source.id == from) else {
+            return self.send(host, from, Body::Unfollow, false);
+        };
         let Some(known) = last.checked_sub(after) else {
             source.ask_ms.get_or_insert(0);
             return;
@@ -111,12 +114,18 @@ impl Replica {
         self.send(host, observer, Body::Feed { after, entries: Vec::new() }, true);
     }
 
-    pub(super) fn unsubscribe(&mut self, observer: ReplicaId) {
+    /// The observers that this replica feeds, or keeps log for.
+    pub fn subscribers(&self) -> impl Iterator<Item = ReplicaId> {
+        self.feed.subscribers.keys().copied()
+    }
+
+    pub fn unsubscribe(&mut self, observer: ReplicaId) {
         self.feed.subscribers.remove(&observer);
         self.transfers.remove(&observer);
     }
 
-    pub(super) fn note_fed(&mut self, observer: ReplicaId, index: u64) {
+    /// The observer has the entries through `index`, from whichever source.
+    pub fn note_fed(&mut self, observer: ReplicaId, index: u64) {
         if let Some(subscriber) = self.feed.subscribers.get_mut(&observer) {
             subscriber.acknowledged = subscriber.acknowledged.max(index);
             subscriber.sent = subscriber.sent.max(index);

@@ -177,7 +177,7 @@ impl Replica {
             Body::Commit { index, term } => self.learn_commit(index, term),
             Body::Follow { after } => self.subscribe(host, from, after),
             Body::Unfollow => self.unsubscribe(from),
-            Body::Feed { after, entries } => self.receive_feed(from, after, entries),
+            Body::Feed { after, entries } => self.receive_feed(host, from, after, entries),
             Body::Fed { index } => self.note_fed(from, index),
             Body::Chunk(chunk) => self.receive_chunk(host, from, chunk),
             Body::ChunkStored { transfer } => self.chunk_stored(host, transfer),
