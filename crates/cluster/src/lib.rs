@@ -12,7 +12,7 @@
 
 mod admin;
 mod api;
-mod audience;
+
 mod control;
 mod execution;
 mod freshness;

@@ -4,15 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use commands::rows::KeyId;
 use replication::{Checksum, Message, NodeId, record_bytes};
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
 
+use crate::Output;
 use crate::leading::Note;
-use crate::operation::{Batch, BatchAnswer, Caller, Release};
+use crate::operation::{Batch, BatchAnswer, Caller};
 use crate::peers::Pulse;
 use crate::topology::Topology;
-use crate::{ClientId, Output};
 
 /// Rises with any change to the encoding of [`PeerMessage`] or of a pulse.
 pub const WIRE_FORMAT: u32 = 1;
@@ -29,9 +30,7 @@ pub(crate) enum Letter {
     Batch(Batch),
     Answer(BatchAnswer),
     Note(Note),
-    /// A key that this client waits for may have changed.
-    Wake(ClientId),
-    Release(GroupId, Caller, Vec<Release>),
+    Unwatch(GroupId, Caller, Vec<KeyId>),
     /// A changed pulse also goes by the data link, which wakes the receiver at once.
     Pulse(Pulse),
     Topology(Arc<Topology>),

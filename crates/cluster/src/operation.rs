@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use commands::rows::KeyId;
+
 use commands::{Counts, DATABASES, Listing};
 use replication::{NodeId, ReplicaId};
 use resp::Protocol;
@@ -39,17 +39,6 @@ impl Dialect {
 impl Caller {
     pub const FIRST: Self = Self { node: NodeId::MIN, client: 0, serial: 0 };
     pub const LAST: Self = Self { node: NodeId::MAX, client: 0, serial: 0 };
-
-    pub fn is_same_client(self, other: Self) -> bool {
-        (self.node, self.client) == (other.node, other.client)
-    }
-}
-
-/// What a leader need no longer keep for a caller.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) enum Release {
-    Watch(KeyId),
-    Wait(KeyId),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -148,8 +137,6 @@ pub(crate) enum Halt {
     Elsewhere(Option<GroupId>),
     /// It needs a transaction, and maybe one to itself.
     Widen { is_long: bool },
-    /// It found nothing, and is to be tried again when woken.
-    Blocked { timeout_ms: Option<u64>, retry: Option<Bytes>, timeout_reply: Bytes },
 }
 
 /// How a leader runs a batch.

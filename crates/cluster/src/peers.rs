@@ -91,7 +91,7 @@ pub(crate) struct Peers {
     me: NodeId,
     linked: BTreeMap<NodeId, Peer>,
     links_made: u64,
-    reigns_begun: u64,
+
     reigns: BTreeMap<GroupId, Reign>,
     /// When each node last came or went.
     changed_ms: BTreeMap<NodeId, u64>,
@@ -103,7 +103,7 @@ impl Peers {
             me: me.id,
             linked: BTreeMap::new(),
             links_made: 0,
-            reigns_begun: 0,
+
             reigns: BTreeMap::new(),
             changed_ms: BTreeMap::new(),
         };
@@ -141,7 +141,6 @@ impl Peers {
         if peer.pulse.as_ref().is_none_or(|known| known.revision < pulse.revision) {
             for claim in &pulse.claims {
                 if self.reigns.get(&claim.group).is_none_or(|reign| reign.term < claim.term) {
-                    self.reigns_begun += 1;
                     self.reigns.insert(claim.group, Reign { node, term: claim.term, refused: false });
                 }
             }
@@ -206,11 +205,6 @@ impl Peers {
         let claims = &self.pulse_of(reign.node)?.claims;
         let claim = &claims[claims.binary_search_by_key(&group, |claim| claim.group).ok()?];
         Some((reign.node, claim))
-    }
-
-    /// Rises whenever a leader, or the link to one, may have changed.
-    pub fn changes(&self) -> u64 {
-        self.links_made + self.reigns_begun
     }
 
     pub fn last_term(&self, group: GroupId) -> u64 {

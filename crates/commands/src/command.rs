@@ -62,8 +62,8 @@ pub(crate) mod flag {
     pub const CONNECTION: u32 = 1 << 12;
     /// Not in the ACL category of fast commands, but as predictable.
     pub const BOUNDED: u32 = 1 << 13;
-    pub const SCRIPTING: u32 = 1 << 14;
-    pub const TRANSACTION: u32 = 1 << 15;
+
+    pub const TRANSACTION: u32 = 1 << 14;
 }
 
 #[derive(Debug)]
@@ -102,10 +102,6 @@ impl Command {
     /// Whether it touches only the keys that it names, and does work in proportion to its request.
     pub fn is_bounded(&self) -> bool {
         self.has(flag::FAST | flag::BOUNDED) && self.scope() == Scope::Keys
-    }
-
-    pub fn is_script(&self) -> bool {
-        self.has(flag::SCRIPTING)
     }
 
     pub fn allowed_before_auth(&self) -> bool {

@@ -6,7 +6,7 @@ use crate::command::Handler;
 use crate::database::Database;
 use crate::failure::{Checked, EXCERPT_BYTES, Failure, Refusal, excerpt};
 use crate::parse::Args;
-use crate::{Command, Context, Executed, MAX_KEY_BYTES, View, table};
+use crate::{Command, Context, MAX_KEY_BYTES, View, table};
 
 /// Finds a request's command, and checks its arity and its keys' lengths. `Err` is the reply's text.
 ///
@@ -52,19 +52,19 @@ pub fn execute(
     db: u8,
     view: &mut dyn View,
     out: &mut Writer,
-) -> storage::Result<Executed> {
+) -> storage::Result<()> {
     let start = out.position();
     let outcome = match command.handler {
         Handler::Keys(_, run) | Handler::Keyspace(run) => run(&mut Database { view, index: db }, args, out),
         _ => Err(wrong_scope(command).into()),
     };
-    let Err(failure) = outcome else { return Ok(Executed::Done) };
+    let Err(failure) = outcome else { return Ok(()) };
     out.rewind(start);
     match failure {
         Failure::Refused(refusal) => out.error(&refusal.0),
         Failure::Storage(error) => return Err(error),
     }
-    Ok(Executed::Done)
+    Ok(())
 }
 
 /// Runs a request of `Connection` scope, and writes one reply.

@@ -86,7 +86,7 @@ pub fn counts(row_key: &[u8], value: &[u8]) -> Counts {
 }
 
 /// A key's database and position. Keys that share one are rare, and are taken for each other where that
-/// is safe: in watches and wake-ups.
+/// is safe: in watches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct KeyId(u64);
 

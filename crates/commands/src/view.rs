@@ -1,6 +1,5 @@
 //! What a data command runs against.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -33,57 +32,6 @@ impl std::ops::Neg for Counts {
     }
 }
 
-/// What subscribers and tracking clients hear of.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Event {
-    Message {
-        channel: Bytes,
-        payload: Bytes,
-        sharded: bool,
-    },
-    /// A keyspace notification. `class` is its letter in `notify-keyspace-events`.
-    Key {
-        class: u8,
-        name: Cow<'static, str>,
-        db: u8,
-        key: Bytes,
-    },
-    Flush {
-        db: u8,
-    },
-}
-
-impl Event {
-    pub fn bytes(&self) -> usize {
-        size_of::<Self>()
-            + match self {
-                Self::Message { channel, payload, .. } => channel.len() + payload.len(),
-                Self::Key { key, .. } => key.len(),
-                Self::Flush { .. } => 0,
-            }
-    }
-}
-
-/// How a data command ended. It has written one reply in every case.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Executed {
-    Done,
-    /// It found nothing. Its reply is that of a timeout, which stands if the caller can't wait.
-    WouldBlock(Block),
-    /// A script passed a limit. The caller must drop its writes.
-    Undo,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Block {
-    /// `None` waits for ever.
-    pub timeout_ms: Option<u64>,
-    /// Whether it takes what it finds, so that other waiters need not be woken with it.
-    pub consumes: bool,
-    /// The request to send from now on, if the original would mean something else later.
-    pub retry: Option<Bytes>,
-}
-
 /// Ordered rows that show a command its own writes. An error reply undoes nothing, so a command checks first.
 ///
 /// A command that is not [`crate::Command::is_bounded`] can be interrupted at any read or pause, by an error
@@ -106,13 +54,6 @@ pub trait View: ReadRows {
 
     /// Says that a key at `point` now expires at `at_ms`, so that it is reclaimed without being read.
     fn note_expiry(&mut self, point: Point, at_ms: u64);
-
-    /// Whether anyone listens for [`Event::Key`] and [`Event::Flush`]. If not, they need not be made.
-    fn wants_events(&self) -> bool;
-    /// The event is delivered once the command's writes are committed.
-    fn emit(&mut self, event: Event);
-    /// How many clients of the cluster would get a message on this channel.
-    fn subscribers(&self, channel: &[u8], sharded: bool) -> usize;
 
     /// Call about every 50 µs of work that reads no row, and pass an error on as from a read.
     fn pause(&mut self) -> storage::Result<()>;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use commands::{Counts, DATABASES, Event, rows};
+use commands::{Counts, DATABASES, rows};
 use replication::Layer;
 use ring::{Arcs, GroupId, Point, Ring};
 use serde::{Deserialize, Serialize};
@@ -19,8 +19,6 @@ pub(crate) struct Changes {
     pub expiries: Vec<(Point, u64)>,
     /// Watches that began after the last change to their key.
     pub watches: BTreeSet<(rows::KeyId, Caller)>,
-    pub waits: Vec<(rows::KeyId, Caller, bool)>,
-    pub events: Vec<Event>,
 }
 
 impl Changes {
@@ -30,8 +28,6 @@ impl Changes {
     }
 
     pub fn apply_to(self, stage: &mut dyn Stage) {
-        // Waits come first: a needless wake-up is harmless, a missed one is not.
-        self.waits.into_iter().for_each(|(key, caller, consumes)| stage.wait(key, caller, consumes));
         self.flushed.into_iter().for_each(|db| stage.flush(db));
         self.layer.deleted.into_iter().for_each(|range| stage.delete_range(range));
         for (key, value) in self.layer.rows {
@@ -43,11 +39,10 @@ impl Changes {
         self.counts.into_iter().for_each(|((db, point), change)| stage.add_counts(db, point, change));
         self.expiries.into_iter().for_each(|(point, at_ms)| stage.note_expiry(point, at_ms));
         self.watches.into_iter().for_each(|(key, caller)| stage.watch(key, caller));
-        self.events.into_iter().for_each(|event| stage.emit(event));
     }
 
-    /// Each group's share, and the events.
-    pub fn split(self, ring: &Ring) -> (BTreeMap<GroupId, Self>, Vec<Event>) {
+    /// Each group's share.
+    pub fn split(self, ring: &Ring) -> BTreeMap<GroupId, Self> {
         let mut shares: BTreeMap<GroupId, Self> = BTreeMap::new();
         if !self.flushed.is_empty() {
             let share = |group| (group, Self { flushed: self.flushed.clone(), ..Self::default() });
@@ -69,10 +64,7 @@ impl Changes {
         for watch in self.watches {
             shares.entry(ring.owner(watch.0.point())).or_default().watches.insert(watch);
         }
-        for wait in self.waits {
-            shares.entry(ring.owner(wait.0.point())).or_default().waits.push(wait);
-        }
-        (shares, self.events)
+        shares
     }
 
     /// The points that must stay locked until these changes are applied.
@@ -81,7 +73,7 @@ impl Changes {
             return Arcs::whole_ring().clone();
         }
         let keys = self.layer.rows.keys().chain(self.layer.deleted.iter().map(|range| &range.start));
-        let registered = self.watches.iter().map(|watch| watch.0).chain(self.waits.iter().map(|wait| wait.0));
+        let registered = self.watches.iter().map(|watch| watch.0);
         keys.map(|key| point_of_row(key))
             .chain(registered.map(rows::KeyId::point))
             .map(|point| point..=point)

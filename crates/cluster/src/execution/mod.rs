@@ -7,7 +7,7 @@ mod changes;
 mod staged;
 
 use bytes::Bytes;
-use commands::{Command, DATABASES, Executed, View, rows};
+use commands::{Command, DATABASES, View, rows};
 use replication::NodeId;
 use resp::Writer;
 use ring::Point;
@@ -17,7 +17,7 @@ pub(crate) use self::changes::Changes;
 pub(crate) use self::staged::Staged;
 use crate::operation::{Caller, Dialect, Exec, Halt, Operation, Outcome, Step};
 
-/// The most that one command, script or `MULTI` may write, wherever its keys live.
+/// The most that one command or `MULTI` may write, wherever its keys live.
 const MAX_EFFECT_BYTES: usize = resp::MAX_REQUEST_BYTES + (64 << 20);
 
 /// Once a batch's replies and effects are this large, its other commands are handed back unrun.
@@ -39,8 +39,6 @@ pub(crate) trait Stage: View {
     fn watch(&mut self, key: rows::KeyId, caller: Caller);
     /// Whether the key is unchanged since `caller` began to watch it.
     fn is_watched(&mut self, key: rows::KeyId, caller: Caller) -> storage::Result<bool>;
-    /// Has `caller` woken when the key changes.
-    fn wait(&mut self, key: rows::KeyId, caller: Caller, consumes: bool);
 }
 
 /// Runs the client operations of one batch.
@@ -52,7 +50,7 @@ pub(crate) struct Runner {
     taken_bytes: usize,
 }
 
-/// `Err` if the work did not run, or ran without finding what it waits for.
+/// `Err` if the work did not run.
 type Ran = Result<(), Halt>;
 
 impl Runner {
@@ -80,7 +78,7 @@ impl Runner {
 
     fn run_command(&mut self, dialect: Dialect, frame: &[u8], stage: &mut dyn Stage) -> storage::Result<Ran> {
         let args = resp::arguments(frame).unwrap_or_default();
-        let (start, mut out) = (self.replies.len(), Writer::new(&mut self.replies, dialect.protocol));
+        let mut out = Writer::new(&mut self.replies, dialect.protocol);
         let command = match resolve(dialect.db, &args, self.write_refusal.as_deref()) {
             Ok(command) => command,
             Err(error) => {
@@ -91,22 +89,10 @@ impl Runner {
         if let Err(halt) = command.keys(&args).try_for_each(|key| stage.admit(ring::point_of(key))) {
             return Ok(Err(halt));
         }
-        let mut executed = Executed::Done;
-        let mut run = |stage: &mut dyn Stage, out: &mut Writer| {
-            executed = commands::execute(command, &args, dialect.db, stage, out)?;
-            Ok(!matches!(executed, Executed::Undo))
+        let run = |stage: &mut dyn Stage, out: &mut Writer| {
+            commands::execute(command, &args, dialect.db, stage, out)
         };
-        let ran = if command.is_bounded() {
-            run(stage, &mut out).map(|_| Ok(()))?
-        } else {
-            atomically(stage, &mut out, run)?
-        };
-        let (Ok(()), Executed::WouldBlock(block)) = (&ran, executed) else { return Ok(ran) };
-        for key in command.keys(&args) {
-            stage.wait(rows::key_id(dialect.db, key), dialect.caller(self.origin), block.consumes);
-        }
-        let timeout_reply = self.replies.split_off(start).into();
-        Ok(Err(Halt::Blocked { timeout_ms: block.timeout_ms, retry: block.retry, timeout_reply }))
+        if command.is_bounded() { run(stage, &mut out).map(Ok) } else { atomically(stage, &mut out, run) }
     }
 
     fn run_exec(&mut self, dialect: Dialect, exec: &Exec, stage: &mut dyn Stage) -> storage::Result<Ran> {
@@ -123,7 +109,7 @@ impl Runner {
                 commands::expire_if_due(stage, *db, key)?;
                 if !stage.is_watched(rows::key_id(*db, key), caller)? {
                     out.null_array();
-                    return Ok(true);
+                    return Ok(());
                 }
             }
             let start = out.position();
@@ -134,7 +120,7 @@ impl Runner {
                     Step::Command(db, frame) => run_step(*db, frame, out.position() - start, stage, out)?,
                 }
             }
-            Ok(true)
+            Ok(())
         })
     }
 
@@ -146,7 +132,7 @@ impl Runner {
                 stage.watch(rows::key_id(dialect.db, key), caller);
             }
             out.ok();
-            Ok(true)
+            Ok(())
         })
     }
 
@@ -161,7 +147,7 @@ impl Runner {
     }
 }
 
-/// A command of a `MULTI`. One that would block gives its timeout's reply.
+/// A command of a `MULTI`.
 fn run_step(
     db: u8,
     frame: &[u8],
@@ -173,14 +159,7 @@ fn run_step(
     let start = out.position();
     match resolve(db, &args, None) {
         Err(error) => out.error(&error),
-        // A script that fails a limit is undone whole, also within a transaction.
-        Ok(command) if command.is_script() => {
-            let mut staged = Staged::new(stage);
-            if !matches!(commands::execute(command, &args, db, &mut staged, out)?, Executed::Undo) {
-                staged.commit();
-            }
-        }
-        Ok(command) => drop(commands::execute(command, &args, db, stage, out)?),
+        Ok(command) => commands::execute(command, &args, db, stage, out)?,
     }
     if reply_bytes + out.position() - start > commands::MAX_REPLY_BYTES {
         out.rewind(start);
@@ -189,11 +168,11 @@ fn run_step(
     stage.pause()
 }
 
-/// Runs `work` with its writes held back, and lets them through only if it ends and returns true.
+/// Runs `work` with its writes held back, and lets them through only if it runs to its end.
 fn atomically(
     stage: &mut dyn Stage,
     out: &mut Writer,
-    work: impl FnOnce(&mut dyn Stage, &mut Writer) -> storage::Result<bool>,
+    work: impl FnOnce(&mut dyn Stage, &mut Writer) -> storage::Result<()>,
 ) -> storage::Result<Ran> {
     let start = out.position();
     stage.allow_interruption(true);
@@ -201,8 +180,8 @@ fn atomically(
     let result = work(&mut staged, out);
     let (halt, too_large) = (staged.take_halt(), staged.is_too_large());
     match result {
-        Ok(true) if halt.is_none() && !too_large => staged.commit(),
-        Ok(_) | Err(StorageError::Interrupted) => {}
+        Ok(()) if halt.is_none() && !too_large => staged.commit(),
+        Ok(()) | Err(StorageError::Interrupted) => {}
         Err(failure) => return Err(failure),
     }
     stage.allow_interruption(false);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use commands::rows::{self, KeyId};
-use commands::{Counts, Event, View};
+use commands::{Counts, View};
 use replication::Layer;
 use ring::{Arcs, Point};
 use storage::{Direction, ReadRows, Result, StorageError, Visitor};
@@ -20,7 +20,7 @@ pub(crate) struct Staged<'a> {
 }
 
 impl<'a> Staged<'a> {
-    /// For one command, script or `MULTI`.
+    /// For one command or `MULTI`.
     pub fn new(below: &'a mut dyn Stage) -> Self {
         Self { below, changes: Changes::default(), written_bytes: 0, limit_bytes: MAX_EFFECT_BYTES }
     }
@@ -129,19 +129,6 @@ impl View for Staged<'_> {
         self.changes.expiries.push((point, at_ms));
     }
 
-    fn wants_events(&self) -> bool {
-        self.below.wants_events()
-    }
-
-    fn emit(&mut self, event: Event) {
-        self.written_bytes += event.bytes();
-        self.changes.events.push(event);
-    }
-
-    fn subscribers(&self, channel: &[u8], sharded: bool) -> usize {
-        self.below.subscribers(channel, sharded)
-    }
-
     fn pause(&mut self) -> Result<()> {
         self.check_size()?;
         self.below.pause()
@@ -181,9 +168,5 @@ impl Stage for Staged<'_> {
         let changed = self.changes.flushed.contains(&key.db())
             || self.changes.layer.rows.range(key.key_rows()).next().is_some();
         Ok(!changed && self.below.is_watched(key, caller)?)
-    }
-
-    fn wait(&mut self, key: KeyId, caller: Caller, consumes: bool) {
-        self.changes.waits.push((key, caller, consumes));
     }
 }

@@ -51,7 +51,7 @@ impl Evaluation<'_, '_> {
             view.finish()?;
         }
         let mut draft = draft_of(self.replica);
-        if draft.written_bytes() > 0 || !self.shard.events.is_empty() {
+        if draft.written_bytes() > 0 {
             slot.store(&outcomes, &mut draft);
         }
         Ok(Some(outcomes))

@@ -214,7 +214,7 @@ impl Shard {
             export.locked_out_ms.take_if(|_| !export.frozen);
             return Ok(());
         }
-        self.attention.forget_keys(|key| arcs.contains(key.point()), scene.mail, scene.now_ms);
+        self.watches.end_where(|key, _| arcs.contains(key.point()));
         let counts = std::mem::replace(&mut export.stream, Stream::ended()).counts;
         row_ranges(ALL_DATABASES, &arcs).for_each(|range| draft.delete_range(range));
         self.counts.iter_mut().zip(counts).for_each(|(own, gone)| *own += -gone);

@@ -1,6 +1,5 @@
 //! Serving a group that this node leads, for one term.
 
-mod attention;
 mod evaluate;
 mod expiry;
 mod export;
@@ -11,11 +10,12 @@ mod shard;
 mod transactions;
 mod view;
 mod walk;
+mod watches;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use commands::Event;
+use commands::rows::KeyId;
 use replication::{Barrier, Fault, Host, NodeId, Replica};
 use ring::GroupId;
 
@@ -26,10 +26,10 @@ use self::transactions::Coordinator;
 pub(crate) use self::transactions::Note;
 pub(crate) use self::walk::WalkDone;
 use crate::Config;
-use crate::audience::SharedAudience;
+
 use crate::control::Controller;
 use crate::mail::{Letter, Mail};
-use crate::operation::{Attempt, Batch, BatchAnswer, Caller, Lane, Operation, Outcome, Release, Ticket};
+use crate::operation::{Attempt, Batch, BatchAnswer, Caller, Lane, Operation, Outcome, Ticket};
 use crate::peers::Peers;
 use crate::router::{Failure, Router};
 use crate::topology::{CONTROL_GROUP, Topology};
@@ -45,19 +45,13 @@ pub(crate) struct Scene<'a> {
     pub config: &'a Config,
     pub topology: &'a Topology,
     pub peers: &'a Peers,
-    pub audience: &'a SharedAudience,
+
     pub router: &'a mut Router,
     pub mail: &'a mut Mail,
     pub now_ms: u64,
     pub wall_ms: u64,
     /// When this node last evaluated a client's command, for any group.
     pub busy_ms: &'a mut u64,
-}
-
-/// What waits for a barrier.
-enum Held {
-    Letter(NodeId, Letter),
-    Events(Vec<Event>),
 }
 
 pub(crate) struct Leading {
@@ -72,7 +66,8 @@ pub(crate) struct Leading {
     writes: VecDeque<(NodeId, Batch)>,
     notes: VecDeque<(NodeId, Note)>,
     coordinator: Coordinator,
-    held: Vec<(Barrier, Held)>,
+    /// Letters that wait for a barrier.
+    held: Vec<(Barrier, NodeId, Letter)>,
 }
 
 impl Leading {
@@ -109,19 +104,15 @@ impl Leading {
         self.notes.push_back((from, note));
     }
 
-    pub fn release_for(&mut self, caller: Caller, releases: Vec<Release>) {
-        let Some(Shard { attention, .. }) = &mut self.shard else { return };
-        for release in releases {
-            match release {
-                Release::Watch(key) => attention.unwatch(key, caller),
-                Release::Wait(key) => attention.unwait(key, caller),
-            }
+    pub fn unwatch(&mut self, caller: Caller, keys: Vec<KeyId>) {
+        if let Some(shard) = &mut self.shard {
+            keys.into_iter().for_each(|key| shard.watches.remove(key, caller));
         }
     }
 
     pub fn link_lost(&mut self, node: NodeId) {
         if let Some(shard) = &mut self.shard {
-            shard.attention.forget_node(node);
+            shard.watches.end_where(|_, caller| caller.node == node);
         }
     }
 
@@ -157,10 +148,7 @@ impl Leading {
         }
         let shard = self.shard.as_ref();
         let export_ms = shard.and_then(|shard| shard.export.as_ref()?.due_ms(replica));
-        [export_ms, shard.and_then(|shard| shard.attention.due_ms()), self.coordinator.due_ms(replica)]
-            .into_iter()
-            .flatten()
-            .min()
+        [export_ms, self.coordinator.due_ms(replica)].into_iter().flatten().min()
     }
 
     /// Does the work that waits.
@@ -168,7 +156,7 @@ impl Leading {
         if !scene.peers.is_fit(scene.mail.me) {
             replica.hand_over(host, |node| scene.peers.is_fit(node));
         }
-        if !self.load_shard(replica, host, scene)? {
+        if !self.load_shard(replica, host)? {
             return Ok(());
         }
         // Transactions come first, because one that ends frees locks.
@@ -180,7 +168,7 @@ impl Leading {
         }
         let group = self.group;
         let shard = self.shard_mut();
-        shard.attention.wake(scene.mail, scene.now_ms);
+
         shard.advance_export(group, replica, scene)
     }
 
@@ -188,28 +176,19 @@ impl Leading {
     pub fn release(&mut self, replica: &Replica, mail: &mut Mail) {
         let Some(shard) = &self.shard else { return };
         let mut seen = None;
-        for (_, held) in self.held.extract_if(.., |(barrier, _)| replica.has_passed(barrier)) {
-            match held {
-                Held::Events(events) => shard.audience.borrow().distribute(events, mail),
-                Held::Letter(to, mut letter) => {
-                    if let Letter::Answer(BatchAnswer { seen: unset @ None, .. }) = &mut letter {
-                        *unset = Some(
-                            seen.get_or_insert_with(|| {
-                                Arc::new(shard.frontier(self.group, replica.applied_index()))
-                            })
-                            .clone(),
-                        );
-                    }
-                    mail.send(to, letter);
-                }
+        for (_, to, mut letter) in self.held.extract_if(.., |(barrier, ..)| replica.has_passed(barrier)) {
+            if let Letter::Answer(BatchAnswer { seen: unset @ None, .. }) = &mut letter {
+                let frontier = || Arc::new(shard.frontier(self.group, replica.applied_index()));
+                *unset = Some(seen.get_or_insert_with(frontier).clone());
             }
+            mail.send(to, letter);
         }
     }
 
     pub fn tick(&mut self, replica: &mut Replica, host: &mut Host, scene: &mut Scene) -> Result<(), Fault> {
         self.grant_wish(replica, host, scene);
         self.coordinator.check_parties(scene);
-        if !self.load_shard(replica, host, scene)? {
+        if !self.load_shard(replica, host)? {
             return Ok(());
         }
         self.check_on_holder(scene);
@@ -222,11 +201,7 @@ impl Leading {
         } else {
             self.shard_mut().reclaim_expired(&mut draft_of(replica), scene.wall_ms)?;
         }
-        if self.shard_mut().events.is_empty() {
-            replica.forget_reads()
-        } else {
-            self.hold_events(replica.barrier(None))
-        }
+        replica.forget_reads();
         Ok(())
     }
 
@@ -237,10 +212,10 @@ impl Leading {
     }
 
     /// Returns whether there is a draft to evaluate against.
-    fn load_shard(&mut self, replica: &mut Replica, host: &mut Host, scene: &Scene) -> Result<bool, Fault> {
+    fn load_shard(&mut self, replica: &mut Replica, host: &mut Host) -> Result<bool, Fault> {
         let Some(mut draft) = replica.draft() else { return Ok(false) };
         if self.shard.is_none() {
-            self.shard = Some(Shard::load(&mut draft, scene.audience.clone(), host.rng.fork())?);
+            self.shard = Some(Shard::load(&mut draft, host.rng.fork())?);
         }
         Ok(true)
     }
@@ -285,18 +260,11 @@ impl Leading {
     }
 
     fn answer(&mut self, to: NodeId, ticket: Ticket, outcomes: Vec<Outcome>, barrier: Barrier) {
-        self.hold_events(barrier);
         self.hold(barrier, to, Letter::Answer(BatchAnswer { ticket, outcomes: Some(outcomes), seen: None }));
     }
 
     fn hold(&mut self, barrier: Barrier, to: NodeId, letter: Letter) {
-        self.held.push((barrier, Held::Letter(to, letter)));
-    }
-
-    fn hold_events(&mut self, barrier: Barrier) {
-        let events = self.shard.as_mut().map(|shard| std::mem::take(&mut shard.events));
-        self.held
-            .extend(events.filter(|events| !events.is_empty()).map(|events| (barrier, Held::Events(events))));
+        self.held.push((barrier, to, letter));
     }
 
     fn grant_wish(&self, replica: &mut Replica, host: &Host, scene: &Scene) {

@@ -3,18 +3,18 @@
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use commands::Event;
+
 use replication::{Draft, Fault, read_record, record_bytes};
 use ring::{Arcs, GroupId, Point};
 use serde::{Deserialize, Serialize};
 use storage::ReadRows;
 
-use super::attention::Attention;
 use super::expiry::Sweeper;
 use super::export::Export;
 use super::pins::Pins;
 use super::transactions::{Seat, locked_points};
-use crate::audience::SharedAudience;
+use super::watches::Watches;
+
 use crate::frontier::Frontier;
 use crate::operation::{Attempt, DatabaseCounts};
 
@@ -77,11 +77,9 @@ pub(super) struct Shard {
     saved_counts: DatabaseCounts,
     pub after: Frontier,
     pub seat: Seat,
-    pub attention: Attention,
+    pub watches: Watches,
     pub pins: Pins,
-    /// What was emitted since the last barrier.
-    pub events: Vec<Event>,
-    pub audience: SharedAudience,
+
     pub rng: fastrand::Rng,
     pub sweeper: Sweeper,
     pub export: Option<Export>,
@@ -95,11 +93,7 @@ pub(crate) fn founding_rows(arcs: &Arcs) -> Vec<(Bytes, Bytes)> {
 }
 
 impl Shard {
-    pub fn load(
-        rows: &mut dyn ReadRows,
-        audience: SharedAudience,
-        rng: fastrand::Rng,
-    ) -> Result<Self, Fault> {
+    pub fn load(rows: &mut dyn ReadRows, rng: fastrand::Rng) -> Result<Self, Fault> {
         let Holdings { ownership, counts, after, .. } = Holdings::load(rows)?;
         let mut sweeper = Sweeper::default();
         sweeper.suspect(&ownership.arcs, &counts);
@@ -109,10 +103,9 @@ impl Shard {
             saved_counts: counts,
             after,
             seat: Seat::load(rows)?,
-            attention: Attention::default(),
+            watches: Watches::default(),
             pins: Pins::default(),
-            events: Vec::new(),
-            audience,
+
             rng,
             sweeper,
             export: None,

@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use commands::rows::{self, KeyId};
-use commands::{Counts, DATABASES, Event, View};
+use commands::{Counts, DATABASES, View};
 use replication::Draft;
 use ring::{Arcs, Point};
 use storage::{Direction, ReadRows, StorageError, Visitor};
@@ -57,9 +57,9 @@ impl<'a, 'b> DraftView<'a, 'b> {
         self.failure.map_or(Ok(()), Err)
     }
 
-    /// Tells watchers, waiters and a running move of a change to a row.
+    /// Tells watchers and a running move of a change to a row.
     fn follow(&mut self, key: &[u8], value: Option<&[u8]>) {
-        self.shard.attention.touch(key, value.is_some());
+        self.shard.watches.touch(key);
         if let Some(export) = self.shard.export.as_mut().filter(|export| export.stream.has_copied(key)) {
             match self.draft.get(key) {
                 Ok(old) => export.stream.follow(key, old.as_deref(), value),
@@ -144,7 +144,7 @@ impl View for DraftView<'_, '_> {
     fn flush(&mut self, db: u8) {
         row_ranges(db..db + 1, &self.shard.ownership.arcs).for_each(|range| self.draft.delete_range(range));
         self.shard.counts[usize::from(db)] = Counts::default();
-        self.shard.attention.touch_all(|key| key.db() == db);
+        self.shard.watches.end_where(|key, _| key.db() == db);
         if let Some(export) = &mut self.shard.export {
             export.stream.follow_flush(db);
         }
@@ -152,18 +152,6 @@ impl View for DraftView<'_, '_> {
 
     fn note_expiry(&mut self, point: Point, at_ms: u64) {
         self.shard.sweeper.note(point, at_ms);
-    }
-
-    fn wants_events(&self) -> bool {
-        self.shard.audience.borrow().wants_key_events()
-    }
-
-    fn emit(&mut self, event: Event) {
-        self.shard.events.push(event);
-    }
-
-    fn subscribers(&self, channel: &[u8], sharded: bool) -> usize {
-        self.shard.audience.borrow().subscribers(channel, sharded)
     }
 
     fn pause(&mut self) -> storage::Result<()> {
@@ -204,17 +192,13 @@ impl Stage for DraftView<'_, '_> {
     }
 
     fn watch(&mut self, key: KeyId, caller: Caller) {
-        self.shard.attention.watch(key, caller);
+        self.shard.watches.insert(key, caller);
     }
 
     fn is_watched(&mut self, key: KeyId, caller: Caller) -> storage::Result<bool> {
         self.reach(key.point()..=key.point())?;
         self.draft.note_cached_read();
-        Ok(self.shard.attention.is_watched(key, caller))
-    }
-
-    fn wait(&mut self, key: KeyId, caller: Caller, consumes: bool) {
-        self.shard.attention.wait(key, caller, consumes);
+        Ok(self.shard.watches.is_intact(key, caller))
     }
 }
 

@@ -34,9 +34,8 @@ impl Node {
                     leading.enqueue_note(from, note);
                 }
             }
-            Letter::Wake(client) => self.sessions.wake_blocked(client),
-            Letter::Release(group, caller, releases) => {
-                self.leading.entry(group).and_modify(|leading| leading.release_for(caller, releases));
+            Letter::Unwatch(group, caller, keys) => {
+                self.leading.entry(group).and_modify(|leading| leading.unwatch(caller, keys));
             }
             Letter::Pulse(pulse) => self.hear(from, pulse),
             Letter::Topology(topology) => self.adopt(topology),

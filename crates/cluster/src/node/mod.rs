@@ -19,7 +19,7 @@ use self::clock::Clock;
 use self::membership::Membership;
 pub(crate) use self::membership::Standing;
 use crate::admin::{self, Admin, Desk};
-use crate::audience::SharedAudience;
+
 use crate::freshness::Freshness;
 use crate::job::Finished;
 use crate::leading::Leading;
@@ -45,7 +45,7 @@ pub struct Node {
     membership: Membership,
     replicas: Replicas,
     freshness: Freshness,
-    audience: SharedAudience,
+
     leading: BTreeMap<GroupId, Leading>,
     /// When a client's command was last evaluated here.
     busy_ms: u64,
@@ -77,7 +77,7 @@ impl Node {
             membership: Membership::recover(replicas.note())?,
             replicas,
             freshness: Freshness::default(),
-            audience: SharedAudience::default(),
+
             leading: BTreeMap::new(),
             busy_ms: 0,
             router: Router::new(config.incarnation, config.replication.election_timeout_ms),

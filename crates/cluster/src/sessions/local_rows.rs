@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
-use commands::{Counts, Event, View, rows};
+use commands::{Counts, View, rows};
 use replication::{Fault, Replica, Replicas};
 use ring::{Arcs, GroupId, Point};
 use smallvec::SmallVec;
@@ -212,16 +212,6 @@ impl View for LocalView<'_> {
     fn flush(&mut self, _: u8) {}
 
     fn note_expiry(&mut self, _: Point, _: u64) {}
-
-    fn wants_events(&self) -> bool {
-        false
-    }
-
-    fn emit(&mut self, _: Event) {}
-
-    fn subscribers(&self, _: &[u8], _: bool) -> usize {
-        0
-    }
 
     fn pause(&mut self) -> storage::Result<()> {
         self.rows_seen += PAUSE_ROWS;

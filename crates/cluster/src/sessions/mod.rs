@@ -31,8 +31,7 @@ pub(crate) struct Sessions {
     resting: BTreeSet<(u64, ClientId)>,
     /// Sessions that are gone, and whose leaders have yet to be told.
     closed: Vec<Session>,
-    /// [`crate::peers::Peers::changes`] as of the last run.
-    peer_changes: u64,
+
     /// Sessions that wait for this node's replicas.
     lagging: BTreeSet<ClientId>,
     /// Over all replicas, when those sessions were last woken for them.
@@ -55,12 +54,6 @@ impl Sessions {
 
     pub fn close(&mut self, client: ClientId) {
         self.closed.extend(self.by_id.remove(&client).map(|session| *session));
-    }
-
-    pub fn wake_blocked(&mut self, client: ClientId) {
-        if let Some(session) = self.wake(client) {
-            session.woken = true;
-        }
     }
 
     /// Returns whether more input is wanted.
@@ -120,12 +113,6 @@ impl Sessions {
         while let Some(&(_, client)) = self.resting.first().filter(|(due_ms, _)| *due_ms <= facts.now_ms) {
             self.resting.pop_first();
             self.ready.push(client);
-        }
-        // A new leader does not know who waits.
-        if std::mem::replace(&mut self.peer_changes, facts.peers.changes()) != facts.peers.changes() {
-            let blocked =
-                self.by_id.iter().filter(|(_, session)| session.is_blocked()).map(|(&client, _)| client);
-            blocked.collect::<BTreeSet<_>>().into_iter().for_each(|client| self.wake_blocked(client));
         }
         let mut killed = Vec::new();
         for client in std::mem::take(&mut self.ready) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use commands::rows::KeyId;
 use commands::{Connection, Server, SlotMap, SlotNode};
 use replication::{NodeId, Replicas};
 use ring::{GroupId, POINTS_PER_SLOT, slot_of};
@@ -11,7 +12,7 @@ use super::local_rows::HoldingsCache;
 use super::{SessionMap, Totals};
 use crate::freshness::Freshness;
 use crate::mail::{Letter, Mail};
-use crate::operation::{DatabaseCounts, Dialect, Release};
+use crate::operation::{DatabaseCounts, Dialect};
 use crate::peers::Peers;
 use crate::router::Router;
 use crate::topology::Topology;
@@ -42,16 +43,16 @@ pub(super) struct NodeServer<'a> {
 }
 
 impl NodeServer<'_> {
-    /// Tells leaders what they need no longer keep. If this is lost, so is the link or the term, and they know.
-    pub fn release(&mut self, dialect: Dialect, releases: impl Iterator<Item = Release>) {
+    /// Tells leaders to drop watches. If this is lost, so is the link or the term, and they know.
+    pub fn unwatch(&mut self, dialect: Dialect, keys: impl Iterator<Item = KeyId>) {
         let Some(topology) = self.facts.topology else { return };
-        let mut by_group: BTreeMap<GroupId, Vec<Release>> = BTreeMap::new();
-        for release @ (Release::Watch(key) | Release::Wait(key)) in releases {
-            by_group.entry(topology.ring.owner(key.point())).or_default().push(release);
+        let mut by_group: BTreeMap<GroupId, Vec<KeyId>> = BTreeMap::new();
+        for key in keys {
+            by_group.entry(topology.ring.owner(key.point())).or_default().push(key);
         }
-        for (group, releases) in by_group {
+        for (group, keys) in by_group {
             if let Some(leader) = self.facts.peers.leader(group) {
-                self.mail.send(leader.node, Letter::Release(group, dialect.caller(self.mail.me), releases));
+                self.mail.send(leader.node, Letter::Unwatch(group, dialect.caller(self.mail.me), keys));
             }
         }
     }
@@ -88,11 +89,6 @@ impl Server for NodeServer<'_> {
             ("server", "tcp_port", split_address(&config.member.addresses.client).1.to_string()),
             ("server", "uptime_in_seconds", (now_ms / 1000).to_string()),
             ("clients", "connected_clients", (self.others.len() + 1).to_string()),
-            (
-                "clients",
-                "blocked_clients",
-                self.others.values().filter(|session| session.is_blocked()).count().to_string(),
-            ),
             ("stats", "total_connections_received", self.totals.connections.to_string()),
             ("stats", "total_commands_processed", self.totals.commands.to_string()),
             ("replication", "stale_ms", stale_ms.map_or("unknown".into(), |stale_ms| stale_ms.to_string())),

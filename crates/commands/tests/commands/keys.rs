@@ -1,8 +1,6 @@
 use bytes::Bytes;
 use resp::{Protocol, Value, Writer};
-use ringleader_commands::{MAX_KEY_BYTES, execute, resolve, rows};
-
-use ringleader_commands::{Scope, resolve};
+use ringleader_commands::{MAX_KEY_BYTES, Scope, execute, resolve, rows};
 
 use crate::support::{Node, check, show};
 

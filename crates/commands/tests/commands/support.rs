@@ -7,8 +7,7 @@ use bytes::{Bytes, BytesMut};
 use resp::{Framer, Value, Writer};
 use ring::{Arcs, Point};
 use ringleader_commands::{
-    self as commands, Connection, Context, Counts, DATABASES, Event, Scope, Server, SlotMap, SlotNode, View,
-    rows,
+    self as commands, Connection, Context, Counts, DATABASES, Scope, Server, SlotMap, SlotNode, View, rows,
 };
 use storage::{Direction, MAX_ROW_KEY_BYTES, ReadRows, Visitor};
 
@@ -20,7 +19,7 @@ pub struct MemoryView {
     pub now_ms: u64,
     pub noted_expiries: Vec<(Point, u64)>,
     pub lookups: usize,
-    pub events: Vec<Event>,
+
     counts: BTreeMap<(u8, Point), Counts>,
     rng: fastrand::Rng,
 }
@@ -82,18 +81,6 @@ impl View for MemoryView {
 
     fn note_expiry(&mut self, point: Point, at_ms: u64) {
         self.noted_expiries.push((point, at_ms));
-    }
-
-    fn wants_events(&self) -> bool {
-        true
-    }
-
-    fn emit(&mut self, event: Event) {
-        self.events.push(event);
-    }
-
-    fn subscribers(&self, _: &[u8], _: bool) -> usize {
-        0
     }
 
     fn pause(&mut self) -> storage::Result<()> {
@@ -206,7 +193,7 @@ impl Node {
             now_ms: START_MS,
             noted_expiries: Vec::new(),
             lookups: 0,
-            events: Vec::new(),
+
             counts: BTreeMap::new(),
             rng: fastrand::Rng::with_seed(1),
         };
@@ -229,7 +216,7 @@ impl Node {
             Err(text) => out.error(&text),
             Ok((command, Scope::Connection)) => commands::execute_on_connection(command, args, context, out),
             Ok((command, Scope::Keys | Scope::Keyspace)) => {
-                drop(commands::execute(command, args, db, &mut self.view, out).unwrap())
+                commands::execute(command, args, db, &mut self.view, out).unwrap()
             }
             Ok((command, Scope::Node)) => panic!("{} needs a real node", command.name()),
         }

@@ -6,7 +6,6 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use commands::Event;
 use replication::{Fault, NodeId, Replica, read_record, record_bytes};
 use ring::{GroupId, Ring};
 
@@ -61,7 +60,6 @@ struct Decision {
     outcomes: Vec<Vec<Outcome>>,
     own_share: Changes,
     written: Vec<GroupId>,
-    events: Vec<Event>,
 }
 
 /// The last transaction that committed with `group`. That group holds one prepared share at a time, so
@@ -161,10 +159,9 @@ impl Leading {
             return Ok(());
         }
         let write_refusal = full_disk(replica, scene).map(|cause| format!("ERR {cause}"));
-        let (audience, seed) = (scene.audience.clone(), self.shard_mut().rng.u64(..));
+        let seed = self.shard_mut().rng.u64(..);
         let ring = scene.topology.ring.clone();
-        let setting =
-            program::Setting { ring: ring.clone(), audience, now_ms: scene.wall_ms, seed, write_refusal };
+        let setting = program::Setting { ring: ring.clone(), now_ms: scene.wall_ms, seed, write_refusal };
         let coordinator = &mut self.coordinator;
         coordinator.tries += 1;
         coordinator.age.get_or_insert(scene.wall_ms);
@@ -211,7 +208,7 @@ impl Leading {
     }
 
     fn prepare_parties(&mut self, transaction: &mut Transaction, evaluated: Evaluated, scene: &mut Scene) {
-        let (mut shares, events) = evaluated.changes.split(&transaction.ring);
+        let mut shares = evaluated.changes.split(&transaction.ring);
         let own_share = shares.remove(&self.group).unwrap_or_default();
         let written =
             shares.iter().filter(|(_, share)| share.is_durable()).map(|(&group, _)| group).collect();
@@ -227,7 +224,7 @@ impl Leading {
             );
         }
         assert!(shares.is_empty(), "a command wrote to a key that it had not read");
-        let decision = Box::new(Decision { outcomes: evaluated.outcomes, own_share, written, events });
+        let decision = Box::new(Decision { outcomes: evaluated.outcomes, own_share, written });
         if let Phase::Evaluating(program) =
             std::mem::replace(&mut transaction.phase, Phase::Preparing(decision))
         {
@@ -258,12 +255,12 @@ impl Leading {
         else {
             unreachable!()
         };
-        let Decision { outcomes, own_share, written, events } = *decision;
-        let has_effects = own_share.is_durable() || !written.is_empty() || !events.is_empty();
+        let Decision { outcomes, own_share, written } = *decision;
+        let has_effects = own_share.is_durable() || !written.is_empty();
         let (shard, mut draft) = (self.shard_mut(), draft_of(replica));
         shard.seat.vacate(id, &mut draft);
         shard.apply(own_share, &mut draft, scene.wall_ms)?;
-        shard.events.extend(events);
+
         if has_effects {
             shard.save_after(&frontier, &mut draft);
             written.iter().for_each(|&party| draft.put(verdict_row(party).into(), record_bytes(&id)));
@@ -282,7 +279,7 @@ impl Leading {
                 Letter::Note(Note { from: group, to: party, term, id, step: Step::Commit(frontier.clone()) }),
             );
         }
-        self.hold_events(barrier);
+
         let seen = Arc::new(frontier);
         for ((origin, batch), outcomes) in batches.into_iter().zip(outcomes) {
             let answer =

@@ -234,7 +234,7 @@ impl Shard {
                 Found::Page { rows, is_last }
             }
             Want::Whole => Found::Whole(Arcs::clone(&self.ownership.arcs), Box::new(self.counts)),
-            Want::Watched(key, caller) => Found::Flag(self.attention.is_watched(*key, *caller)),
+            Want::Watched(key, caller) => Found::Flag(self.watches.is_intact(*key, *caller)),
             Want::Pin(_) => Found::Flag(false),
         })
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use commands::rows::{self, KeyId};
-use commands::{Counts, Event, View};
+use commands::{Counts, View};
 use corosensei::Yielder;
 use replication::key_after;
 use ring::{Arcs, GroupId, Point, Ring};
@@ -13,7 +13,7 @@ use storage::{Direction, ReadRows, Result, StorageError, Visitor};
 
 use super::cache::Cache;
 use super::protocol::{Found, Want};
-use crate::audience::SharedAudience;
+
 use crate::execution::Stage;
 use crate::operation::{Caller, DatabaseCounts, Halt};
 use crate::spread::{Stretch, stretches};
@@ -36,7 +36,7 @@ pub(super) type Findings = BTreeMap<GroupId, Vec<Found>>;
 pub(super) struct Remote<'a> {
     pub yielder: &'a Yielder<Option<Findings>, Wants>,
     pub ring: Ring,
-    pub audience: SharedAudience,
+
     pub now_ms: u64,
     pub rng: fastrand::Rng,
     pub state: State,
@@ -250,16 +250,6 @@ impl View for Remote<'_> {
 
     fn note_expiry(&mut self, _: Point, _: u64) {}
 
-    fn wants_events(&self) -> bool {
-        self.audience.borrow().wants_key_events()
-    }
-
-    fn emit(&mut self, _: Event) {}
-
-    fn subscribers(&self, channel: &[u8], sharded: bool) -> usize {
-        self.audience.borrow().subscribers(channel, sharded)
-    }
-
     fn pause(&mut self) -> Result<()> {
         self.spend(PAUSE_ROWS)
     }
@@ -297,6 +287,4 @@ impl Stage for Remote<'_> {
     fn is_watched(&mut self, key: KeyId, caller: Caller) -> Result<bool> {
         Ok(matches!(self.ask(self.ring.owner(key.point()), Want::Watched(key, caller))?, Found::Flag(true)))
     }
-
-    fn wait(&mut self, _: KeyId, _: Caller, _: bool) {}
 }

@@ -1,7 +1,7 @@
 //! Local reads, and the commands that say how new they must be.
 
 use bytes::Bytes;
-use commands::{Command, Executed};
+use commands::Command;
 use replication::Fault;
 use resp::Writer;
 use storage::StorageError;
@@ -35,9 +35,8 @@ impl Session {
         let start = out.position();
         let executed = commands::execute(command, args, self.connection.db, &mut view, out);
         let obstacle = match (view.finish(), executed) {
-            (None, Ok(Executed::Done | Executed::Undo)) => return Ok(self.answered(1, server)),
-            // Only a leader can say when to try again.
-            (None, Ok(Executed::WouldBlock(_))) => Obstacle::Unsuitable,
+            (None, Ok(())) => return Ok(self.answered(1, server)),
+
             (Some(obstacle), Ok(_) | Err(StorageError::Interrupted)) => obstacle,
             (_, Err(failure)) => return Err(failure.into()),
         };

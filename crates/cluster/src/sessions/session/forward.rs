@@ -79,7 +79,7 @@ impl Session {
         let lane = self.first.lane.max(if reach.spans_groups { Lane::Wide } else { Lane::Narrow });
         let group = self.first.redirect.take().unwrap_or(reach.home);
         self.in_flight = Some(InFlight { kind, commands, operations: 1 });
-        self.woken = false;
+
         server.router.submit(
             group,
             reach.access,
@@ -201,9 +201,6 @@ impl Session {
     /// Arranges the next try at the first request, which did not run.
     fn follow_halt(&mut self, halt: Halt, kind: Errand, server: &mut NodeServer, out: &mut Writer) -> Next {
         match halt {
-            Halt::Blocked { timeout_ms, retry, timeout_reply } => {
-                self.block(timeout_ms, retry, timeout_reply, server)
-            }
             Halt::Widen { is_long } => {
                 self.first.lane = self.first.lane.max(if is_long { Lane::Long } else { Lane::Wide });
                 Next::Continue

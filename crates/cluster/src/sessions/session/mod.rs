@@ -1,6 +1,5 @@
 //! One connection's commands, run in the order sent.
 
-mod blocking;
 mod consistency;
 mod forward;
 mod place;
@@ -11,7 +10,6 @@ use commands::{Command, Connection, Context, Server};
 use replication::Fault;
 use resp::Writer;
 
-use self::blocking::Blocked;
 use self::forward::InFlight;
 use self::place::Place;
 use self::transaction::Transaction;
@@ -46,8 +44,7 @@ pub(super) struct Session {
     pub connection: Connection,
     pub requests: Requests,
     pub completions: Vec<Completion>,
-    /// Whether a key that it waits for may have changed since its last try was sent.
-    pub woken: bool,
+
     pub rests_until_ms: Option<u64>,
     transaction: Transaction,
     frontier: Frontier,
@@ -64,7 +61,7 @@ struct FirstRequest {
     delayed_ms: Option<u64>,
     /// The lane that it has turned out to need.
     lane: Lane,
-    blocked: Option<Blocked>,
+
     /// It is a read that could not be answered locally.
     must_forward: bool,
     /// It and the next ones, this many in all, are `RL.SYNC`s for which the leaders have answered.
@@ -77,7 +74,7 @@ impl Session {
             connection,
             requests: Requests::default(),
             completions: Vec::new(),
-            woken: false,
+
             rests_until_ms: None,
             transaction: Transaction::default(),
             frontier: Frontier::default(),
@@ -100,7 +97,6 @@ impl Session {
 
     /// Call when the client is gone.
     pub fn leave(&mut self, server: &mut NodeServer) {
-        self.stop_waiting(server);
         self.end_transaction(server);
     }
 
@@ -111,9 +107,7 @@ impl Session {
         if self.requests.is_blocked() || server.facts.stopping {
             return Ok(Next::Wait);
         }
-        if let Some(next) = self.keep_waiting(server, out) {
-            return Ok(next);
-        }
+
         let authenticated = self.connection.authenticated || !server.requires_password();
         self.requests.framer.set_authenticated(authenticated);
         if let Some(frame) = self.requests.get(0).cloned() {
@@ -200,7 +194,7 @@ impl Session {
     fn answered(&mut self, count: usize, server: &mut NodeServer) -> Next {
         server.totals.commands += count as u64;
         self.requests.answered(count);
-        self.stop_waiting(server);
+
         self.first = FirstRequest::default();
         Next::Continue
     }

@@ -9,7 +9,7 @@ use resp::Writer;
 use super::forward::Errand;
 use super::place::{Reach, access_for};
 use super::{Next, Session};
-use crate::operation::{Exec, Operation, Release, Step};
+use crate::operation::{Exec, Operation, Step};
 use crate::router::Access;
 use crate::sessions::server::NodeServer;
 use crate::topology::Topology;
@@ -219,7 +219,7 @@ impl Session {
         let serial = dialect.serial + u64::from(!self.transaction.watched.is_empty());
         let ended =
             std::mem::replace(&mut self.transaction, Transaction { serial, ..Transaction::default() });
-        server.release(dialect, ended.watched.keys().map(|(db, key)| Release::Watch(rows::key_id(*db, key))));
+        server.unwatch(dialect, ended.watched.keys().map(|(db, key)| rows::key_id(*db, key)));
     }
 }
 

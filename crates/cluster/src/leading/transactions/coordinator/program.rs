@@ -10,17 +10,16 @@ use replication::NodeId;
 use ring::Ring;
 use storage::StorageError;
 
-use crate::audience::SharedAudience;
 use crate::execution::{Changes, Runner, Staged};
 use crate::leading::transactions::remote::{Findings, Remote, State, Wants};
 use crate::operation::{Batch, Operation, Outcome};
 
-/// As much as the loop's own stack, so that a script may nest as deeply here as there.
+/// As much as the loop's own stack, so that a command may nest as deeply here as there.
 const STACK_BYTES: usize = 8 << 20;
 
 pub(super) struct Setting {
     pub ring: Ring,
-    pub audience: SharedAudience,
+
     pub now_ms: u64,
     pub seed: u64,
     pub write_refusal: Option<String>,
@@ -49,13 +48,9 @@ impl Program {
         let stack = stack.unwrap_or_else(|| Stack::new(STACK_BYTES).expect("address space for a stack"));
         Self(Some(Coroutine::with_stack(stack, move |yielder, start: Option<Findings>| {
             start.ok_or(StorageError::Interrupted)?;
-            let Setting { ring, audience, now_ms, seed, write_refusal } = setting;
+            let Setting { ring, now_ms, seed, write_refusal } = setting;
             let rng = fastrand::Rng::with_seed(seed);
-            evaluate(
-                &requests,
-                write_refusal,
-                Remote { yielder, ring, audience, now_ms, rng, state: State::default() },
-            )
+            evaluate(&requests, write_refusal, Remote { yielder, ring, now_ms, rng, state: State::default() })
         })))
     }
 
@@ -72,7 +67,7 @@ impl Program {
 }
 
 impl Drop for Program {
-    /// Ends the commands by failing their reads. Unwinding is no way out: Lua's frames may be on the stack.
+    /// Ends the commands by failing their reads. Unwinding is no way out: a panic aborts.
     fn drop(&mut self) {
         while let Some(coroutine) = self.0.as_mut().filter(|coroutine| !coroutine.done()) {
             coroutine.resume(None);
