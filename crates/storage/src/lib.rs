@@ -17,5 +17,6 @@ mod snapshot;
 mod state;
 mod stores;
 
+pub use disk::free_bytes;
 pub use interface::*;
 pub use stores::LsmStores;

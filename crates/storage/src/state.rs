@@ -55,6 +55,7 @@ pub struct State {
     merging: [Vec<Arc<Run>>; 2],
     flush_stall: Stall,
     merge_stall: Stall,
+    lacks_room_to_merge: bool,
 }
 
 impl State {
@@ -72,6 +73,7 @@ impl State {
             merging: Default::default(),
             flush_stall: Stall::default(),
             merge_stall: Stall::default(),
+            lacks_room_to_merge: false,
         };
         state.start_merges(node);
         state
@@ -197,7 +199,9 @@ impl State {
         if self.merge_stall.ticks_to_retry > 0 {
             return;
         }
-        while let Some((lane, range)) = plan(&self.version, &node.budget, &self.merging) {
+        // If the disk can't be measured, the merge finds out what is wrong with it.
+        let free_bytes = self.session.free_bytes().unwrap_or(u64::MAX);
+        while let Some((lane, range)) = plan(&self.version, &node.budget, &self.merging, free_bytes) {
             let is_oldest = range.end == self.version.runs.len();
             let inputs = self.version.runs[range].to_vec();
             self.merging[lane as usize] = inputs.clone();
@@ -205,6 +209,12 @@ impl State {
                 .submit(&self.session, Work::Merge(lane), move |session| session.compact(&inputs, is_oldest));
         }
         self.merge_stall.is_disk_full &= self.is_merging();
+        if !self.is_merging() {
+            let lacks_room = plan(&self.version, &node.budget, &self.merging, u64::MAX).is_some();
+            if !std::mem::replace(&mut self.lacks_room_to_merge, lacks_room) && lacks_room {
+                tracing::warn!(free_bytes, "the disk is too full to merge tables: add space or delete keys");
+            }
+        }
     }
 
     pub fn finish(&mut self, work: Work, outcome: Result<Arc<Version>>, node: &Node) -> Result<()> {

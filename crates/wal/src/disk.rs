@@ -80,12 +80,6 @@ pub fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).map_err(cannot("sync", path))
 }
 
-pub fn free_bytes(dir: &Path) -> io::Result<u64> {
-    let stats = rustix::fs::statvfs(dir)?;
-    // Some file systems report no sizes at all. There, only a write can tell.
-    Ok(if stats.f_blocks == 0 { u64::MAX } else { stats.f_bavail.saturating_mul(stats.f_frsize) })
-}
-
 /// Opens with `O_DIRECT`, and `O_DSYNC` if asked, or else plainly. Also returns whether the flags hold.
 #[cfg(target_os = "linux")]
 fn open_direct(path: &Path, options: &OpenOptions, dsync: bool) -> io::Result<(File, bool)> {

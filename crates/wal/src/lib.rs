@@ -41,7 +41,7 @@ pub type Replay<'a> = dyn FnMut(Position, Bytes) -> Result<()> + 'a;
 ///
 /// The caller keeps other processes out of `dir`.
 pub fn open(dir: &Path, replay: &mut Replay) -> Result<(LogWriter, LogReader)> {
-    open_with(dir, Box::new(disk::free_bytes), replay)
+    open_with(dir, Box::new(storage::free_bytes), replay)
 }
 
 fn open_with(

@@ -99,20 +99,64 @@ fn tier(
 }
 
 /// The next merge to start, given the inputs of the merge that runs in each lane.
-pub fn plan(version: &Version, budget: &Budget, busy: &[Vec<Arc<Run>>; 2]) -> Option<(Lane, Range<usize>)> {
+///
+/// One that would not fit in `free_bytes` is passed over: it would stop all writes, deletions too, on a
+/// disk that has room for them.
+pub fn plan(
+    version: &Version,
+    budget: &Budget,
+    busy: &[Vec<Arc<Run>>; 2],
+    free_bytes: u64,
+) -> Option<(Lane, Range<usize>)> {
     let runs = &version.runs;
+    // The margin is for the estimate's error, and for what else is written meanwhile.
+    let fits = |output_bytes: u64| output_bytes + output_bytes / 4 <= free_bytes;
+    let live_bytes =
+        total_bytes(runs).saturating_sub(version.garbage.hidden_bytes + version.garbage.replaced_bytes);
     let is_idle = |lane: Lane| busy[lane as usize].is_empty();
     let in_lane = |inputs: Range<usize>| {
         let is_short = total_bytes(&runs[inputs.clone()]) <= 16 * budget.buffer_bytes as u64;
         (if is_short { Lane::Short } else { Lane::Long }, inputs)
     };
-    if is_idle(Lane::Long) && runs.len() > 1 && needs_full_merge(version, budget) {
+    if is_idle(Lane::Long) && runs.len() > 1 && needs_full_merge(version, budget) && fits(live_bytes) {
         return is_idle(Lane::Short).then(|| in_lane(0..runs.len()));
     }
     let is_free = |run: &Arc<Run>| !busy.iter().flatten().any(|input| Arc::ptr_eq(input, run));
     (0..runs.len())
         .map(|start| tier(runs, start, budget, is_free))
-        .filter(|inputs| inputs.len() >= MIN_RUNS_PER_MERGE)
+        .filter(|inputs| inputs.len() >= MIN_RUNS_PER_MERGE && fits(total_bytes(&runs[inputs.clone()])))
         .map(in_lane)
         .find(|(lane, _)| is_idle(*lane))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    /// Plans for six runs of 1 MiB that are newer than six of 100 MiB.
+    fn planned(hidden_mib: u64, free_mib: u64) -> Option<Range<usize>> {
+        let run = |mib| {
+            let mut run = Run::new(Vec::new(), Default::default());
+            run.file_bytes = mib * MIB;
+            Arc::new(run)
+        };
+        let runs = [[1; 6], [100; 6]].concat().into_iter().map(run).collect();
+        let garbage = Garbage { hidden_bytes: hidden_mib * MIB, replaced_bytes: 0 };
+        let version = Version { runs, garbage, ..Version::default() };
+        plan(&version, &Budget::new(64 << 20), &Default::default(), free_mib * MIB).map(|(_, inputs)| inputs)
+    }
+
+    #[test]
+    fn a_merge_that_would_not_fit_is_passed_over() {
+        assert_eq!(planned(300, 1000), Some(0..12));
+        assert_eq!(planned(300, 200), Some(0..6));
+        assert_eq!(planned(300, 1), None);
+    }
+
+    #[test]
+    fn a_merge_of_deleted_rows_needs_no_room() {
+        assert_eq!(planned(606, 0), Some(0..12));
+    }
 }

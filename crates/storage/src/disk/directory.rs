@@ -123,9 +123,20 @@ impl Directory {
         }
     }
 
+    pub fn free_bytes(&self) -> Result<u64> {
+        free_bytes(&self.path).map_err(io_error("measure", &self.path))
+    }
+
     pub fn sync(&self) -> Result<()> {
         sync_directory(&self.path)
     }
+}
+
+/// The space left on the disk that holds `dir`.
+pub fn free_bytes(dir: &Path) -> io::Result<u64> {
+    let stats = rustix::fs::statvfs(dir)?;
+    // Some file systems report no sizes at all. There, only a write can tell.
+    Ok(if stats.f_blocks == 0 { u64::MAX } else { stats.f_bavail.saturating_mul(stats.f_frsize) })
 }
 
 fn sync_directory(path: &Path) -> Result<()> {

@@ -145,6 +145,10 @@ impl Session {
         self.tree.store
     }
 
+    pub fn free_bytes(&self) -> Result<u64> {
+        self.tree.directory.free_bytes()
+    }
+
     pub fn is_over(&self) -> bool {
         self.tree.session.load(SeqCst) != self.number
     }
