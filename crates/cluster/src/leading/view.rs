@@ -19,6 +19,8 @@ const ROW_BUDGET: usize = 10_000;
 /// What a pause, and a row that is read, count as.
 const PAUSE_ROWS: usize = 100;
 const ROW_BYTES: usize = 64;
+/// Reading this many bytes counts as writing one. A row is read whole, however little of it is wanted.
+const READ_BYTES_PER_BYTE: usize = 4;
 
 pub(super) struct DraftView<'a, 'b> {
     pub draft: &'a mut Draft<'b>,
@@ -27,6 +29,7 @@ pub(super) struct DraftView<'a, 'b> {
     /// Whether it poses as the whole keyspace, to a client's command that holds no lock.
     guarded: bool,
     rows_seen: usize,
+    pub read_bytes: usize,
     interrupt_at_rows: usize,
     halt: Option<Halt>,
     /// A read that failed within a write, which has no way to say so.
@@ -42,6 +45,7 @@ impl<'a, 'b> DraftView<'a, 'b> {
             now_ms,
             guarded: false,
             rows_seen: 0,
+            read_bytes: 0,
             interrupt_at_rows: usize::MAX,
             halt: None,
             failure: None,
@@ -89,7 +93,9 @@ impl ReadRows for DraftView<'_, '_> {
     fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
         let point = rows::place(key).map_or(0, |(_, point)| point);
         self.reach(point..=point)?;
-        self.draft.get(key)
+        let value = self.draft.get(key)?;
+        self.read_bytes += value.as_ref().map_or(0, Bytes::len);
+        Ok(value)
     }
 
     fn scan(
@@ -102,6 +108,7 @@ impl ReadRows for DraftView<'_, '_> {
         let (mut rows, most_rows) = (0, self.interrupt_at_rows - self.rows_seen);
         self.draft.scan(range, direction, &mut |key, value| {
             rows += 1;
+            self.read_bytes += value.len();
             visit(key, value) && rows < most_rows
         })?;
         self.spend(rows)
@@ -200,7 +207,7 @@ impl Stage for DraftView<'_, '_> {
     }
 
     fn spent_bytes(&self) -> usize {
-        self.draft.written_bytes() + self.rows_seen * ROW_BYTES
+        self.draft.written_bytes() + self.rows_seen * ROW_BYTES + self.read_bytes / READ_BYTES_PER_BYTE
     }
 
     fn watch(&mut self, key: KeyId, caller: Caller) {
