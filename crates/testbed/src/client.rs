@@ -53,9 +53,19 @@ impl Client {
 
     /// Fails on any reply but OK.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        match self.call(&["SET", key, value])? {
+        self.run(&["SET", key, value])
+    }
+
+    /// Returns once the node's own copy has all that was acknowledged before.
+    pub fn sync(&mut self) -> Result<()> {
+        self.run(&["RL.SYNC"])
+    }
+
+    /// Fails on any reply but OK.
+    pub fn run(&mut self, arguments: &[&str]) -> Result<()> {
+        match self.call(arguments)? {
             Value::Simple(reply) if reply == "OK" => Ok(()),
-            other => bail!("SET {key} got {other:?}"),
+            other => bail!("{:.100} got {other:?}", arguments.join(" ")),
         }
     }
 

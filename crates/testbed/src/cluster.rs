@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::{Node, Output, Status, retry};
+use crate::{Node, Output, Site, Status, Wan, retry};
 
 /// How much of each node's log is printed when a test panics.
 const LOG_TAIL_LINES: usize = 40;
@@ -15,6 +15,8 @@ pub struct Builder {
     parent_dir: PathBuf,
     nodes: usize,
     groups: usize,
+    replicas: Option<usize>,
+    observers: Vec<Site>,
     args: Vec<String>,
     env: Vec<(String, String)>,
 }
@@ -26,6 +28,17 @@ impl Builder {
 
     pub fn groups(self, groups: usize) -> Self {
         Self { groups, ..self }
+    }
+
+    /// Without this, groups have up to three.
+    pub fn replicas(self, replicas: usize) -> Self {
+        Self { replicas: Some(replicas), ..self }
+    }
+
+    /// Adds observers, which follow the voters in [`Cluster::nodes`].
+    pub fn observers(mut self, count: usize, site: Site) -> Self {
+        self.observers.extend(std::iter::repeat_n(site, count));
+        self
     }
 
     /// Where the cluster's temporary directory is made.
@@ -47,12 +60,15 @@ impl Builder {
     /// A cluster whose nodes are not started yet, so that each can be set up on its own.
     pub fn build(self) -> Result<Cluster> {
         let root = tempfile::Builder::new().prefix("ringleader-").tempdir_in(&self.parent_dir)?;
-        let mut cluster = Cluster { nodes: Vec::new(), root, settings: self };
-        for _ in 0..cluster.settings.nodes {
+        let mut cluster = Cluster { nodes: Vec::new(), wan: None, root, settings: self };
+        for _ in 0..cluster.settings.nodes + cluster.settings.observers.len() {
             cluster.add_node()?;
         }
         let join = cluster.join_line();
         cluster.nodes.iter_mut().for_each(|node| node.join.clone_from(&join));
+        if !cluster.settings.observers.is_empty() {
+            cluster.place_observers()?;
+        }
         Ok(cluster)
     }
 
@@ -69,6 +85,7 @@ impl Builder {
 pub struct Cluster {
     /// Named n1, n2, ...
     pub nodes: Vec<Node>,
+    wan: Option<Wan>,
     root: TempDir,
     settings: Builder,
 }
@@ -77,7 +94,16 @@ impl Cluster {
     /// Three nodes and one group, unless changed.
     pub fn builder(binary: impl Into<PathBuf>) -> Builder {
         let (binary, parent_dir) = (binary.into(), std::env::temp_dir());
-        Builder { binary, parent_dir, nodes: 3, groups: 1, args: Vec::new(), env: Vec::new() }
+        Builder {
+            binary,
+            parent_dir,
+            nodes: 3,
+            groups: 1,
+            replicas: None,
+            observers: Vec::new(),
+            args: Vec::new(),
+            env: Vec::new(),
+        }
     }
 
     /// Holds the nodes' directories and logs, and is a place for a test's own files.
@@ -94,6 +120,23 @@ impl Cluster {
         node.env.clone_from(&self.settings.env);
         self.nodes.push(node);
         Ok(&mut self.nodes[index])
+    }
+
+    /// What lies between the sites. Panics if the cluster was built without observers.
+    pub fn wan(&self) -> &Wan {
+        self.wan.as_ref().expect("the cluster has observers")
+    }
+
+    fn place_observers(&mut self) -> Result<()> {
+        let Builder { nodes: voters, ref observers, .. } = self.settings;
+        let sites = std::iter::repeat_n(Site::home(), voters).chain(observers.iter().cloned());
+        let placed: Vec<_> = sites.zip(self.nodes.iter().map(|node| node.ports.peer())).collect();
+        let wan = self.wan.insert(Wan::start(&placed)?);
+        for (index, (node, (site, _))) in self.nodes.iter_mut().zip(placed).enumerate() {
+            node.args.extend(wan.serve_args(&site.name));
+            node.args.extend((index >= voters).then(|| "--role=observer".into()));
+        }
+        Ok(())
     }
 
     fn join_line(&self) -> String {
@@ -114,11 +157,14 @@ impl Cluster {
         self.nodes.iter_mut().for_each(Node::kill);
     }
 
-    /// Runs `init` with up to three replicas, and waits until the cluster is healthy.
+    /// Runs `init`, and waits until the cluster is healthy and its observers have caught up.
     pub fn init(&mut self) -> Result<()> {
-        let (groups, replicas) = (self.settings.groups.to_string(), self.settings.nodes.min(3).to_string());
+        let replicas = self.settings.replicas.unwrap_or(self.settings.nodes.min(3));
+        let (groups, replicas) = (self.settings.groups.to_string(), replicas.to_string());
         self.cli(&["init", "--groups", &groups, "--replicas", &replicas])?.success()?;
-        self.wait_until_healthy().map(drop)
+        self.wait_until_healthy()?;
+        let mut observers = self.nodes.iter().skip(self.settings.nodes).take(self.settings.observers.len());
+        observers.try_for_each(|node| retry("an observer's copy", || node.client()?.sync()))
     }
 
     /// Runs a subcommand against the first node that runs and is not paused.

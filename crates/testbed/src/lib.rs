@@ -30,6 +30,7 @@ pub use ports::Ports;
 pub use process::Process;
 pub use resp::Value;
 pub use status::{GroupStatus, NodeStatus, Status};
+pub use wan::{Site, Wan};
 
 /// How long anything is waited for. Generous, because only a failing test waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(60);

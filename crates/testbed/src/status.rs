@@ -15,6 +15,8 @@ pub struct NodeStatus {
     pub addr: String,
     pub role: String,
     pub up: bool,
+    pub site: String,
+    pub stale_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -23,5 +25,5 @@ pub struct GroupStatus {
     pub leader: Option<String>,
     pub term: u64,
     pub voters: Vec<String>,
-    pub keys: u64,
+    pub keys: Option<u64>,
 }

@@ -29,7 +29,7 @@ fn keys_survive_the_death_of_the_leader_and_of_all_nodes() -> Result<()> {
     for node in &cluster.nodes {
         assert_eq!(node.client()?.get("50")?.as_deref(), Some("updated"));
     }
-    assert_eq!(cluster.status()?.groups[0].keys, 110);
+    assert_eq!(cluster.status()?.groups[0].keys, Some(110));
     verify(&mut cluster)
 }
 
@@ -38,7 +38,7 @@ fn keys_spread_over_groups_and_any_node_serves_them() -> Result<()> {
     let mut cluster = three_nodes().groups(4).start()?;
     write_keys(&cluster.nodes[2], 1..=100)?;
     cluster.nodes.iter().try_for_each(|node| check_keys(node, 1..=100))?;
-    let keys: Vec<_> = cluster.status()?.groups.iter().map(|group| group.keys).collect();
+    let keys: Vec<_> = cluster.status()?.groups.iter().filter_map(|group| group.keys).collect();
     assert!(keys.len() == 4 && !keys.contains(&0) && keys.iter().sum::<u64>() == 100, "{keys:?}");
     verify(&mut cluster)
 }
