@@ -165,6 +165,8 @@ pub(crate) static COMMANDS: &[Command] = &[
         "", "Has this connection's reads answered from the node's own copy."),
     row("readwrite", 1, OWN | FAST, Connection(connection::read_locally::<false>),
         "", "Makes this connection's reads linearizable."),
+    row("rl.nodes", 1, OWN, Node(NO_KEYS),
+        "", "Lists the client address, site and role of every node."),
     row("rl.sync", 1, OWN, Node(NO_KEYS),
         "", "Waits until this node has applied all that was acknowledged before."),
     row("rl.token", 1, OWN | FAST, Node(NO_KEYS),

@@ -16,6 +16,16 @@ pub enum Role {
     Router,
 }
 
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Voter => "voter",
+            Self::Observer => "observer",
+            Self::Router => "router",
+        }
+    }
+}
+
 /// Where others reach a node, each as `host:port`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Addresses {

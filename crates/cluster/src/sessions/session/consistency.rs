@@ -53,6 +53,24 @@ impl Session {
         }
     }
 
+    /// Lets a client choose a node by its site.
+    pub(super) fn list_nodes(
+        &mut self,
+        topology: &Topology,
+        server: &mut NodeServer,
+        out: &mut Writer,
+    ) -> Next {
+        let staying = || topology.nodes.values().filter(|seat| seat.leaving.is_none());
+        out.array(staying().count());
+        for member in staying().map(|seat| &seat.member) {
+            out.array(3);
+            [&member.addresses.client, &member.site, member.role.name()]
+                .into_iter()
+                .for_each(|text| out.bulk(text));
+        }
+        self.answered(1, server)
+    }
+
     pub(super) fn give_token(
         &mut self,
         topology: &Topology,

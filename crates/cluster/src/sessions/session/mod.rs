@@ -183,6 +183,7 @@ impl Session {
             "discard" => self.discard(server, out),
             "watch" => self.watch(&args[1..], topology, server, out),
             "unwatch" => self.unwatch(server, out),
+            "rl.nodes" => self.list_nodes(topology, server, out),
             "rl.token" => self.give_token(topology, server, out),
             "rl.after" => self.follow_token(args[1], topology, server, out),
             "rl.sync" => self.sync(topology, server, out),
