@@ -29,7 +29,7 @@ pub(super) struct DraftView<'a, 'b> {
     /// Whether it poses as the whole keyspace, to a client's command that holds no lock.
     guarded: bool,
     rows_seen: usize,
-    pub read_bytes: usize,
+    read_bytes: usize,
     interrupt_at_rows: usize,
     halt: Option<Halt>,
     /// A read that failed within a write, which has no way to say so.
