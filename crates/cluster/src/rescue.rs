@@ -102,8 +102,13 @@ fn rescue_group(group: GroupId, next: &mut Topology, voters: &[NodeId], rescue: 
     // During a change of voters there is no telling which set counts.
     let broken = if plan.settled { lacks_majority(&all, lost) } else { left.len() < all.len() };
     if left.is_empty() {
-        let size = voters.len().min(next.replicas);
-        next.found_group(group, &voters[..size - (size + 1) % 2], next.ring.arcs_of(group));
+        let mut nodes: Vec<_> = plan.voter_nodes().collect();
+        let size = voters.len().min(nodes.len());
+        let founders = &voters[..size - (size + 1) % 2];
+        next.found_group(group, founders, next.ring.arcs_of(group));
+        // Lost voters keep the other places, so that healing brings the group back to its size.
+        nodes[..founders.len()].copy_from_slice(founders);
+        next.set_voters(group, &nodes);
         rescue.emptied.push(group);
     } else if broken {
         plan.forced = Some(Forced { generation: next.version, voters: left });
