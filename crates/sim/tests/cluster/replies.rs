@@ -194,14 +194,20 @@ fn a_write_in_flight_ends_in_unknown_and_a_later_one_in_clusterdown() {
 }
 
 #[test]
-fn a_flush_that_may_yet_reach_an_empty_group_is_not_acknowledged() {
+fn an_acknowledged_flush_never_reaches_an_empty_group_late() {
     check(TRIO, async |sim| {
         let (_, [follower, _]) = roles(sim).await;
         carry_out(sim, Change::AddGroup { nodes: Some(names(&[follower])), points: Some(0) }).await;
         sim.until_settled().await;
         sim.world().cut(ROUTER, follower);
         sim.world().cut(follower, ROUTER);
-        assert_error(sim.call(ROUTER, "FLUSHDB").await, "UNKNOWN");
+        assert_eq!(sim.call(ROUTER, "FLUSHDB").await, ok());
+        assert_eq!(sim.call(follower, "SET key kept").await, ok());
+        carry_out(sim, Change::RemoveGroup { group: 1 }).await;
+        assert!(sim.world().is_linked(ROUTER, follower), "what waited on the link is lost");
+        sim.world().heal_network();
+        sim.sleep_ms(100).await;
+        assert_eq!(sim.call(ROUTER, "GET key").await, bulk("kept"));
     });
 }
 
