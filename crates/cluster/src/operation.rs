@@ -116,6 +116,8 @@ pub(crate) enum Outcome {
     },
     /// Nothing ran, and this is the reply to every request.
     Refused(String),
+    /// Some requests ran, but their replies were too large for the receipt.
+    RepliesLost,
     Pinned(Vec<GroupId>),
     Keys(Listing),
     /// Rows as effects, and where the next piece starts.

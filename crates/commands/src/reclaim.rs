@@ -1,12 +1,14 @@
 //! Deletes expired keys that nobody reads.
 
-use ring::{POINTS_PER_SLOT, Point, SLOTS};
+use std::ops::RangeInclusive;
+
+use ring::Point;
 
 use crate::database::Database;
 use crate::rows::{self, Position};
 use crate::{DATABASES, View};
 
-/// Where to go on within a slot. The default is its start.
+/// Where to go on. The default is the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ReclaimCursor {
     db: u8,
@@ -16,23 +18,21 @@ pub struct ReclaimCursor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reclaimed {
     pub rows_seen: usize,
-    /// `None` once the slot is done.
+    /// `None` once all the points are done.
     pub resume: Option<ReclaimCursor>,
 }
 
-/// Deletes the expired keys of one slot in every database, looking at about `row_budget` rows at most.
+/// Deletes the expired keys at some points in every database, looking at about `row_budget` rows at most.
 ///
-/// Each call notes the earliest expiry among the keys that it saw and kept. So forget what was noted for
-/// the slot before its first call, and not between calls.
+/// It notes the expiry of each key that it keeps. So forget what was noted for the points before the first
+/// call, and not between calls.
 pub fn reclaim_expired(
     view: &mut dyn View,
     from: &ReclaimCursor,
-    slot: u16,
+    points: RangeInclusive<Point>,
     row_budget: usize,
 ) -> storage::Result<Reclaimed> {
-    assert!(usize::from(slot) < SLOTS, "slot {slot} does not exist");
-    let first_point = slot * POINTS_PER_SLOT as Point;
-    let span = rows::positions(first_point..=first_point + (POINTS_PER_SLOT as Point - 1));
+    let span = rows::positions(points);
     let mut rows_seen = 0;
     for db in from.db..DATABASES as u8 {
         if view.counts(db).expiring == 0 {
@@ -42,16 +42,15 @@ pub fn reclaim_expired(
         if rows_seen >= row_budget.max(1) {
             return Ok(Reclaimed { rows_seen, resume: Some(ReclaimCursor { db, position: start }) });
         }
-        let mut earliest: Option<(u64, Point)> = None;
-        let mut database = Database { view, index: db };
-        let page =
-            database.walk(start..span.end, row_budget.saturating_sub(rows_seen), |position, record| {
-                let expiry = record.expires_at_ms.map(|at_ms| (at_ms, rows::point_at(position)));
-                earliest = earliest.into_iter().chain(expiry).min();
-            })?;
-        if let Some((at_ms, point)) = earliest {
-            view.note_expiry(point, at_ms);
-        }
+        let mut kept = Vec::new();
+        let page = Database { view, index: db }.walk(
+            start..span.end,
+            row_budget.saturating_sub(rows_seen),
+            |position, record| {
+                kept.extend(record.expires_at_ms.map(|at_ms| (rows::point_at(position), at_ms)));
+            },
+        )?;
+        kept.into_iter().for_each(|(point, at_ms)| view.note_expiry(point, at_ms));
         rows_seen += page.rows_seen;
         if let Some(position) = page.next {
             return Ok(Reclaimed { rows_seen, resume: Some(ReclaimCursor { db, position }) });

@@ -24,6 +24,14 @@ const MAX_EFFECT_BYTES: usize = resp::MAX_REQUEST_BYTES + (64 << 20);
 /// That bounds the receipt, the entry, and what a client that does not read can make a node hold.
 const BATCH_OUTPUT_BYTES: usize = 2 << 20;
 
+/// A command with more words than this is treated as one that may run long.
+const BOUNDED_WORDS: usize = 8;
+
+/// How many rows reading this value counts as. A row is read whole, however little of it is wanted.
+pub(crate) fn rows_in(value: &[u8]) -> usize {
+    1 + value.len() / 1024
+}
+
 /// A view of the whole keyspace, which may turn out not to reach all of it.
 pub(crate) trait Stage: View {
     /// Whether commands may touch keys at `point`.
@@ -92,7 +100,11 @@ impl Runner {
         let run = |stage: &mut dyn Stage, out: &mut Writer| {
             commands::execute(command, &args, dialect.db, stage, out)
         };
-        if command.is_bounded() { run(stage, &mut out).map(Ok) } else { atomically(stage, &mut out, run) }
+        if command.is_bounded() && args.len() <= BOUNDED_WORDS {
+            run(stage, &mut out).map(Ok)
+        } else {
+            atomically(stage, &mut out, run)
+        }
     }
 
     fn run_exec(&mut self, dialect: Dialect, exec: &Exec, stage: &mut dyn Stage) -> storage::Result<Ran> {

@@ -3,6 +3,8 @@
 //! There is no index of expiry times, which would double the rows of every `SET ... EX`. A leader
 //! remembers only the earliest expiry of each slot, and walks a slot once that has passed.
 
+use std::ops::RangeInclusive;
+
 use commands::ReclaimCursor;
 use replication::{Draft, Fault};
 use ring::{Arcs, POINTS_PER_SLOT, Point, SLOTS, slot_of};
@@ -13,8 +15,10 @@ use crate::operation::DatabaseCounts;
 
 const ROWS_PER_TICK: usize = 4096;
 const MOST_ROWS_PER_TICK: usize = 8 * ROWS_PER_TICK;
-/// What starting on a slot costs, in rows.
-const SLOT_ROWS: usize = 8;
+/// What starting a scan costs, in rows.
+const SEEK_ROWS: usize = 8;
+/// Neighbouring slots that are due share one scan, because each seek may read a large block.
+const SLOTS_PER_SCAN: usize = 1024;
 
 const NEVER: u64 = u64::MAX;
 
@@ -26,8 +30,8 @@ pub(super) struct Sweeper {
     earliest_ms: u64,
     /// Slots take turns, so that a busy one does not starve the others.
     slot: usize,
-    /// Set while `slot` is half done.
-    resume: Option<ReclaimCursor>,
+    /// Points that are half done.
+    resume: Option<(RangeInclusive<Point>, ReclaimCursor)>,
     /// Expiries set since the last tick. Sweeping keeps pace with them.
     noted: usize,
 }
@@ -49,9 +53,13 @@ impl Sweeper {
         }
     }
 
-    fn next_slot(&mut self, now_ms: u64) -> Option<(u16, ReclaimCursor)> {
-        if let Some(cursor) = self.resume.take() {
-            return Some((self.slot as u16, cursor));
+    fn next_points(
+        &mut self,
+        now_ms: u64,
+        most_slots: usize,
+    ) -> Option<(RangeInclusive<Point>, ReclaimCursor)> {
+        if self.resume.is_some() {
+            return self.resume.take();
         }
         if self.due_ms.is_empty() || now_ms < self.earliest_ms {
             return None;
@@ -62,29 +70,30 @@ impl Sweeper {
             self.earliest_ms = self.due_ms.iter().copied().min().unwrap_or(NEVER);
             return None;
         };
-        self.slot = slot;
-        self.due_ms[slot] = NEVER;
-        Some((slot as u16, ReclaimCursor::default()))
+        let due = self.due_ms[slot..].iter_mut().take(most_slots).take_while(|due_ms| **due_ms <= now_ms);
+        self.slot = slot + due.map(|due_ms| *due_ms = NEVER).count() - 1;
+        let points = (slot * POINTS_PER_SLOT) as Point..=((self.slot + 1) * POINTS_PER_SLOT - 1) as Point;
+        Some((points, ReclaimCursor::default()))
     }
 }
 
 impl Shard {
     pub fn reclaim_expired(&mut self, draft: &mut Draft, wall_ms: u64) -> Result<(), Fault> {
-        let mut budget = (ROWS_PER_TICK + 2 * self.sweeper.noted).min(MOST_ROWS_PER_TICK);
-        let mut view = DraftView::new(draft, self, wall_ms);
-        while budget > 0
+        let budget = (ROWS_PER_TICK + 2 * self.sweeper.noted).min(MOST_ROWS_PER_TICK);
+        // Among a transaction's locks only short stretches are free.
+        let most_slots = if self.seat.blocks(0..=Point::MAX) { 1 } else { SLOTS_PER_SCAN };
+        let (mut view, mut seeks) = (DraftView::new(draft, self, wall_ms), 0);
+        while let Some(rows_left @ 1..) = budget.checked_sub(view.rows_seen + seeks * SEEK_ROWS)
             && !view.shard.is_frozen()
-            && let Some((slot, cursor)) = view.shard.sweeper.next_slot(wall_ms)
+            && let Some((points, cursor)) = view.shard.sweeper.next_points(wall_ms, most_slots)
         {
-            let first_point = slot * POINTS_PER_SLOT as Point;
-            if view.shard.seat.blocks(first_point..=first_point + (POINTS_PER_SLOT - 1) as Point) {
-                view.shard.sweeper.note(first_point, 0);
-                budget = budget.saturating_sub(SLOT_ROWS);
+            seeks += 1;
+            if view.shard.seat.blocks(points.clone()) {
+                points.step_by(POINTS_PER_SLOT).for_each(|point| view.shard.sweeper.note(point, 0));
                 continue;
             }
-            let reclaimed = commands::reclaim_expired(&mut view, &cursor, slot, budget)?;
-            view.shard.sweeper.resume = reclaimed.resume;
-            budget = budget.saturating_sub(reclaimed.rows_seen + SLOT_ROWS);
+            let reclaimed = commands::reclaim_expired(&mut view, &cursor, points.clone(), rows_left)?;
+            view.shard.sweeper.resume = reclaimed.resume.map(|cursor| (points, cursor));
         }
         view.shard.sweeper.noted = 0;
         Ok(view.finish()?)

@@ -9,6 +9,9 @@ use replication::{Draft, Fault, NodeId, read_record, record_bytes};
 
 use crate::operation::{Batch, Outcome};
 
+/// Replicating a larger reply would stall the group for longer than it is worth.
+const MAX_KEPT_REPLY_BYTES: usize = 72 << 20;
+
 pub(super) enum Found {
     Nothing,
     Outcomes(Vec<Outcome>),
@@ -43,8 +46,14 @@ impl ReceiptSlot {
     }
 
     pub fn store(self, outcomes: &[Outcome], draft: &mut Draft) {
-        if let Some(row) = self.row {
-            draft.put(row.into(), record_bytes(&(self.batch, outcomes)));
-        }
+        let Some(row) = self.row else { return };
+        draft.put(row.into(), record_bytes(&(self.batch, outcomes.iter().map(kept).collect::<Vec<_>>())));
+    }
+}
+
+fn kept(outcome: &Outcome) -> &Outcome {
+    match outcome {
+        Outcome::Replies { bytes, .. } if bytes.len() > MAX_KEPT_REPLY_BYTES => &Outcome::RepliesLost,
+        _ => outcome,
     }
 }

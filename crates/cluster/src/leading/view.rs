@@ -10,7 +10,7 @@ use ring::{Arcs, Point};
 use storage::{Direction, ReadRows, StorageError, Visitor};
 
 use super::shard::Shard;
-use crate::execution::Stage;
+use crate::execution::{Stage, rows_in};
 use crate::operation::{Caller, Halt};
 use crate::spread::span;
 
@@ -19,8 +19,6 @@ const ROW_BUDGET: usize = 10_000;
 /// What a pause, and a row that is read, count as.
 const PAUSE_ROWS: usize = 100;
 const ROW_BYTES: usize = 64;
-/// Reading this many bytes counts as writing one. A row is read whole, however little of it is wanted.
-const READ_BYTES_PER_BYTE: usize = 4;
 
 pub(super) struct DraftView<'a, 'b> {
     pub draft: &'a mut Draft<'b>,
@@ -28,8 +26,8 @@ pub(super) struct DraftView<'a, 'b> {
     now_ms: u64,
     /// Whether it poses as the whole keyspace, to a client's command that holds no lock.
     guarded: bool,
-    rows_seen: usize,
-    read_bytes: usize,
+    pub rows_seen: usize,
+
     interrupt_at_rows: usize,
     halt: Option<Halt>,
     /// A read that failed within a write, which has no way to say so.
@@ -45,7 +43,7 @@ impl<'a, 'b> DraftView<'a, 'b> {
             now_ms,
             guarded: false,
             rows_seen: 0,
-            read_bytes: 0,
+
             interrupt_at_rows: usize::MAX,
             halt: None,
             failure: None,
@@ -94,7 +92,7 @@ impl ReadRows for DraftView<'_, '_> {
         let point = rows::place(key).map_or(0, |(_, point)| point);
         self.reach(point..=point)?;
         let value = self.draft.get(key)?;
-        self.read_bytes += value.as_ref().map_or(0, Bytes::len);
+        self.rows_seen += value.as_deref().map_or(0, rows_in);
         Ok(value)
     }
 
@@ -105,10 +103,9 @@ impl ReadRows for DraftView<'_, '_> {
         visit: &mut Visitor,
     ) -> storage::Result<()> {
         self.reach(span(&range).map_or(0..=Point::MAX, |(_, points)| points))?;
-        let (mut rows, most_rows) = (0, self.interrupt_at_rows - self.rows_seen);
+        let (mut rows, most_rows) = (0, self.interrupt_at_rows.saturating_sub(self.rows_seen));
         self.draft.scan(range, direction, &mut |key, value| {
-            rows += 1;
-            self.read_bytes += value.len();
+            rows += rows_in(value);
             visit(key, value) && rows < most_rows
         })?;
         self.spend(rows)
@@ -195,7 +192,7 @@ impl Stage for DraftView<'_, '_> {
     }
 
     fn spent_bytes(&self) -> usize {
-        self.draft.written_bytes() + self.rows_seen * ROW_BYTES + self.read_bytes / READ_BYTES_PER_BYTE
+        self.draft.written_bytes() + self.rows_seen * ROW_BYTES
     }
 
     fn watch(&mut self, key: KeyId, caller: Caller) {

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use storage::{Direction, ReadRows, StorageError, Visitor};
 
 use super::Facts;
+use crate::execution::rows_in;
 use crate::frontier::Frontier;
 use crate::leading::Holdings;
 
@@ -146,8 +147,9 @@ impl<'a> LocalView<'a> {
 impl ReadRows for LocalView<'_> {
     fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
         let Some((_, point)) = rows::place(key) else { return Ok(None) };
-        self.rows_seen += 1;
-        self.rows_of(self.topology.ring.owner(point), point..=point)?.get(key)
+        let value = self.rows_of(self.topology.ring.owner(point), point..=point)?.get(key)?;
+        self.rows_seen += value.as_deref().map_or(1, rows_in);
+        Ok(value)
     }
 
     fn scan(
@@ -160,7 +162,7 @@ impl ReadRows for LocalView<'_> {
             let (mut wanted, mut rows_seen) = (true, self.rows_seen);
             let range = &stretch.rows.start[..]..&stretch.rows.end[..];
             self.rows_of(stretch.group, stretch.points)?.scan(range, direction, &mut |key, value| {
-                rows_seen += 1;
+                rows_seen += rows_in(value);
                 wanted = visit(key, value);
                 wanted && rows_seen < ROW_BUDGET
             })?;

@@ -92,7 +92,7 @@ fn reclaiming_clears_one_slot_in_bounded_steps() {
 
     let (mut resume, mut rows_seen) = (Some(ReclaimCursor::default()), 0);
     while let Some(from) = resume {
-        let step = reclaim_expired(&mut node.view, &from, ring::slot_of(point), 7).unwrap();
+        let step = reclaim_expired(&mut node.view, &from, point..=point, 7).unwrap();
         assert!((1..=7).contains(&step.rows_seen));
         (resume, rows_seen) = (step.resume, rows_seen + step.rows_seen);
     }
@@ -108,6 +108,6 @@ fn reclaiming_leaves_the_points_of_other_groups() {
     node.check("SET k v PX 1 => OK\nSET other v PX 1 => OK\nsleep 5");
     let point = ring::point_of(b"k");
     node.view.arcs = node.view.arcs.without(&[point..=point].into_iter().collect());
-    reclaim_expired(&mut node.view, &ReclaimCursor::default(), ring::slot_of(point), 10).unwrap();
+    reclaim_expired(&mut node.view, &ReclaimCursor::default(), point..=point, 10).unwrap();
     assert_eq!(node.view.rows.len(), 2);
 }

@@ -81,6 +81,11 @@ impl ReplicaLog {
         }
     }
 
+    /// What recovery would find, provided that all is synced.
+    pub fn replayed(&self, vote: Vote, commit: u64) -> super::Replayed {
+        super::Replayed { vote, commit, base_index: self.base.0, slots: self.slots.clone() }
+    }
+
     pub fn base_index(&self) -> u64 {
         self.base.0
     }

@@ -60,6 +60,8 @@ pub struct Replica {
     feed: Feed,
     /// Snapshots on their way to followers or observers, and from a leader or a source.
     transfers: BTreeMap<ReplicaId, Outgoing>,
+    /// No snapshot starts before this, because one has just failed.
+    next_transfer_ms: u64,
     incoming: Option<Incoming>,
 }
 
@@ -113,6 +115,7 @@ impl Replica {
             leadership: None,
             feed: Feed::default(),
             transfers: BTreeMap::new(),
+            next_transfer_ms: 0,
             incoming: None,
         };
         host.log.begin_group();
@@ -166,6 +169,7 @@ impl Replica {
         match body {
             Body::Raft(message) => {
                 if let Some(message) = message.into_raft(from, to) {
+                    self.check_memory(&message)?;
                     self.step(host, message);
                 }
             }
@@ -186,13 +190,24 @@ impl Replica {
         Ok(())
     }
 
+    /// A heartbeat names only entries that this replica has acknowledged.
+    fn check_memory(&self, message: &eraftpb::Message) -> Result<(), Fault> {
+        if message.msg_type == MessageType::MsgHeartbeat && message.commit > self.raft.raft_log.last_index() {
+            return Err(Fault::Inconsistent(format!(
+                "group {} lacks entries that this node had acknowledged, as in an older copy of the directory; empty it, and the node is rebuilt",
+                self.group
+            )));
+        }
+        Ok(())
+    }
+
     fn step(&mut self, host: &mut Host, message: eraftpb::Message) {
         let from = ReplicaId(message.from);
         let admitted = match message.msg_type {
             MessageType::MsgAppend => {
                 message.entries.is_empty() || self.committed_unapplied_bytes() < UNAPPLIED_LIMIT_BYTES
             }
-            MessageType::MsgHeartbeat => message.commit <= self.raft.raft_log.last_index(),
+
             MessageType::MsgRequestPreVote => self.admit_pre_vote(host, &message),
             MessageType::MsgTimeoutNow => self.can_campaign(),
             _ => true,

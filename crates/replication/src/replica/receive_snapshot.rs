@@ -88,23 +88,28 @@ impl Replica {
         None
     }
 
-    /// This replica anew, with the built rows and an empty log.
+    /// This replica anew, with the built rows and an empty log, or as after a restart if the disk is full.
     pub(crate) fn install(self, host: &mut Host, built: Built) -> Result<Self, Fault> {
-        let replayed = Replayed { vote: self.vote(), ..Replayed::default() };
-        let Self { id, group, goal, store, feed, .. } = self;
+        let (vote, commit) = (self.vote(), self.committed_index());
+        let can_restart =
+            !self.persistence.is_waiting() && self.store.flushed_index() >= self.log().base_index();
+        let Self { id, group, goal, store, feed, raft, .. } = self;
         drop(store);
-        let store = host.stores.install(id.0, built.builder)?;
+        let (store, replayed, complete) = match host.stores.install(id.0, built.builder) {
+            Ok(store) => (store, Replayed { vote, ..Replayed::default() }, true),
+            Err(error) if error.is_disk_full() && can_restart => {
+                (host.stores.open(id.0)?, raft.store().replayed(vote, commit), false)
+            }
+            Err(error) => return Err(error.into()),
+        };
         let mut replica = Self::open(host, group, id, store, replayed, None, None)?;
-        tracing::info!(group, index = replica.applied_index(), "installed a snapshot");
+        if complete {
+            tracing::info!(group, index = replica.applied_index(), "installed a snapshot");
+        }
         replica.goal = goal;
         replica.feed = feed;
         replica.defer_campaign(host);
-        replica.send(
-            host,
-            built.sender,
-            Body::TransferEnded { transfer: built.transfer, complete: true },
-            true,
-        );
+        replica.send(host, built.sender, Body::TransferEnded { transfer: built.transfer, complete }, true);
         Ok(replica)
     }
 

@@ -14,6 +14,7 @@ const CHUNKS_IN_FLIGHT: u64 = 8;
 
 /// A transfer starts over after this long without an acknowledgement.
 const STALL_MS: u64 = 60_000;
+const RETRY_MS: u64 = 1_000;
 
 pub(super) struct Outgoing {
     id: u64,
@@ -53,7 +54,11 @@ impl Replica {
         let leading_term = self.leading_term().filter(|_| self.raft.prs().get(to.0).is_some());
         let wanted =
             (leading_term.is_some() || self.awaits_snapshot(to)) && !self.transfers.contains_key(&to);
-        if !wanted || host.transfer_permits == 0 || !host.alive.contains(&to.node()) {
+        if !wanted
+            || host.now_ms < self.next_transfer_ms
+            || host.transfer_permits == 0
+            || !host.alive.contains(&to.node())
+        {
             return;
         }
         let index = self.applied_index();
@@ -115,6 +120,8 @@ impl Replica {
         self.transfers.remove(&to);
         if complete {
             self.note_fed(to, index);
+        } else {
+            self.next_transfer_ms = host.now_ms + RETRY_MS;
         }
         let in_term = leading_term == self.leading_term();
         let follower = self

@@ -258,3 +258,18 @@ fn full_disks_refuse_writes_by_name_and_serve_reads() {
         assert_eq!(sim.call(ROUTER, "SET key new").await, ok());
     });
 }
+
+#[test]
+fn a_long_pipeline_without_a_quorum_waits_only_once() {
+    check(TRIO, async |sim| {
+        roles(sim).await;
+        sim.world().partition(&[ROUTER]);
+        sim.sleep_ms(1_000).await;
+        let (mut client, started_ms) = (sim.connect(ROUTER), sim.now_ms());
+        client.send(&["GET key"; 7_000]);
+        for _ in 0..7_000 {
+            assert_error(client.receive().await.unwrap(), "CLUSTERDOWN");
+        }
+        assert!(sim.now_ms() - started_ms < 4_000);
+    });
+}

@@ -14,7 +14,7 @@ use storage::{Direction, ReadRows, Result, StorageError, Visitor};
 use super::cache::Cache;
 use super::protocol::{Found, Want};
 
-use crate::execution::Stage;
+use crate::execution::{Stage, rows_in};
 use crate::operation::{Caller, DatabaseCounts, Halt};
 use crate::spread::{Stretch, stretches};
 
@@ -173,7 +173,7 @@ impl Remote<'_> {
             let (mut rows, mut seen) = (self.state.cache.range(&known), 0);
             let wanted = std::iter::from_fn(|| if backward { rows.next_back() } else { rows.next() }).all(
                 |(key, value)| {
-                    seen += 1;
+                    seen += rows_in(value);
                     visit(key, value)
                 },
             );
@@ -192,6 +192,7 @@ impl ReadRows for Remote<'_> {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
         self.spend(1)?;
         if let Some(value) = self.state.cache.get(key) {
+            self.spend(value.as_deref().map_or(0, rows_in))?;
             return Ok(value);
         }
         let (group, key, collection) =

@@ -188,12 +188,15 @@ impl Session {
                 )
             }
             Ok(Outcome::Refused(error)) => self.fail(kind, commands, &error, server, out),
-            Ok(_) => self.follow_halt(Halt::Elsewhere(None), kind, server, out),
-            Err(_) if kind == Errand::Info => self.reply_to_info(None, server, out),
-            Err(Failure::ClusterDown) => self.fail(kind, commands, CLUSTER_DOWN, server, out),
-            Err(Failure::Unknown) => {
+            Ok(Outcome::RepliesLost) | Err(Failure::Unknown) => {
                 (0..commands).for_each(|_| out.error(UNKNOWN));
                 Next::Close
+            }
+            Ok(_) => self.follow_halt(Halt::Elsewhere(None), kind, server, out),
+            Err(_) if kind == Errand::Info => self.reply_to_info(None, server, out),
+            Err(Failure::ClusterDown) => {
+                self.is_out_of_patience = self.requests.get(commands).is_some();
+                self.fail(kind, commands, CLUSTER_DOWN, server, out)
             }
         }
     }

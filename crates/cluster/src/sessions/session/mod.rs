@@ -46,6 +46,8 @@ pub(super) struct Session {
     pub completions: Vec<Completion>,
 
     pub rests_until_ms: Option<u64>,
+    /// Requests that waited behind one that found no leader do not each wait as long again.
+    is_out_of_patience: bool,
     transaction: Transaction,
     frontier: Frontier,
     in_flight: Option<InFlight>,
@@ -76,6 +78,7 @@ impl Session {
             completions: Vec::new(),
 
             rests_until_ms: None,
+            is_out_of_patience: false,
             transaction: Transaction::default(),
             frontier: Frontier::default(),
             in_flight: None,
@@ -113,6 +116,7 @@ impl Session {
         if let Some(frame) = self.requests.get(0).cloned() {
             return self.start(&frame, authenticated, server, out);
         }
+        self.is_out_of_patience = false;
         let Some(error) = self.requests.conclusion() else { return Ok(Next::Wait) };
         error.inspect(|error| out.error(error));
         Ok(Next::Close)
@@ -156,6 +160,11 @@ impl Session {
             (Place::Node, Some(topology)) => self.run_node_command(command, &args, topology, server, out),
             (Place::Data(_) | Place::Keys, Some(topology)) if is_local => {
                 self.read_locally(command, &args, topology, server, out)?
+            }
+            (Place::Data(reach), _)
+                if self.is_out_of_patience && server.facts.peers.leader(reach.home).is_none() =>
+            {
+                self.refuse(forward::CLUSTER_DOWN, server, out)
             }
             (Place::Data(reach), _) => self.forward_run(frame, reach, server),
             (Place::Keys, Some(topology)) => self.start_keys(topology, server),
