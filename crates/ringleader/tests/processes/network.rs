@@ -127,3 +127,22 @@ fn a_node_comes_back_on_a_new_address() -> Result<()> {
     write_keys(&cluster.nodes[2], 11..=20)?;
     check_keys(&cluster.nodes[1], 1..=20)
 }
+
+#[test]
+fn a_node_on_a_wildcard_advertises_the_address_that_leads_to_its_peer() -> Result<()> {
+    let mut cluster =
+        one_node().env("RINGLEADER_PASSWORD", PASSWORD).env("RINGLEADER_CLUSTER_KEY", CLUSTER_KEY).start()?;
+    let (ports, peer, log) =
+        (Ports::reserve()?, cluster.nodes[0].ports.peer(), cluster.dir().join("any.log"));
+    let mut serve = testbed::command(BINARY);
+    serve.args(["serve", "--listen", &format!("0.0.0.0:{}", ports.client().port())]);
+    serve.args(["--join", &format!("{},{peer}", ports.peer())]).arg("--dir").arg(cluster.dir().join("any"));
+    let _node = testbed::Process::spawn(serve.envs(cluster.nodes[0].env.clone()), &log)?;
+    let address = ports.client().to_string();
+    wait_until("the node to join", || {
+        Ok(cluster.status()?.nodes.iter().any(|node| node.up && node.addr == address))
+    })?;
+    let log = std::fs::read_to_string(log)?;
+    assert!(log.contains(&format!("advertising 127.0.0.1, the address of the route to {peer}")), "{log}");
+    Ok(())
+}

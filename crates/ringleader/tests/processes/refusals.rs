@@ -77,7 +77,10 @@ fn flags_that_make_no_sense() -> Result<()> {
     }
     let (password, key) = (("RINGLEADER_PASSWORD", PASSWORD), ("RINGLEADER_CLUSTER_KEY", CLUSTER_KEY));
     assert_refused(&serve(&["--listen", "0.0.0.0:6379"], &[password])?, &["set RINGLEADER_CLUSTER_KEY"]);
-    assert_refused(&serve(&["--listen", "0.0.0.0:6379"], &[password, key])?, &["--advertise"]);
+    assert_refused(
+        &serve(&["--advertise", "0.0.0.0"], &[password, key])?,
+        &["cannot connect", "--advertise"],
+    );
     assert_refused(&serve(&[], &[(key.0, "short")])?, &["at least 16 bytes"]);
     assert_refused(&serve(&[], &[(password.0, "")])?, &["RINGLEADER_PASSWORD is empty"]);
     assert!(!dir.exists());
