@@ -169,7 +169,18 @@ impl Node {
 
     /// Runs a subcommand, such as `["verify"]`, against this node.
     pub fn cli(&self, args: &[&str]) -> Result<Output> {
-        run(self.command().args(args).args(["--api", &format!("http://{}", self.ports.http())]))
+        run(&mut self.cli_command(args))
+    }
+
+    /// Starts a subcommand against this node, with its output appended to `log`.
+    pub fn spawn_cli(&self, args: &[&str], log: &Path) -> Result<Process> {
+        Process::spawn(&mut self.cli_command(args), log)
+    }
+
+    fn cli_command(&self, args: &[&str]) -> Command {
+        let mut command = self.command();
+        command.args(args).args(["--api", &format!("http://{}", self.ports.http())]);
+        command
     }
 
     pub fn status(&self) -> Result<Status> {
