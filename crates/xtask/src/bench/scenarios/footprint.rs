@@ -24,7 +24,9 @@ pub fn footprint(bench: &Bench) -> Result<Table> {
     let duration = bench.options.duration_or(10);
     let mut table = Table::new(format!("Footprint with --memory {memory}"), &["Measure", "Worst node"]);
     let mut store = Store::Ringleader(Box::new(bench.start_ringleader(Some(memory))?));
-    measure_idle(store.ringleader()?, duration, &mut table)?;
+    let [resident, cpu] = idle_cost(store.ringleader()?, duration)?;
+    table.row(["Idle RSS".into(), resident]);
+    table.row(["Idle CPU".into(), cpu]);
 
     let keys = DATA_PER_MEMORY * memory.as_u64() / (KEY_BYTES + VALUE_BYTES) as u64;
     eprintln!("loading {} keys", count(keys as f64));
@@ -47,19 +49,18 @@ pub fn footprint(bench: &Bench) -> Result<Table> {
     Ok(table)
 }
 
-fn measure_idle(cluster: &mut Cluster, duration: Duration, table: &mut Table) -> Result<()> {
+/// The RSS and the CPU use of the worst node, as table cells.
+pub fn idle_cost(cluster: &mut Cluster, duration: Duration) -> Result<[String; 2]> {
     sleep(SETTLE);
     let before = each_node(cluster, Process::cpu_time)?;
     sleep(duration);
     let after = each_node(cluster, Process::cpu_time)?;
     let cpu = after.into_iter().zip(before).map(|(after, before)| after - before).max().unwrap_or_default();
     let resident = each_node(cluster, Process::resident_bytes)?.into_iter().max().unwrap_or_default();
-    table.row(["Idle RSS".into(), mebibytes(resident)]);
-    table.row(["Idle CPU".into(), format!("{:.1}% of a core", 100.0 * cpu.div_duration_f64(duration))]);
-    Ok(())
+    Ok([mebibytes(resident), format!("{:.1}% of a core", 100.0 * cpu.div_duration_f64(duration))])
 }
 
-fn each_node<T>(cluster: &mut Cluster, measure: impl Fn(&Process) -> Result<T>) -> Result<Vec<T>> {
+pub fn each_node<T>(cluster: &mut Cluster, measure: impl Fn(&Process) -> Result<T>) -> Result<Vec<T>> {
     cluster.nodes.iter_mut().map(|node| measure(node.process()?)).collect()
 }
 
