@@ -3,6 +3,7 @@
 mod address;
 mod file;
 mod flags;
+mod own_host;
 mod secrets;
 
 use std::net::SocketAddr;
@@ -65,12 +66,22 @@ impl Settings {
             Listeners { client: flags.listen.resolve()?, http: http.resolve()?, peer: peer.resolve()? };
         check_exposure(&listen, password.is_some(), cluster_key.is_some())?;
 
+        let join = flags.join.unwrap_or_default().0;
         let shared_host = flags.advertise.as_ref().map(address::Advertised::without_port);
-        let advertised = Addresses {
-            client: advertise(&flags.listen, flags.advertise.as_ref())?,
-            http: advertise(&http, flags.advertise_http.as_ref().or(shared_host.as_ref()))?,
-            peer: advertise(&peer, flags.advertise_peer.as_ref().or(shared_host.as_ref()))?,
-        };
+        let mut ports = [
+            (&flags.listen, listen.client, flags.advertise),
+            (&http, listen.http, flags.advertise_http.or(shared_host.clone())),
+            (&peer, listen.peer, flags.advertise_peer.or(shared_host)),
+        ];
+        let unnamed = ports.iter_mut().filter(|(address, _, given)| address.is_wildcard() && given.is_none());
+        let unnamed: Vec<_> = unnamed.collect();
+        if !unnamed.is_empty() {
+            let accepts_ipv6 = unnamed.iter().all(|(_, bound, _)| bound.is_ipv6());
+            let host = own_host::choose(&join, listen.peer.port(), accepts_ipv6)?;
+            unnamed.into_iter().for_each(|(.., given)| *given = Some(host.clone()));
+        }
+        let [client, http, peer] = ports.map(|(address, _, given)| advertise(address, given.as_ref()));
+        let advertised = Addresses { client: client?, http: http?, peer: peer? };
         Ok(Self {
             dir,
             name: flags.name,
@@ -80,7 +91,7 @@ impl Settings {
             max_staleness: flags.max_staleness,
             listen,
             advertised,
-            join: flags.join.unwrap_or_default().0,
+            join,
             memory_bytes: flags.memory,
             max_clients: flags.max_clients as usize,
             election_timeout: flags.election_timeout,

@@ -8,4 +8,5 @@ mod durability;
 mod http;
 mod network;
 mod refusals;
+mod reshaping;
 mod support;

@@ -42,6 +42,9 @@ pub struct Options {
     /// Ringleader's --memory [default: its own, and 128MiB for footprint]
     #[arg(long)]
     memory: Option<ByteSize>,
+    /// How much data move moves
+    #[arg(long, default_value = "1GiB")]
+    move_size: ByteSize,
     /// Failovers per kind of fault
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
@@ -100,7 +103,7 @@ impl Options {
         }
         ensure!(
             self.scenarios.iter().all(applies),
-            "failover, elections and footprint start their own Ringleader: leave out --stores and --target"
+            "only set, get, insert and hundred run without Ringleader: leave out --stores and --target"
         );
         Ok(self.scenarios.clone())
     }

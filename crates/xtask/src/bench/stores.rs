@@ -79,11 +79,15 @@ impl Bench {
     }
 
     pub fn start_ringleader(&self, memory: Option<ByteSize>) -> Result<Cluster> {
+        self.ringleader(memory).start()
+    }
+
+    pub fn ringleader(&self, memory: Option<ByteSize>) -> testbed::Builder {
         let mut builder = Cluster::builder(&self.binary).parent_dir(&self.dir).groups(self.options.groups);
         if let Some(memory) = memory {
             builder = builder.args(&["--memory", &format!("{}MiB", memory.as_u64() >> 20)]);
         }
-        builder.start()
+        builder
     }
 
     /// Writes each of the first `--keys` keys, and warms up a JVM.

@@ -2,6 +2,8 @@
 
 mod failover;
 mod footprint;
+mod groups;
+mod moving;
 mod throughput;
 
 use anyhow::Result;
@@ -29,6 +31,10 @@ pub enum Scenario {
     Footprint,
     /// Time 100 writes from one client
     Hundred,
+    /// Move keys to another group, idle and under load
+    Move,
+    /// Idle cost and throughput of 64 groups against one
+    Groups,
 }
 
 impl Scenario {
@@ -47,7 +53,9 @@ impl Scenario {
             }
             Self::Get => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey), Kind::Peer(Peer::Etcd)],
             Self::Insert => vec![Kind::Ringleader, Kind::Peer(Peer::Kvrocks)],
-            Self::Failover | Self::Elections | Self::Footprint => vec![Kind::Ringleader],
+            Self::Failover | Self::Elections | Self::Footprint | Self::Move | Self::Groups => {
+                vec![Kind::Ringleader]
+            }
         }
     }
 
@@ -61,6 +69,8 @@ impl Scenario {
             Self::Failover => failover::failover(bench),
             Self::Elections => failover::elections(bench),
             Self::Footprint => footprint::footprint(bench),
+            Self::Move => moving::moving(bench),
+            Self::Groups => groups::groups(bench),
         }
     }
 }
