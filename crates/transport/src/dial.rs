@@ -50,6 +50,7 @@ impl<Id: PeerId> Mesh<Id> {
     /// Resolves the name anew each time, because a node may come back at another address.
     async fn dial(self: &Arc<Self>, address: &str, lane: Lane) -> Result<Id, Failure> {
         let mut error = io::Error::other("the name has no address");
+        let address = self.settings.detours.get(address).map_or(address, String::as_str);
         for resolved in lookup_host(address).await? {
             match timeout(CONNECT_TIMEOUT, TcpStream::connect(resolved)).await {
                 // TCP can connect a socket to itself when a local port in the ephemeral range is closed.

@@ -47,6 +47,8 @@ pub struct Settings<Id> {
     pub key: Option<ClusterKey>,
     /// Addresses that are always dialed, each as `host:port`. The node's own may be among them.
     pub seeds: Vec<String>,
+    /// For some addresses, another one that is dialed in their place.
+    pub detours: BTreeMap<String, String>,
     pub pulse_interval: Duration,
     /// The links to a peer end when it is silent for this long.
     pub patience: Duration,

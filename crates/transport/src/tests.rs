@@ -71,6 +71,7 @@ async fn pair(adjust: impl Fn(&mut Settings<u64>)) -> [Node; 2] {
             max_message_bytes: 8 << 20,
             key: None,
             seeds: seeds.clone(),
+            detours: Default::default(),
             pulse_interval: Duration::from_millis(10),
             patience: Duration::from_secs(60),
         };

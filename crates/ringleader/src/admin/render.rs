@@ -1,6 +1,6 @@
 //! Answers as text for people.
 
-use cluster::{GroupStatus, NodeStatus, Role, Status, Verification};
+use cluster::{GroupStatus, NodeStatus, Status, Verification};
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
 
@@ -13,8 +13,10 @@ pub fn harmless(text: &str) -> String {
 }
 
 pub fn status(status: &Status) -> String {
-    let nodes =
-        table(["NODE", "STATE", "ROLE", "SITE", "CLIENTS", "PEERS"], status.nodes.iter().map(node_row));
+    let nodes = table(
+        ["NODE", "STATE", "ROLE", "SITE", "STALE", "CLIENTS", "PEERS"],
+        status.nodes.iter().map(node_row),
+    );
     let Some(cluster) = &status.cluster else {
         return format!("This node is not in a cluster yet. Create one with `ringleader init`.\n\n{nodes}");
     };
@@ -29,18 +31,14 @@ pub fn status(status: &Status) -> String {
     text
 }
 
-fn node_row(node: &NodeStatus) -> [String; 6] {
+fn node_row(node: &NodeStatus) -> [String; 7] {
     let state = match (node.up, node.disk_full) {
         (false, _) => "down",
         (true, true) => "disk full",
         (true, false) => "up",
     };
-    let role = match node.role {
-        Role::Voter => "voter",
-        Role::Observer => "observer",
-        Role::Router => "router",
-    };
-    [&node.name, state, role, &node.site, &node.addr, &node.peer_addr].map(String::from)
+    let stale = or_dash(node.stale_ms.map(|stale_ms| format!("{:.1}s", stale_ms as f64 / 1000.0)));
+    [&node.name, state, node.role.name(), &node.site, &stale, &node.addr, &node.peer_addr].map(String::from)
 }
 
 fn group_row(group: &GroupStatus) -> [String; 5] {

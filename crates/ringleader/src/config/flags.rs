@@ -78,6 +78,9 @@ pub struct ServeFlags {
     /// How `dev` makes sure that its nodes end with it, even if it is killed.
     #[arg(long, hide = true)]
     pub stop_with_stdin: bool,
+    /// How `dev` puts a delaying proxy between sites: the peer address before `=` is dialed at the one after.
+    #[arg(long, hide = true, value_parser = parse_detour)]
+    pub detour: Vec<(String, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -93,7 +96,7 @@ pub fn with_variable(arg: Arg) -> Arg {
 }
 
 /// Labels appear in tables, logs, URLs and comma-separated lists.
-fn parse_label(text: &str) -> Result<String, String> {
+pub fn parse_label(text: &str) -> Result<String, String> {
     let is_plain = text.chars().all(|c| c.is_alphanumeric() || ".-_:[]".contains(c));
     if !is_plain || text.starts_with(['-', '.']) || !(1..=MAX_LABEL_BYTES).contains(&text.len()) {
         return Err(format!(
@@ -101,6 +104,10 @@ fn parse_label(text: &str) -> Result<String, String> {
         ));
     }
     Ok(text.to_owned())
+}
+
+fn parse_detour(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(peer, proxy)| (peer.into(), proxy.into())).ok_or("expected PEER=PROXY")
 }
 
 fn parse_role(text: &str) -> Result<Role, &'static str> {

@@ -16,7 +16,7 @@ use transport::ClusterKey;
 
 use address::Address;
 pub use file::with_file;
-pub use flags::{ServeFlags, with_variable};
+pub use flags::{ServeFlags, parse_label, with_variable};
 pub use secrets::PASSWORD;
 
 /// The default HTTP and peer ports are the client port plus these.
@@ -46,6 +46,7 @@ pub struct Settings {
     pub password: Option<String>,
     pub cluster_key: Option<ClusterKey>,
     pub stop_with_stdin: bool,
+    pub detours: Vec<(String, String)>,
 }
 
 impl Settings {
@@ -99,6 +100,7 @@ impl Settings {
             password,
             cluster_key: cluster_key.map(|key| ClusterKey::derive(key.as_bytes())).transpose()?,
             stop_with_stdin: flags.stop_with_stdin,
+            detours: flags.detour,
         })
     }
 }

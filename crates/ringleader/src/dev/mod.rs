@@ -1,6 +1,7 @@
 //! Runs a whole cluster as child processes.
 
 mod shape;
+mod sites;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use clap::{Args, value_parser};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
 use tokio::task::{JoinSet, spawn_blocking};
+use wan::Wan;
 
 use crate::admin::{self, Client, Waiter};
 use crate::config::{PASSWORD, with_variable};
@@ -18,11 +20,12 @@ use crate::http::bodies::Init;
 use crate::serve::ports;
 use crate::{data_dir, process};
 use shape::Shape;
+use sites::FarSite;
 
 const MAX_NODES: u16 = 64;
 
 /// The `RINGLEADER_*` variables that make sense for every node at once. The nodes see no others.
-const SHARED_VARIABLES: [&str; 9] = [
+const SHARED_VARIABLES: [&str; 11] = [
     "PASSWORD",
     "PASSWORD_FILE",
     "CLUSTER_KEY",
@@ -31,18 +34,26 @@ const SHARED_VARIABLES: [&str; 9] = [
     "MAX_CLIENTS",
     "ELECTION_TIMEOUT",
     "REPLACE_AFTER",
+    "READS",
+    "MAX_STALENESS",
     "LOG",
 ];
 
 #[derive(Args)]
 #[command(mut_args = with_variable)]
 pub struct DevFlags {
-    /// How many nodes to run [default: 3]
+    /// How many voters to run [default: 3]
     #[arg(long, value_parser = value_parser!(u16).range(1..=i64::from(MAX_NODES)))]
     nodes: Option<u16>,
     /// How many Raft groups share the keys at first [default: 1]
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
     groups: Option<u16>,
+    /// How many observers to run at the voters' site [default: 0]
+    #[arg(long)]
+    observers: Option<u16>,
+    /// Adds a far site, with its round trip to the voters and its observers, such as us:200ms:2
+    #[arg(long = "site", value_name = "NAME:RTT[:OBSERVERS]", value_delimiter = ',')]
+    sites: Option<Vec<FarSite>>,
     /// The first node's client port. The others follow it [default: 6379, or as last time]
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
     port: Option<u16>,
@@ -53,17 +64,19 @@ pub struct DevFlags {
 
 pub fn run(flags: DevFlags) -> Result<()> {
     let stored = Shape::load(&flags.dir)?;
-    let shape = Shape::choose(&flags, stored)?;
+    let shape = &Shape::choose(&flags, stored.as_ref())?;
     // Checked here too, or the nodes that can start would join whoever has the other ports.
     shape.addresses().flatten().try_for_each(|address| ports::bind(address, "--port").map(drop))?;
     let _lock = data_dir::lock(&flags.dir)?;
-    if stored != Some(shape) {
+    if stored.as_ref() != Some(shape) {
         shape.store(&flags.dir)?;
     }
+    let placed = shape.members().zip(shape.addresses()).map(|((_, site), [.., peer])| (site, peer));
+    let wan = Wan::start(&placed.collect::<Vec<_>>())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let stop_signal = process::stop_signal()?;
-        let mut nodes = Nodes::start(shape, &flags.dir)?;
+        let mut nodes = Nodes::start(shape, &wan, &flags.dir)?;
         let outcome = tokio::select! {
             biased;
             () = stop_signal => Ok(()),
@@ -77,11 +90,12 @@ pub fn run(flags: DevFlags) -> Result<()> {
 }
 
 /// Returns when the cluster can't be started, or when no node is left.
-async fn supervise(nodes: &mut Nodes, shape: Shape, dir: &Path) -> Result<()> {
+async fn supervise(nodes: &mut Nodes, shape: &Shape, dir: &Path) -> Result<()> {
     let password = PASSWORD.read(env::var_os("RINGLEADER_PASSWORD_FILE").as_deref().map(Path::new))?;
+    let own_shape = shape.clone();
     tokio::select! {
         Some((name, status)) = nodes.next_exit() => bail!("node {name} could not start ({status}): see its message above"),
-        serving = spawn_blocking(move || bring_up(shape, password)) => serving??,
+        serving = spawn_blocking(move || bring_up(&own_shape, password)) => serving??,
     }
     process::print(&welcome(shape, dir, &nodes.process_ids))?;
     while let Some((name, status)) = nodes.next_exit().await {
@@ -93,7 +107,7 @@ async fn supervise(nodes: &mut Nodes, shape: Shape, dir: &Path) -> Result<()> {
 }
 
 /// Creates the cluster if no node is in one, and waits until every node serves.
-fn bring_up(shape: Shape, password: Option<String>) -> Result<()> {
+fn bring_up(shape: &Shape, password: Option<String>) -> Result<()> {
     let clients: Vec<_> = shape
         .addresses()
         .map(|[_, http, _]| Client::new(format!("http://{http}"), password.clone()))
@@ -115,10 +129,16 @@ fn bring_up(shape: Shape, password: Option<String>) -> Result<()> {
     clients.iter().try_for_each(|client| waiter.until_serving(client).map(drop))
 }
 
-fn welcome(shape: Shape, dir: &Path, process_ids: &[u32]) -> String {
+fn welcome(shape: &Shape, dir: &Path, process_ids: &[u32]) -> String {
     let mut text = format!("\nRingleader is ready. Its data is in {}.\n\n", dir.display());
-    for (index, ([client, http, _], id)) in shape.addresses().zip(process_ids).enumerate() {
-        text += &format!("  {}  redis://{client}  http://{http}  pid {id}\n", node_name(index));
+    let nodes = shape.addresses().zip(shape.members()).zip(process_ids);
+    for (index, (([client, http, _], (role, site)), id)) in nodes.enumerate() {
+        text +=
+            &format!("  {}  redis://{client}  http://{http}  pid {id}  {}", node_name(index), role.name());
+        if site != wan::Site::home() {
+            text += &format!(" in {}, {:?} away", site.name, site.round_trip);
+        }
+        text.push('\n');
     }
     let [_, http, _] = shape.addresses().next().expect("there is a node");
     text + &format!(
@@ -140,13 +160,14 @@ struct Nodes {
 }
 
 impl Nodes {
-    fn start(shape: Shape, dir: &Path) -> Result<Self> {
+    fn start(shape: &Shape, wan: &Wan, dir: &Path) -> Result<Self> {
         let join: Vec<_> = shape.addresses().map(|[.., peer]| peer.to_string()).collect();
         let mut nodes = Self::default();
-        for (index, [client, ..]) in shape.addresses().enumerate() {
+        for (index, ([client, ..], (role, site))) in shape.addresses().zip(shape.members()).enumerate() {
             let name = node_name(index);
             let mut serve = own_program()?;
             serve.args(["serve", "--stop-with-stdin", "--name", &name, "--listen", &client.to_string()]);
+            serve.args(["--role", role.name()]).args(wan.serve_args(&site.name));
             serve.args(["--join", &join.join(","), "--dir"]).arg(std::path::absolute(dir.join(&name))?);
             let mut child = serve.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
             nodes.lifelines.extend(child.stdin.take());

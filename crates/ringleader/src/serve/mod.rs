@@ -135,6 +135,7 @@ fn mesh_settings(settings: &mut Settings, config: &Config) -> Result<transport::
         max_message_bytes: cluster::MAX_MESSAGE_BYTES,
         key: settings.cluster_key.take(),
         seeds: settings.join.clone(),
+        detours: settings.detours.iter().cloned().collect(),
         pulse_interval: Duration::from_millis(config.pulse_interval_ms()),
         patience: MIN_LINK_PATIENCE.max(settings.election_timeout * 2),
     })

@@ -102,3 +102,27 @@ fn a_port_in_use_is_refused_before_anything_starts() -> Result<()> {
     assert!(files(dev.dir.path())?.is_empty());
     Ok(())
 }
+
+#[test]
+fn observers_run_at_home_and_at_far_sites() -> Result<()> {
+    let dev = Dev::new(4)?;
+    for (site, phrase) in
+        [("us", "such as"), ("us:1h", "round trip"), ("us:1ms:0", "observers"), ("default:1ms", "name")]
+    {
+        assert_refused(&testbed::run(&mut dev.command(&["--port", &dev.port(), "--site", site]))?, &[phrase]);
+    }
+    let (mut process, output) =
+        dev.start(&["--port", &dev.port(), "--nodes", "1", "--observers", "1", "--site", "us:40ms:2"])?;
+    assert_eq!(output.matches("observer in us, 40ms away").count(), 2, "{output}");
+    dev.client(3)?.set("greeting", "hello")?;
+    assert!(process.terminate()?.success());
+
+    assert_refused(
+        &testbed::run(&mut dev.command(&["--site", "eu:5ms"]))?,
+        &["--observers 1 --site us:40ms:2"],
+    );
+    let (mut process, _) = dev.start(&[])?;
+    assert_eq!(dev.client(2)?.get("greeting")?.as_deref(), Some("hello"));
+    assert!(process.terminate()?.success());
+    Ok(())
+}

@@ -7,6 +7,8 @@ mod dev;
 mod durability;
 mod http;
 mod network;
+mod observers;
 mod refusals;
+mod rust_client;
 mod reshaping;
 mod support;
