@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. `docs/benchmarks.md` describes the method.
 
+mod chart;
 mod drivers;
 mod load;
 mod peers;
@@ -30,7 +31,7 @@ pub struct Options {
     /// Connections x pipeline depth, such as 64x16 [default: depends on the scenario]
     #[arg(long, value_delimiter = ',')]
     shapes: Vec<Shape>,
-    /// Seconds per figure [default: 10, and 120 for insert]
+    /// Seconds per figure [default: 10, 120 for insert, and 5 for wan and sizes]
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     seconds: Option<u32>,
     /// How many keys set and get choose from
@@ -48,9 +49,12 @@ pub struct Options {
     /// Failovers per kind of fault
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Seconds of load before ZooKeeper is timed
-    #[arg(long, default_value_t = 40)]
-    jvm_warmup: u64,
+    /// Seconds of load before ZooKeeper is timed [default: 40, and 15 for sizes]
+    #[arg(long)]
+    jvm_warmup: Option<u64>,
+    /// Where sizes writes its chart [default: sizes.svg in --dir]
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// Load this running RESP server instead of starting stores. It is written to
     #[arg(long, value_name = "HOST:PORT", value_parser = resolve, conflicts_with = "stores")]
     target: Option<SocketAddr>,
@@ -103,7 +107,7 @@ impl Options {
         }
         ensure!(
             self.scenarios.iter().all(applies),
-            "only set, get, insert and hundred run without Ringleader: leave out --stores and --target"
+            "only set, get, insert, hundred and sizes run without Ringleader: leave out --stores and --target"
         );
         Ok(self.scenarios.clone())
     }

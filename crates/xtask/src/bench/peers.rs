@@ -1,4 +1,4 @@
-//! Installs the stores that Ringleader is compared with, and runs three replicas of one on loopback.
+//! Installs the stores that Ringleader is compared with, and runs the replicas of one on loopback.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -14,6 +14,17 @@ use testbed::{Client, Ports, Process, Value};
 use crate::run_tool;
 
 const REPLICAS: u16 = 3;
+
+/// Only ZooKeeper runs in other sizes than `TRIO`.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub voters: u16,
+    pub observers: u16,
+}
+
+impl Size {
+    pub const TRIO: Self = Self { voters: REPLICAS, observers: 0 };
+}
 
 const ZOOKEEPER_PACKAGES: &str = "libzookeeper-java libcommons-cli-java libcommons-io-java libnetty-java \
     libdropwizard-metrics-java libslf4j-java libsnappy-java";
@@ -73,7 +84,7 @@ impl Peer {
     }
 
     /// Writes the configuration of replica `index` into `data`, and returns what starts it there.
-    fn configure(self, index: usize, ports: &[Ports], data: &Path) -> Result<Command> {
+    fn configure(self, index: usize, size: Size, ports: &[Ports], data: &Path) -> Result<Command> {
         let prefix = self.prefix()?;
         match self {
             Self::Valkey => {
@@ -87,7 +98,7 @@ impl Peer {
                 Ok(kvrocks)
             }
             Self::Etcd => Ok(etcd(&prefix, index, ports, data)),
-            Self::ZooKeeper => zookeeper(&prefix, index, ports, data),
+            Self::ZooKeeper => zookeeper(&prefix, index, size, ports, data),
         }
     }
 
@@ -158,7 +169,7 @@ fn etcd(prefix: &Path, index: usize, ports: &[Ports], data: &Path) -> Command {
     etcd
 }
 
-fn zookeeper(prefix: &Path, index: usize, ports: &[Ports], data: &Path) -> Result<Command> {
+fn zookeeper(prefix: &Path, index: usize, size: Size, ports: &[Ports], data: &Path) -> Result<Command> {
     let client = ports[index].client();
     let mut config = format!(
         "dataDir={}\nclientPortAddress={}\nclientPort={}\n{ZOOKEEPER_SETTINGS}",
@@ -168,7 +179,11 @@ fn zookeeper(prefix: &Path, index: usize, ports: &[Ports], data: &Path) -> Resul
     );
     for (id, ports) in (1..).zip(ports) {
         // The HTTP port is free here, and serves for elections.
-        config += &format!("server.{id}={}:{}\n", ports.peer(), ports.http().port());
+        let role = if id > size.voters { "observer" } else { "participant" };
+        config += &format!("server.{id}={}:{}:{role}\n", ports.peer(), ports.http().port());
+    }
+    if index >= size.voters.into() {
+        config += "peerType=observer\n";
     }
     fs::write(data.join("zoo.cfg"), config)?;
     fs::write(data.join("myid"), (index + 1).to_string())?;
@@ -203,27 +218,33 @@ pub fn check_replication(primary: SocketAddr) -> Result<SocketAddr> {
 pub struct PeerCluster {
     pub processes: Vec<Process>,
     pub leader: SocketAddr,
-    _ports: Vec<Ports>,
+    ports: Vec<Ports>,
     _root: TempDir,
 }
 
 impl PeerCluster {
-    pub fn start(peer: Peer, parent_dir: &Path) -> Result<Self> {
+    pub fn leader_process(&self) -> &Process {
+        let index = self.ports.iter().position(|ports| ports.client() == self.leader);
+        &self.processes[index.expect("the leader is a replica")]
+    }
+
+    pub fn start(peer: Peer, size: Size, parent_dir: &Path) -> Result<Self> {
         let root = tempfile::Builder::new().prefix(peer.name()).tempdir_in(parent_dir)?;
-        let ports = Ports::reserve_consecutive(REPLICAS)?;
+        let ports = Ports::reserve_consecutive(size.voters + size.observers)?;
         let log = root.path().join("replicas.log");
         let mut processes = Vec::new();
         for index in 0..ports.len() {
             let data = root.path().join(index.to_string());
             fs::create_dir(&data)?;
-            processes.push(Process::spawn(peer.configure(index, &ports, &data)?.current_dir(&data), &log)?);
+            processes
+                .push(Process::spawn(peer.configure(index, size, &ports, &data)?.current_dir(&data), &log)?);
         }
         let started = testbed::retry("a leader", || {
             let all_run = processes.iter_mut().all(|process| matches!(process.exit_status(), Ok(None)));
             all_run.then(|| peer.find_leader(&ports)).transpose()
         });
         match started.and_then(|leader| leader.context("a replica exited")) {
-            Ok(leader) => Ok(Self { processes, leader, _ports: ports, _root: root }),
+            Ok(leader) => Ok(Self { processes, leader, ports, _root: root }),
             Err(error) => bail!("{} did not start: {error:#}\n{}", peer.name(), fs::read_to_string(log)?),
         }
     }

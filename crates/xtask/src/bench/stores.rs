@@ -12,7 +12,7 @@ use testbed::{Cluster, Process};
 use super::Bench;
 use super::drivers::{Operation, Protocol, Wait};
 use super::load::{Load, Outcome, Shape, random_keys};
-use super::peers::{Peer, PeerCluster, check_replication};
+use super::peers::{Peer, PeerCluster, Size, check_replication};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -73,7 +73,7 @@ impl Bench {
     pub fn start(&self, kind: Kind) -> Result<Store> {
         Ok(match kind {
             Kind::Ringleader => Store::Ringleader(Box::new(self.start_ringleader(self.options.memory)?)),
-            Kind::Peer(peer) => Store::Peer(peer, PeerCluster::start(peer, &self.dir)?),
+            Kind::Peer(peer) => Store::Peer(peer, PeerCluster::start(peer, Size::TRIO, &self.dir)?),
             Kind::Target(addr) => Store::Target(addr),
         })
     }
@@ -104,7 +104,7 @@ impl Bench {
         }
         store.saturate(Operation::Insert, Duration::MAX, 0..self.options.keys)?;
         if store.kind() == Kind::Peer(Peer::ZooKeeper) {
-            let duration = Duration::from_secs(self.options.jvm_warmup);
+            let duration = Duration::from_secs(self.options.jvm_warmup.unwrap_or(40));
             store.saturate(Operation::Update, duration, random_keys(self.options.keys))?;
         }
         Ok(())
@@ -165,7 +165,7 @@ impl Store {
         .map(Some)
     }
 
-    fn leaders(&mut self) -> Result<Vec<SocketAddr>> {
+    pub fn leaders(&mut self) -> Result<Vec<SocketAddr>> {
         Ok(match self {
             Self::Ringleader(cluster) => {
                 cluster.leaders()?.into_iter().map(|index| cluster.nodes[index].ports.client()).collect()

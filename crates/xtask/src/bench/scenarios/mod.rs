@@ -4,7 +4,9 @@ mod failover;
 mod footprint;
 mod groups;
 mod moving;
+mod sizes;
 mod throughput;
+mod wan;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -31,6 +33,12 @@ pub enum Scenario {
     Footprint,
     /// Time 100 writes from one client
     Hundred,
+    /// Latency and the stream at observers 200 ms away
+    Wan,
+    /// Writes against cluster size, with and without observers
+    Sizes,
+    /// Read an observer's own copy
+    LocalGet,
     /// Move keys to another group, idle and under load
     Move,
     /// Idle cost and throughput of 64 groups against one
@@ -40,7 +48,7 @@ pub enum Scenario {
 impl Scenario {
     /// The others measure Ringleader alone.
     pub fn compares_stores(self) -> bool {
-        matches!(self, Self::Set | Self::Get | Self::Insert | Self::Hundred)
+        matches!(self, Self::Set | Self::Get | Self::Insert | Self::Hundred | Self::Sizes)
     }
 
     pub fn default_stores(self) -> Vec<Kind> {
@@ -52,10 +60,11 @@ impl Scenario {
                 [Kind::Ringleader].into_iter().chain(peers).collect()
             }
             Self::Get => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey), Kind::Peer(Peer::Etcd)],
+            Self::Wan => vec![Kind::Ringleader],
+            Self::Sizes => vec![Kind::Ringleader, Kind::Peer(Peer::ZooKeeper)],
+            Self::LocalGet => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey)],
             Self::Insert => vec![Kind::Ringleader, Kind::Peer(Peer::Kvrocks)],
-            Self::Failover | Self::Elections | Self::Footprint | Self::Move | Self::Groups => {
-                vec![Kind::Ringleader]
-            }
+            Self::Failover | Self::Elections | Self::Footprint | Self::Move | Self::Groups => vec![Kind::Ringleader],
         }
     }
 
@@ -66,6 +75,9 @@ impl Scenario {
             Self::Get => throughput::random_access(bench, &stores, Operation::Get),
             Self::Insert => throughput::insert(bench, &stores),
             Self::Hundred => throughput::hundred(bench, &stores),
+            Self::Wan => wan::wan(bench),
+            Self::Sizes => sizes::sizes(bench, &stores),
+            Self::LocalGet => wan::local_get(bench),
             Self::Failover => failover::failover(bench),
             Self::Elections => failover::elections(bench),
             Self::Footprint => footprint::footprint(bench),

@@ -1,0 +1,173 @@
+//! Observers far from the voters, and reads from their own copies.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use testbed::{Client, Cluster, Site, Value, retry};
+
+use crate::bench::Bench;
+use crate::bench::drivers::{Operation, Protocol, Wait};
+use crate::bench::load::{KEY_BYTES, Load, Outcome, Shape, VALUE_BYTES, random_keys};
+use crate::bench::peers::Peer;
+use crate::bench::stores::{Kind, Store};
+use crate::bench::table::{Table, count, mebibytes, millis, ratio};
+
+const US: &str = "us";
+const QINGDAO: &str = "qingdao";
+/// It follows the three voters. Where there are far sites, it is the one in Qingdao.
+const FIRST_OBSERVER: usize = 3;
+const US_OBSERVERS: [usize; 2] = [4, 5];
+const LATENCY_SAMPLES: usize = 9;
+const WARMUP: Duration = Duration::from_millis(300);
+
+const FAR_REQUESTS: [(&str, &str, &[&str]); 4] = [
+    ("write", "READWRITE", &["SET", "key#", "value"]),
+    ("linearizable read", "READWRITE", &["GET", "key#"]),
+    ("`RL.SYNC`", "READONLY", &["RL.SYNC"]),
+    ("local read", "READONLY", &["GET", "key#"]),
+];
+
+pub fn wan(bench: &Bench) -> Result<Table> {
+    let (duration, memory) = (bench.options.duration_or(5), bench.options.memory);
+    let title = "Three voters, an observer 70 ms away, and two in the US, 200 ms away";
+    let mut table = Table::new(title, &["Measure", "1 group", "3 groups"]);
+    let mut columns = Vec::new();
+    for groups in [1, 3] {
+        let voters = || bench.ringleader(memory).groups(groups);
+        let alone = home_latency(bench, &mut voters().start()?, duration)?;
+        let mut cluster = voters()
+            .observers(1, Site::new(QINGDAO, Duration::from_millis(70)))
+            .observers(US_OBSERVERS.len(), Site::new(US, Duration::from_millis(200)))
+            .start()?;
+        let mut figures = far_latencies(&mut cluster.nodes[US_OBSERVERS[0]].client()?)?;
+        figures.push(("Write at home without observers, p50 / p99".into(), alone));
+        figures.push((
+            "Write at home with observers, p50 / p99".into(),
+            home_latency(bench, &mut cluster, duration)?,
+        ));
+        figures.extend(stream(bench, &mut cluster, duration)?);
+        columns.push(figures);
+    }
+    for ((measure, one), (_, three)) in columns.remove(0).into_iter().zip(columns.remove(0)) {
+        table.row([measure, one, three]);
+    }
+    Ok(table)
+}
+
+fn far_latencies(client: &mut Client) -> Result<Vec<(String, String)>> {
+    let mut figures = Vec::new();
+    for (name, mode, command) in FAR_REQUESTS {
+        client.run(&[mode])?;
+        for depth in [1, 100] {
+            let times = (0..LATENCY_SAMPLES).map(|_| time_pipeline(client, command, depth));
+            let mut times = times.collect::<Result<Vec<_>>>()?;
+            times.sort_unstable();
+            figures.push((format!("In the US: {name} x {depth}, p50"), millis(times[LATENCY_SAMPLES / 2])));
+        }
+    }
+    Ok(figures)
+}
+
+/// A `#` in `command` stands for its place in the pipeline.
+fn time_pipeline(client: &mut Client, command: &[&str], depth: usize) -> Result<Duration> {
+    let mut requests = Vec::new();
+    for place in 0..depth {
+        let words: Vec<_> = command.iter().map(|word| word.replace('#', &place.to_string())).collect();
+        requests.extend_from_slice(&resp::encode_request(
+            &words.iter().map(String::as_bytes).collect::<Vec<_>>(),
+        ));
+    }
+    let start = Instant::now();
+    client.send_raw(&requests)?;
+    for _ in 0..depth {
+        let reply = client.receive()?;
+        ensure!(matches!(reply, Value::Simple(_) | Value::Bulk(_)), "{command:?} got {reply:?}");
+    }
+    Ok(start.elapsed())
+}
+
+fn load(
+    bench: &Bench,
+    addr: SocketAddr,
+    operation: Operation,
+    shape: Shape,
+    duration: Duration,
+) -> Result<Outcome> {
+    Load { addrs: &[addr], protocol: Protocol::Resp(Wait::Never), operation, shape, duration }
+        .run(random_keys(bench.options.keys))
+}
+
+fn write_at_home(bench: &Bench, cluster: &mut Cluster, shape: Shape, duration: Duration) -> Result<Outcome> {
+    let leader = cluster.leader()?;
+    load(bench, cluster.nodes[leader].ports.client(), Operation::Update, shape, duration)
+}
+
+fn home_latency(bench: &Bench, cluster: &mut Cluster, duration: Duration) -> Result<String> {
+    write_at_home(bench, cluster, Shape::SINGLE, WARMUP)?;
+    let outcome = write_at_home(bench, cluster, Shape::SINGLE, duration)?;
+    Ok(format!("{} / {}", millis(outcome.percentile(50)), millis(outcome.percentile(99))))
+}
+
+/// Writes at full speed, and stops the clock when both US observers have it all.
+fn stream(bench: &Bench, cluster: &mut Cluster, duration: Duration) -> Result<[(String, String); 4]> {
+    let catch_up = |cluster: &Cluster| {
+        std::thread::scope(|scope| {
+            let addrs = US_OBSERVERS.map(|index| cluster.nodes[index].ports.client());
+            let syncs =
+                addrs.map(|addr| scope.spawn(move || retry("an observer", || Client::connect(addr)?.sync())));
+            syncs.into_iter().try_for_each(|sync| sync.join().expect("a sync does not panic"))
+        })
+    };
+    let crossed = |cluster: &Cluster| [US, QINGDAO].map(|site| cluster.wan().bytes_into(site));
+    catch_up(cluster)?;
+    let (before, start) = (crossed(cluster), Instant::now());
+    let outcome = write_at_home(bench, cluster, Shape::PIPELINED, duration)?;
+    catch_up(cluster)?;
+    let (seconds, written) =
+        (start.elapsed().as_secs_f64(), outcome.operations as f64 * (KEY_BYTES + VALUE_BYTES) as f64);
+    retry("an observer", || cluster.nodes[FIRST_OBSERVER].client()?.sync())?;
+    let [us, qingdao] = [0, 1].map(|site| (crossed(cluster)[site] - before[site]) as f64);
+    let rate = |bytes_per_second: f64| format!("{}/s", mebibytes(bytes_per_second as u64));
+    Ok([
+        ("Keys and values written at home".into(), rate(written / outcome.elapsed.as_secs_f64())),
+        ("Keys and values applied in the US".into(), rate(written / seconds)),
+        ("Bytes to two US observers per byte written".into(), ratio(Some(us), written)),
+        ("Bytes to two US observers per byte to the one in Qingdao".into(), ratio(Some(us), qingdao)),
+    ])
+}
+
+pub fn local_get(bench: &Bench) -> Result<Table> {
+    let (duration, shapes) =
+        (bench.options.duration_or(10), [Shape::SINGLE, Shape::CONCURRENT, Shape::PIPELINED]);
+    let shapes = bench.options.shapes_or(&shapes);
+    let measure = |addr| {
+        let get = |shape, duration| load(bench, addr, Operation::Get, shape, duration);
+        shapes
+            .iter()
+            .map(|&shape| get(shape, WARMUP).and_then(|_| get(shape, duration)))
+            .collect::<Result<Vec<_>>>()
+    };
+    let ours = {
+        let cluster =
+            bench.ringleader(bench.options.memory).observers(1, Site::home()).args(&["--reads=local"]);
+        let mut store = Store::Ringleader(Box::new(cluster.start()?));
+        bench.preload(&mut store)?;
+        let observer = &store.ringleader()?.nodes[FIRST_OBSERVER];
+        retry("the observer", || observer.client()?.sync())?;
+        measure(observer.ports.client())?
+    };
+    let mut valkey = bench.start(Kind::Peer(Peer::Valkey))?;
+    bench.preload(&mut valkey)?;
+    let theirs = measure(valkey.leaders()?[0])?;
+    let columns =
+        ["Connections x depth", "Observer's ops/s", "p99", "Valkey's ops/s", "p99", "Ratio of ops/s"];
+    let mut table = Table::new(format!("Local GET: {VALUE_BYTES}-byte values, {duration:?} each"), &columns);
+    for ((shape, ours), theirs) in shapes.iter().zip(ours).zip(theirs) {
+        let cells =
+            [&ours, &theirs].map(|outcome| [count(outcome.per_second()), millis(outcome.percentile(99))]);
+        let ratio = ratio(Some(ours.per_second()), theirs.per_second());
+        table.row([shape.to_string()].into_iter().chain(cells.concat()).chain([ratio]));
+    }
+    Ok(table)
+}
