@@ -98,7 +98,8 @@ impl Replica {
             source.ask_ms.get_or_insert(0);
             return;
         };
-        source.ask_ms = None;
+        // An empty feed answers a request. Anything else may be a straggler from a link that has ended.
+        source.ask_ms.take_if(|ask_ms| entries.is_empty() && *ask_ms > 0);
         let fresh = entries.into_iter().skip(known as usize).zip(last + 1..);
         let fresh: Vec<_> = fresh.map(|((term, kind, data), index)| kind.entry(index, term, data)).collect();
         let Some(newest) = fresh.last() else { return };

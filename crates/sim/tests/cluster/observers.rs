@@ -85,6 +85,20 @@ fn others_take_over_from_a_dead_relay_and_a_dead_source_without_a_snapshot() {
 }
 
 #[test]
+fn a_feed_resumes_although_the_last_entries_of_a_broken_link_come_late() {
+    check(OBSERVED, async |sim| {
+        for _ in 0..20 {
+            fill(sim, 0, 10, 10).await;
+            for voter in VOTERS {
+                [FAR[0], FAR[1], NEAR].into_iter().for_each(|far| sim.world().reset_link(voter, far, 3, 300));
+            }
+            sim.sleep_ms(1_000).await;
+            until_fed(sim, &[FAR[0], FAR[1], NEAR]).await;
+        }
+    });
+}
+
+#[test]
 fn a_far_observer_needs_one_round_trip_also_for_a_pipeline_across_groups() {
     check(Shape { groups: 3, ..OBSERVED }, async |sim| {
         until_fed(sim, &FAR).await;
