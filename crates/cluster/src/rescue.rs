@@ -109,6 +109,11 @@ fn rescue_group(group: GroupId, next: &mut Topology, voters: &[NodeId], rescue: 
         // Lost voters keep the other places, so that healing brings the group back to its size.
         nodes[..founders.len()].copy_from_slice(founders);
         next.set_voters(group, &nodes);
+        // Its terms must not start over: other groups may still ask it about transactions of earlier ones.
+        let generation = next.version;
+        next.groups
+            .entry(group)
+            .and_modify(|plan| plan.forced = Some(Forced { generation, voters: plan.founders.clone() }));
         rescue.emptied.push(group);
     } else if broken {
         plan.forced = Some(Forced { generation: next.version, voters: left });

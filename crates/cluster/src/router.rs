@@ -17,8 +17,8 @@ use crate::{ClientId, RequestId};
 
 /// How long an operation waits for its group to have a leader, at the default election timeout.
 const LEADERLESS_PATIENCE_MS: u64 = 3_000;
-/// How long a write waits for a leader that is alive but does not answer.
-const WRITE_PATIENCE_MS: u64 = 60_000;
+/// How long a write or a transaction waits for a leader that is alive but does not answer.
+const QUEUE_PATIENCE_MS: u64 = 60_000;
 
 const BATCH_BYTES: usize = 1 << 20;
 const BATCH_OPERATIONS: usize = 1024;
@@ -197,21 +197,22 @@ impl Router {
                 }
             };
             let (led_ms, patience_ms) = (route.led_ms, self.patience_ms);
-            let is_overdue = |since_ms: u64, writes: bool| {
+            let is_overdue = |since_ms: u64, can_queue: bool| {
                 erased
                     || now_ms - since_ms.max(led_ms) > patience_ms
-                    || (writes && now_ms - since_ms > WRITE_PATIENCE_MS)
+                    || (can_queue && now_ms - since_ms > QUEUE_PATIENCE_MS)
             };
-            for (&(access, _), queue) in &mut route.queues {
-                while let Some(queued) =
-                    queue.pop_front_if(|queued| is_overdue(queued.since_ms, access == Access::Write))
-                {
+            for (&(access, lane), queue) in &mut route.queues {
+                while let Some(queued) = queue.pop_front_if(|queued| {
+                    is_overdue(queued.since_ms, access == Access::Write || lane != Lane::Narrow)
+                }) {
                     self.completed.push((queued.waiter, ended(false)));
                 }
             }
             let flights = route.flights.iter();
-            let overdue =
-                flights.filter(|(_, flight)| is_overdue(flight.since_ms, flight.receipt_slot.is_some()));
+            let overdue = flights.filter(|(_, flight)| {
+                is_overdue(flight.since_ms, flight.receipt_slot.is_some() || flight.lane != Lane::Narrow)
+            });
             for number in overdue.map(|(&number, _)| number).collect::<Vec<_>>() {
                 let flight = route.land(number);
                 let may_run = flight.receipt_slot.is_some() && flight.doubts > 0;

@@ -16,6 +16,8 @@ pub enum Fault {
     Storage(#[from] StorageError),
     #[error("the data directory is damaged: {0}")]
     Inconsistent(String),
+    #[error("{0}")]
+    Misconfigured(String),
 }
 
 #[derive(Clone, Debug)]
@@ -77,8 +79,9 @@ pub struct Host {
     pub stores: Box<dyn Stores>,
     pub(crate) settings: Settings,
     pub(crate) log: SharedLog,
-    /// How many more snapshots this node may start to send.
-    pub(crate) transfer_permits: usize,
+    /// How many more snapshots this node may start to send to followers, and to observers.
+    /// They are counted apart, so that no voter waits for an observer.
+    pub(crate) transfer_permits: [usize; 2],
     /// How many bytes a follower may have unacknowledged, per group.
     pub(crate) window_bytes: u64,
 }

@@ -62,7 +62,7 @@ impl Replicas {
             stores,
             settings,
             log: SharedLog::new(reader, recovery.positions),
-            transfer_permits: 0,
+            transfer_permits: [0; 2],
             window_bytes: WINDOW_BYTES,
         };
         Ok(Self {
@@ -179,8 +179,10 @@ impl Replicas {
 
     /// Call several times per election timeout. Returns a segment before which the log may be released.
     pub fn tick(&mut self) -> Option<u32> {
-        let transfers = self.by_group.values().map(Replica::transfer_count).sum();
-        self.host.transfer_permits = TRANSFERS_AT_ONCE.saturating_sub(transfers);
+        let running =
+            |to_observers| self.by_group.values().map(|replica| replica.transfer_count(to_observers)).sum();
+        self.host.transfer_permits =
+            [false, true].map(|to_observers| TRANSFERS_AT_ONCE.saturating_sub(running(to_observers)));
         let led = self.by_group.values().filter(|replica| replica.leading_term().is_some()).count();
         self.host.window_bytes = (WINDOW_BYTES / led.max(1) as u64).max(LEAST_WINDOW_BYTES);
         self.for_each(Replica::tick);

@@ -17,7 +17,7 @@ pub(super) fn admit_nodes(topology: &mut Topology, scene: &Scene) {
         if let Some(seat) = topology.nodes.get_mut(&member.id) {
             seat.member.addresses.clone_from(&member.addresses);
             seat.member.site.clone_from(&member.site);
-            seat.member.role = member.role;
+
             continue;
         }
         if topology.removed.contains(&member.id)
@@ -56,7 +56,12 @@ pub(super) fn replace_lost_voters(topology: &mut Topology, scene: &Scene) {
     for seat in lost {
         let held =
             topology.live_groups().filter(|(_, plan)| plan.voter_nodes().any(|node| node == seat.member.id));
-        for group in held.map(|(group, _)| group).collect::<Vec<_>>() {
+        // Without a leader nothing can change, and a rescue would take an empty newcomer for a survivor.
+        for group in held
+            .map(|(group, _)| group)
+            .filter(|&group| scene.peers.leader(group).is_some())
+            .collect::<Vec<_>>()
+        {
             let mut nodes: Vec<_> = topology.groups[&group].voter_nodes().collect();
             let mut spares = spares(&nodes, topology, scene.peers);
             spares.sort_by_key(|spare| topology.nodes[spare].member.name != seat.member.name);

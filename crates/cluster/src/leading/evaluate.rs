@@ -11,7 +11,7 @@ use super::receipts::{Found, ReceiptSlot};
 use super::shard::Shard;
 use super::view::DraftView;
 use crate::execution::Runner;
-use crate::operation::{Batch, Operation, Outcome};
+use crate::operation::{Batch, Import, Operation, Outcome};
 use crate::topology::CONTROL_GROUP;
 use crate::{Refusal, control};
 
@@ -73,7 +73,9 @@ impl Evaluation<'_, '_> {
             (Operation::ReadPin(dialect, from), _) => {
                 self.shard.pins.read(dialect.caller(origin), from, self.scene.now_ms)?
             }
-            (Operation::Import(attempt, import), None) => {
+            // On a full disk the small steps still pass: one frees an abandoned copy, the other makes keys readable.
+            (Operation::Import(attempt, import @ (Import::Begin(_) | Import::Commit(..))), _)
+            | (Operation::Import(attempt, import), None) => {
                 self.shard.import(*attempt, import, &mut draft_of(self.replica))?
             }
             (Operation::Change(_), Some(cause)) => Outcome::Changed(Err(Refusal::Unavailable(cause.clone()))),

@@ -25,6 +25,8 @@ const REST_FACTOR: u64 = 3;
 const LONGEST_REST_MS: u64 = 20;
 const CLIENTS_ACTIVE_MS: u64 = 100;
 const RETRY_MS: u64 = 100;
+/// A target that leaves a backlog waiting this long is too slow or gone.
+const BACKLOG_PATIENCE_MS: u64 = 1_000;
 
 #[derive(Clone, Copy)]
 enum Stage {
@@ -56,11 +58,11 @@ pub(super) struct Export {
 
 impl Export {
     pub fn is_frozen(&self) -> bool {
-        self.frozen
+        self.frozen || self.stream.is_backlogged()
     }
 
     pub fn freezes(&self, points: RangeInclusive<Point>) -> bool {
-        self.frozen && self.order.arcs.overlaps(points)
+        self.is_frozen() && self.order.arcs.overlaps(points)
     }
 
     pub fn due_ms(&self, replica: &Replica) -> Option<u64> {
@@ -120,7 +122,11 @@ impl Shard {
             return Ok(());
         };
         let timeout_ms = scene.config.replication.election_timeout_ms;
-        export.frozen &= export.sent_ms.is_none_or(|sent_ms| scene.now_ms - sent_ms <= timeout_ms);
+        let waited_ms = export.sent_ms.map_or(0, |sent_ms| scene.now_ms - sent_ms);
+        export.frozen &= waited_ms <= timeout_ms;
+        if export.stream.is_backlogged() && waited_ms > BACKLOG_PATIENCE_MS {
+            export.stream.abandon();
+        }
         if export.due_ms(replica).is_some_and(|due_ms| due_ms <= scene.now_ms) {
             self.step_export(&mut export, replica, scene)?;
         }
@@ -189,7 +195,7 @@ impl Shard {
     fn copy(&mut self, export: &mut Export, replica: &mut Replica, scene: &mut Scene) -> Result<(), Fault> {
         let clients_active = scene.now_ms - *scene.busy_ms < CLIENTS_ACTIVE_MS;
         let rest_ms = (std::mem::take(&mut export.step_ms) * REST_FACTOR).min(LONGEST_REST_MS);
-        if clients_active && rest_ms > 0 && !export.frozen {
+        if clients_active && rest_ms > 0 && !export.is_frozen() {
             export.resume_ms = scene.now_ms + rest_ms;
             return Ok(());
         }

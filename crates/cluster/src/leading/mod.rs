@@ -156,7 +156,7 @@ impl Leading {
         if !scene.peers.is_fit(scene.mail.me) {
             replica.hand_over(host, |node| scene.peers.is_fit(node));
         }
-        if !self.load_shard(replica, host)? {
+        if !self.load_shard(replica, host, scene)? {
             return Ok(());
         }
         // Transactions come first, because one that ends frees locks.
@@ -188,7 +188,7 @@ impl Leading {
     pub fn tick(&mut self, replica: &mut Replica, host: &mut Host, scene: &mut Scene) -> Result<(), Fault> {
         self.grant_wish(replica, host, scene);
         self.coordinator.check_parties(scene);
-        if !self.load_shard(replica, host)? {
+        if !self.load_shard(replica, host, scene)? {
             return Ok(());
         }
         self.check_on_holder(scene);
@@ -212,10 +212,10 @@ impl Leading {
     }
 
     /// Returns whether there is a draft to evaluate against.
-    fn load_shard(&mut self, replica: &mut Replica, host: &mut Host) -> Result<bool, Fault> {
+    fn load_shard(&mut self, replica: &mut Replica, host: &mut Host, scene: &Scene) -> Result<bool, Fault> {
         let Some(mut draft) = replica.draft() else { return Ok(false) };
         if self.shard.is_none() {
-            self.shard = Some(Shard::load(&mut draft, host.rng.fork())?);
+            self.shard = Some(Shard::load(&mut draft, scene.topology.cluster, host.rng.fork())?);
         }
         Ok(true)
     }

@@ -15,6 +15,7 @@ use super::pins::Pins;
 use super::transactions::{Seat, locked_points};
 use super::watches::Watches;
 
+use crate::ClusterId;
 use crate::frontier::Frontier;
 use crate::operation::{Attempt, DatabaseCounts};
 
@@ -59,15 +60,14 @@ pub(crate) struct Holdings {
 }
 
 impl Holdings {
-    pub fn load(rows: &mut dyn ReadRows) -> Result<Self, Fault> {
+    pub fn load(rows: &mut dyn ReadRows, cluster: ClusterId) -> Result<Self, Fault> {
+        // Indexes from before a rescue may lie beyond the logs that survived it.
+        let after = read_record::<(ClusterId, _)>(rows, AFTER_ROW)?
+            .filter(|(then, _)| *then == cluster)
+            .map(|(_, after)| after);
         let ownership = read_record(rows, OWNERSHIP_ROW)?.unwrap_or_default();
         let counts = read_record(rows, COUNTS_ROW)?.unwrap_or_default();
-        Ok(Self {
-            ownership,
-            counts,
-            after: read_record(rows, AFTER_ROW)?.unwrap_or_default(),
-            locked: locked_points(rows)?,
-        })
+        Ok(Self { ownership, counts, after: after.unwrap_or_default(), locked: locked_points(rows)? })
     }
 }
 
@@ -76,6 +76,7 @@ pub(super) struct Shard {
     pub counts: DatabaseCounts,
     saved_counts: DatabaseCounts,
     pub after: Frontier,
+    cluster: ClusterId,
     pub seat: Seat,
     pub watches: Watches,
     pub pins: Pins,
@@ -93,8 +94,8 @@ pub(crate) fn founding_rows(arcs: &Arcs) -> Vec<(Bytes, Bytes)> {
 }
 
 impl Shard {
-    pub fn load(rows: &mut dyn ReadRows, rng: fastrand::Rng) -> Result<Self, Fault> {
-        let Holdings { ownership, counts, after, .. } = Holdings::load(rows)?;
+    pub fn load(rows: &mut dyn ReadRows, cluster: ClusterId, rng: fastrand::Rng) -> Result<Self, Fault> {
+        let Holdings { ownership, counts, after, .. } = Holdings::load(rows, cluster)?;
         let mut sweeper = Sweeper::default();
         sweeper.suspect(&ownership.arcs, &counts);
         Ok(Self {
@@ -102,6 +103,7 @@ impl Shard {
             counts,
             saved_counts: counts,
             after,
+            cluster,
             seat: Seat::load(rows)?,
             watches: Watches::default(),
             pins: Pins::default(),
@@ -134,7 +136,7 @@ impl Shard {
 
     pub fn save_after(&mut self, after: &Frontier, draft: &mut Draft) {
         self.after.merge(after);
-        draft.put(AFTER_ROW.into(), record_bytes(&self.after));
+        draft.put(AFTER_ROW.into(), record_bytes(&(self.cluster, &self.after)));
     }
 
     pub fn is_frozen(&self) -> bool {

@@ -107,6 +107,13 @@ impl Node {
     pub(super) fn reconcile_replicas(&mut self) -> Result<(), Fault> {
         let Some(topology) = self.membership.shared_topology().cloned() else { return Ok(()) };
         let me = self.mail.me;
+        if let Some(seat) = topology.nodes.get(&me).filter(|seat| seat.member.role != self.config.member.role)
+        {
+            let role = format!("{:?}", seat.member.role).to_lowercase();
+            return Err(Fault::Misconfigured(format!(
+                "this directory is that of a node with --role {role}: keep that role, or start with an empty directory"
+            )));
+        }
         let planned = |group| topology.replica_for(group, me);
         let unplanned = self.replicas.iter().filter(|(group, replica)| planned(*group) != Some(replica.id()));
         for group in unplanned.map(|(group, _)| group).collect::<Vec<_>>() {

@@ -26,7 +26,13 @@ impl Node {
             let source =
                 relay.map(|relay| plan.observer_replica(relay)).or_else(|| self.best_voter(group, plan));
             if let (Some(source), Some((replica, host))) = (source, self.replicas.get_mut(group)) {
-                replica.follow(host, source);
+                // A snapshot under way is worth more than a better source, for as long as its sender exists.
+                let is_busy = replica
+                    .snapshot_sender()
+                    .is_some_and(|sender| topology.replica_for(group, sender.node()) == Some(sender));
+                if !is_busy {
+                    replica.follow(host, source);
+                }
             }
         }
     }

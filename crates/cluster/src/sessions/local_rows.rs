@@ -107,7 +107,8 @@ impl<'a> LocalView<'a> {
         }
         let (read_at, holdings) = self.cache.0.entry(group).or_default();
         if *read_at != applied {
-            (*read_at, *holdings) = (applied, Holdings::load(rows).map_err(Obstacle::Fault)?);
+            (*read_at, *holdings) =
+                (applied, Holdings::load(rows, self.topology.cluster).map_err(Obstacle::Fault)?);
         }
         // An arc can leave a group and return, so owning it does not yet show that the replica is current.
         let follows_ring = self

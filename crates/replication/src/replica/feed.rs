@@ -41,15 +41,19 @@ impl Replica {
         self.feed.source.as_ref().map(|source| source.id)
     }
 
-    /// Makes this replica an observer of `source`. A snapshot under way is finished first.
+    /// The replica from which a snapshot is coming.
+    pub fn snapshot_sender(&self) -> Option<ReplicaId> {
+        self.incoming.as_ref().map(|incoming| incoming.sender)
+    }
+
+    /// Makes this replica an observer of `source`.
     pub fn follow(&mut self, host: &mut Host, source: ReplicaId) {
-        let busy =
-            self.incoming.as_ref().is_some_and(|incoming| host.alive.contains(&incoming.sender.node()));
-        if self.source() == Some(source) || busy {
+        if self.source() == Some(source) {
             return;
         }
         if let Some(former) = self.source() {
             self.send(host, former, Body::Unfollow, true);
+            self.incoming = None;
         }
         self.feed.source = Some(Source { id: source, ask_ms: Some(0), acknowledged: 0 });
         self.tend_source(host);

@@ -16,6 +16,7 @@ pub(super) struct Incoming {
     /// The index and term of the snapshot.
     at: (u64, u64),
     received: u64,
+    pub received_ms: u64,
     waiting: VecDeque<Chunk>,
     /// `None` while a job has it.
     builder: Option<Box<dyn Builder>>,
@@ -35,12 +36,20 @@ impl Replica {
                 return self.send(host, sender, Body::TransferEnded { transfer, complete: true }, true);
             }
             let builder = Some(host.stores.builder(self.id.0));
-            self.incoming =
-                Some(Incoming { sender, transfer, at, received: 0, waiting: VecDeque::new(), builder });
+            self.incoming = Some(Incoming {
+                sender,
+                transfer,
+                at,
+                received: 0,
+                received_ms: host.now_ms,
+                waiting: VecDeque::new(),
+                builder,
+            });
         }
         match &mut self.incoming {
             Some(incoming) if (incoming.transfer, incoming.received) == (transfer, chunk.number) => {
                 incoming.received += 1;
+                incoming.received_ms = host.now_ms;
                 incoming.waiting.push_back(chunk);
                 self.write_next_chunk(host);
             }

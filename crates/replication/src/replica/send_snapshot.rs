@@ -30,11 +30,12 @@ pub(super) struct Outgoing {
 }
 
 impl Replica {
-    pub(crate) fn transfer_count(&self) -> usize {
-        self.transfers.len()
+    pub(crate) fn transfer_count(&self, to_observers: bool) -> usize {
+        self.transfers.values().filter(|outgoing| outgoing.leading_term.is_none() == to_observers).count()
     }
 
     pub(super) fn tend_transfers(&mut self, host: &mut Host) {
+        self.incoming.take_if(|incoming| host.now_ms - incoming.received_ms > STALL_MS);
         let is_void = |(to, outgoing): &(&ReplicaId, &Outgoing)| {
             let still_led =
                 outgoing.leading_term == self.leading_term() && self.members.all().any(|id| id == **to);
@@ -54,9 +55,10 @@ impl Replica {
         let leading_term = self.leading_term().filter(|_| self.raft.prs().get(to.0).is_some());
         let wanted =
             (leading_term.is_some() || self.awaits_snapshot(to)) && !self.transfers.contains_key(&to);
+        let audience = usize::from(leading_term.is_none());
         if !wanted
             || host.now_ms < self.next_transfer_ms
-            || host.transfer_permits == 0
+            || host.transfer_permits[audience] == 0
             || !host.alive.contains(&to.node())
         {
             return;
@@ -64,7 +66,7 @@ impl Replica {
         let index = self.applied_index();
         let term = self.log().term(index).expect("the log reaches back to the applied entry");
         tracing::info!(group = self.group, to = %to.node(), index, "sending a snapshot");
-        host.transfer_permits -= 1;
+        host.transfer_permits[audience] -= 1;
         if let Some(progress) = self.raft.mut_prs().get_mut(to.0) {
             progress.become_snapshot(index);
         }

@@ -9,6 +9,6 @@ mod http;
 mod network;
 mod observers;
 mod refusals;
-mod rust_client;
 mod reshaping;
+mod rust_client;
 mod support;

@@ -14,7 +14,7 @@ use crate::operation::DatabaseCounts;
 
 const PIECE_BYTES: usize = 256 << 10;
 
-/// When changes pile up beyond this, the target is too slow or gone, and the move starts over.
+/// While this many changes wait, commands on the arcs wait too.
 const BACKLOG_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub(crate) struct Stream {
     /// What is not copied yet, in rising order.
     remaining: VecDeque<Range<Bytes>>,
     unsent: Vec<u8>,
-    overflowed: bool,
+    is_abandoned: bool,
     /// What the target will hold once it has all that was put into the stream.
     pub counts: DatabaseCounts,
     expected_keys: u64,
@@ -43,6 +43,15 @@ impl Stream {
 
     pub fn is_copied(&self) -> bool {
         self.remaining.is_empty()
+    }
+
+    pub fn is_backlogged(&self) -> bool {
+        self.unsent.len() > BACKLOG_BYTES
+    }
+
+    /// Stops following changes, so that the move must start over.
+    pub fn abandon(&mut self) {
+        (self.unsent, self.is_abandoned) = (Vec::new(), true);
     }
 
     pub fn percent(&self) -> u8 {
@@ -97,7 +106,7 @@ impl Stream {
                 piece.len() < full_bytes
             })?;
         }
-        Ok((!self.overflowed).then(|| piece.into()))
+        Ok((!self.is_abandoned).then(|| piece.into()))
     }
 
     fn covers(&self, key: &[u8]) -> bool {
@@ -105,8 +114,7 @@ impl Stream {
     }
 
     fn push(&mut self, effect: &Effect) {
-        self.overflowed |= self.unsent.len() > BACKLOG_BYTES;
-        if !self.overflowed {
+        if !self.is_abandoned {
             encode_effect(effect, &mut self.unsent);
         }
     }

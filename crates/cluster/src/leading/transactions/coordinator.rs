@@ -93,6 +93,7 @@ impl Coordinator {
         match step {
             Step::Found(found) => transaction.findings.extend(found.map(|found| (from, found))),
             Step::Prepared(frontier) => transaction.frontier.merge(&frontier),
+            Step::Stuck => transaction.parties.retain(|&party, _| party != from),
             failure => transaction.failure = Some(failure),
         }
     }

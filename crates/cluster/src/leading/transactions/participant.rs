@@ -61,6 +61,12 @@ impl Leading {
             self.read(from, id, wants, replica, scene)?;
         }
         self.take_pin(replica, scene);
+        let seat = &mut self.shard_mut().seat;
+        if seat.awaited_home().is_some_and(|home| scene.peers.leader(home).is_none()) {
+            for (from, _, note) in std::mem::take(&mut seat.line) {
+                self.reply(from, note.id, Step::Stuck, scene);
+            }
+        }
         let Seat { holder, line } = &mut self.shard_mut().seat;
         // A prepared holder waits for no seat, and one that holds no other seat is waited for by none.
         let Some(holder) = holder.as_ref().filter(|holder| holder.prepared.is_none()) else { return Ok(()) };

@@ -49,6 +49,8 @@ pub(super) enum Step {
     Prepared(Frontier),
     /// The seat was refused or lost, so the transaction must start over.
     Unseated,
+    /// The seat is taken until a group that has no leader gets one.
+    Stuck,
     DiskFull(String),
     /// Asks for `Commit` or `Abort`. A transaction that still runs gets no answer.
     Inquire,

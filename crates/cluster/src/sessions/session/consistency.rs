@@ -99,7 +99,10 @@ impl Session {
 
     /// One question to the leaders serves all the syncs that have already arrived in a row.
     pub(super) fn sync(&mut self, topology: &Topology, server: &mut NodeServer, out: &mut Writer) -> Next {
-        if self.first.synced > 0 {
+        // Keys may have moved to a group that this node did not know when it asked.
+        if std::mem::replace(&mut self.first.synced_before, topology.next_group) == topology.next_group
+            && self.first.synced > 0
+        {
             return self.await_frontier(self.first.synced, topology, server, out);
         }
         let is_sync = |frame: &Bytes| matches!(resp::arguments(frame).as_deref(), Some([name]) if name.eq_ignore_ascii_case(b"rl.sync"));

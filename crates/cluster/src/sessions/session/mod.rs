@@ -68,6 +68,8 @@ struct FirstRequest {
     must_forward: bool,
     /// It and the next ones, this many in all, are `RL.SYNC`s for which the leaders have answered.
     synced: usize,
+    /// The id that the next new group would have got when they were asked.
+    synced_before: ring::GroupId,
 }
 
 impl Session {

@@ -64,7 +64,9 @@ impl Scenario {
             Self::Sizes => vec![Kind::Ringleader, Kind::Peer(Peer::ZooKeeper)],
             Self::LocalGet => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey)],
             Self::Insert => vec![Kind::Ringleader, Kind::Peer(Peer::Kvrocks)],
-            Self::Failover | Self::Elections | Self::Footprint | Self::Move | Self::Groups => vec![Kind::Ringleader],
+            Self::Failover | Self::Elections | Self::Footprint | Self::Move | Self::Groups => {
+                vec![Kind::Ringleader]
+            }
         }
     }
 
