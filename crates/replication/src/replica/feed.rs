@@ -14,6 +14,7 @@ use crate::{Fault, Host, ReplicaId};
 const WINDOW_BYTES: u64 = 8 << 20;
 const MESSAGE_BYTES: usize = 256 << 10;
 const FOLLOW_RETRY_MS: u64 = 1_000;
+const CHUNK_PATIENCE_MS: u64 = 10_000;
 
 #[derive(Default)]
 pub(super) struct Feed {
@@ -43,8 +44,13 @@ impl Replica {
 
     /// Makes this replica an observer of `source`. A snapshot under way is finished first.
     pub fn follow(&mut self, host: &mut Host, source: ReplicaId) {
-        let busy =
-            self.incoming.as_ref().is_some_and(|incoming| host.alive.contains(&incoming.sender.node()));
+        // A sender that was unfollowed, or whose replica was erased, stops without a word.
+        self.incoming
+            .take_if(|incoming| self.feed.source.as_ref().is_none_or(|ours| ours.id != incoming.sender));
+        let busy = self.incoming.as_ref().is_some_and(|incoming| {
+            host.alive.contains(&incoming.sender.node())
+                && host.now_ms - incoming.heard_ms < CHUNK_PATIENCE_MS
+        });
         if self.source() == Some(source) || busy {
             return;
         }

@@ -12,6 +12,8 @@ use crate::{Effects, Fault, Host, ReplicaId};
 
 pub(super) struct Incoming {
     pub sender: ReplicaId,
+    /// When the last chunk came.
+    pub heard_ms: u64,
     transfer: u64,
     /// The index and term of the snapshot.
     at: (u64, u64),
@@ -35,12 +37,20 @@ impl Replica {
                 return self.send(host, sender, Body::TransferEnded { transfer, complete: true }, true);
             }
             let builder = Some(host.stores.builder(self.id.0));
-            self.incoming =
-                Some(Incoming { sender, transfer, at, received: 0, waiting: VecDeque::new(), builder });
+            self.incoming = Some(Incoming {
+                sender,
+                heard_ms: host.now_ms,
+                transfer,
+                at,
+                received: 0,
+                waiting: VecDeque::new(),
+                builder,
+            });
         }
         match &mut self.incoming {
             Some(incoming) if (incoming.transfer, incoming.received) == (transfer, chunk.number) => {
                 incoming.received += 1;
+                incoming.heard_ms = host.now_ms;
                 incoming.waiting.push_back(chunk);
                 self.write_next_chunk(host);
             }
