@@ -41,9 +41,9 @@ impl Replica {
         self.feed.source.as_ref().map(|source| source.id)
     }
 
-    /// The replica from which a snapshot is coming.
+    /// The source, if a snapshot is coming from it. One that was unfollowed stops without a word.
     pub fn snapshot_sender(&self) -> Option<ReplicaId> {
-        self.incoming.as_ref().map(|incoming| incoming.sender)
+        self.incoming.as_ref().map(|incoming| incoming.sender).filter(|&sender| self.source() == Some(sender))
     }
 
     /// Makes this replica an observer of `source`.
