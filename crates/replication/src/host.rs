@@ -26,7 +26,7 @@ pub struct Settings {
     pub election_timeout_ms: u64,
     /// Entries beyond this are read back from the log when they are needed.
     pub entry_cache_bytes: usize,
-    /// A store is flushed once this many log segments would have to be replayed for it.
+    /// A store is flushed once this many log segments, or up to twice as many, would have to be replayed for it.
     pub replay_segments: u32,
     /// How many log segments are kept for a follower that is down.
     pub absent_follower_segments: u32,

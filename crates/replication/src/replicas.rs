@@ -52,7 +52,7 @@ impl Replicas {
         if let Some(fault) = recovery.fault {
             return Err(fault);
         }
-        let host = Host {
+        let mut host = Host {
             now_ms: 0,
             rng: fastrand::Rng::with_seed(seed),
             outbox: Vec::new(),
@@ -66,13 +66,13 @@ impl Replicas {
             window_bytes: WINDOW_BYTES,
         };
         Ok(Self {
+            trimming: Trimming::new(&mut host),
             host,
             by_group: BTreeMap::new(),
             active: BTreeSet::new(),
             replayed: recovery.replicas,
             note: recovery.note,
             note_batch: None,
-            trimming: Trimming::default(),
         })
     }
 

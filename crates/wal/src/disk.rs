@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::fs::{FallocateFlags, fallocate};
 use storage::{Result, StorageError};
 
 use crate::SEGMENT_BYTES;
@@ -15,7 +16,7 @@ use crate::SEGMENT_BYTES;
 pub const BLOCK_BYTES: usize = 4096;
 
 /// Small enough that an append never queues long behind one such write.
-const ZERO_FILL_BYTES: usize = SEGMENT_BYTES as usize / 16;
+const ZERO_FILL_BYTES: usize = SEGMENT_BYTES as usize / 128;
 
 pub fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> StorageError {
     move |cause| StorageError::Io { action, path: path.to_owned(), cause: Arc::new(cause) }
@@ -57,11 +58,16 @@ pub fn delete_segment(dir: &Path, number: u32) -> Result<()> {
 }
 
 /// Writes a segment in full, so that overwriting it later changes no metadata.
-pub fn create_segment(dir: &Path, number: u32) -> Result<()> {
+///
+/// Without `fills`, the space is only reserved, and the first write to each block also syncs metadata.
+pub fn create_segment(dir: &Path, number: u32, fills: bool) -> Result<()> {
     let path = segment_path(dir, number);
     let fill = || {
         File::create(&path)?;
         let (file, _) = open_direct(&path, File::options().write(true), false)?;
+        if !fills && fallocate(&file, FallocateFlags::empty(), 0, SEGMENT_BYTES.into()).is_ok() {
+            return file.sync_all();
+        }
         let zeros = AlignedBuffer::zeroed(ZERO_FILL_BYTES);
         for offset in (0..SEGMENT_BYTES.into()).step_by(ZERO_FILL_BYTES) {
             file.write_all_at(&zeros, offset)?;

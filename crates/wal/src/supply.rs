@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use storage::{Result, StorageError};
@@ -21,6 +21,10 @@ const MAX_SPARES: u32 = 34;
 
 /// Spares beyond the minimum are deleted when the writer stays in one segment this long.
 const IDLE_AFTER: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 10 });
+
+/// A writer that wants segments faster than this has large batches. For those, filling a segment ahead
+/// would take more of the disk than it saves.
+const FAST_WRITER: Duration = Duration::from_millis(500);
 
 const FULL_DISK_RETRY: Duration = Duration::from_millis(200);
 
@@ -81,7 +85,8 @@ impl Supply {
             stop: false,
         };
         let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new() });
-        let worker = Worker { dir: dir.to_owned(), manifest, free_bytes, shared: shared.clone() };
+        let worker =
+            Worker { dir: dir.to_owned(), manifest, free_bytes, shared: shared.clone(), created: None };
         let thread = thread::Builder::new().name("log-segments".into()).spawn(|| worker.run());
         Ok(Self { shared, thread: Some(thread.map_err(cannot("start the thread for", dir))?) })
     }
@@ -147,6 +152,8 @@ struct Worker {
     manifest: Manifest,
     free_bytes: FreeBytes,
     shared: Arc<Shared>,
+    /// When the last segment beyond the first spares was made.
+    created: Option<Instant>,
 }
 
 impl Worker {
@@ -207,7 +214,9 @@ impl Worker {
 
     fn create(&mut self) -> Result<()> {
         let number = self.manifest.segments.end;
-        match self.check_room().and_then(|()| disk::create_segment(&self.dir, number)) {
+        let fills = self.created.is_none_or(|created| created.elapsed() > FAST_WRITER);
+        self.created = (number >= MIN_SPARES).then(Instant::now);
+        match self.check_room().and_then(|()| disk::create_segment(&self.dir, number, fills)) {
             Ok(()) => self.publish(number + 1),
             Err(error) if error.is_disk_full() => {
                 self.shared.update(|state| (state.disk_full, state.retry) = (Some(error), false));

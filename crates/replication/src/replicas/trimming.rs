@@ -1,18 +1,29 @@
 //! Deciding how much of the shared log can go.
 
 use super::Replicas;
-use crate::Replica;
+use crate::{Host, Replica};
 
 /// After this long without a write, stores are flushed so that the log shrinks and a restart is quick.
 const QUIET_MS: u64 = 5_000;
 
-#[derive(Default)]
 pub(super) struct Trimming {
     /// The first and the last batch of the latest copy of every vote and of the note.
     checkpoint: Option<(u64, u64)>,
     /// The end of the log at the previous tick, and when it last grew.
     log_end: u64,
     grown_ms: u64,
+    /// Drawn anew for each flush, so that a group's replicas do not all flush at once.
+    extra_segments: u32,
+}
+
+impl Trimming {
+    pub fn new(host: &mut Host) -> Self {
+        Self { checkpoint: None, log_end: 0, grown_ms: 0, extra_segments: draw_extra_segments(host) }
+    }
+}
+
+fn draw_extra_segments(host: &mut Host) -> u32 {
+    host.rng.u32(..=host.settings.replay_segments)
 }
 
 impl Replicas {
@@ -35,6 +46,7 @@ impl Replicas {
         let keep_from = self.checkpoint_segment(keep_from)?.min(keep_from);
         self.by_group.values_mut().for_each(|replica| replica.cut_log_before(keep_from));
         self.host.log.forget_before(keep_from);
+        self.trimming.extra_segments = draw_extra_segments(&mut self.host);
         Some(keep_from)
     }
 
@@ -44,7 +56,7 @@ impl Replicas {
             self.trimming.grown_ms = self.host.now_ms;
         }
         let quiet = self.host.now_ms - self.trimming.grown_ms > QUIET_MS && self.host.log.is_idle();
-        let limit = if quiet { 1 } else { self.host.settings.replay_segments };
+        let limit = if quiet { 1 } else { self.host.settings.replay_segments + self.trimming.extra_segments };
         for replica in self.by_group.values_mut() {
             if replica.replay_segment().is_some_and(|segment| newest - segment > limit) {
                 replica.request_flush();

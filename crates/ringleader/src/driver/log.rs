@@ -18,7 +18,7 @@ use super::{Handle, Input};
 
 /// The loop writes while the average sync is faster than this, and the batch smaller than that.
 const MAX_INLINE_SYNC: Duration = Duration::from_millis(2);
-const MAX_INLINE_BYTES: usize = 2 << 20;
+const MAX_INLINE_BYTES: usize = 64 << 10;
 /// The average leans on about this many syncs.
 const AVERAGED_SYNCS: u32 = 16;
 

@@ -25,7 +25,7 @@ const LARGE_ROW_BYTES: usize = 32 << 10;
 /// How much of a table is looked at to choose its block size and compression.
 const PREVIEW_BYTES: usize = 64 << 10;
 /// The write-ahead log's syncs queue behind ours, so ours are kept small.
-const SYNC_INTERVAL_BYTES: usize = 2 << 20;
+const SYNC_INTERVAL_BYTES: usize = 512 << 10;
 const MAX_SAMPLES: usize = 32;
 const SAMPLE_KEY_BYTES: usize = 64;
 
