@@ -91,6 +91,8 @@ pub(crate) struct Peers {
     me: NodeId,
     linked: BTreeMap<NodeId, Peer>,
     links_made: u64,
+    /// Rises whenever [`Self::leader`] may give another answer.
+    pub revision: u64,
 
     reigns: BTreeMap<GroupId, Reign>,
     /// When each node last came or went.
@@ -103,6 +105,7 @@ impl Peers {
             me: me.id,
             linked: BTreeMap::new(),
             links_made: 0,
+            revision: 0,
 
             reigns: BTreeMap::new(),
             changed_ms: BTreeMap::new(),
@@ -113,6 +116,7 @@ impl Peers {
 
     pub fn link_up(&mut self, member: Member, now_ms: u64) {
         self.links_made += 1;
+        self.revision += 1;
         self.changed_ms.insert(member.id, now_ms);
         let peer = Peer {
             member,
@@ -145,12 +149,14 @@ impl Peers {
                 }
             }
             peer.pulse = Some(pulse);
+            self.revision += 1;
         }
         peer.pulse.as_ref()
     }
 
     /// Decides anew who is alive, and returns those nodes.
     pub fn judge(&mut self, now_ms: u64, patience_ms: u64) -> BTreeSet<NodeId> {
+        self.revision += 1;
         for (&node, peer) in &mut self.linked {
             let alive = node == self.me || now_ms - peer.heard_ms <= patience_ms;
             if std::mem::replace(&mut peer.alive, alive) != alive {

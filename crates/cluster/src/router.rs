@@ -87,6 +87,8 @@ pub(crate) struct Router {
     routes: BTreeMap<GroupId, Route>,
     /// Whether anything was queued, or a slot was freed, since the last flush.
     unflushed: bool,
+    /// [`Peers::revision`] as of the last flush.
+    peers_revision: u64,
     pub completed: Vec<(Waiter, Completion)>,
 }
 
@@ -99,6 +101,7 @@ impl Router {
             counter: 0,
             routes: BTreeMap::new(),
             unflushed: false,
+            peers_revision: 0,
             completed: Vec::new(),
         }
     }
@@ -131,8 +134,12 @@ impl Router {
 
     /// Sends what is queued, and sends again what went to a leader that is gone.
     pub fn flush(&mut self, peers: &Peers, replicas: &Replicas, mail: &mut Mail, now_ms: u64) {
-        self.unflushed = false;
-        for (&group, route) in self.routes.iter_mut().filter(|(_, route)| !route.is_empty()) {
+        let leaders_changed = std::mem::replace(&mut self.peers_revision, peers.revision) != peers.revision;
+        if !std::mem::take(&mut self.unflushed) && !leaders_changed {
+            return;
+        }
+        let has_work = |route: &Route| route.has_queued() || (leaders_changed && !route.flights.is_empty());
+        for (&group, route) in self.routes.iter_mut().filter(|(_, route)| has_work(route)) {
             let Some(leader) = peers.leader(group) else { continue };
             route.led_ms = now_ms;
             let resend_from = if route.leader.replace(leader) == Some(leader) { self.counter + 1 } else { 0 };

@@ -26,6 +26,9 @@ const IDLE_AFTER: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 10 }
 /// would take more of the disk than it saves.
 const FAST_WRITER: Duration = Duration::from_millis(500);
 
+/// A shorter burst does not count, because the small batches after it would pay for it.
+const FAST_STREAK: u32 = 3;
+
 const FULL_DISK_RETRY: Duration = Duration::from_millis(200);
 
 /// Tells the space left on the disk of a directory. Tests pass a disk that they can fill.
@@ -85,8 +88,14 @@ impl Supply {
             stop: false,
         };
         let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new() });
-        let worker =
-            Worker { dir: dir.to_owned(), manifest, free_bytes, shared: shared.clone(), created: None };
+        let worker = Worker {
+            dir: dir.to_owned(),
+            manifest,
+            free_bytes,
+            shared: shared.clone(),
+            created: None,
+            fast_streak: 0,
+        };
         let thread = thread::Builder::new().name("log-segments".into()).spawn(|| worker.run());
         Ok(Self { shared, thread: Some(thread.map_err(cannot("start the thread for", dir))?) })
     }
@@ -154,6 +163,7 @@ struct Worker {
     shared: Arc<Shared>,
     /// When the last segment beyond the first spares was made.
     created: Option<Instant>,
+    fast_streak: u32,
 }
 
 impl Worker {
@@ -214,7 +224,9 @@ impl Worker {
 
     fn create(&mut self) -> Result<()> {
         let number = self.manifest.segments.end;
-        let fills = self.created.is_none_or(|created| created.elapsed() > FAST_WRITER);
+        let is_fast = self.created.is_some_and(|created| created.elapsed() <= FAST_WRITER);
+        self.fast_streak = if is_fast { self.fast_streak + 1 } else { 0 };
+        let fills = self.fast_streak < FAST_STREAK;
         self.created = (number >= MIN_SPARES).then(Instant::now);
         match self.check_room().and_then(|()| disk::create_segment(&self.dir, number, fills)) {
             Ok(()) => self.publish(number + 1),

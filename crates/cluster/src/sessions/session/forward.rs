@@ -5,7 +5,7 @@ use commands::{Command, Context, Counts, DATABASES};
 use resp::Writer;
 use ring::GroupId;
 
-use super::place::{Place, Reach};
+use super::place::{Others, Place, Reach};
 use super::{Next, Session};
 use crate::Output;
 use crate::operation::{Dialect, Halt, Lane, Operation, Outcome};
@@ -76,8 +76,8 @@ impl Session {
         operation: Operation,
         server: &mut NodeServer,
     ) -> Next {
-        let lane = self.first.lane.max(if reach.spans_groups { Lane::Wide } else { Lane::Narrow });
-        let group = self.first.redirect.take().unwrap_or(reach.home);
+        let lane = self.first.lane.max(if reach.others == Others::None { Lane::Narrow } else { Lane::Wide });
+        let group = self.first.redirect.take().unwrap_or_else(|| reach.coordinator(server.facts));
         self.in_flight = Some(InFlight { kind, commands, operations: 1 });
 
         server.router.submit(

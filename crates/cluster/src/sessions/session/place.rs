@@ -24,8 +24,16 @@ pub(super) enum Place {
 pub(super) struct Reach {
     /// The lowest of them, so that transactions on the same groups meet at one coordinator and share a commit.
     pub home: GroupId,
-    pub spans_groups: bool,
+    pub others: Others,
     pub access: Access,
+}
+
+/// The groups besides the home.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Others {
+    None,
+    One(GroupId),
+    Many,
 }
 
 impl Reach {
@@ -35,7 +43,7 @@ impl Reach {
         topology: &Topology,
     ) -> Option<Self> {
         points
-            .map(|point| Self { home: topology.ring.owner(point), spans_groups: false, access })
+            .map(|point| Self { home: topology.ring.owner(point), others: Others::None, access })
             .reduce(Self::with)
     }
 
@@ -46,7 +54,7 @@ impl Reach {
 
     /// For a request that names no key.
     pub fn anywhere(access: Access, topology: &Topology) -> Self {
-        Self { home: topology.ring.owner(0), spans_groups: false, access }
+        Self { home: topology.ring.owner(0), others: Others::None, access }
     }
 
     /// `None` if the command names no key.
@@ -58,11 +66,31 @@ impl Reach {
     }
 
     pub fn with(self, other: Self) -> Self {
-        Self {
-            home: self.home.min(other.home),
-            spans_groups: self.spans_groups || other.spans_groups || self.home != other.home,
-            access: self.access.max(other.access),
+        let joined = Self { access: self.access.max(other.access), ..self }.including(other.home);
+        match other.others {
+            Others::None => joined,
+            Others::One(group) => joined.including(group),
+            Others::Many => Self { others: Others::Many, ..joined },
         }
+    }
+
+    /// Requests over many groups would all conflict at their own homes, so they go to one and share its commits.
+    pub fn coordinator(self, facts: &Facts) -> GroupId {
+        let groups = facts
+            .topology
+            .filter(|_| self.others == Others::Many)
+            .into_iter()
+            .flat_map(Topology::data_groups);
+        groups.map(|(group, _)| group).find(|&group| facts.peers.leader(group).is_some()).unwrap_or(self.home)
+    }
+
+    fn including(self, group: GroupId) -> Self {
+        let others = match self.others {
+            others if group == self.home || others == Others::One(group) => others,
+            Others::None => Others::One(group.max(self.home)),
+            Others::One(_) | Others::Many => Others::Many,
+        };
+        Self { home: self.home.min(group), others, ..self }
     }
 }
 
