@@ -16,7 +16,7 @@ use crate::SEGMENT_BYTES;
 pub const BLOCK_BYTES: usize = 4096;
 
 /// Small enough that an append never queues long behind one such write.
-const ZERO_FILL_BYTES: usize = SEGMENT_BYTES as usize / 128;
+const ZERO_FILL_BYTES: usize = SEGMENT_BYTES as usize / 256;
 
 pub fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> StorageError {
     move |cause| StorageError::Io { action, path: path.to_owned(), cause: Arc::new(cause) }
@@ -60,7 +60,7 @@ pub fn delete_segment(dir: &Path, number: u32) -> Result<()> {
 /// Writes a segment in full, so that overwriting it later changes no metadata.
 ///
 /// Without `fills`, the space is only reserved, and the first write to each block also syncs metadata.
-pub fn create_segment(dir: &Path, number: u32, fills: bool) -> Result<()> {
+pub fn create_segment(dir: &Path, number: u32, fills: bool, between_writes: impl Fn()) -> Result<()> {
     let path = segment_path(dir, number);
     let fill = || {
         File::create(&path)?;
@@ -71,6 +71,7 @@ pub fn create_segment(dir: &Path, number: u32, fills: bool) -> Result<()> {
         let zeros = AlignedBuffer::zeroed(ZERO_FILL_BYTES);
         for offset in (0..SEGMENT_BYTES.into()).step_by(ZERO_FILL_BYTES) {
             file.write_all_at(&zeros, offset)?;
+            between_writes();
         }
         file.sync_all()
     };

@@ -29,6 +29,8 @@ const FAST_WRITER: Duration = Duration::from_millis(500);
 /// A shorter burst does not count, because the small batches after it would pay for it.
 const FAST_STREAK: u32 = 3;
 
+const FILL_REST: Duration = Duration::from_millis(1);
+
 const FULL_DISK_RETRY: Duration = Duration::from_millis(200);
 
 /// Tells the space left on the disk of a directory. Tests pass a disk that they can fill.
@@ -228,7 +230,13 @@ impl Worker {
         self.fast_streak = if is_fast { self.fast_streak + 1 } else { 0 };
         let fills = self.fast_streak < FAST_STREAK;
         self.created = (number >= MIN_SPARES).then(Instant::now);
-        match self.check_room().and_then(|()| disk::create_segment(&self.dir, number, fills)) {
+        // Unless the writer waits for this segment, its own syncs come first.
+        let rest = || {
+            if !is_fast && !self.shared.lock().retry {
+                thread::sleep(FILL_REST)
+            }
+        };
+        match self.check_room().and_then(|()| disk::create_segment(&self.dir, number, fills, rest)) {
             Ok(()) => self.publish(number + 1),
             Err(error) if error.is_disk_full() => {
                 self.shared.update(|state| (state.disk_full, state.retry) = (Some(error), false));
