@@ -101,6 +101,9 @@ impl Replica {
         if yields {
             self.raft.become_follower(self.term(), raft::INVALID_ID);
             self.defer_campaign(host);
+        } else {
+            // The rival ignored any request that came while it still knew a leader.
+            self.election.campaign_ms = host.now_ms;
         }
         yields
     }
