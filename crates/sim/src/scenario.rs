@@ -12,6 +12,8 @@ use crate::shape::pick;
 use crate::{Load, Shape, Sim, Tuning, Weather, operator, simulate};
 
 const FAULTY_MS: u64 = 10_000;
+/// The load goes on after the faults, so that a run that was one long outage is checked too.
+const CALM_MS: u64 = 1_000;
 
 thread_local! {
     static RUNNING_SEED: Cell<Option<u64>> = const { Cell::new(None) };
@@ -67,6 +69,7 @@ async fn run(sim: Sim, weather: Weather) -> Summary {
     let changes = changes.await.expect("the operator ends");
 
     sim.world().note(format_args!("faults are over"));
+    sim.sleep_ms(CALM_MS).await;
     let replies = load.finish().await;
     sim.check_at_rest().await;
     let world = sim.world();

@@ -16,7 +16,7 @@ use crate::SEGMENT_BYTES;
 pub const BLOCK_BYTES: usize = 4096;
 
 /// Small enough that an append never queues long behind one such write.
-const ZERO_FILL_BYTES: usize = SEGMENT_BYTES as usize / 256;
+const ZERO_FILL_BYTES: usize = (SEGMENT_BYTES as usize / 256).next_multiple_of(BLOCK_BYTES);
 
 pub fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> StorageError {
     move |cause| StorageError::Io { action, path: path.to_owned(), cause: Arc::new(cause) }
