@@ -32,7 +32,7 @@ pub(crate) enum Letter {
     Note(Note),
     Unwatch(GroupId, Caller, Vec<KeyId>),
     /// A changed pulse also goes by the data link, which wakes the receiver at once.
-    Pulse(Pulse),
+    Pulse(Box<Pulse>),
     Topology(Arc<Topology>),
     /// Peer addresses that the sender knows.
     Addresses(Vec<String>),
@@ -41,6 +41,7 @@ pub(crate) enum Letter {
     /// What the sender has durably pledged itself to, or `None` if it is in a cluster already.
     Pledged(Option<Arc<Topology>>),
     Checksum(Checksum),
+    Unpin(GroupId, Caller),
 }
 
 /// Smaller messages gain too little from compression, and larger ones would stall the loop.

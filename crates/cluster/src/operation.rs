@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use commands::{Counts, DATABASES, Listing};
+use commands::acl::UserChange;
+use commands::{Counts, DATABASES, Listing, rows};
 use replication::{NodeId, ReplicaId};
 use resp::Protocol;
 use ring::{Arcs, GroupId};
 use serde::{Deserialize, Serialize};
 
 use crate::frontier::Frontier;
+use crate::leading::TransactionId;
 use crate::{Accepted, Change, ClientId, Refusal};
 
 /// The part of a connection's state that a command depends on.
@@ -84,6 +86,8 @@ pub(crate) enum Operation {
     Change(Change),
     /// For the control group: the move with this id has ended.
     Moved(u64),
+    /// For the control group.
+    ChangeUsers(UserChange),
 }
 
 /// One try at one move. Later tries compare as greater.
@@ -120,8 +124,9 @@ pub(crate) enum Outcome {
     RepliesLost,
     Pinned(Vec<GroupId>),
     Keys(Listing),
-    /// Rows as effects, and where the next piece starts.
+    /// Packed rows of a snapshot, and where the next piece starts.
     Piece {
+        taken_by: TransactionId,
         rows: Bytes,
         next: Option<Bytes>,
     },
@@ -130,6 +135,15 @@ pub(crate) enum Outcome {
     Changed(Result<Accepted, Refusal>),
     Done,
     Rejected,
+    UsersChanged(UsersChanged),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct UsersChanged {
+    /// The first version of the topology that has the change.
+    pub version: u64,
+    /// How many users went, if it was a deletion.
+    pub deleted: Option<usize>,
 }
 
 /// Why a request did not run.
@@ -216,13 +230,12 @@ impl Operation {
         }
     }
 
-    /// Visits the keys that it names, each with its database.
-    pub fn for_each_key(&self, visit: &mut dyn FnMut(u8, &[u8])) {
+    /// Visits the row key of each key that it names, and of each row that it carries.
+    pub fn for_each_row_key(&self, visit: &mut dyn FnMut(&[u8])) {
         let mut visit_request = |db, args: resp::Arguments| {
-            commands::resolve(&args)
-                .into_iter()
-                .flat_map(|command| command.keys(&args))
-                .for_each(|key| visit(db, key));
+            let Ok(command) = commands::resolve(&args) else { return };
+            command.keys(&args).for_each(|key| visit(&rows::key_row(db, key)));
+            command.packed_rows(&args).for_each(|row| visit(row.key));
         };
         match self {
             Self::Commands(dialect, frames) => frames
@@ -231,9 +244,9 @@ impl Operation {
                 .for_each(|args| visit_request(dialect.db, args)),
             Self::Exec(_, exec) => {
                 exec.requests().for_each(|(db, args)| visit_request(db, args));
-                exec.watched.iter().for_each(|(db, key)| visit(*db, key));
+                exec.watched.iter().for_each(|(db, key)| visit(&rows::key_row(*db, key)));
             }
-            Self::Watch(dialect, keys) => keys.iter().for_each(|key| visit(dialect.db, key)),
+            Self::Watch(dialect, keys) => keys.iter().for_each(|key| visit(&rows::key_row(dialect.db, key))),
             _ => {}
         }
     }

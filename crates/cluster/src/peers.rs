@@ -6,7 +6,7 @@ use replication::NodeId;
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterId, Member};
+use crate::{ClusterId, Member, Traffic};
 
 /// What a node keeps telling all others. One pulse stands in for the heartbeats of all its groups.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +32,7 @@ pub(crate) struct Progress {
     pub stale_ms: Option<u64>,
     /// The groups whose decisions those led here wait for. `None` while a new leader does not know yet.
     pub awaited_homes: Option<Vec<GroupId>>,
+    pub traffic: Traffic,
 }
 
 impl Pulse {

@@ -1,10 +1,11 @@
-//! The nodes, the groups and the ring, as the control group last decided them.
+//! The nodes, the groups, the ring and the users, as the control group last decided them.
 //!
 //! Every node keeps the newest topology that it has seen. A stale one is safe to route by, because each
 //! group refuses keys that it does not own.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use commands::acl::Users;
 use replication::{Forced, Goal, NodeId, ReplicaId};
 use ring::{Arcs, GroupId, Ring};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,7 @@ pub(crate) struct Topology {
     pub next_group: GroupId,
     /// Numbers replicas and moves.
     pub next_serial: u32,
+    pub users: Users,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,6 +93,14 @@ pub(crate) struct Move {
     pub arcs: Arcs,
 }
 
+/// A node that is in no cluster knows only the default user.
+pub(crate) fn users_of(topology: Option<&Topology>) -> &Users {
+    match topology {
+        Some(topology) => &topology.users,
+        None => Users::initial(),
+    }
+}
+
 impl GroupPlan {
     pub fn voter_nodes(&self) -> impl Iterator<Item = NodeId> + '_ {
         self.goal.voters.iter().map(|id| id.node())
@@ -122,6 +132,7 @@ impl Topology {
             last_move: 0,
             next_group: CONTROL_GROUP,
             next_serial: 1,
+            users: Users::initial().clone(),
         };
         let voters = topology.voters_by_load();
         topology.add_group(&voters[..topology.control_size()], Arcs::default());

@@ -3,10 +3,12 @@
 use resp::Writer;
 
 use crate::Context;
+use crate::acl::KeyAccess;
 use crate::database::Database;
 use crate::failure::{Checked, Outcome};
 use crate::local::info;
-use crate::parse::Args;
+use crate::packed;
+use crate::parse::{Args, Keyword};
 
 /// Where a command runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,8 +64,23 @@ pub(crate) mod flag {
     pub const CONNECTION: u32 = 1 << 12;
     /// Not in the ACL category of fast commands, but as predictable.
     pub const BOUNDED: u32 = 1 << 13;
-
     pub const TRANSACTION: u32 = 1 << 14;
+    /// Its arguments may hold a password.
+    pub const SECRET: u32 = 1 << 15;
+
+    // Without one of these, a command reads or writes all its keys, as `READ` or `WRITE` says.
+    /// Sees only whether its keys exist, their type or their size.
+    pub const METADATA: u32 = 1 << 16;
+    /// Reads its first key besides writing it.
+    pub const FETCHES: u32 = 1 << 17;
+    /// Only reads its first key.
+    pub const COPIES: u32 = 1 << 18;
+    /// Reads its key if it has the option `GET` or `IFEQ`.
+    pub const MAY_FETCH: u32 = 1 << 19;
+    /// Its arguments are packed rows, so it names no keys.
+    pub const PACKED: u32 = 1 << 20;
+    /// Reaches values without naming their keys, so its user needs full access to all keys.
+    pub const ANY_KEY: u32 = 1 << 24;
 }
 
 #[derive(Debug)]
@@ -128,6 +145,25 @@ impl Command {
         args.get(first..end).unwrap_or_default().iter().step_by(step.max(1)).copied()
     }
 
+    /// The rows that the request carries in place of keys, as far as its first argument holds them whole.
+    pub fn packed_rows<'a>(&self, args: &[&'a [u8]]) -> impl Iterator<Item = packed::Row<'a>> + use<'a> {
+        packed::unpack(if self.has(flag::PACKED) { args[1] } else { &[] }).flatten()
+    }
+
+    /// What the request needs of the key at `index` of [`Self::keys`].
+    pub(crate) fn key_access(&self, args: Args, index: usize) -> KeyAccess {
+        let fetches = |option: &&[u8]| matches!(Keyword::new(option).bytes(), b"get" | b"ifeq");
+        match index {
+            0 if self.has(flag::COPIES) => KeyAccess::READ,
+            0 if self.has(flag::FETCHES) => KeyAccess::BOTH,
+            0 if self.has(flag::MAY_FETCH) && args.iter().skip(3).any(fetches) => KeyAccess::BOTH,
+            _ => KeyAccess {
+                reads: self.has(flag::READ) && !self.has(flag::METADATA),
+                writes: self.is_write(),
+            },
+        }
+    }
+
     pub(crate) fn key_positions(&self) -> KeyPositions {
         if let Handler::Keys(positions, _) | Handler::Node(positions) = self.handler {
             positions
@@ -142,6 +178,10 @@ impl Command {
 
     pub(crate) fn subcommand(&self, word: &[u8]) -> Option<&'static Command> {
         self.subcommands().iter().find(|sub| word.eq_ignore_ascii_case(sub.last_word().as_bytes()))
+    }
+
+    pub(crate) fn first_word(&self) -> &'static str {
+        self.name.split_once('|').map_or(self.name, |(word, _)| word)
     }
 
     pub(crate) fn last_word(&self) -> &'static str {

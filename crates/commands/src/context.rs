@@ -1,10 +1,12 @@
 //! What a connection's own commands run against.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use resp::Protocol;
 
-use crate::{Counts, DATABASES};
+use crate::acl::{User, Users};
+use crate::{Command, Counts, DATABASES, Slowlog};
 
 pub struct Context<'a> {
     pub connection: &'a mut Connection,
@@ -28,8 +30,10 @@ pub struct Connection {
     pub name: String,
     pub library_name: String,
     pub library_version: String,
-    /// Starts false. It matters only if [`Server::requires_password`].
+    /// The default user until `AUTH`. Call [`Self::follow_users`] before relying on these two.
+    pub user: Arc<User>,
     pub authenticated: bool,
+    users_revision: u64,
     /// Send the replies so far, read no more, and close.
     pub closing: bool,
     /// Whether reads are answered from the node's own copy, and whether that is the node's default.
@@ -47,6 +51,29 @@ impl Connection {
     pub fn new(id: u64, addr: String, local_addr: String, now_ms: u64) -> Self {
         let (created_ms, last_active_ms) = (now_ms, now_ms);
         Self { id, addr, local_addr, created_ms, last_active_ms, last_command: "NULL", ..Self::default() }
+    }
+
+    /// Takes on what has changed about the user, and marks the connection as closing if the user is gone.
+    #[inline]
+    pub fn follow_users(&mut self, server: &(impl Server + ?Sized)) {
+        let users = server.users();
+        if self.users_revision != users.revision() {
+            self.users_revision = users.revision();
+            match users.successor(&self.user) {
+                Some(user) => self.user = user.clone(),
+                None => self.closing = true,
+            }
+        }
+        self.authenticated = self.authenticated || users.guest(server.password()).is_some();
+    }
+
+    /// Whether the request may run. `Err` is the text of the reply.
+    #[inline]
+    pub fn admit(&self, command: &Command, args: &[&[u8]]) -> Result<(), String> {
+        if !self.authenticated && !command.allowed_before_auth() {
+            return Err("NOAUTH Authentication required.".into());
+        }
+        self.user.check(command, args).map_err(|denial| format!("NOPERM {}", denial.brief(&self.user)))
     }
 }
 
@@ -67,8 +94,10 @@ pub trait Server {
     fn synced_replicas(&self) -> usize;
     /// `None` unless the groups were just asked.
     fn database_counts(&self) -> Option<[Counts; DATABASES]>;
-    fn requires_password(&self) -> bool;
-    fn check_password(&self, password: &[u8]) -> bool;
+    /// The default user's.
+    fn password(&self) -> Option<&str>;
+    fn users(&self) -> &Users;
+    fn slowlog(&mut self) -> &mut Slowlog;
     fn slot_map(&self) -> SlotMap;
 }
 

@@ -10,6 +10,7 @@
 //!
 //! To add a command, write its handler under `data` or `local` and give it a row in `table`.
 
+pub mod acl;
 mod command;
 mod context;
 mod data;
@@ -19,6 +20,7 @@ mod failure;
 mod glob;
 mod local;
 mod long_double;
+pub mod packed;
 mod parse;
 mod reclaim;
 pub mod rows;
@@ -30,6 +32,7 @@ pub use command::{Command, Scope};
 pub use context::{Connection, Context, Server, SlotMap, SlotNode};
 pub use data::scan::{FoundKeys, Listing, list_keys, reply_with_keys};
 pub use dispatch::{execute, execute_on_connection, is_http, resolve};
+pub use local::slowlog::Slowlog;
 pub use reclaim::{ReclaimCursor, Reclaimed, expire_if_due, expire_row_if_due, reclaim_expired};
 pub use view::*;
 

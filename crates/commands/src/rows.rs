@@ -28,11 +28,11 @@ const HAS_NAME: u8 = 0x40;
 const KIND_MASK: u8 = 0x3f;
 
 /// A key's point, then 32 more bits of its hash. Rows sort by it, and a `SCAN` cursor is one.
-pub(crate) type Position = u64;
+pub type Position = u64;
 
-pub(crate) const END_POSITION: Position = 1 << 48;
+pub const END_POSITION: Position = 1 << 48;
 
-pub(crate) fn position_of(name: &[u8]) -> Position {
+pub fn position_of(name: &[u8]) -> Position {
     first_position(ring::point_of(name)) | xxh3_64(name) >> 32
 }
 

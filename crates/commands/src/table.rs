@@ -6,8 +6,8 @@ use crate::command::Handler::{self, Connection, Container, Keys, Keyspace, Node}
 use crate::command::flag::*;
 use crate::command::{Command, KeyPositions};
 use crate::data::expiry::{EX, EXAT, PX, PXAT, expire, persist, ttl};
-use crate::data::{counters, keys, keyspace, lcs, scan, set, strings};
-use crate::local::{client, cluster, config, connection, info, introspection};
+use crate::data::{counters, keys, keyspace, lcs, load, scan, set, strings};
+use crate::local::{acl, client, cluster, config, connection, info, introspection, slowlog};
 use crate::parse::Keyword;
 
 /// Ignores case.
@@ -15,6 +15,11 @@ pub(crate) fn find(name: &[u8]) -> Option<&'static Command> {
     static BY_NAME: LazyLock<foldhash::HashMap<&[u8], &Command>> =
         LazyLock::new(|| COMMANDS.iter().map(|command| (command.name.as_bytes(), command)).collect());
     BY_NAME.get(Keyword::new(name).bytes()).copied()
+}
+
+/// Every command, each followed by its subcommands.
+pub(crate) fn with_subcommands() -> impl Iterator<Item = &'static Command> {
+    COMMANDS.iter().flat_map(|command| std::iter::once(command).chain(command.subcommands()))
 }
 
 const fn row(
@@ -37,6 +42,7 @@ const PAIRS: KeyPositions = KeyPositions { first: 1, last: -1, step: 2 };
 const STORE: u32 = WRITE | GROWS | STRING | BOUNDED;
 const INSPECT: u32 = READ | KEYSPACE;
 const ALTER: u32 = WRITE | KEYSPACE;
+const RAW_ROWS: u32 = ANY_KEY | PACKED | ADMIN | NO_SCRIPT;
 const OWN: u32 = CONNECTION | NO_SCRIPT;
 const HANDSHAKE: u32 = OWN | NO_AUTH | FAST;
 
@@ -47,7 +53,7 @@ pub(crate) static COMMANDS: &[Command] = &[
         "key", "Reads a string."),
     row("mget", -2, READ | STRING | FAST, Keys(ALL_KEYS, strings::mget),
         "key...", "Reads several strings."),
-    row("strlen", 2, READ | STRING | FAST, Keys(ONE_KEY, strings::strlen),
+    row("strlen", 2, READ | STRING | FAST | METADATA, Keys(ONE_KEY, strings::strlen),
         "key", "Gives a string's length."),
     row("getrange", 4, READ | STRING, Keys(ONE_KEY, strings::getrange),
         "key, start, end", "Reads part of a string."),
@@ -56,7 +62,7 @@ pub(crate) static COMMANDS: &[Command] = &[
     row("lcs", -3, READ | STRING, Keys(TWO_KEYS, lcs::lcs),
         "key, key, [LEN], [IDX], [MINMATCHLEN length], [WITHMATCHLEN]",
         "Finds a longest common subsequence."),
-    row("set", -3, STORE, Keys(ONE_KEY, set::set),
+    row("set", -3, STORE | MAY_FETCH, Keys(ONE_KEY, set::set),
         "key, value, [NX|XX|IFEQ old], [GET], [EX s|PX ms|EXAT unix-s|PXAT unix-ms|KEEPTTL]",
         "Writes a string."),
     row("setnx", 3, STORE | FAST, Keys(ONE_KEY, set::setnx),
@@ -65,7 +71,7 @@ pub(crate) static COMMANDS: &[Command] = &[
         "key, seconds, value", "Writes a string that lasts some seconds."),
     row("psetex", 4, STORE, Keys(ONE_KEY, set::setex::<PX>),
         "key, milliseconds, value", "Writes a string that lasts some milliseconds."),
-    row("getset", 3, STORE | FAST, Keys(ONE_KEY, set::getset),
+    row("getset", 3, STORE | FAST | FETCHES, Keys(ONE_KEY, set::getset),
         "key, value", "Writes a string and gives the old one."),
     row("mset", -3, STORE, Keys(PAIRS, set::mset),
         "key value...", "Writes several strings."),
@@ -75,41 +81,41 @@ pub(crate) static COMMANDS: &[Command] = &[
         "key, value", "Extends a string."),
     row("setrange", 4, STORE, Keys(ONE_KEY, strings::setrange),
         "key, offset, value", "Overwrites part of a string."),
-    row("getex", -2, WRITE | STRING | FAST, Keys(ONE_KEY, set::getex),
+    row("getex", -2, WRITE | STRING | FAST | FETCHES, Keys(ONE_KEY, set::getex),
         "key, [EX s|PX ms|EXAT unix-s|PXAT unix-ms|PERSIST]", "Reads a string and sets its expiry."),
-    row("getdel", 2, WRITE | STRING | FAST, Keys(ONE_KEY, strings::getdel),
+    row("getdel", 2, WRITE | STRING | FAST | FETCHES, Keys(ONE_KEY, strings::getdel),
         "key", "Reads and deletes a string."),
-    row("delifeq", 3, WRITE | STRING | FAST, Keys(ONE_KEY, strings::delifeq),
+    row("delifeq", 3, WRITE | STRING | FAST | FETCHES, Keys(ONE_KEY, strings::delifeq),
         "key, value", "Deletes a string if it matches."),
-    row("incr", 2, STORE | FAST, Keys(ONE_KEY, counters::incr),
+    row("incr", 2, STORE | FAST | FETCHES, Keys(ONE_KEY, counters::incr),
         "key", "Adds one."),
-    row("decr", 2, STORE | FAST, Keys(ONE_KEY, counters::decr),
+    row("decr", 2, STORE | FAST | FETCHES, Keys(ONE_KEY, counters::decr),
         "key", "Subtracts one."),
-    row("incrby", 3, STORE | FAST, Keys(ONE_KEY, counters::incrby),
+    row("incrby", 3, STORE | FAST | FETCHES, Keys(ONE_KEY, counters::incrby),
         "key, amount", "Adds an integer."),
-    row("decrby", 3, STORE | FAST, Keys(ONE_KEY, counters::decrby),
+    row("decrby", 3, STORE | FAST | FETCHES, Keys(ONE_KEY, counters::decrby),
         "key, amount", "Subtracts an integer."),
-    row("incrbyfloat", 3, STORE | FAST, Keys(ONE_KEY, counters::incrbyfloat),
+    row("incrbyfloat", 3, STORE | FAST | FETCHES, Keys(ONE_KEY, counters::incrbyfloat),
         "key, amount", "Adds a decimal number."),
 
     // Keys of any type
-    row("exists", -2, INSPECT | FAST, Keys(ALL_KEYS, keys::exists),
+    row("exists", -2, INSPECT | FAST | METADATA, Keys(ALL_KEYS, keys::exists),
         "key...", "Counts the keys that exist."),
-    row("touch", -2, INSPECT | FAST, Keys(ALL_KEYS, keys::exists),
+    row("touch", -2, INSPECT | FAST | METADATA, Keys(ALL_KEYS, keys::exists),
         "key...", "Counts the keys that exist."),
-    row("type", 2, INSPECT | FAST, Keys(ONE_KEY, keys::kind),
+    row("type", 2, INSPECT | FAST | METADATA, Keys(ONE_KEY, keys::kind),
         "key", "Gives a key's type."),
     row("del", -2, ALTER, Keys(ALL_KEYS, keys::del),
         "key...", "Deletes keys."),
     row("unlink", -2, ALTER | FAST, Keys(ALL_KEYS, keys::del),
         "key...", "Deletes keys."),
-    row("rename", 3, ALTER, Keys(TWO_KEYS, keys::rename),
+    row("rename", 3, ALTER | FETCHES, Keys(TWO_KEYS, keys::rename),
         "key, newkey", "Renames a key."),
-    row("renamenx", 3, ALTER | FAST, Keys(TWO_KEYS, keys::renamenx),
+    row("renamenx", 3, ALTER | FAST | FETCHES, Keys(TWO_KEYS, keys::renamenx),
         "key, newkey", "Renames a key if the new name is free."),
-    row("copy", -3, ALTER | GROWS, Keys(TWO_KEYS, keys::copy),
+    row("copy", -3, ALTER | GROWS | COPIES, Keys(TWO_KEYS, keys::copy),
         "source, target, [DB index], [REPLACE]", "Copies a key."),
-    row("move", 3, ALTER | FAST, Keys(ONE_KEY, keys::move_to_database),
+    row("move", 3, ALTER | FAST | FETCHES, Keys(ONE_KEY, keys::move_to_database),
         "key, index", "Moves a key to another database."),
     row("expire", -3, ALTER | FAST, Keys(ONE_KEY, expire::<EX>),
         "key, seconds, [NX|XX|GT|LT]", "Expires a key in some seconds."),
@@ -146,10 +152,20 @@ pub(crate) static COMMANDS: &[Command] = &[
     row("info", -1, DANGEROUS | SECTIONS, Connection(info::info),
         "[section]...", "Describes the node."),
 
+    // Backups
+    row("rl.pin", 1, ANY_KEY | ADMIN | NO_SCRIPT, Node(NO_KEYS),
+        "", "Has every group keep a snapshot of this instant, and names the groups."),
+    row("rl.readpin", -2, ANY_KEY | ADMIN | NO_SCRIPT, Node(NO_KEYS),
+        "group, [cursor]", "Reads a piece of a group's snapshot, or only keeps it from expiring."),
+    row("rl.load", -2, WRITE | GROWS | RAW_ROWS, Keys(NO_KEYS, load::load),
+        "rows...", "Writes packed rows."),
+    row("rl.compare", -2, RAW_ROWS, Keys(NO_KEYS, load::compare),
+        "rows...", "Counts the keys that are stored as in some packed rows."),
+
     // The connection and its node
-    row("hello", -1, HANDSHAKE, Connection(connection::hello),
+    row("hello", -1, HANDSHAKE | SECRET, Connection(connection::hello),
         "[2|3], [AUTH user password], [SETNAME name]", "Chooses the protocol and authenticates."),
-    row("auth", -2, HANDSHAKE, Connection(connection::auth),
+    row("auth", -2, HANDSHAKE | SECRET, Connection(connection::auth),
         "[user], password", "Authenticates."),
     row("multi", 1, TRANSACTION | NO_SCRIPT | FAST, Node(NO_KEYS),
         "", "Starts to queue commands for EXEC."),
@@ -189,6 +205,10 @@ pub(crate) static COMMANDS: &[Command] = &[
         "replicas, timeout", "Counts the replicas that have every write."),
     row("waitaof", 4, CONNECTION, Connection(connection::waitaof),
         "local, replicas, timeout", "Counts the disks that have every write."),
+    row("acl", -2, 0, Container(ACL, None),
+        "", "Manages users."),
+    row("slowlog", -2, 0, Container(SLOWLOG, None),
+        "", "Shows this node's slow requests."),
     row("client", -2, 0, Container(CLIENT, None),
         "", "Inspects and closes connections."),
     row("cluster", -2, 0, Container(CLUSTER, None),
@@ -197,6 +217,42 @@ pub(crate) static COMMANDS: &[Command] = &[
         "", "Reads settings."),
     row("command", -1, CONNECTION, Container(COMMAND, Some(introspection::info)),
         "", "Describes commands."),
+];
+
+#[rustfmt::skip]
+const ACL: &[Command] = &[
+    row("acl|cat", -2, NO_SCRIPT, Connection(acl::cat),
+        "[category]", "Lists the categories, or the commands of one."),
+    row("acl|deluser", -3, ADMIN | NO_SCRIPT, Node(NO_KEYS),
+        "user...", "Deletes users from every node, and closes their connections."),
+    row("acl|dryrun", -4, ADMIN | NO_SCRIPT | SECRET, Connection(acl::dryrun),
+        "user, command, [argument]...", "Says whether a user may make a request."),
+    row("acl|genpass", -2, NO_SCRIPT, Connection(acl::genpass),
+        "[bits]", "Makes a random password."),
+    row("acl|getuser", 3, ADMIN | NO_SCRIPT, Connection(acl::getuser),
+        "user", "Gives a user's rules."),
+    row("acl|list", 2, ADMIN | NO_SCRIPT, Connection(acl::list),
+        "", "Gives every user's rules."),
+    row("acl|setuser", -3, ADMIN | NO_SCRIPT | SECRET, Node(NO_KEYS),
+        "user, [rule]...", "Creates or changes a user on every node."),
+    row("acl|users", 2, ADMIN | NO_SCRIPT, Connection(acl::users),
+        "", "Names the users."),
+    row("acl|whoami", 2, NO_SCRIPT, Connection(acl::whoami),
+        "", "Names this connection's user."),
+    row("acl|help", 2, 0, Connection(introspection::help),
+        "", "Lists the subcommands."),
+];
+
+#[rustfmt::skip]
+const SLOWLOG: &[Command] = &[
+    row("slowlog|get", -2, ADMIN, Connection(slowlog::get),
+        "[count]", "Gives the latest slow requests: 10, or all for -1."),
+    row("slowlog|len", 2, ADMIN, Connection(slowlog::len),
+        "", "Counts the slow requests that are kept."),
+    row("slowlog|reset", 2, ADMIN, Connection(slowlog::reset),
+        "", "Forgets the slow requests."),
+    row("slowlog|help", 2, 0, Connection(introspection::help),
+        "", "Lists the subcommands."),
 ];
 
 #[rustfmt::skip]

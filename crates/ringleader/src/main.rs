@@ -3,14 +3,17 @@
 //! - [`serve`] starts a node from its [`config`] and its [`data_dir`].
 //! - [`driver`] is the event loop that does the I/O of a `cluster::Node`.
 //! - [`http`] is the node's API, and [`admin`] the commands that call it.
+//! - [`backup_file`] is the format that the API writes and `restore` reads.
 //! - [`dev`] runs a cluster of `serve` processes.
 //! - [`recover`] works on the directory of a stopped node.
 
 mod admin;
+mod backup_file;
 mod config;
 mod data_dir;
 mod dev;
 mod driver;
+mod help;
 mod http;
 mod process;
 mod recover;
@@ -20,6 +23,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::process::LogFormat;
 
 /// A distributed key-value store for Redis clients that never loses an acknowledged write
 #[derive(Parser)]
@@ -39,6 +44,8 @@ enum Command {
     Recover(recover::RecoverFlags),
     #[command(flatten)]
     Admin(admin::Command),
+    /// Print a script that completes this program's commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -50,12 +57,18 @@ fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     process::exit_on_panic();
-    process::log_to_stderr()?;
-    let matches = config::with_file(Cli::command())?;
-    match Cli::from_arg_matches(&matches)?.command {
+    let matches = config::with_file(help::with_examples(Cli::command()))?;
+    let command = Cli::from_arg_matches(&matches)?.command;
+    process::log_to_stderr(if let Command::Serve(flags) = &command {
+        flags.log_format
+    } else {
+        LogFormat::Text
+    })?;
+    match command {
         Command::Dev(flags) => dev::run(flags),
         Command::Serve(flags) => serve::run(config::Settings::resolve(*flags)?),
         Command::Recover(flags) => recover::run(flags),
         Command::Admin(command) => admin::run(command),
+        Command::Completions { shell } => help::print_completions(shell, Cli::command()),
     }
 }

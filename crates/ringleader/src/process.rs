@@ -1,6 +1,7 @@
 //! What concerns the whole process: memory, logs, signals and how it ends.
 
 use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use mimalloc::MiMalloc;
@@ -23,8 +24,20 @@ pub fn return_free_memory(is_idle: bool) {
     mimalloc::collect(is_idle);
 }
 
+/// `None` on systems other than Linux.
+pub fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"))?;
+    kibibytes.parse::<u64>().ok().map(|kibibytes| kibibytes << 10)
+}
+
 pub fn fail(error: &anyhow::Error) -> ! {
-    let _ = writeln!(io::stderr(), "error: {error:#}");
+    if LOG_FORMAT.get() == Some(&LogFormat::Json) && tracing::enabled!(tracing::Level::ERROR) {
+        tracing::error!("{error:#}");
+    } else {
+        let _ = writeln!(io::stderr(), "error: {error:#}");
+    }
     std::process::exit(1)
 }
 
@@ -37,14 +50,27 @@ pub fn exit_on_panic() {
     }));
 }
 
-pub fn log_to_stderr() -> Result<()> {
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object per line
+    Json,
+}
+
+static LOG_FORMAT: OnceLock<LogFormat> = OnceLock::new();
+
+pub fn log_to_stderr(format: LogFormat) -> Result<()> {
     let level = match std::env::var("RINGLEADER_LOG") {
         Ok(level) => level.parse().context("RINGLEADER_LOG is invalid")?,
         Err(_) => LevelFilter::INFO,
     };
     // A log that can't be written, as on a full disk, is no reason to stop.
     let logger = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
-    logger.with_max_level(level).with_target(false).init();
+    let logger = logger.with_max_level(level).with_target(false);
+    match LOG_FORMAT.get_or_init(|| format) {
+        LogFormat::Text => logger.init(),
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
     Ok(())
 }
 

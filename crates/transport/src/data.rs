@@ -1,6 +1,6 @@
 //! The data lane, as an event loop drives it.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Weak};
@@ -9,20 +9,19 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use tokio::sync::oneshot;
 
-use crate::frame::{Framing, invalid};
+use crate::Cipher;
+use crate::frame::Framing;
 use crate::stream::{Stream, closed};
 
 /// An emptied buffer that is larger than this is freed.
 const KEPT_BUFFER_BYTES: usize = 1 << 20;
-/// How much is encrypted ahead of the socket.
-const TLS_BUFFER_BYTES: usize = 256 << 10;
 
 /// An ordered, reliable stream of messages to and from one peer. No method blocks.
 ///
 /// After any error the link is over: drop it.
 pub struct DataLink {
     socket: Arc<TcpStream>,
-    tls: Option<Box<rustls::Connection>>,
+    tls: Option<Cipher>,
     framing: Framing,
     /// The start of a frame that is not whole yet.
     inbox: Vec<u8>,
@@ -44,11 +43,10 @@ impl DataLink {
     pub(crate) fn new(stream: Stream, max_payload_bytes: usize) -> io::Result<(Self, Tether)> {
         let framing = Framing { max_payload_bytes, ..stream.framing() };
         let (socket, tls) = stream.into_parts()?;
-        let (socket, mut tls, mut inbox) = (Arc::new(socket), tls.map(Box::new), Vec::new());
+        let (socket, mut tls, mut inbox) = (Arc::new(socket), tls.map(Cipher::new), Vec::new());
         if let Some(tls) = &mut tls {
-            tls.set_buffer_limit(Some(TLS_BUFFER_BYTES));
             // The first messages may have come in one read with the end of the handshake.
-            take_plaintext(tls, &mut inbox)?;
+            decrypt(tls, &[], &mut inbox)?;
         }
         let (_alive, dropped) = oneshot::channel();
         let tether = Tether { socket: Arc::downgrade(&socket), dropped };
@@ -89,15 +87,12 @@ impl DataLink {
     fn write_all(&mut self) -> io::Result<()> {
         let mut socket = &*self.socket;
         loop {
-            while let Some(tls) = self.tls.as_mut().filter(|tls| tls.wants_write()) {
-                tls.write_tls(&mut socket)?;
-            }
             let unsent = &self.outbox[self.sent_bytes..];
             if unsent.is_empty() {
-                return Ok(());
+                return self.tls.as_mut().map_or(Ok(()), |tls| tls.flush(&mut socket));
             }
             self.sent_bytes += match &mut self.tls {
-                Some(tls) => tls.writer().write(unsent)?,
+                Some(tls) => tls.write(&[IoSlice::new(unsent)], &mut socket)?,
                 None => socket.write(unsent)?,
             };
         }
@@ -151,26 +146,8 @@ fn discard(buffer: &mut Vec<u8>, bytes: usize) {
     }
 }
 
-fn decrypt(tls: &mut rustls::Connection, mut ciphertext: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    while !ciphertext.is_empty() {
-        if tls.read_tls(&mut ciphertext)? == 0 {
-            return Err(closed());
-        }
-        take_plaintext(tls, out)?;
-    }
-    Ok(())
-}
-
-fn take_plaintext(tls: &mut rustls::Connection, out: &mut Vec<u8>) -> io::Result<()> {
-    let end = out.len() + tls.process_new_packets().map_err(invalid)?.plaintext_bytes_to_read();
-    let mut reader = tls.reader();
-    while out.len() < end {
-        let chunk = reader.fill_buf()?;
-        out.extend_from_slice(chunk);
-        let bytes = chunk.len();
-        reader.consume(bytes);
-    }
-    Ok(())
+fn decrypt(tls: &mut Cipher, ciphertext: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    if tls.decrypt(ciphertext, out)? { Err(closed()) } else { Ok(()) }
 }
 
 /// The mesh's hold on a link that it gave away. Dropping this makes the link fail.

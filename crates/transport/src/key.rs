@@ -53,8 +53,7 @@ impl ClusterKey {
     }
 
     fn pin(key: Arc<dyn SigningKey>) -> Result<Self, Error> {
-        #[allow(deprecated, reason = "it lacks post-quantum key exchange, but builds with only a C compiler")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = crate::crypto_provider();
         let public_key = key.public_key().expect("an Ed25519 key knows its public half").into_owned();
         let presented = Arc::new(CertifiedKey::new(vec![public_key.to_vec().into()], key));
         let pinned = Arc::new(Pinned { public_key, algorithms: provider.signature_verification_algorithms });

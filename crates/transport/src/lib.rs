@@ -7,8 +7,12 @@
 //! - The *pulse* lane repeats one small message at a fixed pace. It stays on the [`Mesh`]'s tokio
 //!   runtime, so a pulse waits neither for bulk data nor for a busy loop.
 //!
+//! The ports for clients borrow its TLS: see [`Certificate`].
+//!
 //! `docs/wire-format.md` has the byte layout.
 
+mod certificate;
+mod cipher;
 mod complaints;
 mod data;
 mod dial;
@@ -22,6 +26,9 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
+pub use certificate::{BadCertificate, Certificate, crypto_provider, parse_certificates};
+pub use cipher::Cipher;
 pub use data::{DataLink, Received};
 pub use key::{ClusterKey, MIN_KEY_BYTES, ShortKey};
 pub use mesh::{ClusterId, Event, Host, Mesh, PeerId, Settings};
+pub use stream::Duplex;

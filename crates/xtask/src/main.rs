@@ -1,6 +1,7 @@
 //! Chores that need more than cargo. Run them with `cargo xtask`.
 
 mod bench;
+mod browser;
 
 use std::process::Command;
 
@@ -12,11 +13,14 @@ use clap::Parser;
 enum Task {
     /// Measure Ringleader side by side with its peers, and print Markdown tables
     Bench(bench::Options),
+    /// Lint and type-check the console, and test it in headless Chromium against real clusters
+    Browser(browser::Options),
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(options),
+        Task::Browser(options) => browser::run(options),
     }
 }
 

@@ -112,6 +112,7 @@ pub(crate) use self::verify::requester;
 fn start(id: RequestId, request: Request, desk: &mut Desk) -> Result<Task, Refusal> {
     Ok(match (request, desk.topology) {
         (Request::Status, _) => Task::Status(Census::start(id, desk)),
+        (Request::Glance, _) => Task::Status(Census::default()),
         (Request::Init { groups, replicas }, _) => Task::Init(Founding::start(groups, replicas, desk)?),
         (_, None) => {
             return Err(Refusal::Invalid("this node is in no cluster yet: run `ringleader init`".into()));

@@ -16,6 +16,7 @@ use crate::{GroupStatus, Member, NodeStatus, RequestId, Status, VirtualNode, Wor
 const COUNT_PATIENCE_MS: u64 = 500;
 
 /// Asks every group that has a leader for its number of keys.
+#[derive(Default)]
 pub(super) struct Census {
     keys: BTreeMap<GroupId, u64>,
     unanswered: usize,
@@ -49,6 +50,7 @@ impl Census {
                 ..Status::default()
             },
         };
+        status.node = desk.peers.get(desk.mail.me).map(|me| me.member.name.clone()).unwrap_or_default();
         status.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         Some(status)
     }
@@ -71,6 +73,7 @@ impl Census {
                 .map(|&(point, group)| VirtualNode { point, group })
                 .collect(),
             work: work(topology, peers),
+            ..Status::default()
         }
     }
 
@@ -107,6 +110,7 @@ fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
         transport: "tcp".into(),
         disk_full: peers.is_disk_full(member.id),
         stale_ms: peers.pulse_of(member.id).and_then(|pulse| pulse.progress.stale_ms),
+        traffic: peers.pulse_of(member.id).map(|pulse| pulse.progress.traffic),
     }
 }
 

@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 
 use ring::{GroupId, Point};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use crate::Role;
+use crate::{Role, Traffic};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Answered with [`Answer::Status`], also before `init` and without a quorum.
     Status,
+    /// Like [`Request::Status`], but answered at once, because it counts no keys.
+    Glance,
     /// Answered with [`Answer::Accepted`]. Make it only when every `--join` address is linked.
     Init { groups: usize, replicas: usize },
     /// Answered with [`Answer::Verified`].
@@ -58,10 +61,11 @@ pub enum Answer {
 }
 
 /// A change that the cluster has recorded and will finish by itself. See [`Status::has_finished`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Accepted {
     pub version: u64,
     /// The group that was added.
+    #[schema(value_type = Option<u32>)]
     pub group: Option<GroupId>,
 }
 
@@ -78,8 +82,10 @@ pub enum Refusal {
     Unavailable(String),
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Status {
+    /// The node whose view this is.
+    pub node: String,
     /// `None` until the node belongs to a cluster.
     pub cluster: Option<String>,
     /// Rises with every change to nodes, groups or the ring.
@@ -106,7 +112,7 @@ impl Status {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct NodeStatus {
     pub name: String,
     pub id: String,
@@ -121,10 +127,14 @@ pub struct NodeStatus {
     pub disk_full: bool,
     /// How far its stalest replica is behind, in steps of 250 ms. `None` if that is not known.
     pub stale_ms: Option<u64>,
+    /// `None` while it is down.
+    #[serde(skip)]
+    pub traffic: Option<Traffic>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct GroupStatus {
+    #[schema(value_type = u32)]
     pub id: GroupId,
     pub leader: Option<String>,
     pub term: u64,
@@ -138,13 +148,15 @@ pub struct GroupStatus {
     pub points: usize,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct VirtualNode {
+    #[schema(value_type = u16)]
     pub point: Point,
+    #[schema(value_type = u32)]
     pub group: GroupId,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Work {
     /// The version of the change that this serves.
     pub version: u64,
@@ -153,7 +165,7 @@ pub struct Work {
     pub percent: Option<u8>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Verification {
     /// Whether every replica of every group answered with its group's one checksum.
     pub equal: bool,
@@ -161,15 +173,16 @@ pub struct Verification {
     pub groups: Vec<GroupChecksums>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct GroupChecksums {
+    #[schema(value_type = u32)]
     pub id: GroupId,
     pub equal: bool,
     pub replicas: Vec<ReplicaChecksum>,
 }
 
 /// All replicas of a group are summed as of the same log entry.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ReplicaChecksum {
     pub node: String,
     /// `None` if the replica did not answer.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 pub type ClusterId = u64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     /// May hold replicas.
@@ -60,7 +60,15 @@ pub struct Config {
     pub password: Option<String>,
     /// What `CONFIG GET` shows.
     pub shown_settings: Vec<(&'static str, String)>,
+    /// Requests that take at least this long go into the slow log.
+    pub slowlog_threshold_us: u64,
+    pub max_clients: usize,
+    /// What only the driver can tell `INFO`.
+    pub process_info: fn() -> InfoFields,
 }
+
+/// Section, field and value.
+pub type InfoFields = Vec<(&'static str, &'static str, String)>;
 
 impl Config {
     /// How often pulses must be sent. The node's own chores run at the same pace.

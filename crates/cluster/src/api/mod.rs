@@ -3,7 +3,9 @@
 mod admin;
 mod config;
 mod output;
+mod traffic;
 
 pub use admin::*;
 pub use config::*;
 pub use output::*;
+pub use traffic::*;

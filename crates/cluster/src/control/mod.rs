@@ -9,11 +9,13 @@ mod healing;
 
 use std::collections::BTreeMap;
 
+use commands::acl::UserChange;
 use replication::{Draft, Fault, read_record, record_bytes};
 use ring::GroupId;
 use storage::ReadRows;
 
 use crate::leading::Scene;
+use crate::operation::{Outcome, UsersChanged};
 use crate::topology::Topology;
 use crate::{Accepted, Change, Refusal};
 
@@ -87,6 +89,17 @@ pub(crate) fn change(
         tracing::info!(?change, version = next.version, "changing the cluster");
         draft.put(TOPOLOGY_ROW.into(), record_bytes(&next));
         Accepted { version: next.version, group }
+    }))
+}
+
+pub(crate) fn change_users(change: &UserChange, draft: &mut Draft, scene: &Scene) -> Result<Outcome, Fault> {
+    let mut next = current(draft, scene)?;
+    next.version += 1;
+    Ok(change.apply(&next.users, next.version).map_or_else(Outcome::Refused, |(users, deleted)| {
+        tracing::info!(%change, version = next.version, "changing the users");
+        next.users = users;
+        draft.put(TOPOLOGY_ROW.into(), record_bytes(&next));
+        Outcome::UsersChanged(UsersChanged { version: next.version, deleted })
     }))
 }
 

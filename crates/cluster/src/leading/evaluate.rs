@@ -82,6 +82,10 @@ impl Evaluation<'_, '_> {
             (Operation::Change(change), None) if is_control => {
                 Outcome::Changed(control::change(change, &mut draft_of(self.replica), self.scene)?)
             }
+            (Operation::ChangeUsers(_), Some(cause)) => Outcome::Refused(format!("ERR {cause}")),
+            (Operation::ChangeUsers(change), None) if is_control => {
+                control::change_users(change, &mut draft_of(self.replica), self.scene)?
+            }
             (Operation::Moved(id), None) if is_control => {
                 control::end_move(*id, &mut draft_of(self.replica), self.scene)?;
                 Outcome::Done

@@ -23,7 +23,7 @@ use self::evaluate::{Evaluation, draft_of};
 use self::shard::Shard;
 pub(crate) use self::shard::{Holdings, founding_rows};
 use self::transactions::Coordinator;
-pub(crate) use self::transactions::Note;
+pub(crate) use self::transactions::{Note, TransactionId};
 pub(crate) use self::walk::WalkDone;
 use crate::Config;
 
@@ -107,6 +107,12 @@ impl Leading {
     pub fn unwatch(&mut self, caller: Caller, keys: Vec<KeyId>) {
         if let Some(shard) = &mut self.shard {
             keys.into_iter().for_each(|key| shard.watches.remove(key, caller));
+        }
+    }
+
+    pub fn unpin(&mut self, caller: Caller) {
+        if let Some(shard) = &mut self.shard {
+            shard.pins.0.remove(&caller);
         }
     }
 

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use commands::rows;
-use replication::{ALL_ROWS, encode_effect, key_after};
+use commands::{packed, rows};
+use replication::{ALL_ROWS, key_after};
 use ring::Arcs;
-use storage::{Direction, Effect, Snapshot};
+use storage::{Direction, Snapshot};
 
+use super::TransactionId;
 use crate::operation::{Caller, Outcome};
 
 /// A pin holds files and memory, so one that nobody reads for this long is dropped.
@@ -17,6 +18,7 @@ const PIECE_BYTES: usize = 1 << 20;
 pub(super) struct Pin {
     pub rows: Snapshot,
     pub arcs: Arcs,
+    pub taken_by: TransactionId,
     pub used_ms: u64,
 }
 
@@ -34,14 +36,15 @@ impl Pins {
         pin.used_ms = now_ms;
         let Some(from) = from else { return Ok(Outcome::Done) };
         let (mut piece, mut seen_bytes, mut next) = (Vec::new(), 0, None);
-        pin.rows.scan(ALL_ROWS.start.max(from)..ALL_ROWS.end, Direction::Forward, &mut |key, value| {
+        let start = Ord::clamp(&from[..], ALL_ROWS.start, ALL_ROWS.end);
+        pin.rows.scan(start..ALL_ROWS.end, Direction::Forward, &mut |key, value| {
             if rows::place(key).is_some_and(|(_, point)| pin.arcs.contains(point)) {
-                encode_effect(&Effect::Put { key, value }, &mut piece);
+                packed::push(key, value, &mut piece);
             }
             seen_bytes += key.len() + value.len();
             next = (seen_bytes >= PIECE_BYTES).then(|| key_after(key).into());
             next.is_none()
         })?;
-        Ok(Outcome::Piece { rows: piece.into(), next })
+        Ok(Outcome::Piece { taken_by: pin.taken_by, rows: piece.into(), next })
     }
 }

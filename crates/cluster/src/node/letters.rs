@@ -37,7 +37,10 @@ impl Node {
             Letter::Unwatch(group, caller, keys) => {
                 self.leading.entry(group).and_modify(|leading| leading.unwatch(caller, keys));
             }
-            Letter::Pulse(pulse) => self.hear(from, pulse),
+            Letter::Unpin(group, caller) => {
+                self.leading.entry(group).and_modify(|leading| leading.unpin(caller));
+            }
+            Letter::Pulse(pulse) => self.hear(from, *pulse),
             Letter::Topology(topology) => self.adopt(topology),
             Letter::Addresses(addresses) => self.learn_addresses(addresses),
             Letter::Pledge(topology) => self.pledge(from, topology),

@@ -67,6 +67,9 @@ impl Node {
             return;
         }
         log_member_changes(self.membership.topology(), &topology, self.mail.me);
+        if topology.users.revision() != self.users().revision() {
+            self.sessions.wake_all();
+        }
         self.stand(Standing::Member(topology));
         self.membership.replicas_outdated = true;
         self.membership.gossiped.clear();

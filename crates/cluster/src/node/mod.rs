@@ -10,6 +10,7 @@ mod pulse;
 use std::collections::{BTreeMap, VecDeque};
 
 use commands::Connection;
+use commands::acl::Users;
 use replication::{Envelope, Fault, NodeId, Recovery, Replicas};
 use ring::GroupId;
 use storage::Stores;
@@ -27,6 +28,7 @@ use crate::mail::{Letter, Mail};
 use crate::peers::{Peers, Pulse};
 use crate::router::{Router, Waiter};
 use crate::sessions::{Facts, Sessions};
+use crate::topology::users_of;
 use crate::{ClientId, Config, Done, Member, Now, Output, PeerMessage, Request, RequestId};
 
 /// One node, without I/O. Inputs only record; [`Node::turn`] does the work.
@@ -137,7 +139,7 @@ impl Node {
         self.link_down(node);
         self.peers.link_up(peer, self.clock.now_ms);
         self.judge_peers();
-        self.mail.send(node, Letter::Pulse(self.pulse.clone()));
+        self.mail.send(node, Letter::Pulse(self.pulse.clone().into()));
         self.mail.send(node, Letter::Addresses(self.known_addresses()));
         self.replicas.link_changed(node, true);
     }
@@ -238,6 +240,10 @@ impl Node {
         !self.stopping && self.membership.topology().is_some_and(|topology| topology.is_led(&self.peers))
     }
 
+    pub fn users(&self) -> &Users {
+        users_of(self.membership.topology())
+    }
+
     fn tick(&mut self) -> Result<(), Fault> {
         self.next_tick_ms = self.clock.now_ms + self.config.pulse_interval_ms();
         self.judge_peers();
@@ -246,6 +252,7 @@ impl Node {
         self.choose_sources();
         self.review_subscribers();
         self.sessions.wake_lagging();
+        self.sessions.sample_rate(self.clock.steady_ms);
         let topology = self.membership.topology();
         self.router.expire(self.clock.now_ms, |group| topology.is_some_and(|known| known.has_erased(group)));
         self.tick_groups()

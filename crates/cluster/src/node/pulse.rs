@@ -55,7 +55,7 @@ impl Node {
         self.mail.outputs.push(Output::Pulse(record_bytes(&pulse)));
         let me = self.mail.me;
         for peer in self.peers.iter().filter(|peer| is_news && peer.member.id != me) {
-            self.mail.send(peer.member.id, Letter::Pulse(pulse.clone()));
+            self.mail.send(peer.member.id, Letter::Pulse(pulse.clone().into()));
         }
         self.peers.hear(me, pulse.clone(), self.clock.now_ms);
         self.pulse = pulse;
@@ -92,6 +92,7 @@ impl Node {
                     .collect::<Option<Vec<_>>>()
                     .map(|homes| homes.into_iter().flatten().collect()),
                 stale_ms: stale_ms.map(|stale_ms| stale_ms - stale_ms % STALENESS_STEP_MS),
+                traffic: self.sessions.traffic(),
             },
         }
     }

@@ -1,24 +1,26 @@
 //! The clients of this node.
 
 mod local_rows;
+mod rate;
 mod requests;
 mod server;
 mod session;
 
 use std::collections::{BTreeSet, HashMap};
 
-use commands::Connection;
+use commands::{Connection, Slowlog};
 use foldhash::fast::FixedState;
 use replication::{Fault, Replicas};
 use ring::GroupId;
 
 use self::local_rows::HoldingsCache;
+use self::rate::Rate;
 pub(crate) use self::server::Facts;
 use self::server::NodeServer;
 use self::session::{Next, Session};
 use crate::mail::Mail;
 use crate::router::{Completion, Router};
-use crate::{ClientId, Output};
+use crate::{ClientId, Output, Traffic};
 
 type SessionMap = HashMap<ClientId, Box<Session>, FixedState>;
 
@@ -38,12 +40,16 @@ pub(crate) struct Sessions {
     applied_entries: u64,
     holdings: HoldingsCache,
     totals: Totals,
+    slowlog: Slowlog,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Totals {
     connections: u64,
     commands: u64,
+    command_rate: Rate,
+    received_bytes: u64,
+    traffic: Traffic,
 }
 
 impl Sessions {
@@ -58,6 +64,7 @@ impl Sessions {
 
     /// Returns whether more input is wanted.
     pub fn receive(&mut self, client: ClientId, bytes: &[u8]) -> bool {
+        self.totals.received_bytes += bytes.len() as u64;
         self.wake(client).is_some_and(|session| session.requests.receive(bytes))
     }
 
@@ -94,8 +101,21 @@ impl Sessions {
         self.ready.extend(std::mem::take(&mut self.lagging));
     }
 
+    /// Lets idle sessions notice that their user is gone.
+    pub fn wake_all(&mut self) {
+        self.ready.extend(self.by_id.keys());
+    }
+
+    pub fn sample_rate(&mut self, steady_ms: u64) {
+        self.totals.command_rate.observe(self.totals.commands, steady_ms);
+    }
+
     pub fn forget_replica(&mut self, group: GroupId) {
         self.holdings.forget(group);
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        Traffic { connections: self.by_id.len() as u64, ..self.totals.traffic }
     }
 
     pub fn next_due_ms(&self) -> Option<u64> {
@@ -138,8 +158,19 @@ impl Sessions {
         mail: &'a mut Mail,
         killed: &'a mut Vec<ClientId>,
     ) -> NodeServer<'a> {
-        let Self { by_id: others, totals, holdings, .. } = self;
-        NodeServer { facts, others, totals, replicas, holdings, router, mail, killed, database_counts: None }
+        let Self { by_id: others, totals, slowlog, holdings, .. } = self;
+        NodeServer {
+            facts,
+            others,
+            totals,
+            slowlog,
+            replicas,
+            holdings,
+            router,
+            mail,
+            killed,
+            database_counts: None,
+        }
     }
 
     fn schedule(&mut self, mut session: Box<Session>, next: Next, mail: &mut Mail) {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use commands::acl::Users;
 use commands::rows::KeyId;
-use commands::{Connection, Server, SlotMap, SlotNode};
+use commands::{Connection, Server, SlotMap, SlotNode, Slowlog};
 use replication::{NodeId, Replicas};
 use ring::{GroupId, POINTS_PER_SLOT, slot_of};
-use subtle::ConstantTimeEq;
 
 use super::local_rows::HoldingsCache;
 use super::{SessionMap, Totals};
@@ -15,7 +15,7 @@ use crate::mail::{Letter, Mail};
 use crate::operation::{DatabaseCounts, Dialect};
 use crate::peers::Peers;
 use crate::router::Router;
-use crate::topology::Topology;
+use crate::topology::{Topology, users_of};
 use crate::{ClientId, Config, Member};
 
 /// The rest of the node, as sessions see it.
@@ -34,6 +34,7 @@ pub(super) struct NodeServer<'a> {
     pub facts: &'a Facts<'a>,
     pub others: &'a SessionMap,
     pub totals: &'a mut Totals,
+    pub slowlog: &'a mut Slowlog,
     pub replicas: &'a mut Replicas,
     pub holdings: &'a mut HoldingsCache,
     pub router: &'a mut Router,
@@ -82,19 +83,30 @@ impl Server for NodeServer<'_> {
         let stale_ms = topology.and_then(|topology| {
             self.facts.freshness.worst_ms(topology, self.replicas, self.facts.steady_ms)
         });
-        vec![
+        let nodes = || topology.iter().flat_map(|topology| topology.nodes.keys());
+        let mut fields = vec![
             ("server", "ringleader_version", env!("CARGO_PKG_VERSION").into()),
             ("server", "node_name", config.member.name.clone()),
+            ("server", "node_role", config.member.role.name().into()),
+            ("server", "node_site", config.member.site.clone()),
             ("server", "run_id", redis_id(config.member.id)),
             ("server", "tcp_port", split_address(&config.member.addresses.client).1.to_string()),
             ("server", "uptime_in_seconds", (now_ms / 1000).to_string()),
+            ("server", "uptime_in_days", (now_ms / 86_400_000).to_string()),
+            ("clients", "maxclients", config.max_clients.to_string()),
             ("clients", "connected_clients", (self.others.len() + 1).to_string()),
             ("stats", "total_connections_received", self.totals.connections.to_string()),
             ("stats", "total_commands_processed", self.totals.commands.to_string()),
+            ("stats", "instantaneous_ops_per_sec", self.totals.command_rate.per_second.to_string()),
+            ("stats", "total_net_input_bytes", self.totals.received_bytes.to_string()),
+            ("replication", "nodes", nodes().count().to_string()),
+            ("replication", "nodes_up", nodes().filter(|&&node| peers.is_alive(node)).count().to_string()),
             ("replication", "stale_ms", stale_ms.map_or("unknown".into(), |stale_ms| stale_ms.to_string())),
             ("replication", "groups", groups().count().to_string()),
             ("replication", "groups_led", groups().filter(leads).count().to_string()),
-        ]
+        ];
+        fields.extend((config.process_info)());
+        fields
     }
 
     fn settings(&self) -> Vec<(&'static str, String)> {
@@ -110,12 +122,16 @@ impl Server for NodeServer<'_> {
         self.database_counts
     }
 
-    fn requires_password(&self) -> bool {
-        self.facts.config.password.is_some()
+    fn password(&self) -> Option<&str> {
+        self.facts.config.password.as_deref()
     }
 
-    fn check_password(&self, password: &[u8]) -> bool {
-        self.facts.config.password.as_ref().is_some_and(|known| known.as_bytes().ct_eq(password).into())
+    fn users(&self) -> &Users {
+        users_of(self.facts.topology)
+    }
+
+    fn slowlog(&mut self) -> &mut Slowlog {
+        self.slowlog
     }
 
     fn slot_map(&self) -> SlotMap {

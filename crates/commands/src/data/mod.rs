@@ -7,6 +7,7 @@ pub(crate) mod expiry;
 pub(crate) mod keys;
 pub(crate) mod keyspace;
 pub(crate) mod lcs;
+pub(crate) mod load;
 pub(crate) mod scan;
 pub(crate) mod set;
 pub(crate) mod strings;

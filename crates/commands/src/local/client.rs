@@ -3,8 +3,8 @@
 use foldhash::HashSet;
 use resp::Writer;
 
-use super::DEFAULT_USER;
 use super::connection::version_of;
+use crate::acl::Users;
 use crate::failure::{Checked, Refusal, SYNTAX, ensure, excerpt};
 use crate::parse::{self, Args, Keyword, Options};
 use crate::{Connection, Context};
@@ -79,7 +79,7 @@ pub(crate) fn info(context: &mut Context, _: Args, out: &mut Writer) -> Checked 
 }
 
 pub(crate) fn list(context: &mut Context, args: Args, out: &mut Writer) -> Checked {
-    let filter = Filter::default().with(Options(&args[2..]))?;
+    let filter = Filter::default().with(Options(&args[2..]), context.server.users())?;
     let now_ms = context.now_ms();
     out.verbatim(
         &filter.select(context).into_iter().map(|found| describe(found, now_ms)).collect::<String>(),
@@ -93,7 +93,8 @@ pub(crate) fn kill(context: &mut Context, args: Args, out: &mut Writer) -> Check
         ensure(killed > 0, Refusal::new("ERR No such client"))?;
         out.ok();
     } else {
-        let filter = Filter { skip_caller: true, ..Filter::default() }.with(Options(&args[2..]))?;
+        let filter = Filter { skip_caller: true, ..Filter::default() };
+        let filter = filter.with(Options(&args[2..]), context.server.users())?;
         out.integer(kill_selected(context, &filter) as i64);
     }
     Ok(())
@@ -117,6 +118,7 @@ struct Filter<'a> {
     addr: Option<&'a [u8]>,
     local_addr: Option<&'a [u8]>,
     name: Option<&'a [u8]>,
+    user: Option<&'a [u8]>,
     min_age_seconds: u64,
     /// Asks for a type of connection that does not exist here.
     other_type: bool,
@@ -124,7 +126,7 @@ struct Filter<'a> {
 }
 
 impl<'a> Filter<'a> {
-    fn with(mut self, mut options: Options<'a>) -> Checked<Self> {
+    fn with(mut self, mut options: Options<'a>, users: &Users) -> Checked<Self> {
         while let Some(keyword) = options.keyword() {
             let value = options.value()?;
             match keyword.bytes() {
@@ -134,7 +136,7 @@ impl<'a> Filter<'a> {
                 b"name" => self.name = Some(value),
                 b"skipme" => self.skip_caller = parse_switch(value, b"yes", b"no")?,
                 b"maxage" => self.min_age_seconds = positive(value, "maxage")?,
-                b"user" if value == DEFAULT_USER => {}
+                b"user" if users.get(value).is_some() => self.user = Some(value),
                 b"user" => return Err(format!("ERR No such user '{}'", excerpt(value)).into()),
                 b"type" => match Keyword::new(value).bytes() {
                     b"normal" => self.other_type = false,
@@ -175,6 +177,7 @@ impl<'a> Filter<'a> {
             && is(self.addr, &connection.addr)
             && is(self.local_addr, &connection.local_addr)
             && is(self.name, &connection.name)
+            && is(self.user, connection.user.name())
             && seconds_since(connection.created_ms, now_ms) >= self.min_age_seconds
     }
 }
@@ -202,11 +205,11 @@ fn describe(connection: &Connection, now_ms: u64) -> String {
         (false, true) => "T",
         (true, true) => "eT",
     };
-    let resp = version_of(connection.protocol);
+    let (user, resp) = (connection.user.name(), version_of(connection.protocol));
     format!(
         "id={id} addr={addr} laddr={local_addr} fd=-1 name={name} age={age} idle={idle} flags={flags} db={db} \
          sub=0 psub=0 ssub=0 multi=-1 qbuf=0 qbuf-free=0 argv-mem=0 multi-mem=0 obl=0 oll=0 omem=0 tot-mem=0 \
-         events=r cmd={last_command} user=default redir=-1 resp={resp} lib-name={library_name} \
+         events=r cmd={last_command} user={user} redir=-1 resp={resp} lib-name={library_name} \
          lib-ver={library_version}\n"
     )
 }

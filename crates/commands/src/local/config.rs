@@ -26,6 +26,7 @@ pub(crate) fn get(context: &mut Context, args: Args, out: &mut Writer) -> Checke
         FIXED.into_iter().map(|(name, value)| (name, value.to_owned())).collect();
     settings.insert("databases", DATABASES.to_string());
     settings.insert("proto-max-bulk-len", MAX_STRING_BYTES.to_string());
+    settings.insert("slowlog-max-len", super::slowlog::MAX_ENTRIES.to_string());
     settings.extend(context.server.settings());
     let mut chosen = BTreeMap::new();
     for pattern in super::few(&args[2..])? {

@@ -2,8 +2,9 @@
 
 use resp::{Protocol, Writer};
 
-use super::{DEFAULT_USER, REDIS_VERSION, client};
+use super::{REDIS_VERSION, client};
 use crate::Context;
+use crate::acl::DEFAULT_USER;
 use crate::failure::{Checked, Refusal, SYNTAX, ensure, excerpt};
 use crate::parse::{self, Args, Keyword};
 
@@ -53,7 +54,9 @@ pub(crate) fn reset(context: &mut Context, _: Args, out: &mut Writer) -> Checked
     connection.local_reads = connection.starts_local;
     connection.protocol = Protocol::Resp2;
     connection.name.clear();
-    connection.authenticated = !context.server.requires_password();
+    connection.user = context.server.users().default_user().clone();
+    connection.authenticated = false;
+    connection.follow_users(context.server);
     (connection.no_evict, connection.no_touch) = (false, false);
     out.set_protocol(Protocol::Resp2);
     out.simple("RESET");
@@ -66,8 +69,8 @@ pub(crate) fn auth(context: &mut Context, args: Args, out: &mut Writer) -> Check
          Are you sure your configuration is correct?",
     );
     match args {
-        [_, _] if !context.server.requires_password() => return Err(NO_PASSWORD),
-        [_, password] => authenticate(context, DEFAULT_USER, password)?,
+        [_, _] if context.server.password().is_none() => return Err(NO_PASSWORD),
+        [_, password] => authenticate(context, DEFAULT_USER.as_bytes(), password)?,
         [_, user, password] => authenticate(context, user, password)?,
         _ => return Err(SYNTAX),
     }
@@ -76,9 +79,9 @@ pub(crate) fn auth(context: &mut Context, args: Args, out: &mut Writer) -> Check
 }
 
 fn authenticate(context: &mut Context, user: &[u8], password: &[u8]) -> Checked {
-    let is_right = !context.server.requires_password() || context.server.check_password(password);
+    let user = context.server.users().authenticate(user, password, context.server.password());
     let wrong = Refusal::new("WRONGPASS invalid username-password pair or user is disabled.");
-    ensure(is_right && user == DEFAULT_USER, wrong)?;
+    context.connection.user = user.ok_or(wrong)?.clone();
     context.connection.authenticated = true;
     Ok(())
 }
@@ -102,7 +105,7 @@ pub(crate) fn hello(context: &mut Context, args: Args, out: &mut Writer) -> Chec
     if let Some((user, password)) = credentials {
         authenticate(context, user, password)?;
     }
-    ensure(context.connection.authenticated || !context.server.requires_password(), NOT_AUTHENTICATED)?;
+    ensure(context.connection.authenticated, NOT_AUTHENTICATED)?;
     if let Some(name) = name {
         context.connection.name = name;
     }

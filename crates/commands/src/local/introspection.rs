@@ -2,6 +2,7 @@
 
 use resp::Writer;
 
+use crate::acl::category::Category;
 use crate::command::{KeyPositions, flag};
 use crate::failure::{Checked, Refusal, SYNTAX, ensure};
 use crate::glob::Glob;
@@ -17,17 +18,6 @@ const FLAG_NAMES: [(u32, &str); 7] = [
     (flag::NO_SCRIPT, "noscript"),
     (flag::FAST, "fast"),
     (flag::NO_AUTH, "no_auth"),
-];
-
-const CATEGORY_NAMES: [(u32, &str); 8] = [
-    (flag::KEYSPACE, "@keyspace"),
-    (flag::READ, "@read"),
-    (flag::WRITE, "@write"),
-    (flag::STRING, "@string"),
-    (flag::ADMIN, "@admin"),
-    (flag::FAST, "@fast"),
-    (flag::ADMIN | flag::DANGEROUS, "@dangerous"),
-    (flag::CONNECTION, "@connection"),
 ];
 
 pub(crate) fn count(_: &mut Context, _: Args, out: &mut Writer) -> Checked {
@@ -60,12 +50,12 @@ pub(crate) fn list(_: &mut Context, args: Args, out: &mut Writer) -> Checked {
     };
     super::few(args)?;
     let mut names = Vec::new();
-    for command in COMMANDS.iter().flat_map(|command| std::iter::once(command).chain(command.subcommands())) {
+    for command in table::with_subcommands() {
         let passes = match filter.as_ref().map(|(by, value)| (by.bytes(), value)) {
             None => true,
             Some((b"module", _)) => false,
             Some((b"aclcat", wanted)) => {
-                categories(command).iter().any(|name| wanted.eq_ignore_ascii_case(&name.as_bytes()[1..]))
+                Category::named(wanted).is_some_and(|category| category.contains(command))
             }
             Some((b"pattern", pattern)) => {
                 Glob::new(&pattern.to_ascii_lowercase()).matches(command.name.as_bytes())?
@@ -132,10 +122,10 @@ fn names_of(command: &Command, names: &[(u32, &'static str)]) -> Vec<&'static st
     names.iter().filter(|(flag, _)| command.has(*flag)).map(|(_, name)| *name).collect()
 }
 
-fn categories(command: &Command) -> Vec<&'static str> {
-    let mut names = names_of(command, &CATEGORY_NAMES);
-    names.extend((!command.has(flag::FAST)).then_some("@slow"));
-    names
+fn write_categories(command: &Command, out: &mut Writer) {
+    let categories: Vec<_> = Category::all().filter(|category| category.contains(command)).collect();
+    out.set(categories.len());
+    categories.into_iter().for_each(|category| out.simple(&format!("@{}", category.name())));
 }
 
 /// The most that a command may do to any of its keys.
@@ -155,7 +145,7 @@ fn write_info(command: &Command, out: &mut Writer) {
     out.integer(command.arity.into());
     write_set(&names_of(command, &FLAG_NAMES), out);
     [first as i64, last as i64, step as i64].into_iter().for_each(|number| out.integer(number));
-    write_set(&categories(command), out);
+    write_categories(command, out);
     // No routing tips: any node gives the whole answer, so a client must not ask them all and add up.
     out.set(0);
     out.set(usize::from(command.scope() == Scope::Keys));

@@ -33,15 +33,15 @@ fn hello_and_reset_switch_the_protocol_of_their_own_reply() {
 
 #[test]
 fn only_the_right_password_authenticates() {
+    check("AUTH any => -ERR AUTH <password> called without any password...");
     let mut node = Node::new();
-    node.check("AUTH any => -ERR AUTH <password> called without any password...");
     node.server.password = Some("right");
     for (transcript, authenticated) in [
         ("HELLO 3 => -NOAUTH...", false),
         ("AUTH wrong => -WRONGPASS...", false),
         ("AUTH other right => -WRONGPASS...", false),
-        ("HELLO 3 AUTH default wrong SETNAME me => -WRONGPASS...\nCLIENT GETNAME => nil", false),
-        ("AUTH right => OK", true),
+        ("HELLO 3 AUTH default wrong SETNAME me => -WRONGPASS...\nCLIENT GETNAME => -NOAUTH...", false),
+        ("AUTH right => OK\nCLIENT GETNAME => nil", true),
         ("RESET => RESET", false),
         ("HELLO 3 AUTH default right => {'server'...", true),
     ] {

@@ -6,8 +6,10 @@ use std::ops::{Bound, Range};
 use bytes::{Bytes, BytesMut};
 use resp::{Framer, Value, Writer};
 use ring::{Arcs, Point};
+use ringleader_commands::acl::{UserChange, Users};
 use ringleader_commands::{
-    self as commands, Connection, Context, Counts, DATABASES, Scope, Server, SlotMap, SlotNode, View, rows,
+    self as commands, Connection, Context, Counts, DATABASES, Scope, Server, SlotMap, SlotNode, Slowlog,
+    View, rows,
 };
 use storage::{Direction, MAX_ROW_KEY_BYTES, ReadRows, Visitor};
 
@@ -117,10 +119,25 @@ fn add_at(counts: &mut BTreeMap<(u8, Point), Counts>, place: (u8, Point), change
 
 pub struct FakeServer {
     pub password: Option<&'static str>,
+    pub users: Users,
+    pub slowlog: Slowlog,
     pub others: Vec<Connection>,
     pub slot_map: SlotMap,
     pub database_counts: Option<[Counts; DATABASES]>,
     rng: fastrand::Rng,
+}
+
+impl FakeServer {
+    pub fn change_users(&mut self, command: &str, args: &[&[u8]]) -> Result<Option<usize>, String> {
+        let change = match command {
+            "acl|setuser" => UserChange::set(args, &self.users)?,
+            "acl|deluser" => UserChange::delete(args)?,
+            name => panic!("{name} needs a real node"),
+        };
+        let deleted;
+        (self.users, deleted) = change.apply(&self.users, self.users.revision() + 1)?;
+        Ok(deleted)
+    }
 }
 
 impl Server for FakeServer {
@@ -156,12 +173,16 @@ impl Server for FakeServer {
         self.database_counts
     }
 
-    fn requires_password(&self) -> bool {
-        self.password.is_some()
+    fn password(&self) -> Option<&str> {
+        self.password
     }
 
-    fn check_password(&self, password: &[u8]) -> bool {
-        self.password.is_some_and(|right| right.as_bytes() == password)
+    fn users(&self) -> &Users {
+        &self.users
+    }
+
+    fn slowlog(&mut self) -> &mut Slowlog {
+        &mut self.slowlog
     }
 
     fn slot_map(&self) -> SlotMap {
@@ -200,6 +221,8 @@ impl Node {
         let others = vec![connection(2), connection(3)];
         let server = FakeServer {
             password: None,
+            users: Users::initial().clone(),
+            slowlog: Slowlog::default(),
             others,
             slot_map,
             database_counts: None,
@@ -212,13 +235,20 @@ impl Node {
         let (mut reply, db, protocol) = (Vec::new(), self.connection.db, self.connection.protocol);
         let out = &mut Writer::new(&mut reply, protocol);
         let context = &mut Context { connection: &mut self.connection, server: &mut self.server };
-        match commands::resolve(args).map(|command| (command, command.scope())) {
+        context.connection.follow_users(context.server);
+        let admitted = commands::resolve(args)
+            .and_then(|command| context.connection.admit(command, args).map(|()| command));
+        match admitted.map(|command| (command, command.scope())) {
             Err(text) => out.error(&text),
             Ok((command, Scope::Connection)) => commands::execute_on_connection(command, args, context, out),
             Ok((command, Scope::Keys | Scope::Keyspace)) => {
                 commands::execute(command, args, db, &mut self.view, out).unwrap()
             }
-            Ok((command, Scope::Node)) => panic!("{} needs a real node", command.name()),
+            Ok((command, Scope::Node)) => match self.server.change_users(command.name(), args) {
+                Ok(Some(deleted)) => out.integer(deleted as i64),
+                Ok(None) => out.ok(),
+                Err(text) => out.error(&text),
+            },
         }
         reply
     }

@@ -8,12 +8,16 @@ use cluster::{Accepted, Change, Status, Verification};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use ureq::Agent;
 use ureq::http::{Method, Request};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Body};
 
 use super::render::harmless;
 use crate::config::PASSWORD;
 use crate::http::bodies::{Init, Leader, NewGroup, Owner, Problem, ProblemKind, Voters};
+
+/// This many connections are kept for reuse.
+pub(super) const MAX_CALLS_AT_ONCE: usize = 8;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For every call but `verify`, which reads all of the data.
@@ -34,7 +38,8 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        const ADVICE: &str = "Is a node running, and is --api its HTTP port (the client port + 2000)?";
+        const ADVICE: &str = "Is a node running, and is --api its HTTP port (the client port + 2000)? \
+            A node with TLS needs https://, and --ca unless a public authority signed its certificate.";
         match self {
             Self::Refused(Problem { kind: ProblemKind::Unauthorized, error }) => {
                 write!(formatter, "{}: set {}", harmless(error), PASSWORD.sources())
@@ -54,14 +59,23 @@ impl std::error::Error for Error {}
 pub struct Client {
     agent: Agent,
     url: String,
+    user: String,
     password: Option<String>,
 }
 
 impl Client {
     pub fn new(url: String, password: Option<String>) -> Self {
+        Self::as_user(url, String::new(), password, RootCerts::WebPki)
+    }
+
+    /// An empty name stands for the default user. `roots` vouch for an `https` URL.
+    pub fn as_user(url: String, user: String, password: Option<String>, roots: RootCerts) -> Self {
+        let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(transport::crypto_provider());
         // The password goes to the node alone: through no proxy, and after no redirect.
         let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        Self { agent: config.timeout_connect(Some(CONNECT_TIMEOUT)).build().into(), url, password }
+        let config = config.max_idle_connections_per_host(MAX_CALLS_AT_ONCE);
+        let config = config.tls_config(tls.root_certs(roots).build()).timeout_connect(Some(CONNECT_TIMEOUT));
+        Self { agent: config.build().into(), url, user, password }
     }
 
     pub fn status(&self) -> Result<Status, Error> {
@@ -101,34 +115,51 @@ impl Client {
         self.call(method, &path, body, Some(ANSWER_TIMEOUT))
     }
 
-    fn call<T: DeserializeOwned>(
+    pub(super) fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         body: Vec<u8>,
         timeout: Option<Duration>,
     ) -> Result<T, Error> {
+        self.read_json(self.send(method, path, body, timeout)?)
+    }
+
+    /// Returns the body of a success, unread.
+    pub(super) fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Vec<u8>,
+        timeout: Option<Duration>,
+    ) -> Result<Body, Error> {
         let mut request = Request::builder().method(method).uri(format!("{}/api/v1/{path}", self.url));
-        if let Some(password) = &self.password {
+        if self.password.is_some() || !self.user.is_empty() {
+            let pair = format!("{}:{}", self.user, self.password.as_deref().unwrap_or_default());
             // Unlike a bearer token, this carries any characters.
-            request = request
-                .header("Authorization", format!("Basic {}", BASE64_STANDARD.encode(format!(":{password}"))));
+            request = request.header("Authorization", format!("Basic {}", BASE64_STANDARD.encode(pair)));
         }
         let exchange = || {
             let request = request.header("Content-Type", "application/json").body(body)?;
-            let mut response =
-                self.agent.run(self.agent.configure_request(request).timeout_global(timeout).build())?;
-            Ok((response.status(), response.body_mut().read_to_vec()?))
+            self.agent.run(self.agent.configure_request(request).timeout_global(timeout).build())
         };
-        let (status, body) = exchange().map_err(|cause| Error::NoAnswer { url: self.url.clone(), cause })?;
-        let parsed = match status.is_success() {
-            true => serde_json::from_slice(&body).map(Ok),
-            false => serde_json::from_slice(&body).map(|problem| Err(Error::Refused(problem))),
-        };
-        parsed.unwrap_or_else(|_| Err(Error::NotTheApi { url: self.url.clone() }))
+        let response = exchange().map_err(|cause| self.no_answer(cause))?;
+        match response.status().is_success() {
+            true => Ok(response.into_body()),
+            false => Err(Error::Refused(self.read_json(response.into_body())?)),
+        }
+    }
+
+    fn read_json<T: DeserializeOwned>(&self, mut body: Body) -> Result<T, Error> {
+        let bytes = body.read_to_vec().map_err(|cause| self.no_answer(cause))?;
+        serde_json::from_slice(&bytes).map_err(|_| Error::NotTheApi { url: self.url.clone() })
+    }
+
+    fn no_answer(&self, cause: ureq::Error) -> Error {
+        Error::NoAnswer { url: self.url.clone(), cause }
     }
 }
 
-fn json(body: &impl Serialize) -> Vec<u8> {
+pub(super) fn json(body: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(body).expect("the bodies are plain")
 }

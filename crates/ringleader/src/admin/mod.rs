@@ -2,6 +2,7 @@
 
 mod client;
 mod render;
+mod transfer;
 mod wait;
 
 use std::io::{self, IsTerminal};
@@ -14,11 +15,12 @@ use cluster::Change;
 use ring::{GroupId, Point};
 use serde::Serialize;
 use ureq::http::Uri;
+use ureq::tls::{Certificate, RootCerts};
 
 pub use client::{Client, Error};
 pub use wait::Waiter;
 
-use crate::config::PASSWORD;
+use crate::config::{PASSWORD, read_text};
 use crate::http::bodies::{Init, NewGroup};
 use crate::process;
 
@@ -51,6 +53,12 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Save all keys as of one instant in a file, while the cluster serves
+    Backup(With<transfer::BackupArgs>),
+    /// Load a backup into an empty cluster of any shape
+    Restore(With<transfer::RestoreArgs>),
+    /// Copy the keys of a running Redis or Valkey
+    Import(With<transfer::ImportArgs>),
 }
 
 #[derive(Args)]
@@ -108,6 +116,12 @@ pub struct Options {
     )]
     #[arg(hide_env_values = true)]
     api: String,
+    /// PEM certificates to trust for an https:// API [default: the public authorities]
+    #[arg(long, global = true, env = "RINGLEADER_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Whose password it is [default: the default user's]
+    #[arg(long, global = true, env = "RINGLEADER_USER", value_name = "NAME")]
+    user: Option<String>,
     /// Holds the password, in place of RINGLEADER_PASSWORD
     #[arg(long, global = true, env = "RINGLEADER_PASSWORD_FILE", value_name = "FILE")]
     password_file: Option<PathBuf>,
@@ -130,6 +144,9 @@ pub fn run(command: Command) -> Result<()> {
             options.print(&status, &render::status(&status))
         }
         Command::Verify(options) => verify(&options),
+        Command::Backup(With { body, options }) => transfer::backup(body, &options),
+        Command::Restore(With { body, options }) => transfer::restore(body, &options),
+        Command::Import(With { body, options }) => transfer::import(body, &options),
         Command::Group { action, options } => change(action.into(), &options),
         Command::Ring { action: RingAction::Add { point, group }, options } => {
             change(Change::AddPoint { point, group }, &options)
@@ -200,9 +217,22 @@ impl Options {
     fn client(&self) -> Result<Client> {
         ensure!(!self.api.contains('@'), "--api takes no password: set {}", PASSWORD.sources());
         let url = if self.api.contains("://") { self.api.clone() } else { format!("http://{}", self.api) };
-        let is_http = url.parse().is_ok_and(|uri: Uri| uri.scheme_str() == Some("http"));
-        ensure!(is_http, "--api must look like http://HOST:PORT, not {:?}", self.api);
-        Ok(Client::new(url.trim_end_matches('/').to_owned(), PASSWORD.read(self.password_file.as_deref())?))
+        let is_http = url.parse().is_ok_and(|uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        ensure!(is_http, "--api must look like http://HOST:PORT or https://HOST:PORT, not {:?}", self.api);
+        // Whoever names an authority expects the password to be encrypted.
+        ensure!(
+            self.ca.is_none() || !url.starts_with("http://"),
+            "--ca needs an --api that starts with https://"
+        );
+        let (url, user) = (url.trim_end_matches('/').to_owned(), self.user.clone().unwrap_or_default());
+        Ok(Client::as_user(url, user, PASSWORD.read(self.password_file.as_deref())?, self.roots()?))
+    }
+
+    fn roots(&self) -> Result<RootCerts> {
+        let Some(path) = &self.ca else { return Ok(RootCerts::WebPki) };
+        let parsed = transport::parse_certificates(&read_text(path)?);
+        let parsed = parsed.with_context(|| format!("cannot use --ca {}", path.display()))?;
+        Ok(parsed.iter().map(|der| Certificate::from_der(der).to_owned()).collect::<Vec<_>>().into())
     }
 
     /// For changes that lose no data, so a script is not stopped by the question.

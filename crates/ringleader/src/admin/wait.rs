@@ -15,6 +15,7 @@ use super::render::harmless;
 const API_START_PATIENCE: Duration = Duration::from_secs(5);
 /// A node that restarts during a change is waited for this long.
 const API_RETURN_PATIENCE: Duration = Duration::from_secs(30);
+const ELECTION_PATIENCE: Duration = Duration::from_secs(10);
 /// Away from a terminal, shorter waits pass without a word.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 
@@ -70,6 +71,22 @@ impl Waiter {
             if status.is_serving() {
                 return Ok(status);
             }
+            self.pause("waiting for every group to have a leader", None)?;
+        }
+    }
+
+    /// Waits out an election, but not an outage.
+    pub fn until_ready(&mut self, client: &Client) -> Result<Status> {
+        loop {
+            let status = client.status()?;
+            ensure!(status.cluster.is_some(), "this node is in no cluster yet: run `ringleader init`");
+            if status.is_serving() {
+                return Ok(status);
+            }
+            ensure!(
+                self.start.elapsed() < ELECTION_PATIENCE,
+                "a group has no leader: see `ringleader status`"
+            );
             self.pause("waiting for every group to have a leader", None)?;
         }
     }

@@ -8,6 +8,7 @@ use clap::{Arg, Args, value_parser};
 use cluster::Role;
 
 use super::address::{Address, AddressList, Advertised};
+use crate::process::LogFormat;
 
 const MIN_MEMORY: ByteSize = ByteSize::mib(32);
 const MAX_LABEL_BYTES: usize = 260;
@@ -72,6 +73,18 @@ pub struct ServeFlags {
     /// Holds the key that nodes share, in place of RINGLEADER_CLUSTER_KEY
     #[arg(long, value_name = "FILE")]
     pub cluster_key_file: Option<PathBuf>,
+    /// A PEM certificate chain. With it, the client and HTTP ports speak only TLS
+    #[arg(long, value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// The PEM private key of --tls-cert
+    #[arg(long, value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+    /// Requests that take at least this long go into SLOWLOG
+    #[arg(long, value_name = "DURATION", default_value = "10ms", value_parser = duration_within("0s", "100y"))]
+    pub slowlog_threshold: Duration,
+    /// How the log on standard error is written
+    #[arg(long, value_enum, default_value = "text")]
+    pub log_format: LogFormat,
     /// A TOML file whose keys are these flags. Flags and variables win over it
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,

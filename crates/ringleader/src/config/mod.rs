@@ -7,17 +7,17 @@ mod own_host;
 mod secrets;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use cluster::{Addresses, Role};
-use transport::ClusterKey;
+use transport::{Certificate, ClusterKey};
 
 use address::Address;
-pub use file::with_file;
+pub use file::{read_text, with_file};
 pub use flags::{ServeFlags, parse_label, with_variable};
-pub use secrets::PASSWORD;
+pub use secrets::{PASSWORD, SOURCE_PASSWORD};
 
 /// The default HTTP and peer ports are the client port plus these.
 pub const HTTP_PORT_OFFSET: u16 = 2000;
@@ -45,6 +45,8 @@ pub struct Settings {
     pub replace_after: Duration,
     pub password: Option<String>,
     pub cluster_key: Option<ClusterKey>,
+    pub certificate: Option<Certificate>,
+    pub slowlog_threshold: Duration,
     pub stop_with_stdin: bool,
     pub detours: Vec<(String, String)>,
 }
@@ -99,9 +101,23 @@ impl Settings {
             replace_after: flags.replace_after,
             password,
             cluster_key: cluster_key.map(|key| ClusterKey::derive(key.as_bytes())).transpose()?,
+            certificate: read_certificate(flags.tls_cert.as_deref(), flags.tls_key.as_deref())?,
+            slowlog_threshold: flags.slowlog_threshold,
             stop_with_stdin: flags.stop_with_stdin,
             detours: flags.detour,
         })
+    }
+}
+
+fn read_certificate(chain: Option<&Path>, key: Option<&Path>) -> Result<Option<Certificate>> {
+    match (chain, key) {
+        (None, None) => Ok(None),
+        (Some(chain), Some(key)) => {
+            Certificate::from_pem(&read_text(chain)?, &read_text(key)?).map(Some).with_context(|| {
+                format!("cannot use --tls-cert {} with --tls-key {}", chain.display(), key.display())
+            })
+        }
+        _ => bail!("TLS needs both --tls-cert and --tls-key"),
     }
 }
 

@@ -14,6 +14,8 @@ pub struct Secret {
 
 pub const PASSWORD: Secret = Secret { variable: "RINGLEADER_PASSWORD", flag: "--password-file" };
 pub const CLUSTER_KEY: Secret = Secret { variable: "RINGLEADER_CLUSTER_KEY", flag: "--cluster-key-file" };
+pub const SOURCE_PASSWORD: Secret =
+    Secret { variable: "RINGLEADER_SOURCE_PASSWORD", flag: "--source-password-file" };
 
 impl Secret {
     /// A file wins over the variable. No error quotes the secret.

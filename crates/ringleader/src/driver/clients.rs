@@ -11,6 +11,7 @@ use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry};
 use socket2::{SockRef, TcpKeepalive};
+use transport::Certificate;
 
 use super::connection::{Connection, Phase};
 use super::token::Source;
@@ -29,6 +30,7 @@ pub struct Clients {
     accept_at_ms: Option<u64>,
     has_accept_failed: bool,
     max_clients: usize,
+    certificate: Option<Certificate>,
     connections: HashMap<ClientId, Connection>,
     last_id: ClientId,
     to_read: VecDeque<ClientId>,
@@ -38,7 +40,12 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn new(listener: std::net::TcpListener, max_clients: usize, registry: &Registry) -> io::Result<Self> {
+    pub fn new(
+        listener: std::net::TcpListener,
+        max_clients: usize,
+        certificate: Option<Certificate>,
+        registry: &Registry,
+    ) -> io::Result<Self> {
         let mut listener = TcpListener::from_std(listener);
         registry.register(&mut listener, Source::Listener.token(), Interest::READABLE)?;
         Ok(Self {
@@ -46,6 +53,7 @@ impl Clients {
             accept_at_ms: None,
             has_accept_failed: false,
             max_clients,
+            certificate,
             connections: HashMap::default(),
             last_id: 0,
             to_read: VecDeque::new(),
@@ -70,14 +78,7 @@ impl Clients {
     pub fn update(&mut self, id: ClientId, change: impl FnOnce(&mut Connection)) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         change(connection);
-        if connection.wants_read() && !std::mem::replace(&mut connection.is_listed_to_read, true) {
-            self.to_read.push_back(id);
-        }
-        // One that can't be written to is listed too, so that the node learns when too much waits.
-        let has_output = connection.wants_write() || connection.has_unsent_replies();
-        if has_output && !std::mem::replace(&mut connection.is_listed_to_write, true) {
-            self.to_write.push(id);
-        }
+        connection.list(id, &mut self.to_read, &mut self.to_write);
     }
 
     pub fn stop_accepting(&mut self) {
@@ -122,6 +123,7 @@ impl Clients {
             // Closing with a first command unread would reset the connection.
             return socket.read(&mut [0; 4096]).map(drop);
         }
+        let tls = self.certificate.as_ref().map(Certificate::cipher).transpose()?;
         socket.set_nodelay(true)?;
         SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
         self.last_id += 1;
@@ -131,7 +133,7 @@ impl Clients {
             Interest::READABLE | Interest::WRITABLE,
         )?;
         node.client_opened(self.last_id, address.to_string(), socket.local_addr()?.to_string());
-        self.connections.insert(self.last_id, Connection::new(socket));
+        self.connections.insert(self.last_id, Connection::new(socket, tls));
         Ok(())
     }
 
@@ -144,8 +146,9 @@ impl Clients {
             match connection.read(id, scratch, node) {
                 Ok(bytes) if !connection.is_finished() => {
                     read_bytes += bytes;
-                    connection.is_listed_to_read = connection.wants_read();
-                    self.to_read.extend(connection.is_listed_to_read.then_some(id));
+                    // There may be more to read, or a step of a TLS handshake to write.
+                    connection.is_listed_to_read = false;
+                    connection.list(id, &mut self.to_read, &mut self.to_write);
                 }
                 _ => self.remove(id, node),
             }

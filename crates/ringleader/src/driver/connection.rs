@@ -1,5 +1,6 @@
 //! One client's socket, and the replies that wait for it. It holds no buffer while it is idle.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read, Write};
 use std::net::Shutdown;
@@ -8,12 +9,15 @@ use bytes::{Buf, Bytes};
 use cluster::{ClientId, Node};
 use mio::event::Event;
 use mio::net::TcpStream;
+use transport::Cipher;
 
 /// While more than this waits for the client to read, none of its commands run.
 const MAX_UNSENT_BYTES: usize = 1 << 20;
 const MAX_REPLIES_PER_WRITE: usize = 1024;
 /// An emptied queue with more places than this is freed.
 const KEPT_REPLY_PLACES: usize = 16;
+/// A signature takes about as long as reading this much. So a crowd of handshakes is spread over turns.
+const HANDSHAKE_COST_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -27,6 +31,7 @@ pub enum Phase {
 
 pub struct Connection {
     socket: TcpStream,
+    tls: Option<Cipher>,
     pub phase: Phase,
     replies: VecDeque<Bytes>,
     unsent_bytes: usize,
@@ -43,9 +48,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(socket: TcpStream) -> Self {
+    pub fn new(socket: TcpStream, tls: Option<Cipher>) -> Self {
         Self {
             socket,
+            tls,
             phase: Phase::Open,
             replies: VecDeque::new(),
             unsent_bytes: 0,
@@ -66,16 +72,28 @@ impl Connection {
         self.is_writable |= event.is_writable();
     }
 
-    pub fn wants_read(&self) -> bool {
+    /// Lists the connection for what it can do now, unless it is listed already.
+    pub fn list(&mut self, id: ClientId, to_read: &mut VecDeque<ClientId>, to_write: &mut Vec<ClientId>) {
+        if self.wants_read() && !std::mem::replace(&mut self.is_listed_to_read, true) {
+            to_read.push_back(id);
+        }
+        // One that can't be written to is listed too, so that the node learns when too much waits.
+        let has_output = self.wants_write() || self.has_unsent_replies();
+        if has_output && !std::mem::replace(&mut self.is_listed_to_write, true) {
+            to_write.push(id);
+        }
+    }
+
+    fn wants_read(&self) -> bool {
         self.is_readable && !self.is_paused && !self.has_input_ended
     }
 
-    pub fn wants_write(&self) -> bool {
-        if self.replies.is_empty() { self.phase == Phase::Closing } else { self.is_writable }
+    fn wants_write(&self) -> bool {
+        if self.has_unsent_replies() { self.is_writable } else { self.phase == Phase::Closing }
     }
 
     pub fn has_unsent_replies(&self) -> bool {
-        !self.replies.is_empty()
+        !self.replies.is_empty() || self.tls.as_ref().is_some_and(Cipher::has_unsent)
     }
 
     pub fn is_finished(&self) -> bool {
@@ -97,7 +115,7 @@ impl Connection {
         (self.phase, self.is_paused) = (Phase::Closing, false);
     }
 
-    /// Reads once, and returns how many bytes came.
+    /// Reads once, and returns what that cost, in bytes.
     pub fn read(&mut self, id: ClientId, scratch: &mut [u8], node: &mut Node) -> io::Result<usize> {
         let bytes = match self.socket.read(scratch) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -109,29 +127,53 @@ impl Connection {
         // A short read has emptied the socket, which saves the call that would say so.
         self.is_readable = bytes == scratch.len() || self.has_hung_up;
         self.has_input_ended = bytes == 0;
-        match self.phase {
-            Phase::Open if self.has_input_ended => node.client_input_ended(id),
-            Phase::Open => self.is_paused = !node.client_received(id, &scratch[..bytes]),
-            Phase::Closing | Phase::Lingering => {}
+        if self.phase != Phase::Open {
+            return Ok(bytes);
         }
-        Ok(bytes)
+        let is_handshake = self.tls.as_ref().is_some_and(Cipher::is_handshaking);
+        let input = self.decrypt(&scratch[..bytes])?;
+        if !input.is_empty() {
+            self.is_paused = !node.client_received(id, &input);
+        }
+        if self.has_input_ended {
+            node.client_input_ended(id);
+        }
+        Ok(bytes + if is_handshake { HANDSHAKE_COST_BYTES } else { 0 })
+    }
+
+    fn decrypt<'a>(&mut self, received: &'a [u8]) -> io::Result<Cow<'a, [u8]>> {
+        let Some(tls) = &mut self.tls else { return Ok(received.into()) };
+        let mut plaintext = Vec::with_capacity(received.len());
+        self.has_input_ended |= tls.decrypt(received, &mut plaintext).inspect_err(|error| {
+            tracing::debug!("a client's TLS failed: {error}");
+            // The alert tells the client why, if the socket takes it.
+            let _ = tls.flush(&mut self.socket);
+        })?;
+        Ok(plaintext.into())
     }
 
     /// Writes as much as the socket takes.
     pub fn write(&mut self) -> io::Result<()> {
-        while self.is_writable && !self.replies.is_empty() {
+        while self.is_writable && self.has_unsent_replies() {
             match self.write_once() {
                 Ok(bytes) => self.consume(bytes),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.is_writable = false,
                 Err(error) => return Err(error),
             }
         }
-        if self.replies.is_empty() {
-            self.replies.shrink_to(KEPT_REPLY_PLACES);
-            if self.phase == Phase::Closing {
-                self.phase = Phase::Lingering;
-                self.socket.shutdown(Shutdown::Write)?;
+        if self.has_unsent_replies() {
+            return Ok(());
+        }
+        self.replies.shrink_to(KEPT_REPLY_PLACES);
+        if self.phase == Phase::Closing {
+            if let Some(tls) = &mut self.tls {
+                tls.close();
+                if tls.has_unsent() {
+                    return self.write();
+                }
             }
+            self.phase = Phase::Lingering;
+            self.socket.shutdown(Shutdown::Write)?;
         }
         Ok(())
     }
@@ -144,12 +186,16 @@ impl Connection {
     }
 
     fn write_once(&mut self) -> io::Result<usize> {
-        if self.replies.len() == 1 {
+        if self.replies.len() == 1 && self.tls.is_none() {
             return self.socket.write(&self.replies[0]);
         }
         let slices: Vec<_> =
             self.replies.iter().take(MAX_REPLIES_PER_WRITE).map(|reply| IoSlice::new(reply)).collect();
-        self.socket.write_vectored(&slices)
+        match &mut self.tls {
+            Some(tls) if slices.is_empty() => tls.flush(&mut self.socket).map(|()| 0),
+            Some(tls) => tls.write(&slices, &mut self.socket),
+            None => self.socket.write_vectored(&slices),
+        }
     }
 
     fn consume(&mut self, mut bytes: usize) {

@@ -1,17 +1,19 @@
 //! How other threads reach the event loop.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use cluster::{Answer, Done, NodeId, Now, Refusal, Request};
+use cluster::{Answer, ClientId, Done, NodeId, Now, Refusal, Request};
+use commands::acl::Users;
 use mio::{Poll, Waker};
 use tokio::sync::oneshot;
 use transport::{Event, Host};
 
+use super::local_client::{FIRST_LOCAL_ID, LocalInput};
 use super::log::Returned;
 use super::token::Source;
 
@@ -20,6 +22,7 @@ pub type Responder = oneshot::Sender<Result<Answer, Refusal>>;
 pub enum Input {
     Mesh(Event<NodeId>),
     Request(Request, Responder),
+    Local(ClientId, LocalInput),
     JobDone(Done),
     LogReturned(Box<Returned>),
     Stop,
@@ -35,6 +38,8 @@ struct Shared {
     last_turn_ms: AtomicU64,
     append_start_ms: AtomicU64,
     is_ready: AtomicBool,
+    users: Mutex<Arc<Users>>,
+    next_local_id: AtomicU64,
 }
 
 #[derive(Clone)]
@@ -51,6 +56,8 @@ impl Handle {
             last_turn_ms: AtomicU64::new(0),
             append_start_ms: AtomicU64::new(NOT_APPENDING),
             is_ready: AtomicBool::new(false),
+            users: Mutex::new(Arc::new(Users::initial().clone())),
+            next_local_id: AtomicU64::new(FIRST_LOCAL_ID),
         };
         Ok((Self(Arc::new(shared)), receiver))
     }
@@ -80,6 +87,14 @@ impl Handle {
         self.0.is_ready.load(Relaxed) && !self.is_stuck()
     }
 
+    pub fn users(&self) -> Arc<Users> {
+        self.0.users.lock().expect("a panic ends the process").clone()
+    }
+
+    pub(super) fn set_users(&self, users: Users) {
+        *self.0.users.lock().expect("a panic ends the process") = Arc::new(users);
+    }
+
     pub fn steady_ms(&self) -> u64 {
         self.0.origin.elapsed().as_millis() as u64
     }
@@ -87,6 +102,10 @@ impl Handle {
     pub fn now(&self) -> Now {
         let wall_us = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
         Now { steady_ms: self.steady_ms(), wall_us }
+    }
+
+    pub(super) fn next_local_id(&self) -> ClientId {
+        self.0.next_local_id.fetch_add(1, Relaxed)
     }
 
     pub(super) fn note_turn(&self, now_ms: u64, is_ready: bool) {

@@ -7,6 +7,7 @@ mod clients;
 mod connection;
 mod handle;
 mod jobs;
+mod local_client;
 mod log;
 mod peers;
 mod stores;
@@ -21,13 +22,15 @@ use anyhow::{Result, bail};
 use cluster::{Member, Node, NodeId, Output, RequestId};
 use foldhash::HashMap;
 use mio::{Events, Poll};
-use transport::{Event, Mesh};
+use transport::{Certificate, Event, Mesh};
 
 use clients::Clients;
 use connection::Connection;
 use handle::Responder;
 pub use handle::{Handle, Input};
 use jobs::Jobs;
+use local_client::{FIRST_LOCAL_ID, LocalClients};
+pub use local_client::{LocalClient, LocalError};
 use log::Log;
 use peers::Peers;
 pub use stores::SharedStores;
@@ -51,6 +54,7 @@ pub struct Parts {
     pub stores: SharedStores,
     pub clients: std::net::TcpListener,
     pub max_clients: usize,
+    pub certificate: Option<Certificate>,
 }
 
 pub struct Driver {
@@ -63,6 +67,7 @@ pub struct Driver {
     mesh: Arc<Mesh<NodeId>>,
     peers: Peers,
     clients: Clients,
+    local_clients: LocalClients,
     log: Log,
     jobs: Jobs,
     stores: SharedStores,
@@ -75,6 +80,8 @@ pub struct Driver {
     /// Whether the node was told something since its last turn.
     needs_turn: bool,
     is_disk_full: bool,
+    /// Of the users that HTTP goes by.
+    users_revision: u64,
     has_been_busy: bool,
     tidy_at_ms: u64,
     stop_by_ms: Option<u64>,
@@ -83,9 +90,10 @@ pub struct Driver {
 impl Driver {
     /// Takes the node's first turn.
     pub fn new(parts: Parts) -> Result<Self> {
-        let Parts { node, poll, handle, inputs, mesh, log, stores, clients, max_clients } = parts;
+        let Parts { node, poll, handle, inputs, mesh, log, stores, clients, max_clients, certificate } =
+            parts;
         let mut driver = Self {
-            clients: Clients::new(clients, max_clients, poll.registry())?,
+            clients: Clients::new(clients, max_clients, certificate, poll.registry())?,
             log: Log::new(log, handle.clone())?,
             jobs: Jobs::new(handle.clone())?,
             node,
@@ -96,6 +104,7 @@ impl Driver {
             outputs: Vec::new(),
             mesh,
             peers: Peers::default(),
+            local_clients: LocalClients::default(),
             stores,
             responders: HashMap::default(),
             last_request: 0,
@@ -103,6 +112,7 @@ impl Driver {
             now_ms: 0,
             needs_turn: false,
             is_disk_full: false,
+            users_revision: 0,
             has_been_busy: false,
             tidy_at_ms: 0,
             stop_by_ms: None,
@@ -178,6 +188,7 @@ impl Driver {
         self.now_ms = now.steady_ms;
         let mut outputs = std::mem::take(&mut self.outputs);
         self.node.turn(now, &mut outputs)?;
+        self.publish_users();
         outputs.drain(..).for_each(|output| self.perform(output));
         self.outputs = outputs;
         self.peers.flush(self.now_ms);
@@ -194,6 +205,7 @@ impl Driver {
                 self.responders.insert(self.last_request, responder);
                 self.node.request(self.last_request, request);
             }
+            Input::Local(id, input) => self.local_clients.take_in(id, input, &mut self.node),
             Input::JobDone(done) => self.node.job_done(done)?,
             Input::LogReturned(returned) => {
                 if let Some(position) = self.log.take_back(*returned)? {
@@ -235,6 +247,10 @@ impl Driver {
             Output::Pulse(pulse) => self.mesh.set_pulse(pulse),
             Output::Dial(addresses) => self.mesh.set_addresses(addresses),
             Output::Joined(cluster) => self.mesh.set_cluster(cluster),
+            Output::Reply { client: client @ FIRST_LOCAL_ID.., bytes } => {
+                self.local_clients.reply(client, bytes)
+            }
+            Output::Close(client @ FIRST_LOCAL_ID..) => self.local_clients.close(client),
             Output::Reply { client, bytes } => {
                 self.has_been_busy = true;
                 self.clients.update(client, |connection| connection.push(bytes));
@@ -253,6 +269,14 @@ impl Driver {
                     let _ = responder.send(result);
                 }
             }
+        }
+    }
+
+    /// Must precede the pulse which tells peers that this node enforces them.
+    fn publish_users(&mut self) {
+        let users = self.node.users();
+        if std::mem::replace(&mut self.users_revision, users.revision()) != users.revision() {
+            self.handle.set_users(users.clone());
         }
     }
 

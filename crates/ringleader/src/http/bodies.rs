@@ -1,13 +1,18 @@
 //! The JSON that the API takes, and its errors. The command line sends the same types.
 
 use axum::Json;
+use axum::extract::rejection::{BytesRejection, PathRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use cluster::Refusal;
 use ring::GroupId;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-#[derive(Clone, Copy, Serialize, Deserialize, clap::Args)]
+use crate::driver::LocalError;
+
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema, clap::Args)]
 #[serde(default, deny_unknown_fields)]
 pub struct Init {
     /// How many Raft groups share the keys
@@ -24,7 +29,7 @@ impl Default for Init {
     }
 }
 
-#[derive(Serialize, Deserialize, clap::Args)]
+#[derive(Serialize, Deserialize, ToSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
 pub struct NewGroup {
     /// The nodes that hold it [default: chosen by the cluster]
@@ -35,25 +40,26 @@ pub struct NewGroup {
     pub points: Option<usize>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Voters {
     pub nodes: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Leader {
     pub node: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Owner {
+    #[schema(value_type = u32)]
     pub group: GroupId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ProblemKind {
     Invalid,
@@ -61,10 +67,12 @@ pub enum ProblemKind {
     Forbidden,
     NotFound,
     NotYet,
+    Exists,
+    TooLarge,
     Unavailable,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     pub kind: ProblemKind,
     pub error: String,
@@ -86,6 +94,40 @@ impl From<Refusal> for Problem {
     }
 }
 
+impl From<LocalError> for Problem {
+    fn from(error: LocalError) -> Self {
+        match error {
+            LocalError::Denied(_) => ProblemKind::Unauthorized.because(error.to_string()),
+            LocalError::Closed => ProblemKind::Unavailable.because(error.to_string()),
+        }
+    }
+}
+
+impl From<PathRejection> for Problem {
+    fn from(rejection: PathRejection) -> Self {
+        ProblemKind::Invalid.because(rejection.body_text())
+    }
+}
+
+impl From<BytesRejection> for Problem {
+    fn from(rejection: BytesRejection) -> Self {
+        match rejection.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => ProblemKind::TooLarge.because("the body is too large"),
+            _ => ProblemKind::Invalid.because(rejection.body_text()),
+        }
+    }
+}
+
+/// A request's body, or why it could not be read.
+pub type RawBody = Result<bytes::Bytes, BytesRejection>;
+
+/// Reads JSON whatever the content type says, which spares curl a header. An empty body stands for `{}`.
+pub fn parse<T: DeserializeOwned>(body: RawBody) -> Result<T, Problem> {
+    let body = body?;
+    serde_json::from_slice(if body.is_empty() { b"{}" } else { &body })
+        .map_err(|error| ProblemKind::Invalid.because(format!("the JSON body is invalid: {error}")))
+}
+
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = match self.kind {
@@ -94,6 +136,8 @@ impl IntoResponse for Problem {
             ProblemKind::Forbidden => StatusCode::FORBIDDEN,
             ProblemKind::NotFound => StatusCode::NOT_FOUND,
             ProblemKind::NotYet => StatusCode::CONFLICT,
+            ProblemKind::Exists => StatusCode::PRECONDITION_FAILED,
+            ProblemKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ProblemKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };
         (status, Json(self)).into_response()

@@ -1,35 +1,68 @@
 //! Who may use the API.
+//!
+//! [`refuse_web_pages`] wraps every route. [`require_user`] wraps all but the probes, the console's files
+//! and logging in. [`require_admin`] goes inside it, around the routes that no ACL rule describes.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::HeaderMap;
-use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::header::{
+    AUTHORIZATION, HOST, ORIGIN, USER_AGENT, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS, X_FRAME_OPTIONS,
+};
 use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Method};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use subtle::ConstantTimeEq;
+use commands::acl::{DEFAULT_USER, User};
 
 use super::Api;
-use super::bodies::ProblemKind;
+use super::bodies::{Problem, ProblemKind};
+
+/// What a request offered. It has no `Debug`, so that it can't end up in a log.
+#[derive(Clone)]
+pub struct Credentials {
+    pub user: String,
+    pub password: Vec<u8>,
+}
+
+impl Credentials {
+    /// An empty name stands for the default user.
+    pub fn new(user: &str, password: &[u8]) -> Self {
+        Self { user: if user.is_empty() { DEFAULT_USER } else { user }.to_owned(), password: password.into() }
+    }
+}
 
 /// A web page can send requests to any address, also under a name of its own that resolves to loopback.
 pub async fn refuse_web_pages(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
     let host = request.headers().get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-    let is_own = |origin: &[u8]| {
-        let authority = origin.strip_prefix(b"http://").or(origin.strip_prefix(b"https://"));
-        authority.is_some_and(|authority| authority.eq_ignore_ascii_case(host.as_bytes()))
-    };
-    if request.headers().get(ORIGIN).is_some_and(|origin| !is_own(origin.as_bytes())) {
+    if is_from_another_site(&request, host) {
         return ProblemKind::Forbidden.because("requests from other web sites are refused").into_response();
     }
     if api.password.is_none() && !is_loopback(host) {
         let cause = "a node without a password answers only to localhost and loopback addresses";
         return ProblemKind::Forbidden.because(cause).into_response();
     }
-    next.run(request).await
+    let mut response = next.run(request).await;
+    // No other page may frame a response, run it as a script or load it as an image.
+    let headers = response.headers_mut();
+    headers.insert(X_FRAME_OPTIONS, HeaderValue::from_static("DENY"));
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    headers.insert("cross-origin-resource-policy", HeaderValue::from_static("same-origin"));
+    response
+}
+
+fn is_from_another_site(request: &Request, host: &str) -> bool {
+    let header = |name: &str| request.headers().get(name).map(HeaderValue::as_bytes);
+    let is_own = |origin: &[u8]| {
+        let authority = origin.strip_prefix(b"http://").or(origin.strip_prefix(b"https://"));
+        authority.is_some_and(|authority| authority.eq_ignore_ascii_case(host.as_bytes()))
+    };
+    // The GET of an image or a link has no Origin. A link to the console itself does no harm.
+    let is_foreign = !matches!(header("sec-fetch-site"), None | Some(b"same-origin" | b"none"));
+    let opens_console = request.method() == Method::GET && request.uri().path() == "/";
+    header(ORIGIN.as_str()).is_some_and(|origin| !is_own(origin)) || (is_foreign && !opens_console)
 }
 
 fn is_loopback(host: &str) -> bool {
@@ -38,25 +71,60 @@ fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
-pub async fn require_password(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
-    let is_offered = |password: &String| {
-        offered_password(request.headers()).is_some_and(|offered| offered.ct_eq(password.as_bytes()).into())
+/// Adds the request's `Option<Credentials>` and its `Arc<User>` to its extensions.
+pub async fn require_user(State(api): State<Arc<Api>>, mut request: Request, next: Next) -> Response {
+    let headers = request.headers();
+    let credentials = match headers.get(AUTHORIZATION) {
+        Some(value) => parse_authorization(value).map(Some).ok_or_else(wrong_credentials),
+        None => Ok(api.logins.find(headers)),
     };
-    if api.password.as_ref().is_none_or(is_offered) {
-        return next.run(request).await;
+    match credentials.and_then(|offered| Ok((identify(&api, offered.as_ref())?, offered))) {
+        Ok((user, credentials)) => {
+            request.extensions_mut().insert(user);
+            request.extensions_mut().insert(credentials);
+            next.run(request).await
+        }
+        // A browser would answer a challenge with a dialog of its own, in front of the console's.
+        Err(problem) if is_browser(headers) => problem.into_response(),
+        Err(problem) => {
+            ([(WWW_AUTHENTICATE, "Basic realm=\"Ringleader\", charset=\"UTF-8\"")], problem).into_response()
+        }
     }
-    let problem = ProblemKind::Unauthorized.because("the password is missing or wrong");
-    ([(WWW_AUTHENTICATE, "Basic realm=\"Ringleader\", charset=\"UTF-8\"")], problem).into_response()
 }
 
-fn offered_password(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, credentials) =
-        str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
+pub async fn require_admin(request: Request, next: Next) -> Response {
+    if request.extensions().get::<Arc<User>>().is_some_and(|user| user.is_admin()) {
+        return next.run(request).await;
+    }
+    ProblemKind::Forbidden.because("this needs a user who may run all commands of @admin").into_response()
+}
+
+/// Without credentials a request is the default user's, if that needs no password.
+pub fn identify(api: &Api, offered: Option<&Credentials>) -> Result<Arc<User>, Problem> {
+    let (users, configured) = (api.node.users(), api.password.as_deref());
+    let user = match offered {
+        Some(Credentials { user, password }) => users.authenticate(user.as_bytes(), password, configured),
+        None => users.guest(configured),
+    };
+    user.cloned().ok_or_else(wrong_credentials)
+}
+
+fn wrong_credentials() -> Problem {
+    ProblemKind::Unauthorized.because("the user or the password is missing or wrong")
+}
+
+fn is_browser(headers: &HeaderMap) -> bool {
+    headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"Mozilla/"))
+}
+
+fn parse_authorization(value: &HeaderValue) -> Option<Credentials> {
+    let (scheme, rest) = str::from_utf8(value.as_bytes()).ok()?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
-        "bearer" => Some(credentials.into()),
+        "bearer" => Some(Credentials::new(DEFAULT_USER, rest.as_bytes())),
         "basic" => {
-            let user_and_password = BASE64_STANDARD.decode(credentials).ok()?;
-            user_and_password.splitn(2, |&byte| byte == b':').nth(1).map(Vec::from)
+            let pair = BASE64_STANDARD.decode(rest).ok()?;
+            let colon = pair.iter().position(|&byte| byte == b':')?;
+            Some(Credentials::new(str::from_utf8(&pair[..colon]).ok()?, &pair[colon + 1..]))
         }
         _ => None,
     }

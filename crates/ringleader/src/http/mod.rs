@@ -1,20 +1,31 @@
 //! The node's HTTP port.
 
+mod backup;
 pub mod bodies;
+mod changes;
+mod console;
+mod data;
 mod guard;
+pub mod load;
+mod login;
+mod openapi;
 mod routes;
+mod watch;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cluster::NodeId;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
-use transport::Mesh;
+use transport::{Certificate, Duplex, Mesh};
 
+pub use self::guard::Credentials;
+pub use self::login::Logins;
+use self::watch::History;
 use crate::driver::Handle;
 
 /// Further connections wait to be accepted, so that HTTP can't use up the process's files.
@@ -26,11 +37,16 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 pub struct Api {
     pub node: Handle,
     pub mesh: Arc<Mesh<NodeId>>,
+    pub history: Mutex<History>,
     pub password: Option<String>,
+    pub logins: Logins,
+    pub certificate: Option<Certificate>,
 }
 
 pub async fn serve(listener: TcpListener, api: Api) {
-    let service = TowerToHyperService::new(routes::router(Arc::new(api)));
+    let api = Arc::new(api);
+    tokio::spawn(watch::keep_history(api.clone()));
+    let service = TowerToHyperService::new(routes::router(api.clone()));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
@@ -39,12 +55,23 @@ pub async fn serve(listener: TcpListener, api: Api) {
             tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
-        let connection = http.serve_connection(TokioIo::new(socket), service.clone());
+        let (api, http, service) = (api.clone(), http.clone(), service.clone());
         tokio::spawn(async move {
+            let connection = async {
+                let stream = secure(socket, api.certificate.as_ref()).await?;
+                anyhow::Ok(http.serve_connection(TokioIo::new(stream), service).await?)
+            };
             if let Err(error) = connection.await {
                 tracing::debug!("an HTTP connection failed: {error}");
             }
             drop(permit);
         });
+    }
+}
+
+async fn secure(socket: TcpStream, certificate: Option<&Certificate>) -> std::io::Result<Box<dyn Duplex>> {
+    match certificate {
+        Some(certificate) => tokio::time::timeout(HEADER_TIMEOUT, certificate.accept(socket)).await?,
+        None => Ok(Box::new(socket)),
     }
 }

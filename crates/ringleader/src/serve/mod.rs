@@ -1,4 +1,4 @@
-//! Starts a node: ports first, then its data, then its two threads.
+//! Starts a node: ports first, then its data, then its threads.
 
 mod background;
 pub mod ports;
@@ -9,14 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use cluster::{Config, Fault, Member, Node, Recovery};
+use cluster::{Config, Fault, InfoFields, Member, Node, Recovery};
 use storage::{LsmStores, StorageError};
 use transport::Mesh;
 
 use crate::config::Settings;
 use crate::data_dir::{DataDir, REBUILD_ADVICE};
 use crate::driver::{Driver, Handle, Parts, SharedStores};
-use crate::http::Api;
+use crate::http::{Api, Logins};
 use crate::process;
 
 /// Files that clients must leave for tables, log segments, peers and HTTP.
@@ -64,10 +64,28 @@ fn serve(mut settings: Settings) -> Result<()> {
     let config = node_config(&settings, &dir)?;
     let mesh = Mesh::new(mesh_settings(&mut settings, &config)?, handle.clone());
     let node = Node::new(config, recovery, Box::new(log_reader), Box::new(stores.clone()), handle.now())?;
-    let Settings { max_clients, password, stop_with_stdin, advertised, .. } = settings;
-    let api = Api { node: handle.clone(), mesh: mesh.clone(), password };
+    let Settings { max_clients, password, stop_with_stdin, advertised, certificate, .. } = settings;
+    let api = Api {
+        node: handle.clone(),
+        mesh: mesh.clone(),
+        history: Default::default(),
+        password,
+        logins: Logins::new(dir.identity.id),
+        certificate: certificate.clone(),
+    };
     // The driver's first turn tells the mesh the node's cluster, which the first hello must have.
-    let driver = Driver::new(Parts { node, poll, handle, inputs, mesh, log, stores, clients, max_clients })?;
+    let driver = Driver::new(Parts {
+        node,
+        poll,
+        handle,
+        inputs,
+        mesh,
+        log,
+        stores,
+        clients,
+        max_clients,
+        certificate,
+    })?;
     background::start(api, http, peers, stop_with_stdin)?;
 
     let (name, id) = (&dir.identity.name, dir.identity.id);
@@ -121,8 +139,27 @@ fn node_config(settings: &Settings, dir: &DataDir) -> Result<Config> {
             ("port", settings.listen.client.port().to_string()),
             ("dir", settings.dir.display().to_string()),
             ("maxclients", settings.max_clients.to_string()),
+            ("slowlog-log-slower-than", settings.slowlog_threshold.as_micros().to_string()),
         ],
+        slowlog_threshold_us: settings.slowlog_threshold.as_micros() as u64,
+        max_clients: settings.max_clients,
+        process_info,
     })
+}
+
+fn process_info() -> InfoFields {
+    let mut fields = vec![
+        ("server", "process_id", std::process::id().to_string()),
+        ("server", "os", format!("{} {}", std::env::consts::OS, std::env::consts::ARCH)),
+    ];
+    if let Some(bytes) = process::resident_bytes() {
+        fields.extend([
+            ("memory", "used_memory", bytes.to_string()),
+            ("memory", "used_memory_human", format!("{:.2}M", bytes as f64 / f64::from(1 << 20))),
+            ("memory", "used_memory_rss", bytes.to_string()),
+        ]);
+    }
+    fields
 }
 
 fn mesh_settings(settings: &mut Settings, config: &Config) -> Result<transport::Settings<cluster::NodeId>> {

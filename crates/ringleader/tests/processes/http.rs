@@ -87,7 +87,7 @@ fn the_password_guards_the_api_but_not_the_probes() -> Result<()> {
     let cluster = one_node().env("RINGLEADER_PASSWORD", PASSWORD).start()?;
     let (node, host) = (&cluster.nodes[0], "Host: db1.example");
     let bearer = format!("Authorization: Bearer {PASSWORD}");
-    let basic = format!("Authorization: Basic {}", BASE64_STANDARD.encode(format!("anyone:{PASSWORD}")));
+    let basic = format!("Authorization: Basic {}", BASE64_STANDARD.encode(format!("default:{PASSWORD}")));
     for (headers, expected) in [
         (&[host][..], 401),
         (&[host, "Authorization: Bearer correct"], 401),

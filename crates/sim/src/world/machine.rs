@@ -108,6 +108,9 @@ impl World {
             max_staleness_ms: None,
             password: None,
             shown_settings: Vec::new(),
+            slowlog_threshold_us: 10_000,
+            max_clients: usize::MAX,
+            process_info: Vec::new,
         };
         let pulse_interval_us = config.pulse_interval_ms() * 1000;
         let recovery = machine.log.recover(&mut self.rng);

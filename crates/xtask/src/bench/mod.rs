@@ -46,6 +46,12 @@ pub struct Options {
     /// How much data move moves
     #[arg(long, default_value = "1GiB")]
     move_size: ByteSize,
+    /// How many keys backup saves, restores and lists a page of
+    #[arg(long, default_value_t = 5_000_000, value_parser = value_parser!(u64).range(10_000..))]
+    backup_keys: u64,
+    /// How many keys backup imports from Valkey
+    #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..))]
+    import_keys: u64,
     /// Failovers per kind of fault
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,

@@ -20,6 +20,6 @@ mod remote;
 mod seat;
 
 pub(super) use self::coordinator::Coordinator;
-pub(crate) use self::protocol::Note;
+pub(crate) use self::protocol::{Note, TransactionId};
 pub(super) use self::seat::Seat;
 pub(crate) use self::seat::locked_points;

@@ -143,11 +143,9 @@ impl Leading {
         let Shard { seat, pins, ownership, .. } = self.shard_mut();
         let Some(holder) = &mut seat.holder else { return };
         if let Some((_, caller, from)) = holder.pinning.take_if(|(barrier, ..)| replica.has_passed(barrier)) {
-            pins.0.insert(
-                caller,
-                Pin { rows: replica.snapshot(), arcs: ownership.arcs.clone(), used_ms: scene.now_ms },
-            );
-            let id = holder.id;
+            let (id, arcs) = (holder.id, ownership.arcs.clone());
+            let pin = Pin { rows: replica.snapshot(), arcs, taken_by: id, used_ms: scene.now_ms };
+            pins.0.insert(caller, pin);
             self.reply(from, id, Step::Found(Some(vec![Found::Flag(true)])), scene);
         }
     }

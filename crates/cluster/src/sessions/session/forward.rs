@@ -5,7 +5,7 @@ use commands::{Command, Context, Counts, DATABASES};
 use resp::Writer;
 use ring::GroupId;
 
-use super::place::{Others, Place, Reach};
+use super::place::{self, Others, Place, Reach};
 use super::{Next, Session};
 use crate::Output;
 use crate::operation::{Dialect, Halt, Lane, Operation, Outcome};
@@ -37,9 +37,12 @@ pub(super) enum Errand {
     Exec,
     Info,
     /// The two steps of `KEYS`.
-    Pin,
+    PinKeys,
     Walk,
+    Pin,
+    ReadPin,
     Sync,
+    Users,
 }
 
 impl Session {
@@ -54,7 +57,8 @@ impl Session {
         {
             bytes += frame.len();
             let args = resp::arguments(frame).expect("the framer checked it");
-            let place = commands::resolve(&args).map(|command| Place::of(command, &args, server.facts));
+            let command = place::resolve(&args, &self.connection);
+            let place = command.map(|command| Place::of(command, &args, server.facts));
             let (Ok(Place::Data(next)), ..=RUN_BYTES) = (place, bytes) else { break };
             // A command whose group is up must not share the fate of one whose group is down.
             let is_led = |reach: Reach| server.facts.peers.leader(reach.home).is_some();
@@ -121,7 +125,7 @@ impl Session {
     pub(super) fn start_keys(&mut self, topology: &Topology, server: &mut NodeServer) -> Next {
         self.first.lane = Lane::Long;
         self.forward(
-            Errand::Pin,
+            Errand::PinKeys,
             1,
             Reach::everywhere(Access::Read, topology),
             Operation::Pin(self.dialect()),
@@ -142,9 +146,13 @@ impl Session {
         let out = &mut Writer::new(replies, self.connection.protocol);
         let mut results = self.completions.drain(..).map(|completion| completion.result);
         let result = match in_flight.kind {
-            Errand::Run | Errand::Watch | Errand::Exec | Errand::Pin => {
-                results.next().expect("one operation")
-            }
+            Errand::Run
+            | Errand::Users
+            | Errand::Watch
+            | Errand::Exec
+            | Errand::PinKeys
+            | Errand::Pin
+            | Errand::ReadPin => results.next().expect("one operation"),
             Errand::Info | Errand::Walk | Errand::Sync => match results.by_ref().collect() {
                 Ok(outcomes) => {
                     drop(results);
@@ -176,6 +184,8 @@ impl Session {
                 }
                 halt.map_or(Next::Continue, |halt| self.follow_halt(halt, kind, server, out))
             }
+            Ok(outcome) if kind == Errand::ReadPin => self.reply_with_piece(outcome, server, out),
+            Ok(Outcome::Pinned(groups)) if kind == Errand::Pin => self.reply_to_pin(groups, server, out),
             Ok(Outcome::Pinned(groups)) => {
                 let frame = self.first_frame();
                 let pattern = frame.slice_ref(resp::arguments(&frame).expect("the framer checked it")[1]);
@@ -186,6 +196,10 @@ impl Session {
                     &Operation::Walk(self.dialect(), pattern),
                     server,
                 )
+            }
+            Ok(Outcome::UsersChanged(changed)) => {
+                self.first.users_changed = Some(changed);
+                Next::Continue
             }
             Ok(Outcome::Refused(error)) => self.fail(kind, commands, &error, server, out),
             Ok(Outcome::RepliesLost) | Err(Failure::Unknown) => {

@@ -2,22 +2,26 @@
 
 mod consistency;
 mod forward;
+mod pins;
 mod place;
 mod transaction;
+mod users;
 
 use bytes::Bytes;
+use commands::acl::UserChange;
 use commands::{Command, Connection, Context, Server};
 use replication::Fault;
 use resp::Writer;
 
 use self::forward::InFlight;
+use self::pins::Pinned;
 use self::place::Place;
 use self::transaction::Transaction;
 use super::requests::Requests;
 use super::server::NodeServer;
 use crate::Output;
 use crate::frontier::Frontier;
-use crate::operation::Lane;
+use crate::operation::{Lane, UsersChanged};
 use crate::router::Completion;
 use crate::topology::Topology;
 
@@ -49,6 +53,7 @@ pub(super) struct Session {
     /// Requests that waited behind one that found no leader do not each wait as long again.
     is_out_of_patience: bool,
     transaction: Transaction,
+    pinned: Pinned,
     frontier: Frontier,
     in_flight: Option<InFlight>,
     first: FirstRequest,
@@ -57,6 +62,8 @@ pub(super) struct Session {
 /// What has happened to the first unanswered request.
 #[derive(Default)]
 struct FirstRequest {
+    /// When it was first tried, unless it concerns only the connection.
+    started_us: Option<u64>,
     /// The group that its keys were said to have gone to.
     redirect: Option<ring::GroupId>,
     /// Since when it has been held up, by a move or by a lagging replica.
@@ -70,6 +77,8 @@ struct FirstRequest {
     synced: usize,
     /// The id that the next new group would have got when they were asked.
     synced_before: ring::GroupId,
+    /// It changed the users, and waits for the nodes to learn of that.
+    users_changed: Option<UsersChanged>,
 }
 
 impl Session {
@@ -82,6 +91,7 @@ impl Session {
             rests_until_ms: None,
             is_out_of_patience: false,
             transaction: Transaction::default(),
+            pinned: Pinned::default(),
             frontier: Frontier::default(),
             in_flight: None,
             first: FirstRequest::default(),
@@ -102,21 +112,25 @@ impl Session {
 
     /// Call when the client is gone.
     pub fn leave(&mut self, server: &mut NodeServer) {
+        self.unpin(server);
         self.end_transaction(server);
     }
 
     fn start_next(&mut self, server: &mut NodeServer, out: &mut Writer) -> Result<Next, Fault> {
+        // First, so that a client that deletes its own user still gets the reply.
+        if let Some(changed) = self.first.users_changed {
+            return Ok(self.await_users(changed, server, out));
+        }
+        self.connection.follow_users(server);
         if self.connection.closing {
             return Ok(Next::Close);
         }
         if self.requests.is_blocked() || server.facts.stopping {
             return Ok(Next::Wait);
         }
-
-        let authenticated = self.connection.authenticated || !server.requires_password();
-        self.requests.framer.set_authenticated(authenticated);
+        self.requests.framer.set_authenticated(self.connection.authenticated);
         if let Some(frame) = self.requests.get(0).cloned() {
-            return self.start(&frame, authenticated, server, out);
+            return self.start(&frame, server, out);
         }
         self.is_out_of_patience = false;
         let Some(error) = self.requests.conclusion() else { return Ok(Next::Wait) };
@@ -124,20 +138,17 @@ impl Session {
         Ok(Next::Close)
     }
 
-    fn start(
-        &mut self,
-        frame: &Bytes,
-        authenticated: bool,
-        server: &mut NodeServer,
-        out: &mut Writer,
-    ) -> Result<Next, Fault> {
+    fn start(&mut self, frame: &Bytes, server: &mut NodeServer, out: &mut Writer) -> Result<Next, Fault> {
         let args = resp::arguments(frame).expect("the framer checked it");
         if commands::is_http(&args) {
             return Ok(Next::Close);
         }
         self.connection.last_active_ms = server.now_us() / 1000;
-        let command = match place::resolve(&args, authenticated) {
+        let command = match place::resolve(&args, &self.connection) {
             Ok(command) => command,
+            Err(error) if error.starts_with("NOPERM") && args[0].eq_ignore_ascii_case(b"exec") => {
+                return Ok(self.abort_exec(&error, server, out));
+            }
             Err(error) => return Ok(self.refuse(&error, server, out)),
         };
         self.connection.last_command = command.name();
@@ -145,7 +156,11 @@ impl Session {
             return Ok(self.queue(frame, command, server, out));
         }
         let is_local = self.connection.local_reads && !command.is_write() && !self.first.must_forward;
-        Ok(match (Place::of(command, &args, server.facts), server.facts.topology) {
+        let place = Place::of(command, &args, server.facts);
+        if !matches!(place, Place::Connection) {
+            self.first.started_us.get_or_insert(server.now_us());
+        }
+        Ok(match (place, server.facts.topology) {
             (Place::Connection, _) => {
                 if command.name() == "reset" {
                     self.end_transaction(server);
@@ -188,9 +203,13 @@ impl Session {
             "discard" => self.discard(server, out),
             "watch" => self.watch(&args[1..], topology, server, out),
             "unwatch" => self.unwatch(server, out),
+            "acl|setuser" => self.set_user(args, server, out),
+            "acl|deluser" => self.change_users(UserChange::delete(args), server, out),
             "rl.nodes" => self.list_nodes(topology, server, out),
             "rl.token" => self.give_token(topology, server, out),
             "rl.after" => self.follow_token(args[1], topology, server, out),
+            "rl.pin" => self.pin(topology, server),
+            "rl.readpin" => self.read_pin(args, server, out),
             "rl.sync" => self.sync(topology, server, out),
             name => unreachable!("{name} has no handler"),
         }
@@ -205,10 +224,25 @@ impl Session {
 
     fn answered(&mut self, count: usize, server: &mut NodeServer) -> Next {
         server.totals.commands += count as u64;
+        let latency_us = self.first.started_us.map(|started_us| server.now_us().saturating_sub(started_us));
+        if let Some(latency_us) = latency_us {
+            server.totals.traffic.record(count as u64, latency_us);
+        }
+        if latency_us.unwrap_or(0) >= server.facts.config.slowlog_threshold_us {
+            self.log_as_slow(latency_us.unwrap_or(0), server);
+        }
         self.requests.answered(count);
 
         self.first = FirstRequest::default();
         Next::Continue
+    }
+
+    /// Requests that ran together are logged as their first, so that one slow pipeline can't flush the log.
+    #[cold]
+    fn log_as_slow(&mut self, latency_us: u64, server: &mut NodeServer) {
+        if let Some(args) = self.requests.get(0).and_then(|frame| resp::arguments(frame)) {
+            server.slowlog.record(&args, &self.connection, server.facts.wall_us, latency_us);
+        }
     }
 
     /// For how long the first request has been held up.

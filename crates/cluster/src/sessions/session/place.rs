@@ -1,6 +1,6 @@
 //! Where a request runs.
 
-use commands::{Command, Scope};
+use commands::{Command, Connection, Scope};
 use ring::{GroupId, Point};
 
 use crate::router::Access;
@@ -61,7 +61,11 @@ impl Reach {
     pub fn of(command: &Command, args: &[&[u8]], topology: &Topology) -> Option<Self> {
         match command.scope() {
             Scope::Keyspace => Some(Self::everywhere(access_for(command), topology)),
-            _ => Self::of_points(command.keys(args).map(ring::point_of), access_for(command), topology),
+            _ => {
+                let packed = command.packed_rows(args).map(|row| row.point);
+                let points = command.keys(args).map(ring::point_of).chain(packed);
+                Self::of_points(points, access_for(command), topology)
+            }
         }
     }
 
@@ -98,14 +102,10 @@ pub(super) fn access_for(command: &Command) -> Access {
     if command.is_write() { Access::Write } else { Access::Read }
 }
 
-/// `Err` is the text of the reply.
-pub(super) fn resolve(args: &[&[u8]], authenticated: bool) -> Result<&'static Command, String> {
+/// Finds a request's command, if the connection may run it. `Err` is the text of the reply.
+pub(super) fn resolve(args: &[&[u8]], connection: &Connection) -> Result<&'static Command, String> {
     let command = commands::resolve(args)?;
-    if authenticated || command.allowed_before_auth() {
-        Ok(command)
-    } else {
-        Err("NOAUTH Authentication required.".into())
-    }
+    connection.admit(command, args).map(|()| command)
 }
 
 impl Place {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use commands::acl::Denial;
 use commands::{Command, Connection, Context, Scope, rows};
 use resp::Writer;
 
@@ -20,6 +21,8 @@ const MAX_WATCHED_BYTES: usize = 16 << 20;
 const ITEM_BYTES: usize = 64;
 
 const ABORTED: &str = "EXECABORT Transaction discarded because of previous errors.";
+const RULES_CHANGED: &str = "NOPERM ACLs rules changed between the moment the transaction was accumulated and the \
+    EXEC call. This command is no longer allowed for the following reason:";
 
 #[derive(Default)]
 pub(super) struct Transaction {
@@ -163,6 +166,12 @@ impl Session {
         self.answered(1, server)
     }
 
+    /// An `EXEC` that is refused ends its transaction all the same.
+    pub(super) fn abort_exec(&mut self, error: &str, server: &mut NodeServer, out: &mut Writer) -> Next {
+        self.end_transaction(server);
+        self.refuse(&format!("EXECABORT Transaction discarded because of: {error}"), server, out)
+    }
+
     /// A connection's own commands need no leader, so their replies are made now and travel with the rest.
     fn plan(&self, frames: Vec<Bytes>, server: &mut NodeServer) -> (Exec, Connection) {
         let mut connection = self.connection.clone();
@@ -172,6 +181,9 @@ impl Session {
             let mut reply = Vec::new();
             let out = &mut Writer::new(&mut reply, connection.protocol);
             match command.scope() {
+                _ if let Err(denial) = connection.user.check(command, &args) => {
+                    out.error(&no_longer_allowed(denial))
+                }
                 Scope::Keys | Scope::Keyspace => return Step::Command(connection.db, frame.clone()),
                 Scope::Connection => {
                     commands::execute_on_connection(
@@ -221,6 +233,15 @@ impl Session {
             std::mem::replace(&mut self.transaction, Transaction { serial, ..Transaction::default() });
         server.unwatch(dialect, ended.watched.keys().map(|(db, key)| rows::key_id(*db, key)));
     }
+}
+
+fn no_longer_allowed(denial: Denial) -> String {
+    let reason = match denial {
+        Denial::Command(_) => "no permission to execute the command or subcommand",
+        Denial::Key(_) => "no permission to touch the specified keys",
+        Denial::Channel(_) => "no permission to access one of the channels used as arguments",
+    };
+    format!("{RULES_CHANGED} {reason}")
 }
 
 /// `None` if the transaction needs no leader.

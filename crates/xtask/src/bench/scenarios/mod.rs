@@ -1,5 +1,6 @@
 //! One scenario per claim about speed or size.
 
+mod backup;
 mod failover;
 mod footprint;
 mod groups;
@@ -43,6 +44,8 @@ pub enum Scenario {
     Move,
     /// Idle cost and throughput of 64 groups against one
     Groups,
+    /// Back up, restore, import from Valkey, and list a page of keys
+    Backup,
 }
 
 impl Scenario {
@@ -64,7 +67,7 @@ impl Scenario {
             Self::Sizes => vec![Kind::Ringleader, Kind::Peer(Peer::ZooKeeper)],
             Self::LocalGet => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey)],
             Self::Insert => vec![Kind::Ringleader, Kind::Peer(Peer::Kvrocks)],
-            Self::Failover | Self::Elections | Self::Footprint | Self::Move | Self::Groups => {
+            Self::Failover | Self::Elections | Self::Footprint | Self::Move | Self::Groups | Self::Backup => {
                 vec![Kind::Ringleader]
             }
         }
@@ -85,6 +88,7 @@ impl Scenario {
             Self::Footprint => footprint::footprint(bench),
             Self::Move => moving::moving(bench),
             Self::Groups => groups::groups(bench),
+            Self::Backup => backup::backup(bench),
         }
     }
 }

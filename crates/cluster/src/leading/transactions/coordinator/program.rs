@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use commands::rows;
 pub(super) use corosensei::stack::DefaultStack as Stack;
 use corosensei::{Coroutine, CoroutineResult};
 use replication::NodeId;
@@ -88,9 +87,7 @@ fn evaluate(
     }
     let mut key_rows = BTreeSet::new();
     for operation in requests.iter().flat_map(|(_, operations)| operations.iter()) {
-        operation.for_each_key(&mut |db, key| {
-            key_rows.extend([bytes::Bytes::copy_from_slice(&rows::key_row(db, key))])
-        });
+        operation.for_each_row_key(&mut |key| key_rows.extend([bytes::Bytes::copy_from_slice(key)]));
     }
     remote.prefetch(key_rows);
     let mut stage = Staged::unlimited(&mut remote);

@@ -1,0 +1,62 @@
+//! `ACL SETUSER` and `ACL DELUSER`. The control group records them, and the reply waits for every live node.
+
+use commands::Server;
+use commands::acl::UserChange;
+use resp::Writer;
+
+use super::forward::Errand;
+use super::place::{Others, Reach};
+use super::{Next, Session};
+use crate::operation::{Operation, UsersChanged};
+use crate::peers::Peer;
+use crate::router::Access;
+use crate::sessions::server::NodeServer;
+use crate::topology::CONTROL_GROUP;
+
+const POLL_MS: u64 = 2;
+
+const UNCONFIRMED: &str = "ERR the change is recorded, but not every node has confirmed it yet";
+
+impl Session {
+    pub(super) fn set_user(&mut self, args: &[&[u8]], server: &mut NodeServer, out: &mut Writer) -> Next {
+        self.change_users(UserChange::set(args, server.users()), server, out)
+    }
+
+    pub(super) fn change_users(
+        &mut self,
+        change: Result<UserChange, String>,
+        server: &mut NodeServer,
+        out: &mut Writer,
+    ) -> Next {
+        let reach = Reach { home: CONTROL_GROUP, others: Others::None, access: Access::Write };
+        match change {
+            Ok(change) => self.forward(Errand::Users, 1, reach, Operation::ChangeUsers(change), server),
+            Err(error) => self.refuse(&error, server, out),
+        }
+    }
+
+    /// Replies once the client's next request would meet the change on whichever live node it enters.
+    pub(super) fn await_users(
+        &mut self,
+        changed: UsersChanged,
+        server: &mut NodeServer,
+        out: &mut Writer,
+    ) -> Next {
+        let (peers, now_ms) = (server.facts.peers, server.facts.now_ms);
+        // A node that is in no cluster has no data to guard.
+        let has_it = |peer: &Peer| {
+            let topology = peer.pulse.as_ref().map(|pulse| pulse.topology);
+            topology.is_some_and(|held| held.is_none_or(|(_, version)| version >= changed.version))
+        };
+        let is_spread = peers.iter().filter(|peer| peers.is_alive(peer.member.id)).all(has_it);
+        match changed.deleted {
+            _ if !is_spread && self.delay_ms(now_ms) <= server.router.patience_ms() => {
+                return Next::Until(now_ms + POLL_MS);
+            }
+            _ if !is_spread => out.error(UNCONFIRMED),
+            Some(count) => out.integer(count as i64),
+            None => out.ok(),
+        }
+        self.answered(1, server)
+    }
+}

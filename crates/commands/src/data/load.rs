@@ -1,0 +1,56 @@
+//! `RL.LOAD` and `RL.COMPARE`, which take [packed](crate::packed) rows in place of keys.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use resp::Writer;
+
+use crate::database::Database;
+use crate::failure::{Checked, Outcome, Refusal};
+use crate::packed::{self, Malformed, Row};
+use crate::parse::Args;
+use crate::{Counts, rows};
+
+const MALFORMED: Refusal = Refusal::new("ERR the rows are malformed; nothing was written");
+
+/// Replaces the rows that exist, so that loading twice is the same as once.
+///
+/// A key that has expired is loaded too, and is then reclaimed with its members like any other.
+pub(crate) fn load(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
+    let bytes = joined(args);
+    for (row, expires_at_ms) in checked_rows(&bytes)? {
+        let mut change = rows::counts(row.key, row.value);
+        if let Some(old) = db.view.get(row.key)? {
+            change += -rows::counts(row.key, &old);
+        }
+        db.view.put(Bytes::copy_from_slice(row.key), Bytes::copy_from_slice(row.value));
+        if change != Counts::default() {
+            db.view.add_counts(row.db, row.point, change);
+        }
+        if let Some(at_ms) = expires_at_ms {
+            db.view.note_expiry(row.point, at_ms);
+        }
+    }
+    out.ok();
+    Ok(())
+}
+
+/// Counts the keys whose rows are stored exactly as given.
+pub(crate) fn compare(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
+    let (bytes, mut equal) = (joined(args), 0);
+    for (row, _) in checked_rows(&bytes)?.into_iter().filter(|(row, _)| row.is_key()) {
+        equal += i64::from(db.view.get(row.key)?.as_deref() == Some(row.value));
+    }
+    out.integer(equal);
+    Ok(())
+}
+
+/// The row of the largest string does not fit one argument.
+fn joined<'a>(args: &[&'a [u8]]) -> Cow<'a, [u8]> {
+    if let [_, whole] = args { Cow::Borrowed(whole) } else { args[1..].concat().into() }
+}
+
+fn checked_rows(bytes: &[u8]) -> Checked<Vec<(Row<'_>, Option<u64>)>> {
+    let rows = packed::unpack(bytes).map(|row| row.and_then(|row| Ok((row, row.check()?))));
+    rows.collect::<Result<_, _>>().map_err(|Malformed| MALFORMED)
+}

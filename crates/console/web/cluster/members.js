@@ -1,0 +1,59 @@
+// The groups with their replicas, and the nodes by site.
+
+import { h } from "../lib/dom.js";
+import { count, latency, plural, UNKNOWN } from "../lib/format.js";
+import { card, groupName, pill, table } from "../ui/parts.js";
+
+/** @import { NodeStatus, Status } from "../lib/types.js" */
+
+/** @param {Status} status */
+export function groupsCard({ groups, control, nodes }) {
+  const down = new Set(nodes.filter(({ up }) => !up).map(({ name }) => name));
+  const rows = [...groups, ...(control ? [control] : [])].map(({ id, leader, voters, observers, term, lag, keys }) => {
+    const lags = new Map(Object.entries(lag));
+    /** @param {string} name */
+    const replica = (name) =>
+      down.has(name)
+        ? h("span", { class: "chip bad" }, `${name} down`)
+        : h("span", { class: "chip", title: `Entries behind: ${count(lags.get(name))}` }, name);
+    /** @param {string[]} names */
+    const chips = (names) => h("div", { class: "chips" }, names.length > 0 ? names.map(replica) : UNKNOWN);
+    return [
+      groupName(id),
+      leader === null ? h("span", { class: "chip bad" }, "no leader") : h("span", { class: "chip leader" }, leader),
+      chips(voters.filter((name) => name !== leader)),
+      chips(observers),
+      count(term),
+      count(lags.size > 0 ? Math.max(...lags.values()) : null),
+      count(keys),
+    ];
+  });
+  const groupTable = table(
+    [["Group"], ["Leader"], ["Followers"], ["Observers"], ["Term", "number"], ["Lag", "number"], ["Keys", "number"]],
+    rows,
+  );
+  return card("Groups", h("small", { class: "muted" }, "Lag is the slowest replica's, in log entries"), groupTable);
+}
+
+/** @param {Status} status */
+export function nodesCard(status) {
+  const sites = [...new Set(status.nodes.map(({ site }) => site))].map((site) => {
+    const tiles = status.nodes.filter((node) => node.site === site).map((node) => nodeTile(node, status));
+    return h("div", { class: "site" }, h("h3", {}, `Site ${site}`), h("ul", {}, tiles));
+  });
+  return card("Nodes", false, h("div", { class: "sites" }, sites));
+}
+
+/** @param {NodeStatus} node @param {Status} status */
+function nodeTile({ name, addr, role, up, disk_full, stale_ms }, { groups }) {
+  const led = groups.filter(({ leader }) => leader === name).length;
+  const facts = [role, led > 0 && `leads ${plural(led, "group")}`, stale_ms && `${latency(stale_ms * 1000)} behind`];
+  const state = up && !disk_full ? pill("good", "Up") : pill("bad", up ? "Disk full" : "Down");
+  return h(
+    "li",
+    { class: up ? "node" : "node down", "aria-label": `Node ${name}` },
+    h("div", {}, h("b", {}, name), state),
+    h("span", { class: "mono muted" }, addr),
+    h("span", { class: "muted" }, facts.filter(Boolean).join(" · ")),
+  );
+}

@@ -1,0 +1,85 @@
+// The shapes that the API answers with. /api/openapi.json describes each field.
+
+/**
+ * @typedef {object} NodeStatus
+ * @property {string} name
+ * @property {string} addr
+ * @property {string} http_addr
+ * @property {string} site
+ * @property {"voter" | "observer" | "router"} role
+ * @property {boolean} up
+ * @property {boolean} disk_full
+ * @property {number | null} stale_ms
+ */
+
+/**
+ * @typedef {object} Group
+ * @property {number} id
+ * @property {string | null} leader
+ * @property {number} term
+ * @property {string[]} voters
+ * @property {string[]} observers
+ * @property {Record<string, number>} lag
+ * @property {number | null} keys
+ * @property {number} points
+ */
+
+/**
+ * @typedef {object} Status
+ * @property {string} node
+ * @property {string | null} cluster
+ * @property {number} version
+ * @property {NodeStatus[]} nodes
+ * @property {Group[]} groups
+ * @property {Group | null} control
+ * @property {{ point: number, group: number }[]} ring
+ * @property {{ version: number, description: string, percent: number | null }[]} work
+ */
+
+/**
+ * @typedef {object} Sample
+ * @property {number} at_ms
+ * @property {number} commands_per_second
+ * @property {number | null} p50_us
+ * @property {number | null} p99_us
+ * @property {number} connections
+ */
+
+/**
+ * @typedef {object} Entry
+ * @property {string} key
+ * @property {string} key_base64
+ * @property {number} key_bytes
+ * @property {string | null} type
+ * @property {number | null} ttl_ms
+ * @property {number | null} value_bytes
+ * @property {string | null} preview_base64
+ */
+
+/** @typedef {{ events: { at_ms: number, tone: string, text: string }[], samples: Sample[] }} Activity */
+/** @typedef {{ keys: Entry[], cursor: number | null, progress: number }} KeyPage */
+/** @typedef {{ point: number, slot: number, group: number, leader: string | null }} Landing */
+/** @typedef {{ version: number, group: number | null }} Accepted */
+
+// The console's own shapes.
+
+/** @typedef {Uint8Array<ArrayBuffer>} Bytes */
+
+/**
+ * What is known of the cluster. While the link is lost, `status` is the last one that came.
+ * @typedef {object} View
+ * @property {"connecting" | "live" | "locked" | "lost"} link
+ * @property {string} [cause] Why the link is lost.
+ * @property {Status} [status]
+ * @property {Activity} activity
+ */
+
+/**
+ * @typedef {object} Page
+ * @property {HTMLElement} element
+ * @property {HTMLElement} [firstFocus]
+ * @property {(status: Status, activity: Activity) => void} [update]
+ * @property {() => void} [close]
+ */
+
+export {};

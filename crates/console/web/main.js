@@ -1,0 +1,61 @@
+// Starts the console: the frame, the page that the address names, and the polling that keeps both live.
+
+import { clusterPage } from "./cluster/page.js";
+import { dataPage } from "./data/page.js";
+import { whoAmI } from "./lib/api.js";
+import { h, render } from "./lib/dom.js";
+import { watchCluster } from "./lib/live.js";
+import { ringPage } from "./ring/page.js";
+import { header } from "./ui/header.js";
+import { loginPage } from "./ui/login.js";
+import { notices } from "./ui/notices.js";
+import { banner, moveToLiveNode } from "./ui/outage.js";
+import { restoreTheme } from "./ui/theme.js";
+
+/** @import { Page, View } from "./lib/types.js" */
+
+const PAGES = { Cluster: clusterPage, Ring: ringPage, Data: dataPage };
+const NAMES = /** @type {(keyof typeof PAGES)[]} */ (Object.keys(PAGES));
+
+const top = h("header", { class: "top" });
+const alerts = h("div", { class: "alerts", role: "alert" });
+const main = h("main");
+
+/** @type {View} */
+let view = { link: "connecting", activity: { events: [], samples: [] } };
+/** @type {{ name: string, page: Page } | undefined} */
+let shown;
+/** @type {string | undefined} */
+let user;
+
+function refresh() {
+  const wanted = NAMES.find((name) => location.hash === `#${name.toLowerCase()}`) ?? "Cluster";
+  const isLocked = view.link === "locked";
+  render(top, header(isLocked ? [] : NAMES, wanted, view, user));
+  render(alerts, banner(view));
+  if (!isLocked && !view.status) return;
+  const name = isLocked ? "Sign in" : wanted;
+  if (shown?.name !== name) open(name, isLocked ? loginPage() : PAGES[wanted]());
+  if (view.status && !isLocked) shown?.page.update?.(view.status, view.activity);
+}
+
+/** @param {string} name @param {Page} page */
+function open(name, page) {
+  shown?.page.close?.();
+  shown = { name, page };
+  document.title = `${name} · Ringleader`;
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  main.replaceChildren(page.element);
+  page.firstFocus?.focus();
+}
+
+restoreTheme();
+document.body.append(top, alerts, main, notices);
+addEventListener("hashchange", refresh);
+watchCluster(async (next) => {
+  const hasConnected = next.link === "live" && view.link !== "live";
+  view = next;
+  refresh();
+  if (view.link === "lost" && view.status) await moveToLiveNode(view.status);
+  if (hasConnected) user = await whoAmI();
+});

@@ -1,0 +1,194 @@
+//! `ringleader import`: copies a running Redis or Valkey.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use bytesize::ByteSize;
+use clap::Args;
+use commands::{DATABASES, MAX_KEY_BYTES, MAX_STRING_BYTES, packed};
+use serde::Serialize;
+
+use super::loader::{Batcher, Target};
+use super::source::{Name, Source, Stored};
+use super::{counted, progress_bar};
+use crate::admin::Options;
+use crate::admin::render::harmless;
+use crate::config::SOURCE_PASSWORD;
+
+/// The source holds all replies of a pipeline in memory, so one asks for little more than this.
+const PIPELINE_BYTES: usize = 4 << 20;
+const EXAMPLE_BYTES: usize = 100;
+
+#[derive(Args)]
+pub struct ImportArgs {
+    /// redis://[USER@]HOST:PORT, or rediss:// for TLS
+    #[arg(env = "RINGLEADER_SOURCE", hide_env_values = true, value_name = "URL")]
+    source: String,
+    /// Holds the source's password, in place of RINGLEADER_SOURCE_PASSWORD
+    #[arg(long, env = "RINGLEADER_SOURCE_PASSWORD_FILE", value_name = "FILE")]
+    source_password_file: Option<PathBuf>,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    keys: u64,
+    /// Of names and values.
+    bytes: u64,
+    /// By what kind of key they are.
+    not_copied: BTreeMap<String, LeftOut>,
+}
+
+#[derive(Serialize)]
+struct LeftOut {
+    keys: u64,
+    example: String,
+    example_db: u8,
+}
+
+pub fn import(args: ImportArgs, options: &Options) -> Result<()> {
+    let mut source =
+        Source::connect(&args.source, SOURCE_PASSWORD.read(args.source_password_file.as_deref())?)?;
+    let databases = source.databases()?;
+    if let Some((db, _)) = databases.iter().find(|&&(db, _)| db >= DATABASES as u64) {
+        bail!(
+            "the source has keys in database {db}, and Ringleader has only {DATABASES}. Nothing was written"
+        );
+    }
+    if source.is_cluster_node() {
+        options.confirm_risk(
+            "the source is one node of a Redis Cluster, and only its own keys would be copied",
+        )?;
+    }
+    let (target, mark) = (Target::connect(options)?, format!("import from {}", source.address));
+    let found = target.state()?;
+    if found.keys > 0 && found.unfinished.as_ref() != Some(&mark) {
+        let keys = counted(found.keys);
+        options.confirm_risk(&format!(
+            "the cluster holds {keys}, and the source's would replace any of the same name"
+        ))?;
+    }
+    let mut report = Report::default();
+    target.load(mark, found, |batcher| {
+        let bar = progress_bar("Importing", databases.iter().map(|&(_, keys)| keys).sum());
+        for db in databases.iter().map(|&(db, _)| db as u8) {
+            let mut copier = Copier { source: &mut source, db, batcher, report: &mut report };
+            copier.copy_database(|keys| bar.inc(keys as u64))?;
+        }
+        Ok(())
+    })?;
+    options.print(&report, &format!("Imported {} ({}).", counted(report.keys), ByteSize(report.bytes)))?;
+    report.ensure_complete()
+}
+
+struct Copier<'a, 'b> {
+    source: &'a mut Source,
+    db: u8,
+    batcher: &'a mut Batcher<'b>,
+    report: &'a mut Report,
+}
+
+impl Copier<'_, '_> {
+    fn copy_database(&mut self, advance: impl Fn(usize)) -> Result<()> {
+        self.source.select(self.db)?;
+        let mut cursor = 0;
+        loop {
+            let (next, names) = self.source.scan(cursor)?;
+            advance(names.len());
+            self.copy_page(names)?;
+            cursor = next;
+            if cursor == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    fn copy_page(&mut self, names: Vec<Name>) -> Result<()> {
+        let (mut strings, mut bytes, mut others) = (Vec::new(), 0, Vec::new());
+        for (length, name) in self.source.lengths(&names)?.into_iter().zip(names) {
+            match length {
+                None => others.push(name),
+                Some(length) if self.admit(&name, length) => {
+                    bytes += length;
+                    strings.push(name);
+                }
+                Some(_) => {}
+            }
+            if bytes >= PIPELINE_BYTES {
+                others.extend(self.copy_strings(std::mem::take(&mut strings))?);
+                bytes = 0;
+            }
+        }
+        others.extend(self.copy_strings(strings)?);
+        for (kind, name) in self.source.types(&others)?.iter().zip(&others) {
+            match kind.as_str() {
+                // Deleted since the scan, or written anew since then, as a key that the scan missed may be.
+                "none" | "string" => {}
+                _ => self.report.leave_out(format!("type {kind}"), self.db, name),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the names that turned out to hold no string.
+    fn copy_strings(&mut self, names: Vec<Name>) -> Result<Vec<Name>> {
+        let (mut rows, mut missed) = (Vec::new(), Vec::new());
+        for (stored, name) in self.source.strings(&names)?.into_iter().zip(names) {
+            match stored {
+                None => missed.push(name),
+                Some(Stored { value, expires_at_ms }) if self.admit(&name, value.len()) => {
+                    packed::push_string(self.db, &name, &value, expires_at_ms, &mut rows);
+                    self.report.keys += 1;
+                    self.report.bytes += (name.len() + value.len()) as u64;
+                }
+                Some(_) => {}
+            }
+        }
+        self.batcher.add(&rows)?;
+        Ok(missed)
+    }
+
+    /// Whether a string is within Ringleader's limits. If not, it is reported.
+    fn admit(&mut self, name: &[u8], value_bytes: usize) -> bool {
+        let excess = match (name.len(), value_bytes) {
+            (..=MAX_KEY_BYTES, ..=MAX_STRING_BYTES) => return true,
+            (..=MAX_KEY_BYTES, _) => format!("a value over {} MiB", MAX_STRING_BYTES >> 20),
+            _ => format!("a name over {} MiB", MAX_KEY_BYTES >> 20),
+        };
+        self.report.leave_out(excess, self.db, name);
+        false
+    }
+}
+
+impl Report {
+    fn leave_out(&mut self, kind: String, db: u8, name: &[u8]) {
+        let example = || name[..name.len().min(EXAMPLE_BYTES)].escape_ascii().to_string();
+        let first = || LeftOut { keys: 0, example: example(), example_db: db };
+        self.not_copied.entry(kind).or_insert_with(first).keys += 1;
+    }
+
+    fn ensure_complete(&self) -> Result<()> {
+        let describe = |(kind, left): (&String, &LeftOut)| {
+            let LeftOut { keys, example, example_db } = left;
+            format!("\n  {keys} with {}, such as \"{example}\" in database {example_db}", harmless(kind))
+        };
+        let lines: String = self.not_copied.iter().map(describe).collect();
+        ensure!(lines.is_empty(), "these keys were not copied, because Ringleader cannot hold them:{lines}");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_that_were_left_out_fail_the_import_and_stay_text() {
+        let mut report = Report::default();
+        report.ensure_complete().unwrap();
+        report.leave_out("type hash".into(), 2, b"user\x1b[2J");
+        report.leave_out("type hash".into(), 3, b"other");
+        let error = report.ensure_complete().unwrap_err().to_string();
+        assert!(error.ends_with(r#"2 with type hash, such as "user\x1b[2J" in database 2"#), "{error}");
+    }
+}

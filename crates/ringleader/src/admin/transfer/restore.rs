@@ -1,0 +1,84 @@
+//! `ringleader restore`: checks a whole backup file, then loads it.
+
+use std::fs::{self, File};
+use std::io::{BufReader, Seek};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+
+use super::loader::{Batcher, Target};
+use super::{Summary, byte_progress_bar, counted};
+use crate::admin::Options;
+use crate::admin::render::harmless;
+use crate::backup_file::{Contents, Reader};
+use crate::http::load::LoadState;
+
+const EMPTY_IT: &str = "Nothing was written. Restore into a new cluster, or empty this one with FLUSHALL";
+
+#[derive(Args)]
+pub struct RestoreArgs {
+    /// A file that `ringleader backup` wrote
+    file: PathBuf,
+    /// Only check the file. This needs no cluster
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn restore(args: RestoreArgs, options: &Options) -> Result<()> {
+    let refused = || format!("cannot use {}, so nothing was written", args.file.display());
+    let file = open(&args.file).with_context(refused)?;
+    let contents = read(&file, "Checking", |_| Ok(())).with_context(refused)?;
+    let summary = Summary::from(contents);
+    if args.check {
+        return options.print(&summary, &format!("The backup is whole, and holds {}.", summary.describe()));
+    }
+    let (target, source) = (Target::connect(options)?, format!("restore of backup {}", summary.checksum));
+    let found = target.state()?;
+    ensure_no_other_data(&target, &found, &source, &file)?;
+    target.load(source, found, |batcher| {
+        let loaded = read(&file, "Restoring", |rows| batcher.add(rows))?;
+        ensure!(loaded == contents, "{} changed while it was read", args.file.display());
+        Ok(())
+    })?;
+    options.print(&summary, &format!("Restored {}.", summary.describe()))
+}
+
+fn open(path: &Path) -> Result<File> {
+    ensure!(fs::metadata(path)?.is_file(), "it must be a regular file, because it is read twice");
+    Ok(File::open(path)?)
+}
+
+fn read(mut file: &File, doing: &'static str, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<Contents> {
+    let bar = byte_progress_bar(doing, file.metadata()?.len());
+    file.rewind()?;
+    let mut reader = Reader::new(BufReader::new(file))?;
+    while let Some(rows) = reader.next_rows()? {
+        take(&rows)?;
+        bar.set_position(reader.contents.file_bytes);
+    }
+    Ok(reader.contents)
+}
+
+/// The cluster may hold only what an interrupted restore of this same file left there.
+fn ensure_no_other_data(target: &Target, found: &LoadState, source: &str, file: &File) -> Result<()> {
+    match &found.unfinished {
+        _ if found.keys == 0 => Ok(()),
+        None => bail!("the cluster is not empty: it holds {}. {EMPTY_IT}", counted(found.keys)),
+        Some(other) if other != source => {
+            bail!("the cluster is not empty: it holds an unfinished {}. {EMPTY_IT}", harmless(other))
+        }
+        Some(_) => {
+            let compare = |batcher: &mut Batcher| read(file, "Comparing", |rows| batcher.add(rows)).map(drop);
+            let equal = target.count_equal(compare)?;
+            // Meanwhile keys may have expired, or the last batches of the interrupted run may have landed.
+            let others = found.keys.min(target.state()?.keys).saturating_sub(equal);
+            ensure!(
+                others == 0,
+                "the cluster holds {} written since the interruption. {EMPTY_IT}",
+                counted(others)
+            );
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The Redis or Valkey that `import` reads.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use redis::{Connection, FromRedisValue, IntoConnectionInfo, Value};
+use resp::{Protocol, Writer};
+
+use crate::admin::render::harmless;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+const PAGE_KEYS: usize = 2000;
+
+pub type Name = Vec<u8>;
+
+pub struct Source {
+    connection: Connection,
+    /// Host and port. Unlike the URL, it holds no secret.
+    pub address: String,
+    info: String,
+}
+
+pub struct Stored {
+    pub value: Vec<u8>,
+    pub expires_at_ms: Option<u64>,
+}
+
+impl Source {
+    /// A password in the URL wins.
+    pub fn connect(url: &str, password: Option<String>) -> Result<Self> {
+        let mut target = url.into_connection_info().ok().context(
+            "the source must look like redis://HOST:PORT, or rediss://HOST:PORT for TLS. \
+             Percent-encode a password in it",
+        )?;
+        let (address, settings) = (target.addr().to_string(), target.redis_settings().clone());
+        ensure!(settings.db() == 0, "import copies every database: leave the number out of the URL");
+        if let Some(password) = password.filter(|_| settings.password().is_none()) {
+            target = target.set_redis_settings(settings.set_password(password));
+        }
+        let connect = || {
+            let mut connection = redis::Client::open(target)?.get_connection_with_timeout(CONNECT_TIMEOUT)?;
+            connection.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+            connection.set_write_timeout(Some(ANSWER_TIMEOUT))?;
+            let info = redis::cmd("INFO").query(&mut connection)?;
+            Ok((connection, info))
+        };
+        let (connection, info) =
+            connect().map_err(failed).with_context(|| format!("cannot read {address}"))?;
+        Ok(Self { connection, address, info })
+    }
+
+    pub fn is_cluster_node(&self) -> bool {
+        self.field("cluster_enabled") == Some("1")
+    }
+
+    /// The databases that held keys when the connection was made, and how many.
+    pub fn databases(&self) -> Result<Vec<(u64, u64)>> {
+        let is_listed = self.info.lines().any(|line| line == "# Keyspace");
+        ensure!(
+            is_listed && self.field("loading") != Some("1"),
+            "{} is not ready to list its keys",
+            self.address
+        );
+        let parse = |line: &str| {
+            let (db, counts) = line.strip_prefix("db")?.split_once(":keys=")?;
+            Some((db.parse().ok()?, counts.split(',').next()?.parse().ok()?))
+        };
+        Ok(self.info.lines().filter_map(parse).collect())
+    }
+
+    pub fn select(&mut self, db: u8) -> Result<()> {
+        redis::cmd("SELECT").arg(db).query(&mut self.connection).map_err(failed)
+    }
+
+    /// A page of names, and the next cursor, which is 0 at the end.
+    pub fn scan(&mut self, cursor: u64) -> Result<(u64, Vec<Name>)> {
+        redis::cmd("SCAN").arg(cursor).arg("COUNT").arg(PAGE_KEYS).query(&mut self.connection).map_err(failed)
+    }
+
+    /// `None` for a key that is not a string.
+    pub fn lengths(&mut self, names: &[Name]) -> Result<Vec<Option<usize>>> {
+        self.send(&["STRLEN"], names)?;
+        names.iter().map(|_| self.receive_if_string()).collect()
+    }
+
+    pub fn types(&mut self, names: &[Name]) -> Result<Vec<String>> {
+        self.send(&["TYPE"], names)?;
+        names.iter().map(|_| parse(self.connection.recv_response().map_err(failed)?)).collect()
+    }
+
+    /// `None` for a key that is gone, or is no longer a string.
+    pub fn strings(&mut self, names: &[Name]) -> Result<Vec<Option<Stored>>> {
+        let major = self.field("redis_version").and_then(|version| version.split('.').next()?.parse().ok());
+        // PEXPIRETIME, which no clock here can skew, came with Redis 7.
+        let (ask_expiry, origin_ms) = match major {
+            Some(7_u32..) => ("PEXPIRETIME", 0),
+            _ => ("PTTL", SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as u64),
+        };
+        self.send(&["GET", ask_expiry], names)?;
+        let receive = |_| {
+            let value: Option<Vec<u8>> = self.receive_if_string()?.flatten();
+            let expiry_ms: i64 = parse(self.connection.recv_response().map_err(failed)?)?;
+            let expires_at_ms = u64::try_from(expiry_ms).ok().map(|ms| origin_ms + ms);
+            let is_gone = expiry_ms == -2;
+            Ok(value.filter(|_| !is_gone).map(|value| Stored { value, expires_at_ms }))
+        };
+        names.iter().map(receive).collect()
+    }
+
+    /// Sends each of `commands` for each name, as one pipeline.
+    fn send(&mut self, commands: &[&str], names: &[Name]) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        let mut requests = Vec::new();
+        let mut out = Writer::new(&mut requests, Protocol::Resp2);
+        for name in names {
+            for command in commands {
+                out.array(2);
+                out.bulk(command);
+                out.bulk(name);
+            }
+        }
+        self.connection.send_packed_command(&requests).map_err(failed)
+    }
+
+    fn receive_if_string<T: FromRedisValue>(&mut self) -> Result<Option<T>> {
+        match self.connection.recv_response().map_err(failed)? {
+            Value::ServerError(error) if error.code() == "WRONGTYPE" => Ok(None),
+            reply => parse(reply).map(Some),
+        }
+    }
+
+    fn field(&self, name: &str) -> Option<&str> {
+        self.info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+    }
+}
+
+fn parse<T: FromRedisValue>(reply: Value) -> Result<T> {
+    if let Value::ServerError(error) = reply {
+        bail!("the source refused a read: {}", harmless(&error.to_string()));
+    }
+    T::from_redis_value(reply).ok().context("the source does not answer as Redis does")
+}
+
+fn failed(error: redis::RedisError) -> anyhow::Error {
+    let advice = match error.code() {
+        Some("NOAUTH") => format!(". Set {}", crate::config::SOURCE_PASSWORD.sources()),
+        _ => String::new(),
+    };
+    anyhow!("the source failed: {}{advice}", harmless(&error.to_string()))
+}

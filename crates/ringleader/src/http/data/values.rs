@@ -1,0 +1,137 @@
+//! One key's value, as raw bytes.
+
+use std::num::NonZeroU64;
+
+use axum::extract::DefaultBodyLimit;
+use axum::http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{StatusCode, Uri};
+use axum::response::IntoResponse;
+use percent_encoding::percent_decode_str;
+use resp::Value;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::query::Query;
+use super::{Caller, Database, no_such_key};
+use crate::http::bodies::{Problem, ProblemKind, RawBody};
+use crate::http::routes::{Reply, Routes, Shared};
+
+const PATH_PREFIX: &str = "/api/v1/keys/";
+const SECONDS: &str = "a positive number of seconds";
+
+pub fn routes() -> Routes {
+    Routes::default()
+        .routes(routes!(get_key, put_key, expire_key, delete_key))
+        .layer(DefaultBodyLimit::max(resp::MAX_BULK_BYTES))
+}
+
+struct Target {
+    key: Vec<u8>,
+    db: u8,
+}
+
+impl Target {
+    /// A path can't hold the empty key, and clients rewrite `.` and `..` in it. So `?key=` overrides it.
+    fn of(uri: &Uri, query: &Query) -> Result<Self, Problem> {
+        let in_path =
+            || percent_decode_str(uri.path().strip_prefix(PATH_PREFIX).unwrap_or_default()).collect();
+        Ok(Self { key: query.bytes("key").map_or_else(in_path, Vec::from), db: query.db()? })
+    }
+}
+
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+struct RawValue(bytes::Bytes);
+
+/// Read a value
+#[utoipa::path(get, path = "/api/v1/keys/{*key}", tag = "data",
+    params(
+        ("key" = String, Path, description = "Any bytes, percent-encoded"),
+        ("db" = Option<u8>, Query, description = "The database, from 0 to 15")),
+    responses((status = 200, description = "The value", body = RawValue, content_type = "application/octet-stream")))]
+async fn get_key(api: Shared, caller: Caller, uri: Uri) -> Reply {
+    let Target { key, db } = Target::of(&uri, &Query::of(&uri, &["key", "db"])?)?;
+    let Value::Bulk(value) = Database::open(&api, caller, db).await?.call(&[b"GET", &key]).await? else {
+        return Err(no_such_key());
+    };
+    // Whatever a value holds, a browser must only ever save it.
+    let headers = [
+        (CONTENT_TYPE, "application/octet-stream"),
+        (CONTENT_DISPOSITION, "attachment"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CACHE_CONTROL, "no-store"),
+    ];
+    Ok((headers, value).into_response())
+}
+
+/// Write a value
+#[utoipa::path(put, path = "/api/v1/keys/{*key}", tag = "data",
+    params(
+        ("key" = String, Path, description = "Any bytes, percent-encoded"),
+        ("db" = Option<u8>, Query, description = "The database, from 0 to 15"),
+        ("ttl" = Option<String>, Query, description = "Seconds until it expires, or `keep`. Without it, never"),
+        ("if_absent" = Option<bool>, Query, description = "Fail with 412 if the key exists")),
+    request_body(content = RawValue, content_type = "application/octet-stream"),
+    responses((status = 204, description = "The write is durable")))]
+async fn put_key(api: Shared, caller: Caller, uri: Uri, body: RawBody) -> Reply {
+    let query = Query::of(&uri, &["key", "db", "ttl", "if_absent"])?;
+    let (Target { key, db }, RawValue(value)) = (Target::of(&uri, &query)?, RawValue(body?));
+    let mut set: Vec<&[u8]> = vec![b"SET", &key, &value];
+    match query.bytes("ttl") {
+        Some(b"keep") => set.push(b"KEEPTTL"),
+        Some(seconds) => {
+            query.parsed::<NonZeroU64>("ttl", SECONDS)?;
+            set.extend([b"EX", seconds]);
+        }
+        None => {}
+    }
+    if query.parsed("if_absent", "true or false")? == Some(true) {
+        set.push(b"NX");
+    }
+    match Database::open(&api, caller, db).await?.call(&set).await? {
+        Value::Null => Err(ProblemKind::Exists.because("this key exists already")),
+        _ => Ok(StatusCode::NO_CONTENT.into_response()),
+    }
+}
+
+/// Change when a key expires
+#[utoipa::path(patch, path = "/api/v1/keys/{*key}", tag = "data",
+    params(
+        ("key" = String, Path, description = "Any bytes, percent-encoded"),
+        ("db" = Option<u8>, Query, description = "The database, from 0 to 15"), ("ttl" = String, Query, description = "Seconds until it expires, or `never`")),
+    responses((status = 204, description = "The change is durable")))]
+async fn expire_key(api: Shared, caller: Caller, uri: Uri) -> Reply {
+    let query = Query::of(&uri, &["key", "db", "ttl"])?;
+    let Target { key, db } = Target::of(&uri, &query)?;
+    let mut database = Database::open(&api, caller, db).await?;
+    let found = if query.bytes("ttl") == Some(b"never") {
+        match database.call(&[b"PERSIST", &key]).await? {
+            Value::Integer(0) => database.call(&[b"EXISTS", &key]).await?,
+            persisted => persisted,
+        }
+    } else {
+        let seconds: Option<NonZeroU64> = query.parsed("ttl", SECONDS)?;
+        let seconds = seconds.ok_or_else(|| ProblemKind::Invalid.because("the parameter ttl is missing"))?;
+        database.call(&[b"EXPIRE", &key, seconds.to_string().as_bytes()]).await?
+    };
+    done_if_found(&found)
+}
+
+/// Delete a key
+#[utoipa::path(delete, path = "/api/v1/keys/{*key}", tag = "data",
+    params(
+        ("key" = String, Path, description = "Any bytes, percent-encoded"),
+        ("db" = Option<u8>, Query, description = "The database, from 0 to 15")),
+    responses((status = 204, description = "The key is gone")))]
+async fn delete_key(api: Shared, caller: Caller, uri: Uri) -> Reply {
+    let Target { key, db } = Target::of(&uri, &Query::of(&uri, &["key", "db"])?)?;
+    done_if_found(&Database::open(&api, caller, db).await?.call(&[b"DEL", &key]).await?)
+}
+
+fn done_if_found(count: &Value) -> Reply {
+    if count.as_integer() == Some(0) {
+        Err(no_such_key())
+    } else {
+        Ok(StatusCode::NO_CONTENT.into_response())
+    }
+}

@@ -1,0 +1,118 @@
+//! The routes through which `restore` and `import` write rows.
+//!
+//! An ordinary key marks a load that has begun and not ended. So the mark is replicated like the rows, an
+//! operator can see it, and `FLUSHALL` removes it with them.
+
+use axum::Json;
+use axum::extract::DefaultBodyLimit;
+use commands::{DATABASES, packed};
+use resp::Value;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::Api;
+use super::bodies::{Problem, ProblemKind, RawBody, parse};
+use super::data::{Caller, Database};
+use super::routes::{Routes, Shared};
+
+const MARK: &[u8] = b"ringleader:unfinished-load";
+
+type Answer<T> = Result<Json<T>, Problem>;
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct LoadState {
+    /// In all databases, without the mark.
+    pub keys: u64,
+    /// The source of a load that has begun and not ended.
+    pub unfinished: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewLoad {
+    pub source: String,
+    /// The unfinished load that the caller knows of. Any other makes the request fail.
+    pub replaces: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Compared {
+    pub equal: u64,
+}
+
+pub fn routes() -> Routes {
+    let with_rows = Routes::default().routes(routes!(load_rows)).routes(routes!(compare_rows));
+    with_rows
+        .layer(DefaultBodyLimit::max(packed::MAX_BYTES))
+        .routes(routes!(load_state, begin_load, end_load))
+}
+
+/// Count the keys, and name an unfinished restore or import
+#[utoipa::path(get, path = "/api/v1/load", tag = "backup",
+    responses((status = 200, description = "What the cluster holds", body = LoadState)))]
+async fn load_state(api: Shared, caller: Caller) -> Answer<LoadState> {
+    let mut database = open(&api, caller).await?;
+    let mark = database.call(&[b"GET", MARK]).await?;
+    let unfinished = mark.as_bytes().map(|source| String::from_utf8_lossy(source).into_owned());
+    let mut keys = 0;
+    for db in 0..DATABASES {
+        database.call(&[b"SELECT", db.to_string().as_bytes()]).await?;
+        keys += count(&database.call(&[b"DBSIZE"]).await?);
+    }
+    Ok(Json(LoadState { keys: keys.saturating_sub(unfinished.is_some().into()), unfinished }))
+}
+
+/// Mark the cluster as being loaded
+#[utoipa::path(put, path = "/api/v1/load", tag = "backup", request_body = NewLoad,
+    responses((status = 200, description = "Marked")))]
+async fn begin_load(api: Shared, caller: Caller, body: RawBody) -> Answer<()> {
+    let NewLoad { source, replaces } = parse(body)?;
+    let mut request = vec![b"SET", MARK, source.as_bytes()];
+    match &replaces {
+        Some(earlier) => request.extend([b"IFEQ", earlier.as_bytes()]),
+        None => request.push(b"NX"),
+    }
+    match open(&api, caller).await?.call(&request).await? {
+        Value::Null => Err(ProblemKind::Exists.because("another restore or import is under way")),
+        _ => Ok(Json(())),
+    }
+}
+
+/// Remove the mark
+#[utoipa::path(delete, path = "/api/v1/load", tag = "backup", responses((status = 200, description = "Removed")))]
+async fn end_load(api: Shared, caller: Caller) -> Answer<()> {
+    open(&api, caller).await?.call(&[b"DEL", MARK]).await.map(|_| Json(()))
+}
+
+/// Write packed rows, all or none
+#[utoipa::path(post, path = "/api/v1/load/rows", tag = "backup",
+    request_body(content_type = "application/octet-stream"), responses((status = 200, description = "Written")))]
+async fn load_rows(api: Shared, caller: Caller, rows: RawBody) -> Answer<()> {
+    run_on_rows(&api, caller, b"RL.LOAD", &rows?).await.map(|_| Json(()))
+}
+
+/// Count the keys that are stored exactly as in some packed rows
+#[utoipa::path(post, path = "/api/v1/load/compare", tag = "backup",
+    request_body(content_type = "application/octet-stream"),
+    responses((status = 200, description = "The count", body = Compared)))]
+async fn compare_rows(api: Shared, caller: Caller, rows: RawBody) -> Answer<Compared> {
+    let equal = count(&run_on_rows(&api, caller, b"RL.COMPARE", &rows?).await?);
+    Ok(Json(Compared { equal }))
+}
+
+async fn run_on_rows(api: &Api, caller: Caller, command: &[u8], rows: &[u8]) -> Result<Value, Problem> {
+    let request: Vec<_> = [command].into_iter().chain(rows.chunks(resp::MAX_BULK_BYTES)).collect();
+    open(api, caller).await?.call(&request).await
+}
+
+/// Reads must be linearizable, whatever the node's default.
+async fn open(api: &Api, caller: Caller) -> Result<Database, Problem> {
+    let mut database = Database::open(api, caller, 0).await?;
+    database.call(&[b"READWRITE"]).await?;
+    Ok(database)
+}
+
+fn count(reply: &Value) -> u64 {
+    reply.as_integer().map_or(0, i64::unsigned_abs)
+}

@@ -1,0 +1,102 @@
+//! The routes for watching a cluster: status, recent activity, metrics and probes.
+
+mod events;
+mod history;
+mod metrics;
+
+use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use cluster::{Answer, Request, Status};
+use tokio::time::MissedTickBehavior;
+use transport::Host;
+use utoipa_axum::routes;
+
+use self::history::Activity;
+pub use self::history::History;
+use super::Api;
+use super::bodies::Problem;
+use super::routes::{Reply, Routes, Shared};
+use crate::process;
+
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub fn routes() -> Routes {
+    Routes::default().routes(routes!(get_status)).routes(routes!(get_activity)).routes(routes!(get_metrics))
+}
+
+pub fn probes() -> Routes {
+    Routes::default().routes(routes!(healthz)).routes(routes!(readyz))
+}
+
+/// Runs for as long as the node, so that a console which opens later has a past to show.
+pub async fn keep_history(api: Arc<Api>) {
+    let mut ticks = tokio::time::interval(SAMPLE_INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    while let Ok(status) = glance(&api).await {
+        history(&api).sample(&status, api.node.now());
+        ticks.tick().await;
+    }
+}
+
+/// The status without its key counts, which costs other nodes nothing.
+pub async fn glance(api: &Api) -> Result<Status, Problem> {
+    ask_status(api, Request::Glance).await
+}
+
+async fn ask_status(api: &Api, request: Request) -> Result<Status, Problem> {
+    let Answer::Status(status) = api.node.ask(request).await? else { unreachable!("it asks for a status") };
+    history(api).notice(&status, api.node.now());
+    Ok(*status)
+}
+
+fn history(api: &Api) -> MutexGuard<'_, History> {
+    api.history.lock().expect("a panic ends the process")
+}
+
+/// Show the nodes, the groups, the ring and the work in progress
+#[utoipa::path(get, path = "/api/v1/status", tag = "watching",
+    responses((status = 200, description = "This node's view, also without a quorum", body = Status)))]
+async fn get_status(api: Shared) -> Result<Json<Status>, Problem> {
+    ask_status(&api, Request::Status).await.map(Json)
+}
+
+/// Show recent events, throughput and latency
+#[utoipa::path(get, path = "/api/v1/activity", tag = "watching",
+    responses((status = 200, description = "What this node has seen of the cluster", body = Activity)))]
+async fn get_activity(api: Shared) -> Json<Activity> {
+    Json(history(&api).activity())
+}
+
+/// Metrics for Prometheus
+#[utoipa::path(get, path = "/metrics", tag = "watching",
+    responses((status = 200, description = "The text exposition format", body = String)))]
+async fn get_metrics(api: Shared) -> Reply {
+    let status = ask_status(&api, Request::Status).await?;
+    let text = metrics::render(&status, api.node.is_ready(), process::resident_bytes());
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+}
+
+/// Whether the node works
+#[utoipa::path(get, path = "/healthz", tag = "watching", security(()),
+    responses((status = 200, description = "It does", body = String),
+        (status = 503, description = "Its event loop or its log is stuck", body = String)))]
+async fn healthz(api: Shared) -> (StatusCode, &'static str) {
+    probe(!api.node.is_stuck(), "stuck\n")
+}
+
+/// Whether the node can serve every key
+#[utoipa::path(get, path = "/readyz", tag = "watching", security(()),
+    responses((status = 200, description = "It can", body = String),
+        (status = 503, description = "It is stopping, or knows no leader of some group", body = String)))]
+async fn readyz(api: Shared) -> (StatusCode, &'static str) {
+    probe(api.node.is_ready(), "not ready\n")
+}
+
+fn probe(is_good: bool, otherwise: &'static str) -> (StatusCode, &'static str) {
+    if is_good { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, otherwise) }
+}
