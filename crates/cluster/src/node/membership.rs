@@ -67,6 +67,10 @@ impl Node {
             return;
         }
         log_member_changes(self.membership.topology(), &topology, self.mail.me);
+        // These clients logged in under the initial rules, which this cluster has changed.
+        if self.membership.topology().is_none() && topology.users.revision() > 0 {
+            self.sessions.close_all();
+        }
         if topology.users.revision() != self.users().revision() {
             self.sessions.wake_all();
         }

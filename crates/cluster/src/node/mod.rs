@@ -170,6 +170,11 @@ impl Node {
         self.sessions.open(connection);
     }
 
+    /// For a connection that lasts one request. Local reads would not show it what the one before wrote.
+    pub fn client_reads_linearizably(&mut self, client: ClientId) {
+        self.sessions.read_linearizably(client);
+    }
+
     /// After `false`, stop reading from this client until [`Output::Resume`].
     pub fn client_received(&mut self, client: ClientId, bytes: &[u8]) -> bool {
         self.sessions.receive(client, bytes)

@@ -68,6 +68,18 @@ impl Sessions {
         self.wake(client).is_some_and(|session| session.requests.receive(bytes))
     }
 
+    pub fn read_linearizably(&mut self, client: ClientId) {
+        if let Some(session) = self.wake(client) {
+            session.connection.local_reads = false;
+        }
+    }
+
+    /// Closes every connection at its next turn.
+    pub fn close_all(&mut self) {
+        self.by_id.values_mut().for_each(|session| session.connection.closing = true);
+        self.ready.extend(self.by_id.keys().copied().collect::<BTreeSet<_>>());
+    }
+
     pub fn end_input(&mut self, client: ClientId) {
         if let Some(session) = self.wake(client) {
             session.requests.end();

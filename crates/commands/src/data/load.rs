@@ -6,7 +6,7 @@ use bytes::Bytes;
 use resp::Writer;
 
 use crate::database::Database;
-use crate::failure::{Checked, Outcome, Refusal};
+use crate::failure::{Checked, Outcome, Refusal, ensure};
 use crate::packed::{self, Malformed, Row};
 use crate::parse::Args;
 use crate::{Counts, rows};
@@ -35,11 +35,14 @@ pub(crate) fn load(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     Ok(())
 }
 
-/// Counts the keys whose rows are stored exactly as given.
+/// Counts the keys whose rows are stored exactly as given, and refuses if one is stored otherwise.
 pub(crate) fn compare(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let (bytes, mut equal) = (joined(args), 0);
     for (row, _) in checked_rows(&bytes)?.into_iter().filter(|(row, _)| row.is_key()) {
-        equal += i64::from(db.view.get(row.key)?.as_deref() == Some(row.value));
+        if let Some(stored) = db.view.get(row.key)? {
+            ensure(stored == row.value, Refusal::new("ERR a key was written since these rows were loaded"))?;
+            equal += 1;
+        }
     }
     out.integer(equal);
     Ok(())

@@ -77,7 +77,7 @@ function openEditor(key, { type, ttl_ms, value_bytes, preview_base64 }, { db, on
     async submit() {
       if (value.isEdited()) {
         const ttl = expiry.isEdited() ? expiry.seconds() : "keep";
-        await call("PUT", KEY_PATH, { query: { db, key, ttl }, bytes: value.read() });
+        await call("PUT", KEY_PATH, { query: { db, key, ttl, if_present: "true" }, bytes: value.read() });
       } else if (expiry.isEdited()) {
         await call("PATCH", KEY_PATH, { query: { db, key, ttl: expiry.seconds() ?? "never" } });
       } else return "Nothing was changed";

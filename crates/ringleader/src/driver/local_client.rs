@@ -105,6 +105,7 @@ impl LocalClients {
             LocalInput::Opened(replies) => {
                 self.0.insert(id, replies);
                 node.client_opened(id, ADDRESS.into(), ADDRESS.into());
+                node.client_reads_linearizably(id);
             }
             LocalInput::Sent(requests) => {
                 for request in requests {

@@ -36,7 +36,7 @@ impl Credentials {
 
 /// A web page can send requests to any address, also under a name of its own that resolves to loopback.
 pub async fn refuse_web_pages(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
-    let host = request.headers().get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    let host = host_of(&request);
     if is_from_another_site(&request, host) {
         return ProblemKind::Forbidden.because("requests from other web sites are refused").into_response();
     }
@@ -65,6 +65,17 @@ fn is_from_another_site(request: &Request, host: &str) -> bool {
     header(ORIGIN.as_str()).is_some_and(|origin| !is_own(origin)) || (is_foreign && !opens_console)
 }
 
+fn host_of(request: &Request) -> &str {
+    request.headers().get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default()
+}
+
+/// Whether a page's author could have made this host resolve to the node.
+fn is_name(host: &str) -> bool {
+    let is_address =
+        |authority: Authority| authority.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+    !is_loopback(host) && !host.parse().is_ok_and(is_address)
+}
+
 fn is_loopback(host: &str) -> bool {
     let Ok(authority) = host.parse::<Authority>() else { return false };
     let host = authority.host().trim_matches(['[', ']']);
@@ -79,6 +90,14 @@ pub async fn require_user(State(api): State<Arc<Api>>, mut request: Request, nex
         None => Ok(api.logins.find(headers)),
     };
     match credentials.and_then(|offered| Ok((identify(&api, offered.as_ref())?, offered))) {
+        Ok((_, Some(offered)))
+            if is_name(host_of(&request))
+                && identify(&api, Some(&Credentials::new(&offered.user, b""))).is_ok() =>
+        {
+            ProblemKind::Forbidden
+                .because("a user without a password must use localhost or an IP address")
+                .into_response()
+        }
         Ok((user, credentials)) => {
             request.extensions_mut().insert(user);
             request.extensions_mut().insert(credentials);

@@ -16,7 +16,7 @@ use super::bodies::{Problem, ProblemKind, RawBody, parse};
 use super::data::{Caller, Database};
 use super::routes::{Routes, Shared};
 
-const MARK: &[u8] = b"ringleader:unfinished-load";
+pub const MARK: &[u8] = b"ringleader:unfinished-load";
 
 type Answer<T> = Result<Json<T>, Problem>;
 

@@ -21,6 +21,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tower_http::timeout::RequestBodyTimeoutLayer;
 use transport::{Certificate, Duplex, Mesh};
 
 pub use self::guard::Credentials;
@@ -30,7 +31,8 @@ use crate::driver::Handle;
 
 /// Further connections wait to be accepted, so that HTTP can't use up the process's files.
 const MAX_CONNECTIONS: usize = 256;
-const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a handshake, for the headers, and between pieces of a body.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
@@ -46,9 +48,11 @@ pub struct Api {
 pub async fn serve(listener: TcpListener, api: Api) {
     let api = Arc::new(api);
     tokio::spawn(watch::keep_history(api.clone()));
-    let service = TowerToHyperService::new(routes::router(api.clone()));
+    let service = TowerToHyperService::new(
+        routes::router(api.clone()).layer(RequestBodyTimeoutLayer::new(STALL_TIMEOUT)),
+    );
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(STALL_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((socket, _)) = listener.accept().await else {
@@ -71,7 +75,7 @@ pub async fn serve(listener: TcpListener, api: Api) {
 
 async fn secure(socket: TcpStream, certificate: Option<&Certificate>) -> std::io::Result<Box<dyn Duplex>> {
     match certificate {
-        Some(certificate) => tokio::time::timeout(HEADER_TIMEOUT, certificate.accept(socket)).await?,
+        Some(certificate) => tokio::time::timeout(STALL_TIMEOUT, certificate.accept(socket)).await?,
         None => Ok(Box::new(socket)),
     }
 }

@@ -100,5 +100,13 @@ fn the_password_guards_the_api_but_not_the_probes() -> Result<()> {
     }
     assert_eq!(code(node, "DELETE /api/v1/nodes/n1", &[host])?, 401);
     assert_eq!(code(node, "GET /healthz", &[host])?, 200);
+
+    // A page can point a name of its own at the node, and would only have to guess the user.
+    let mut client = node.client()?;
+    client.run(&["AUTH", PASSWORD])?;
+    client.run(&["ACL", "SETUSER", "open", "on", "nopass", "~*", "+@all"])?;
+    let open = format!("Authorization: Basic {}", BASE64_STANDARD.encode("open:"));
+    assert_eq!(code(node, "GET /api/v1/status", &[host, &open])?, 403);
+    assert_eq!(code(node, "GET /api/v1/status", &["Host: 192.0.2.1:8379", &open])?, 200);
     Ok(())
 }

@@ -61,6 +61,7 @@ fn a_key_has_its_database_and_its_expiry() -> Result<()> {
     client.run(&["SELECT", "5"])?;
     for (method, query, expected_code, expected_ttl) in [
         ("PATCH", "ttl=never", 404, -2..=-2),
+        ("PUT", "ttl=keep&if_present=true", 404, -2..=-2),
         ("PUT", "ttl=1000&if_absent=true", 204, 900..=1000),
         ("PUT", "if_absent=true", 412, 900..=1000),
         ("PUT", "ttl=keep", 204, 900..=1000),

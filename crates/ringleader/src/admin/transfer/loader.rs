@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use commands::packed;
+use commands::rows::{self, RowKey};
 use ring::{GroupId, Ring};
 use serde::de::DeserializeOwned;
 use ureq::http::Method;
 
 use crate::admin::client::{MAX_CALLS_AT_ONCE, json};
 use crate::admin::{Client, Options, Waiter};
-use crate::http::load::{Compared, LoadState, NewLoad};
+use crate::http::load::{Compared, LoadState, MARK, NewLoad};
 
 /// A batch is one step of its leader's loop, which other clients wait for.
 const BATCH_BYTES: usize = 256 << 10;
@@ -70,7 +71,12 @@ impl Target {
         thread::scope(|scope| {
             let spawn = |_| scope.spawn(|| send_from(&queue, &send));
             let senders: Vec<_> = (0..MAX_CALLS_AT_ONCE).map(spawn).collect();
-            let mut batcher = Batcher { ring: &self.ring, open: BTreeMap::new(), batches };
+            let mut batcher = Batcher {
+                ring: &self.ring,
+                mark_row: rows::key_row(0, MARK),
+                open: BTreeMap::new(),
+                batches,
+            };
             let produced = produce(&mut batcher).and_then(|()| batcher.flush());
             drop(batcher);
             let sent = senders.into_iter().map(|sender| sender.join().expect("a panic ends the process"));
@@ -96,6 +102,8 @@ fn send_from(queue: &Mutex<Option<Receiver<Vec<u8>>>>, send: impl Fn(Vec<u8>) ->
 /// If the ring has changed since, the cluster runs a batch as a transaction, and the result is the same.
 pub struct Batcher<'a> {
     ring: &'a Ring,
+    /// The source's own mark must not replace that of this load.
+    mark_row: RowKey,
     open: BTreeMap<GroupId, Batch>,
     batches: SyncSender<Vec<u8>>,
 }
@@ -111,6 +119,12 @@ impl Batcher<'_> {
     pub fn add(&mut self, rows: &[u8]) -> Result<()> {
         for row in packed::unpack(rows) {
             let row = row.ok().context("a row is malformed")?;
+            if *row.key == *self.mark_row {
+                eprintln!(
+                    "warning: the source was itself only partly loaded, by a restore or import that had not ended"
+                );
+                continue;
+            }
             let batch = self.open.entry(self.ring.owner(row.point)).or_default();
             packed::push(row.key, row.value, &mut batch.bytes);
             batch.rows += 1;

@@ -1,11 +1,14 @@
 //! One key's value, as raw bytes.
 
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
-use axum::extract::DefaultBodyLimit;
+use axum::Extension;
+use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
+use commands::acl::User;
 use percent_encoding::percent_decode_str;
 use resp::Value;
 use utoipa::ToSchema;
@@ -13,7 +16,7 @@ use utoipa_axum::routes;
 
 use super::query::Query;
 use super::{Caller, Database, no_such_key};
-use crate::http::bodies::{Problem, ProblemKind, RawBody};
+use crate::http::bodies::{Problem, ProblemKind};
 use crate::http::routes::{Reply, Routes, Shared};
 
 const PATH_PREFIX: &str = "/api/v1/keys/";
@@ -70,12 +73,27 @@ async fn get_key(api: Shared, caller: Caller, uri: Uri) -> Reply {
         ("key" = String, Path, description = "Any bytes, percent-encoded"),
         ("db" = Option<u8>, Query, description = "The database, from 0 to 15"),
         ("ttl" = Option<String>, Query, description = "Seconds until it expires, or `keep`. Without it, never"),
-        ("if_absent" = Option<bool>, Query, description = "Fail with 412 if the key exists")),
+        ("if_absent" = Option<bool>, Query, description = "Fail with 412 if the key exists"),
+        ("if_present" = Option<bool>, Query, description = "Fail with 404 unless the key exists")),
     request_body(content = RawValue, content_type = "application/octet-stream"),
     responses((status = 204, description = "The write is durable")))]
-async fn put_key(api: Shared, caller: Caller, uri: Uri, body: RawBody) -> Reply {
-    let query = Query::of(&uri, &["key", "db", "ttl", "if_absent"])?;
-    let (Target { key, db }, RawValue(value)) = (Target::of(&uri, &query)?, RawValue(body?));
+async fn put_key(
+    api: Shared,
+    caller: Caller,
+    user: Extension<Arc<User>>,
+    uri: Uri,
+    request: Request,
+) -> Reply {
+    let query = Query::of(&uri, &["key", "db", "ttl", "if_absent", "if_present"])?;
+    let Target { key, db } = Target::of(&uri, &query)?;
+    // The body may be huge, so it is not read for a user who may not write it. The SET below is refused.
+    let probe: [&[u8]; 3] = [b"SET", &key, b""];
+    let may_write = commands::resolve(&probe).is_ok_and(|command| user.check(command, &probe).is_ok());
+    let RawValue(value) = RawValue(if may_write {
+        bytes::Bytes::from_request(request, &()).await?
+    } else {
+        Default::default()
+    });
     let mut set: Vec<&[u8]> = vec![b"SET", &key, &value];
     match query.bytes("ttl") {
         Some(b"keep") => set.push(b"KEEPTTL"),
@@ -88,7 +106,10 @@ async fn put_key(api: Shared, caller: Caller, uri: Uri, body: RawBody) -> Reply 
     if query.parsed("if_absent", "true or false")? == Some(true) {
         set.push(b"NX");
     }
+    let if_present = query.parsed("if_present", "true or false")? == Some(true);
+    set.extend(if_present.then_some(b"XX".as_slice()));
     match Database::open(&api, caller, db).await?.call(&set).await? {
+        Value::Null if if_present => Err(no_such_key()),
         Value::Null => Err(ProblemKind::Exists.because("this key exists already")),
         _ => Ok(StatusCode::NO_CONTENT.into_response()),
     }
