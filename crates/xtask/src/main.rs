@@ -12,14 +12,14 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Measure Ringleader side by side with its peers, and print Markdown tables
-    Bench(bench::Options),
+    Bench(Box<bench::Options>),
     /// Lint and type-check the console, and test it in headless Chromium against real clusters
     Browser(browser::Options),
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Bench(options) => bench::run(options),
+        Task::Bench(options) => bench::run(*options),
         Task::Browser(options) => browser::run(options),
     }
 }
