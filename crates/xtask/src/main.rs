@@ -2,6 +2,7 @@
 
 mod bench;
 mod browser;
+mod lab;
 
 use std::process::Command;
 
@@ -15,12 +16,15 @@ enum Task {
     Bench(Box<bench::Options>),
     /// Lint and type-check the console, and test it in headless Chromium against real clusters
     Browser(browser::Options),
+    /// Test RDMA and NVMe-oF against a real Linux kernel, in an emulated machine
+    Lab(lab::Options),
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(*options),
         Task::Browser(options) => browser::run(options),
+        Task::Lab(options) => lab::run(options),
     }
 }
 
