@@ -8,11 +8,12 @@
 //! 3. `leading` evaluates a batch against the leader's draft, and holds the answer until that is safe.
 //!
 //! `control` decides which nodes, groups and arcs there are, as the leader of the control group.
-//! `peers` knows who is alive and who leads. `admin` serves operators.
+//! `peers` knows who is alive and who leads. `admin` serves operators. `audience` carries messages
+//! and invalidations to the nodes whose clients listen.
 
 mod admin;
 mod api;
-
+mod audience;
 mod control;
 mod execution;
 mod freshness;

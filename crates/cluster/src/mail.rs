@@ -9,11 +9,12 @@ use replication::{Checksum, Message, NodeId, record_bytes};
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
 
-use crate::Output;
+use crate::audience::{Bulletin, Mark};
 use crate::leading::Note;
-use crate::operation::{Batch, BatchAnswer, Caller};
+use crate::operation::{Batch, BatchAnswer, Caller, Wait};
 use crate::peers::Pulse;
 use crate::topology::Topology;
+use crate::{ClientId, Output};
 
 /// Rises with any change to the encoding of [`PeerMessage`] or of a pulse.
 pub const WIRE_FORMAT: u32 = 1;
@@ -42,6 +43,15 @@ pub(crate) enum Letter {
     Pledged(Option<Arc<Topology>>),
     Checksum(Checksum),
     Unpin(GroupId, Caller),
+    /// The client waits no longer.
+    Unwait(GroupId, Vec<Wait>),
+    /// A key that this client waits for has changed.
+    Wake(ClientId),
+    Bulletin(Bulletin),
+    Noted(Mark),
+    /// A request that every node runs, with the asking client and its number for the request.
+    Canvass(ClientId, u64, Bytes),
+    Canvassed(ClientId, u64, Bytes),
 }
 
 /// Smaller messages gain too little from compression, and larger ones would stall the loop.

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use commands::acl::UserChange;
-use commands::{Counts, DATABASES, Listing, rows};
+use commands::{Block, Classes, Command, Connection, Counts, DATABASES, Listing, Message, Rivalry, rows};
 use replication::{NodeId, ReplicaId};
 use resp::Protocol;
 use ring::{Arcs, GroupId};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
+use crate::audience::node_tag;
 use crate::frontier::Frontier;
 use crate::leading::TransactionId;
 use crate::{Accepted, Change, ClientId, Refusal};
@@ -41,6 +43,38 @@ impl Dialect {
 impl Caller {
     pub const FIRST: Self = Self { node: NodeId::MIN, client: 0, serial: 0 };
     pub const LAST: Self = Self { node: NodeId::MAX, client: 0, serial: 0 };
+
+    pub fn public_id(self) -> u64 {
+        Connection::public_id_of(node_tag(self.node), self.client)
+    }
+}
+
+/// A client's place among those who wait for a key.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Wait {
+    pub key: rows::KeyId,
+    pub rivalry: Rivalry,
+    pub caller: Caller,
+}
+
+impl Wait {
+    /// Whether `other` has to yield while this one has a head start.
+    pub fn precedes(self, other: Self) -> bool {
+        (self.key, self.rivalry) == (other.key, other.rivalry) && self.caller != other.caller
+    }
+    /// One for each key of a request, if it waits or takes what others wait for.
+    pub fn of_request(command: &Command, args: &[&[u8]], db: u8, caller: Caller) -> SmallVec<[Self; 4]> {
+        let at =
+            |rivalry| command.keys(args).map(move |key| Self { key: rows::key_id(db, key), rivalry, caller });
+        command.rivalry(args).map_or_else(SmallVec::new, |rivalry| at(rivalry).collect())
+    }
+}
+
+/// A change that a client makes to what all nodes know.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Amendment {
+    Users(UserChange),
+    Notifications(Classes),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,7 +121,7 @@ pub(crate) enum Operation {
     /// For the control group: the move with this id has ended.
     Moved(u64),
     /// For the control group.
-    ChangeUsers(UserChange),
+    Amend(Amendment),
 }
 
 /// One try at one move. Later tries compare as greater.
@@ -117,6 +151,8 @@ pub(crate) enum Outcome {
         count: usize,
         bytes: Bytes,
         halt: Option<Halt>,
+        /// What they published. The client's node sends it on, so it keeps its order and outlives a failover.
+        messages: Vec<Message>,
     },
     /// Nothing ran, and this is the reply to every request.
     Refused(String),
@@ -135,11 +171,11 @@ pub(crate) enum Outcome {
     Changed(Result<Accepted, Refusal>),
     Done,
     Rejected,
-    UsersChanged(UsersChanged),
+    Amended(Amended),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct UsersChanged {
+pub(crate) struct Amended {
     /// The first version of the topology that has the change.
     pub version: u64,
     /// How many users went, if it was a deletion.
@@ -153,6 +189,10 @@ pub(crate) enum Halt {
     Elsewhere(Option<GroupId>),
     /// It needs a transaction, and maybe one to itself.
     Widen { is_long: bool },
+    /// It found nothing, and is woken when that may have changed.
+    Blocked(Block),
+    /// A client that has waited longer goes first.
+    Yield,
 }
 
 /// How a leader runs a batch.

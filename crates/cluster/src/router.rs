@@ -24,7 +24,7 @@ const BATCH_BYTES: usize = 1 << 20;
 const BATCH_OPERATIONS: usize = 1024;
 
 /// Who gets an operation's outcome.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Waiter {
     Client(ClientId),
     Admin(RequestId),
@@ -130,6 +130,14 @@ impl Router {
         let queue = self.routes.entry(group).or_default().queues.entry((access, lane)).or_default();
         queue.push_back(Queued { waiter, operation, since_ms: now_ms });
         self.unflushed = true;
+    }
+
+    /// Drops the waiter's operation if it was never sent. Returns whether it did.
+    pub fn withdraw(&mut self, waiter: Waiter) -> bool {
+        let mut queues = self.routes.values_mut().flat_map(|route| route.queues.values_mut());
+        queues.any(|queue| {
+            queue.iter().position(|queued| queued.waiter == waiter).and_then(|at| queue.remove(at)).is_some()
+        })
     }
 
     /// Sends what is queued, and sends again what went to a leader that is gone.

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use commands::Classes;
 use commands::acl::Users;
 use replication::{Forced, Goal, NodeId, ReplicaId};
 use ring::{Arcs, GroupId, Ring};
@@ -35,6 +36,7 @@ pub(crate) struct Topology {
     /// Numbers replicas and moves.
     pub next_serial: u32,
     pub users: Users,
+    pub notified: Classes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -133,6 +135,7 @@ impl Topology {
             next_group: CONTROL_GROUP,
             next_serial: 1,
             users: Users::initial().clone(),
+            notified: Classes::default(),
         };
         let voters = topology.voters_by_load();
         topology.add_group(&voters[..topology.control_size()], Arcs::default());

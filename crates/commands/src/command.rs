@@ -1,26 +1,48 @@
 //! What the table says about one command.
 
+use std::ops::Range;
+
 use resp::Writer;
 
-use crate::Context;
 use crate::acl::KeyAccess;
 use crate::database::Database;
 use crate::failure::{Checked, Outcome};
 use crate::local::info;
 use crate::packed;
 use crate::parse::{Args, Keyword};
+use crate::{Context, Surroundings};
 
 /// Where a command runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// On the node that the client talks to, without rows.
     Connection,
-    /// On that node too, but it may have to wait, so the node itself carries it out.
-    Node,
+    /// There, or wherever the commands around it run.
+    Anywhere,
+    /// On the client's node, but it may have to wait, so the node itself carries it out.
+    Node(NodeCommand),
     /// Where its keys live.
     Keys,
     /// Over the keys of every group.
     Keyspace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeCommand {
+    Multi,
+    Exec,
+    Discard,
+    Watch,
+    Unwatch,
+    SetUser,
+    DeleteUsers,
+    Configure,
+    Nodes,
+    Token,
+    After,
+    Sync,
+    Pin,
+    ReadPin,
 }
 
 pub(crate) type DataHandler = fn(&mut Database, Args, &mut Writer) -> Outcome;
@@ -29,7 +51,8 @@ pub(crate) type LocalHandler = fn(&mut Context, Args, &mut Writer) -> Checked;
 #[derive(Debug)]
 pub(crate) enum Handler {
     Connection(LocalHandler),
-    Node(KeyPositions),
+    Anywhere(fn(&mut dyn Surroundings, Args, &mut Writer) -> Checked),
+    Node(NodeCommand, KeyPositions),
     Keys(KeyPositions, DataHandler),
     Keyspace(DataHandler),
     /// The first argument names a subcommand. The handler, if any, runs when there is no argument.
@@ -42,45 +65,98 @@ pub(crate) struct KeyPositions {
     pub first: usize,
     pub last: isize,
     pub step: usize,
+    /// Finds further keys, whose place depends on the arguments. It must bear any request of a valid arity.
+    pub movable: Option<fn(Args) -> Range<usize>>,
 }
+
+impl KeyPositions {
+    pub const fn fixed(first: usize, last: isize, step: usize) -> Self {
+        Self { first, last, step, movable: None }
+    }
+
+    #[allow(dead_code)]
+    pub const fn and(self, movable: fn(Args) -> Range<usize>) -> Self {
+        Self { movable: Some(movable), ..self }
+    }
+}
+
+/// The keys that follow their number, which is at `AT`.
+#[allow(dead_code)]
+pub(crate) fn counted_keys<const AT: usize>(args: Args) -> Range<usize> {
+    let count = resp::parse_integer(args[AT]).and_then(|count| usize::try_from(count).ok());
+    AT + 1..(AT + 1).saturating_add(count.unwrap_or(0))
+}
+
+pub(crate) type Flags = u64;
 
 /// Flags and ACL categories, as bits.
 pub(crate) mod flag {
-    pub const WRITE: u32 = 1;
-    pub const READ: u32 = 1 << 1;
+    use super::Flags;
+
+    pub const WRITE: Flags = 1;
+    pub const READ: Flags = 1 << 1;
     /// May make the data larger.
-    pub const GROWS: u32 = 1 << 2;
-    pub const FAST: u32 = 1 << 3;
-    pub const ADMIN: u32 = 1 << 4;
-    pub const NO_SCRIPT: u32 = 1 << 5;
-    pub const NO_AUTH: u32 = 1 << 6;
+    pub const GROWS: Flags = 1 << 2;
+    pub const FAST: Flags = 1 << 3;
+    pub const ADMIN: Flags = 1 << 4;
+    pub const NO_SCRIPT: Flags = 1 << 5;
+    pub const NO_AUTH: Flags = 1 << 6;
     /// Visits every key.
-    pub const SLOW_WALK: u32 = 1 << 7;
+    pub const SLOW_WALK: Flags = 1 << 7;
     /// Needs the groups only for its keyspace section.
-    pub const SECTIONS: u32 = 1 << 8;
-    pub const DANGEROUS: u32 = 1 << 9;
-    pub const KEYSPACE: u32 = 1 << 10;
-    pub const STRING: u32 = 1 << 11;
-    pub const CONNECTION: u32 = 1 << 12;
+    pub const SECTIONS: Flags = 1 << 8;
+    pub const DANGEROUS: Flags = 1 << 9;
+    pub const KEYSPACE: Flags = 1 << 10;
+    pub const STRING: Flags = 1 << 11;
+    pub const CONNECTION: Flags = 1 << 12;
     /// Not in the ACL category of fast commands, but as predictable.
-    pub const BOUNDED: u32 = 1 << 13;
-    pub const TRANSACTION: u32 = 1 << 14;
+    pub const BOUNDED: Flags = 1 << 13;
+    pub const TRANSACTION: Flags = 1 << 14;
     /// Its arguments may hold a password.
-    pub const SECRET: u32 = 1 << 15;
+    pub const SECRET: Flags = 1 << 15;
 
     // Without one of these, a command reads or writes all its keys, as `READ` or `WRITE` says.
     /// Sees only whether its keys exist, their type or their size.
-    pub const METADATA: u32 = 1 << 16;
+    pub const METADATA: Flags = 1 << 16;
     /// Reads its first key besides writing it.
-    pub const FETCHES: u32 = 1 << 17;
+    pub const FETCHES: Flags = 1 << 17;
     /// Only reads its first key.
-    pub const COPIES: u32 = 1 << 18;
+    pub const COPIES: Flags = 1 << 18;
     /// Reads its key if it has the option `GET` or `IFEQ`.
-    pub const MAY_FETCH: u32 = 1 << 19;
+    pub const MAY_FETCH: Flags = 1 << 19;
     /// Its arguments are packed rows, so it names no keys.
-    pub const PACKED: u32 = 1 << 20;
+    pub const PACKED: Flags = 1 << 20;
     /// Reaches values without naming their keys, so its user needs full access to all keys.
-    pub const ANY_KEY: u32 = 1 << 24;
+    pub const ANY_KEY: Flags = 1 << 24;
+    /// Only reads the keys after its first.
+    pub const GATHERS: Flags = 1 << 21;
+    /// Reads all its keys besides writing them.
+    pub const FETCHES_ALL: Flags = 1 << 22;
+
+    /// In the ACL category of fast commands, but its work grows with the data.
+    pub const UNBOUNDED: Flags = 1 << 25;
+    /// The same, but only with more words than its least.
+    pub const MAY_COUNT: Flags = 1 << 26;
+    /// Changes what the connection listens to.
+    pub const LISTENS: Flags = 1 << 27;
+    /// Its first argument is a channel.
+    pub const PUBLISHES: Flags = 1 << 28;
+    pub const NAMES_CHANNELS: Flags = 1 << 29;
+    pub const NAMES_PATTERNS: Flags = 1 << 30;
+    /// Runs on every node, and the replies are merged.
+    pub const EVERY_NODE: Flags = 1 << 31;
+
+    pub const SET: Flags = 1 << 40;
+    pub const SORTED_SET: Flags = 1 << 41;
+    pub const LIST: Flags = 1 << 42;
+    pub const HASH: Flags = 1 << 43;
+    pub const BITMAP: Flags = 1 << 44;
+    pub const HYPERLOGLOG: Flags = 1 << 45;
+    pub const GEO: Flags = 1 << 46;
+    pub const STREAM: Flags = 1 << 47;
+    pub const PUBSUB: Flags = 1 << 48;
+    pub const BLOCKING: Flags = 1 << 49;
+    pub const SCRIPTING: Flags = 1 << 50;
 }
 
 #[derive(Debug)]
@@ -88,14 +164,19 @@ pub struct Command {
     pub(crate) name: &'static str,
     /// The number of words in a request. If negative, the least number.
     pub(crate) arity: i8,
-    pub(crate) flags: u32,
+    pub(crate) flags: Flags,
     pub(crate) handler: Handler,
     /// For help and hints, separated by commas: `[optional]`, `repeated...`.
     pub(crate) arguments: &'static str,
     pub(crate) summary: &'static str,
+    /// How it deliberately differs from Redis, in Markdown.
+    pub(crate) difference: &'static str,
 }
 
 impl Command {
+    pub(crate) const fn differs(self, difference: &'static str) -> Self {
+        Self { difference, ..self }
+    }
     /// In lower case. A subcommand's is like `client|list`.
     pub fn name(&self) -> &'static str {
         self.name
@@ -117,8 +198,36 @@ impl Command {
     }
 
     /// Whether it touches only the keys that it names, and does work in proportion to its request.
-    pub fn is_bounded(&self) -> bool {
-        self.has(flag::FAST | flag::BOUNDED) && self.scope() == Scope::Keys
+    pub fn is_bounded(&self, args: &[&[u8]]) -> bool {
+        let has_count = self.has(flag::MAY_COUNT) && args.len() > usize::from(self.arity.unsigned_abs());
+        self.has(flag::FAST | flag::BOUNDED)
+            && !self.has(flag::UNBOUNDED)
+            && !has_count
+            && self.scope() != Scope::Keyspace
+    }
+
+    /// Whether it can end in [`crate::Executed::WouldBlock`].
+    pub fn may_block(&self) -> bool {
+        self.has(flag::BLOCKING)
+    }
+
+    /// Whether it changes which messages or invalidations the connection gets.
+    pub fn listens(&self) -> bool {
+        self.has(flag::LISTENS)
+    }
+
+    pub fn publishes(&self) -> bool {
+        self.has(flag::PUBLISHES)
+    }
+
+    /// Whether every node must run it. [`crate::merge_replies`] makes one reply of theirs.
+    pub fn is_for_every_node(&self) -> bool {
+        self.has(flag::EVERY_NODE)
+    }
+
+    /// Whether a client may cache what it says of its keys.
+    pub fn is_cacheable(&self) -> bool {
+        !self.is_write() || self.has(flag::SCRIPTING)
     }
 
     pub fn allowed_before_auth(&self) -> bool {
@@ -128,7 +237,8 @@ impl Command {
     pub fn scope(&self) -> Scope {
         match self.handler {
             Handler::Connection(_) | Handler::Container(..) => Scope::Connection,
-            Handler::Node(_) => Scope::Node,
+            Handler::Anywhere(_) => Scope::Anywhere,
+            Handler::Node(command, _) => Scope::Node(command),
             Handler::Keys(..) => Scope::Keys,
             Handler::Keyspace(..) => Scope::Keyspace,
         }
@@ -136,13 +246,14 @@ impl Command {
 
     /// The keys that the request names.
     pub fn keys<'a, 'b>(&self, args: &'b [&'a [u8]]) -> impl Iterator<Item = &'a [u8]> + use<'a, 'b> {
-        let KeyPositions { first, last, step } = self.key_positions();
+        let KeyPositions { first, last, step, movable } = self.key_positions();
         let end = match last {
             0 => 0,
             1.. => last.unsigned_abs() + 1,
             _ => args.len().saturating_add_signed(last + 1),
         };
-        args.get(first..end).unwrap_or_default().iter().step_by(step.max(1)).copied()
+        let movable = movable.and_then(|find| args.get(find(args))).unwrap_or_default();
+        args.get(first..end).unwrap_or_default().iter().step_by(step.max(1)).chain(movable).copied()
     }
 
     /// The rows that the request carries in place of keys, as far as its first argument holds them whole.
@@ -156,6 +267,8 @@ impl Command {
         match index {
             0 if self.has(flag::COPIES) => KeyAccess::READ,
             0 if self.has(flag::FETCHES) => KeyAccess::BOTH,
+            1.. if self.has(flag::GATHERS) => KeyAccess::READ,
+            _ if self.has(flag::FETCHES_ALL) => KeyAccess::BOTH,
             0 if self.has(flag::MAY_FETCH) && args.iter().skip(3).any(fetches) => KeyAccess::BOTH,
             _ => KeyAccess {
                 reads: self.has(flag::READ) && !self.has(flag::METADATA),
@@ -165,7 +278,7 @@ impl Command {
     }
 
     pub(crate) fn key_positions(&self) -> KeyPositions {
-        if let Handler::Keys(positions, _) | Handler::Node(positions) = self.handler {
+        if let Handler::Keys(positions, _) | Handler::Node(_, positions) = self.handler {
             positions
         } else {
             KeyPositions::default()
@@ -174,6 +287,10 @@ impl Command {
 
     pub(crate) fn subcommands(&self) -> &'static [Command] {
         if let Handler::Container(subcommands, _) = self.handler { subcommands } else { &[] }
+    }
+
+    pub(crate) fn with_subcommands(&'static self) -> impl Iterator<Item = &'static Command> {
+        std::iter::once(self).chain(self.subcommands())
     }
 
     pub(crate) fn subcommand(&self, word: &[u8]) -> Option<&'static Command> {
@@ -188,7 +305,7 @@ impl Command {
         self.name.split_once('|').map_or(self.name, |(_, word)| word)
     }
 
-    pub(crate) fn has(&self, flag: u32) -> bool {
+    pub(crate) fn has(&self, flag: Flags) -> bool {
         self.flags & flag != 0
     }
 

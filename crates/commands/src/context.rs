@@ -1,12 +1,23 @@
 //! What a connection's own commands run against.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use resp::Protocol;
 
 use crate::acl::{User, Users};
-use crate::{Command, Counts, DATABASES, Slowlog};
+use crate::command::flag;
+use crate::failure::Checked;
+use crate::{Command, Counts, DATABASES, Interruption, Slowlog, Surroundings, TopicKind, Tracking};
+
+/// Every node keeps every topic.
+const MAX_TOPIC_BYTES: usize = 16 << 20;
+/// What a topic costs besides its name.
+const TOPIC_BYTES: usize = 64;
+
+const SUBSCRIPTIONS: [TopicKind; 3] = [TopicKind::Channel, TopicKind::Pattern, TopicKind::Shard];
 
 pub struct Context<'a> {
     pub connection: &'a mut Connection,
@@ -17,12 +28,51 @@ impl Context<'_> {
     pub(crate) fn now_ms(&self) -> u64 {
         self.server.now_us() / 1000
     }
+
+    /// Starts or ends the connection's interest in a topic.
+    pub(crate) fn listen(&mut self, kind: TopicKind, name: &[u8], listens: bool) {
+        let (connection, name) = (&mut *self.connection, Bytes::copy_from_slice(name));
+        let topics = &mut connection.topics[kind as usize];
+        if listens && topics.insert(name.clone()) {
+            connection.topic_bytes += name.len() + TOPIC_BYTES;
+        } else if !listens && topics.remove(&name) {
+            connection.topic_bytes -= name.len() + TOPIC_BYTES;
+        } else {
+            return;
+        }
+        self.server.listen(connection.id, kind, name, listens);
+    }
+
+    pub(crate) fn stop_listening_to(&mut self, kind: TopicKind) {
+        for name in self.connection.topics(kind).clone() {
+            self.listen(kind, &name, false);
+        }
+    }
+
+    /// Ends all subscriptions and tracking. Call when the client is gone.
+    pub fn stop_listening(&mut self) {
+        TopicKind::ALL.into_iter().for_each(|kind| self.stop_listening_to(kind));
+        self.connection.tracking = None;
+    }
+
+    pub(crate) fn check_room_for_topics(&self, names: &[&[u8]]) -> Checked {
+        let bytes =
+            self.connection.topic_bytes + names.iter().map(|name| name.len() + TOPIC_BYTES).sum::<usize>();
+        if bytes > MAX_TOPIC_BYTES {
+            return Err(
+                format!("ERR a connection may listen to at most {MAX_TOPIC_BYTES} bytes of names").into()
+            );
+        }
+        Ok(())
+    }
 }
 
 /// One client's state. Texts that the client has not set are empty.
 #[derive(Clone, Debug, Default)]
 pub struct Connection {
+    /// Unique on its node. Clients see [`Self::public_id`].
     pub id: u64,
+    pub node_tag: u32,
     pub addr: String,
     pub local_addr: String,
     pub db: u8,
@@ -39,6 +89,11 @@ pub struct Connection {
     /// Whether reads are answered from the node's own copy, and whether that is the node's default.
     pub local_reads: bool,
     pub starts_local: bool,
+    topics: [BTreeSet<Bytes>; TopicKind::COUNT],
+    topic_bytes: usize,
+    pub tracking: Option<Tracking>,
+    /// Whether it waits in a blocking command.
+    pub is_waiting: bool,
     pub no_evict: bool,
     pub no_touch: bool,
     pub created_ms: u64,
@@ -48,12 +103,52 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// The id of the stand-in for a connection of another node.
+    pub const VISITOR: u64 = u64::MAX;
+    /// So that a public id is exact as a JavaScript number.
+    pub const NODE_TAG_BITS: u32 = 20;
     pub fn new(id: u64, addr: String, local_addr: String, now_ms: u64) -> Self {
         let (created_ms, last_active_ms) = (now_ms, now_ms);
         Self { id, addr, local_addr, created_ms, last_active_ms, last_command: "NULL", ..Self::default() }
     }
 
-    /// Takes on what has changed about the user, and marks the connection as closing if the user is gone.
+    /// Unique in the cluster.
+    pub fn public_id(&self) -> u64 {
+        Self::public_id_of(self.node_tag, self.id)
+    }
+
+    /// Given a public id for `id`, it gives back the id on the node.
+    pub fn public_id_of(node_tag: u32, id: u64) -> u64 {
+        u64::from(node_tag) << 32 ^ id
+    }
+
+    pub fn node_tag_in(public_id: u64) -> u32 {
+        (public_id >> 32) as u32
+    }
+
+    pub fn topics(&self, kind: TopicKind) -> &BTreeSet<Bytes> {
+        &self.topics[kind as usize]
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        self.topic_bytes > 0 && SUBSCRIPTIONS.iter().any(|&kind| !self.topics(kind).is_empty())
+    }
+
+    /// RESP2 can't tell messages from replies, so it allows a subscriber few commands.
+    pub fn only_listens(&self) -> bool {
+        self.protocol == Protocol::Resp2 && self.is_subscribed()
+    }
+
+    fn may_keep_subscriptions(&self) -> bool {
+        SUBSCRIPTIONS.iter().all(|&kind| {
+            self.topics(kind)
+                .iter()
+                .all(|name| self.user.check_channel(name, kind == TopicKind::Pattern).is_ok())
+        })
+    }
+
+    /// Takes on what has changed about the user. Marks the connection as closing if the user is gone, or has
+    /// lost a channel that it listens to.
     #[inline]
     pub fn follow_users(&mut self, server: &(impl Server + ?Sized)) {
         let users = server.users();
@@ -63,6 +158,7 @@ impl Connection {
                 Some(user) => self.user = user.clone(),
                 None => self.closing = true,
             }
+            self.closing |= !self.may_keep_subscriptions();
         }
         self.authenticated = self.authenticated || users.guest(server.password()).is_some();
     }
@@ -73,19 +169,34 @@ impl Connection {
         if !self.authenticated && !command.allowed_before_auth() {
             return Err("NOAUTH Authentication required.".into());
         }
-        self.user.check(command, args).map_err(|denial| format!("NOPERM {}", denial.brief(&self.user)))
+        self.user.check(command, args).map_err(|denial| format!("NOPERM {}", denial.brief(&self.user)))?;
+        let subscribes = command.has(flag::PUBSUB) && command.listens();
+        if self.only_listens() && !subscribes && !matches!(command.name, "ping" | "quit" | "reset") {
+            return Err(format!(
+                "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are \
+        allowed in this context",
+                command.name
+            ));
+        }
+        Ok(())
     }
 }
 
 /// The node that a client talks to.
-pub trait Server {
+pub trait Server: Surroundings {
     /// Unix time.
     fn now_us(&self) -> u64;
     fn random(&mut self) -> u64;
     /// All but the connection whose command is running.
     fn other_connections(&self) -> Vec<&Connection>;
-    /// Closes one of the other connections.
-    fn kill(&mut self, id: u64);
+    /// Acts on one of the other connections.
+    fn interrupt(&mut self, id: u64, interruption: Interruption);
+    /// Whether there may be a connection with this public id. Of another node, only the node is known.
+    fn knows_connection(&self, public_id: u64) -> bool;
+    /// Follows a change of [`Connection::topics`].
+    fn listen(&mut self, id: u64, kind: TopicKind, name: Bytes, listens: bool);
+    /// The topics that any connection of the cluster listens to.
+    fn topics(&self, kind: TopicKind) -> Vec<Bytes>;
     /// Section, field and value, for `INFO`. A field replaces a built-in one of the same name.
     fn info(&self) -> Vec<(&'static str, &'static str, String)>;
     /// For `CONFIG GET`. A setting replaces a built-in one of the same name.

@@ -1,11 +1,17 @@
-//! Keys over rows. Every change to a key goes through here, which keeps counts and expiry right.
+//! Keys over rows. Every change to a key goes through here, which keeps counts, expiry and caches right.
+
+use std::ops::Range;
 
 use bytes::{Buf, Bytes};
 use ring::Point;
+use storage::Direction;
 
 use crate::failure::{Checked, WRONG_TYPE};
 use crate::rows::{self, Kind, Record, RowKey};
-use crate::{Counts, View};
+use crate::{Classes, Counts, Event, View};
+
+/// Members are copied in pieces of this size, because a view can't be written while it is scanned.
+const COPY_BYTES: usize = 256 << 10;
 
 pub(crate) struct Database<'a> {
     pub view: &'a mut dyn View,
@@ -17,12 +23,14 @@ pub(crate) struct Database<'a> {
 pub(crate) struct Entry {
     pub kind: Kind,
     pub expires_at_ms: Option<u64>,
+    /// Whether some of it may be in member rows.
+    pub has_members: bool,
     pub payload: Bytes,
 }
 
 /// A key that was looked up, so that changing it needs no second lookup.
 pub(crate) struct Key<'a> {
-    name: &'a [u8],
+    pub name: &'a [u8],
     db: u8,
     point: Point,
     row_key: RowKey,
@@ -43,11 +51,27 @@ impl Key<'_> {
         self.entry()?.expires_at_ms
     }
 
+    pub fn of_kind(&self, kind: Kind) -> Checked<Option<&Entry>> {
+        if self.entry().is_some_and(|entry| entry.kind != kind) { Err(WRONG_TYPE) } else { Ok(self.entry()) }
+    }
+
     pub fn string(&self) -> Checked<Option<&Bytes>> {
-        match &self.entry {
-            Some(entry) if entry.kind != Kind::STRING => Err(WRONG_TYPE),
-            entry => Ok(entry.as_ref().map(|entry| &entry.payload)),
-        }
+        Ok(self.of_kind(Kind::STRING)?.map(|entry| &entry.payload))
+    }
+
+    /// The row key of one of its members. `suffix` must not start with 0xff.
+    pub fn member_row(&self, suffix: &[u8]) -> RowKey {
+        let mut row_key = rows::member_prefix(&self.row_key);
+        row_key.extend_from_slice(suffix);
+        row_key
+    }
+
+    fn member_rows(&self) -> Range<Bytes> {
+        Bytes::copy_from_slice(&self.member_row(&[]))..Bytes::copy_from_slice(&self.member_row(&[0xff]))
+    }
+
+    fn has_members(&self) -> bool {
+        self.entry().is_some_and(|entry| entry.has_members)
     }
 }
 
@@ -67,66 +91,146 @@ impl Database<'_> {
         let mut key = Key { name, db, point: rows::point_at(position), row_key, entry: None };
         let Some(mut value) = self.view.get(&key.row_key)? else { return Ok(key) };
         let record = Record::decode(&key.row_key, &value)?;
-        if record.is_expired(self.now_ms()) {
-            self.delete_row(db, key.point, Bytes::copy_from_slice(&key.row_key), true);
-            return Ok(key);
-        }
-        let Record { kind, expires_at_ms, payload, .. } = record;
+        let is_expired = record.is_expired(self.now_ms());
+        let Record { kind, expires_at_ms, has_members, payload, .. } = record;
         value.advance(value.len() - payload.len());
-        key.entry = Some(Entry { kind, expires_at_ms, payload: value });
+        key.entry = Some(Entry { kind, expires_at_ms, has_members, payload: value });
+        if is_expired {
+            self.vacate(&mut key);
+            self.notify_in(db, Classes::EXPIRED, "expired", name);
+        }
         Ok(key)
     }
 
+    /// Replaces whatever the key held.
     pub fn put_string(&mut self, key: Key, value: &[u8], expires_at_ms: Option<u64>) {
-        self.put(key, Kind::STRING, value, expires_at_ms);
+        self.drop_members(&key);
+        let record =
+            Record { name: key.name, kind: Kind::STRING, expires_at_ms, has_members: false, payload: value };
+        self.put(key, &record);
     }
 
-    /// Changes a string and keeps its expiry.
+    /// Replaces a string and keeps its expiry.
     pub fn update_string(&mut self, key: Key, value: &[u8]) {
         let expires_at_ms = key.expires_at_ms();
         self.put_string(key, value, expires_at_ms);
     }
 
-    pub fn put_entry(&mut self, key: Key, entry: &Entry) {
-        self.put(key, entry.kind, &entry.payload, entry.expires_at_ms);
+    /// Writes the key's own row, and leaves its members as they are.
+    pub fn put_entry(&mut self, mut key: Key, entry: &Entry) {
+        let Entry { kind, expires_at_ms, has_members, .. } = *entry;
+        let record = Record { name: key.name, kind, expires_at_ms, has_members, payload: &entry.payload };
+        if has_members && !key.has_members() && record.is_expired(self.now_ms()) {
+            self.view.delete_range(key.member_rows());
+            self.vacate(&mut key);
+        }
+        self.put(key, &record);
+    }
+
+    /// Replaces `target` with all that `source` holds. Does nothing if that is missing.
+    pub fn copy_key(&mut self, source: &Key, mut target: Key) -> storage::Result<()> {
+        let Some(entry) = source.entry() else { return Ok(()) };
+        self.vacate(&mut target);
+        let mut rest = source.member_rows();
+        let prefix_bytes = rest.start.len();
+        while entry.has_members {
+            let (mut piece, mut bytes) = (Vec::new(), 0);
+            self.view.scan(&rest.start[..]..&rest.end[..], Direction::Forward, &mut |row_key, value| {
+                piece.push((Bytes::copy_from_slice(row_key), Bytes::copy_from_slice(value)));
+                bytes += row_key.len() + value.len();
+                bytes < COPY_BYTES
+            })?;
+            let Some((last, _)) = piece.last() else { break };
+            rest.start = [last, &[0][..]].concat().into();
+            for (row_key, value) in piece {
+                self.view.put(Bytes::copy_from_slice(&target.member_row(&row_key[prefix_bytes..])), value);
+            }
+        }
+        self.put_entry(target, entry);
+        Ok(())
     }
 
     /// Does nothing to a missing key.
     pub fn set_expiry(&mut self, key: Key, expires_at_ms: Option<u64>) {
-        if let Some(entry) = key.entry().filter(|entry| entry.expires_at_ms != expires_at_ms).cloned() {
-            self.put(key, entry.kind, &entry.payload, expires_at_ms);
-        }
+        let Some(entry) =
+            key.entry().filter(|entry| expires_at_ms.is_some() || entry.expires_at_ms.is_some())
+        else {
+            return;
+        };
+        let (name, entry) = (key.name, Entry { expires_at_ms, ..entry.clone() });
+        self.put_entry(key, &entry);
+        let event =
+            expires_at_ms.map_or("persist", |at_ms| if at_ms <= self.now_ms() { "del" } else { "expire" });
+        self.notify(Classes::GENERIC, event, name);
     }
 
     /// Returns whether the key existed.
-    pub fn remove(&mut self, key: Key) -> bool {
-        if let Some(entry) = &key.entry {
-            let row_key = Bytes::copy_from_slice(&key.row_key);
-            self.delete_row(key.db, key.point, row_key, entry.expires_at_ms.is_some());
-        }
-        key.exists()
+    pub fn remove(&mut self, mut key: Key) -> bool {
+        self.vacate(&mut key)
     }
 
-    pub fn delete_row(&mut self, db: u8, point: Point, row_key: Bytes, has_expiry: bool) {
-        self.view.delete(row_key);
-        self.view.add_counts(db, point, Counts { keys: -1, expiring: -i64::from(has_expiry) });
+    /// The same, and tells subscribers.
+    pub fn delete(&mut self, key: Key) -> bool {
+        let name = key.name;
+        let existed = self.remove(key);
+        if existed {
+            self.notify(Classes::GENERIC, "del", name);
+        }
+        existed
+    }
+
+    /// Removes the key with its members, and leaves `key` ready for new contents. Returns whether it existed.
+    pub fn vacate(&mut self, key: &mut Key) -> bool {
+        self.drop_members(key);
+        let Some(entry) = key.entry.take() else { return false };
+        self.view.delete(Bytes::copy_from_slice(&key.row_key));
+        let expiring = -i64::from(entry.expires_at_ms.is_some());
+        self.view.add_counts(key.db, key.point, Counts { keys: -1, expiring });
+        self.invalidate(key.name);
+        true
+    }
+
+    /// Makes a keyspace notification, if anybody wants it.
+    pub fn notify(&mut self, class: Classes, event: &'static str, name: &[u8]) {
+        self.notify_in(self.index, class, event, name);
+    }
+
+    pub fn notify_in(&mut self, db: u8, class: Classes, event: &'static str, name: &[u8]) {
+        if self.view.interest().notified.contains(class) {
+            self.view.emit(Event::Key { name: event.into(), db, key: Bytes::copy_from_slice(name) });
+        }
+    }
+
+    pub fn invalidate(&mut self, name: &[u8]) {
+        if self.view.interest().is_tracking {
+            self.view.emit(Event::Changed { key: Bytes::copy_from_slice(name), by: None });
+        }
+    }
+
+    fn drop_members(&mut self, key: &Key) {
+        if key.has_members() {
+            self.view.delete_range(key.member_rows());
+        }
     }
 
     /// An expiry that has passed removes the key.
-    fn put(&mut self, key: Key, kind: Kind, payload: &[u8], expires_at_ms: Option<u64>) {
-        let record = Record { name: key.name, kind, expires_at_ms, payload };
+    fn put(&mut self, key: Key, record: &Record) {
         if record.is_expired(self.now_ms()) {
             self.remove(key);
             return;
         }
         self.view.put(Bytes::copy_from_slice(&key.row_key), record.encode_value());
-        let expiring = i64::from(expires_at_ms.is_some()) - i64::from(key.expires_at_ms().is_some());
+        let expiring = i64::from(record.expires_at_ms.is_some()) - i64::from(key.expires_at_ms().is_some());
         let change = Counts { keys: i64::from(!key.exists()), expiring };
         if change != Counts::default() {
             self.view.add_counts(key.db, key.point, change);
         }
-        if let Some(at_ms) = expires_at_ms {
+        if let Some(at_ms) = record.expires_at_ms {
             self.view.note_expiry(key.point, at_ms);
         }
+        if !key.exists() {
+            self.notify_in(key.db, Classes::NEW, "new", key.name);
+        }
+        self.invalidate(key.name);
     }
 }

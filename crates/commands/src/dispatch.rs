@@ -5,8 +5,9 @@ use resp::Writer;
 use crate::command::Handler;
 use crate::database::Database;
 use crate::failure::{Checked, EXCERPT_BYTES, Failure, Refusal, excerpt};
+use crate::local::pubsub;
 use crate::parse::Args;
-use crate::{Command, Context, MAX_KEY_BYTES, View, table};
+use crate::{Command, Context, Executed, MAX_KEY_BYTES, View, table};
 
 /// Finds a request's command, and checks its arity and its keys' lengths. `Err` is the reply's text.
 ///
@@ -43,7 +44,7 @@ pub fn is_http(args: &[&[u8]]) -> bool {
     args.first().is_some_and(|name| name.eq_ignore_ascii_case(b"post") || name.eq_ignore_ascii_case(b"host:"))
 }
 
-/// Runs a command of `Keys` or `Keyspace` scope, and writes one reply.
+/// Runs a command of `Keys`, `Keyspace` or `Anywhere` scope, and writes one reply.
 ///
 /// `Err` means that the view interrupted it, or that storage failed. Nothing is written to `out` then.
 pub fn execute(
@@ -52,28 +53,36 @@ pub fn execute(
     db: u8,
     view: &mut dyn View,
     out: &mut Writer,
-) -> storage::Result<()> {
+) -> storage::Result<Executed> {
     let start = out.position();
     let outcome = match command.handler {
         Handler::Keys(_, run) | Handler::Keyspace(run) => run(&mut Database { view, index: db }, args, out),
+        Handler::Anywhere(run) => run(view, args, out).map_err(Failure::from),
         _ => Err(wrong_scope(command).into()),
     };
-    let Err(failure) = outcome else { return Ok(()) };
-    out.rewind(start);
-    match failure {
-        Failure::Refused(refusal) => out.error(&refusal.0),
-        Failure::Storage(error) => return Err(error),
+    match outcome {
+        Ok(()) => {}
+        Err(Failure::WouldBlock(block)) => return Ok(Executed::WouldBlock(block)),
+        Err(Failure::Refused(refusal)) => {
+            out.rewind(start);
+            out.error(&refusal.0);
+        }
+        Err(Failure::Storage(error)) => {
+            out.rewind(start);
+            return Err(error);
+        }
     }
-    Ok(())
+    Ok(Executed::Done)
 }
 
-/// Runs a request of `Connection` scope, and writes one reply.
+/// Runs a request of `Connection` or `Anywhere` scope, and writes one reply.
 ///
 /// `HELLO` and `RESET` change the protocol of both the connection and `out`.
 pub fn execute_on_connection(command: &Command, args: &[&[u8]], context: &mut Context, out: &mut Writer) {
     reply(out, |out| match command.handler {
         Handler::Connection(run) | Handler::Container(_, Some(run)) => run(context, args, out),
-
+        Handler::Anywhere(_) if context.connection.only_listens() => pubsub::ping(args, out),
+        Handler::Anywhere(run) => run(context.server, args, out),
         _ => Err(wrong_scope(command)),
     });
 }

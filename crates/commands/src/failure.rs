@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use storage::StorageError;
 
-use crate::MAX_REPLY_BYTES;
+use crate::{Block, MAX_REPLY_BYTES};
 
 /// An error reply, with its code. It is the same on every replica.
 #[derive(Debug)]
@@ -35,6 +35,9 @@ impl From<String> for Refusal {
 pub(crate) enum Failure {
     Refused(Refusal),
     Storage(StorageError),
+    /// The handler has written the reply for a caller that can't wait.
+    #[allow(dead_code)]
+    WouldBlock(Block),
 }
 
 impl From<Refusal> for Failure {

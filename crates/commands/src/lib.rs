@@ -4,6 +4,7 @@
 //! table, and its [`Scope`] says how to run it:
 //!
 //! - `Connection`: [`execute_on_connection`], on the node that the client talks to.
+//! - `Anywhere`: either that way or the next.
 //! - `Keys`: [`execute`], over a [`View`] that holds the command's keys.
 //! - `Keyspace`: [`execute`], over a view of all keys.
 //! - `Node`: by the caller, because it has to wait or keeps state between requests.
@@ -11,11 +12,13 @@
 //! To add a command, write its handler under `data` or `local` and give it a row in `table`.
 
 pub mod acl;
+mod blocking;
 mod command;
 mod context;
 mod data;
 mod database;
 mod dispatch;
+mod events;
 mod failure;
 mod glob;
 mod local;
@@ -23,17 +26,23 @@ mod long_double;
 pub mod packed;
 mod parse;
 mod reclaim;
+mod reference;
 pub mod rows;
 mod table;
 mod view;
 mod walk;
 
-pub use command::{Command, Scope};
+pub use blocking::{Block, Executed, Rivalry};
+pub use command::{Command, NodeCommand, Scope};
 pub use context::{Connection, Context, Server, SlotMap, SlotNode};
 pub use data::scan::{FoundKeys, Listing, list_keys, reply_with_keys};
 pub use dispatch::{execute, execute_on_connection, is_http, resolve};
+pub use events::{Classes, Event, Interest, Message, TopicKind, pattern_covers};
+pub use local::client::{Interruption, merge_replies};
 pub use local::slowlog::Slowlog;
+pub use local::tracking::Tracking;
 pub use reclaim::{ReclaimCursor, Reclaimed, expire_if_due, expire_row_if_due, reclaim_expired};
+pub use reference::reference_page;
 pub use view::*;
 
 pub const MAX_KEY_BYTES: usize = 1 << 20;

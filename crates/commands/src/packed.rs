@@ -32,7 +32,7 @@ pub fn push(key: &[u8], value: &[u8], out: &mut Vec<u8>) {
 
 /// Appends the row of a string.
 pub fn push_string(db: u8, name: &[u8], payload: &[u8], expires_at_ms: Option<u64>, out: &mut Vec<u8>) {
-    let record = Record { name, kind: Kind::STRING, expires_at_ms, payload };
+    let record = Record { name, kind: Kind::STRING, expires_at_ms, has_members: false, payload };
     push(&rows::key_row(db, name), &record.encode_value(), out);
 }
 

@@ -1,4 +1,4 @@
-//! How keys are laid out as rows. `docs/commands.md` has the format.
+//! How keys are laid out as rows. `docs/row-format.md` has the format.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -14,7 +14,7 @@ use crate::Counts;
 
 /// Class 0 holds a replica's own rows, which belong to no database.
 const KEY_CLASS: u8 = 1;
-/// Reserved for the members of collections that outgrow their key's row.
+/// For what does not fit a key's own row.
 const MEMBER_CLASS: u8 = 2;
 
 /// Class, database and position.
@@ -25,7 +25,8 @@ const DIGEST_BYTES: usize = 32;
 
 const HAS_EXPIRY: u8 = 0x80;
 const HAS_NAME: u8 = 0x40;
-const KIND_MASK: u8 = 0x3f;
+const HAS_MEMBERS: u8 = 0x20;
+const KIND_MASK: u8 = 0x1f;
 
 /// A key's point, then 32 more bits of its hash. Rows sort by it, and a `SCAN` cursor is one.
 pub type Position = u64;
@@ -86,7 +87,7 @@ pub fn counts(row_key: &[u8], value: &[u8]) -> Counts {
 }
 
 /// A key's database and position. Keys that share one are rare, and are taken for each other where that
-/// is safe: in watches.
+/// is safe: in watches and wake-ups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct KeyId(u64);
 
@@ -148,12 +149,28 @@ pub(crate) fn row_key(db: u8, position: Position, name: &[u8]) -> RowKey {
     row_key
 }
 
+/// What the member rows of a key start with. The name's length keeps one key's rows apart from another's.
+pub(crate) fn member_prefix(row_key: &[u8]) -> RowKey {
+    let (prefix, name) = row_key.split_at(PREFIX_BYTES);
+    let mut member = RowKey::from_slice(prefix);
+    member[0] = MEMBER_CLASS;
+    member.extend_from_slice(&(name.len() as u16).to_be_bytes());
+    member.extend_from_slice(name);
+    member
+}
+
 /// A key's type. It may be one that only a newer build knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Kind(u8);
 
+#[allow(dead_code)]
 impl Kind {
     pub const STRING: Self = Self(0);
+    pub const LIST: Self = Self(1);
+    pub const SET: Self = Self(2);
+    pub const SORTED_SET: Self = Self(3);
+    pub const HASH: Self = Self(4);
+    pub const STREAM: Self = Self(5);
     const NAMES: [&str; 6] = ["string", "list", "set", "zset", "hash", "stream"];
 
     pub fn named(name: &[u8]) -> Option<Self> {
@@ -174,6 +191,7 @@ pub(crate) struct Record<'a> {
     pub name: &'a [u8],
     pub kind: Kind,
     pub expires_at_ms: Option<u64>,
+    pub has_members: bool,
     pub payload: &'a [u8],
 }
 
@@ -181,7 +199,11 @@ impl<'a> Record<'a> {
     pub fn encode_value(&self) -> Bytes {
         let expiry = self.expires_at_ms.map(u64::to_be_bytes);
         let is_long = self.name.len() >= LONG_NAME_BYTES;
-        let tag = self.kind.0 | expiry.map_or(0, |_| HAS_EXPIRY) | if is_long { HAS_NAME } else { 0 };
+        let bit = |is_set: bool, bit: u8| u8::from(is_set) * bit;
+        let tag = self.kind.0
+            | bit(expiry.is_some(), HAS_EXPIRY)
+            | bit(is_long, HAS_NAME)
+            | bit(self.has_members, HAS_MEMBERS);
         let name_length = (self.name.len() as u32).to_be_bytes();
         let [name_length, name]: [&[u8]; 2] = if is_long { [&name_length, self.name] } else { [&[], &[]] };
         [&[tag], expiry.as_slice().as_flattened(), name_length, name, self.payload].concat().into()
@@ -205,7 +227,8 @@ impl<'a> Record<'a> {
             let length = u32::from_be_bytes(value.split_off(..4)?.try_into().ok()?);
             name = value.split_off(..length as usize)?;
         }
-        Some(Self { name, kind: Kind(tag & KIND_MASK), expires_at_ms, payload: value })
+        let has_members = tag & HAS_MEMBERS != 0;
+        Some(Self { name, kind: Kind(tag & KIND_MASK), expires_at_ms, has_members, payload: value })
     }
 
     pub fn is_expired(&self, now_ms: u64) -> bool {

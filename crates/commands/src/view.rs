@@ -7,6 +7,8 @@ use ring::{Arcs, Point};
 use serde::{Deserialize, Serialize};
 use storage::ReadRows;
 
+use crate::{Event, Interest, TopicKind};
+
 pub const DATABASES: usize = 16;
 
 /// The size of a database, or a change to it.
@@ -32,6 +34,18 @@ impl std::ops::Neg for Counts {
     }
 }
 
+/// What every command can reach, wherever it runs.
+pub trait Surroundings {
+    /// Unix time. Unlike [`View::now_ms`] it moves on, because scripts make unique names of it.
+    fn clock_us(&mut self) -> u64;
+    /// How many connections of the cluster listen to exactly this topic.
+    fn listeners(&self, kind: TopicKind, name: &[u8]) -> usize;
+    /// How many would get a message on this channel, also by patterns.
+    fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize;
+    /// The event is delivered once the command's writes are committed.
+    fn emit(&mut self, event: Event);
+}
+
 /// Ordered rows that show a command its own writes. An error reply undoes nothing, so a command checks first.
 ///
 /// A command that is not [`crate::Command::is_bounded`] can be interrupted at any read or pause, by an error
@@ -39,7 +53,7 @@ impl std::ops::Neg for Counts {
 ///
 /// A command reads a key's row before it writes any row of that key, and writes the key's row whenever it
 /// changes the key. A range delete stays within one key's members.
-pub trait View: ReadRows {
+pub trait View: ReadRows + Surroundings {
     fn put(&mut self, key: Bytes, value: Bytes);
     fn delete(&mut self, key: Bytes);
     fn delete_range(&mut self, range: Range<Bytes>);
@@ -54,6 +68,8 @@ pub trait View: ReadRows {
 
     /// Says that a key at `point` now expires at `at_ms`, so that it is reclaimed without being read.
     fn note_expiry(&mut self, point: Point, at_ms: u64);
+
+    fn interest(&self) -> Interest;
 
     /// Call about every 50 µs of work that reads no row, and pass an error on as from a read.
     fn pause(&mut self) -> storage::Result<()>;

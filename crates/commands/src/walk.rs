@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use bytes::Bytes;
 use storage::Direction;
 
 use crate::database::Database;
@@ -46,7 +45,7 @@ impl Database<'_> {
                 bytes_seen += row_key.len() + value.len();
                 match Record::decode(row_key, value) {
                     Ok(record) if record.is_expired(now_ms) => {
-                        expired.push((rows::point_at(position), Bytes::copy_from_slice(row_key)));
+                        expired.push(record.name.to_vec());
                     }
                     Ok(record) => visit(position, &record),
                     Err(error) => damage = Some(error),
@@ -58,7 +57,9 @@ impl Database<'_> {
                 break;
             }
         }
-        expired.into_iter().for_each(|(point, row_key)| self.delete_row(db, point, row_key, true));
+        for name in expired {
+            self.find(&name)?;
+        }
         Ok(page)
     }
 

@@ -9,13 +9,12 @@ mod healing;
 
 use std::collections::BTreeMap;
 
-use commands::acl::UserChange;
 use replication::{Draft, Fault, read_record, record_bytes};
 use ring::GroupId;
 use storage::ReadRows;
 
 use crate::leading::Scene;
-use crate::operation::{Outcome, UsersChanged};
+use crate::operation::{Amended, Amendment, Outcome};
 use crate::topology::Topology;
 use crate::{Accepted, Change, Refusal};
 
@@ -92,14 +91,23 @@ pub(crate) fn change(
     }))
 }
 
-pub(crate) fn change_users(change: &UserChange, draft: &mut Draft, scene: &Scene) -> Result<Outcome, Fault> {
+pub(crate) fn amend(amendment: &Amendment, draft: &mut Draft, scene: &Scene) -> Result<Outcome, Fault> {
     let mut next = current(draft, scene)?;
     next.version += 1;
-    Ok(change.apply(&next.users, next.version).map_or_else(Outcome::Refused, |(users, deleted)| {
-        tracing::info!(%change, version = next.version, "changing the users");
-        next.users = users;
+    let applied = match amendment {
+        Amendment::Users(change) => change.apply(&next.users, next.version).map(|(users, deleted)| {
+            tracing::info!(%change, version = next.version, "changing the users");
+            next.users = users;
+            deleted
+        }),
+        Amendment::Notifications(classes) => {
+            next.notified = *classes;
+            Ok(None)
+        }
+    };
+    Ok(applied.map_or_else(Outcome::Refused, |deleted| {
         draft.put(TOPOLOGY_ROW.into(), record_bytes(&next));
-        Outcome::UsersChanged(UsersChanged { version: next.version, deleted })
+        Outcome::Amended(Amended { version: next.version, deleted })
     }))
 }
 

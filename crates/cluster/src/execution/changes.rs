@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use commands::{Counts, DATABASES, rows};
+use commands::{Counts, DATABASES, Event, rows};
 use replication::Layer;
 use ring::{Arcs, GroupId, Point, Ring};
 use serde::{Deserialize, Serialize};
 
 use super::Stage;
-use crate::operation::Caller;
+use crate::operation::{Caller, Wait};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Changes {
@@ -19,6 +19,9 @@ pub(crate) struct Changes {
     pub expiries: Vec<(Point, u64)>,
     /// Watches that began after the last change to their key.
     pub watches: BTreeSet<(rows::KeyId, Caller)>,
+    /// Each says whether the client joins the line or leaves it.
+    pub waits: Vec<(Wait, bool)>,
+    pub events: Vec<Event>,
 }
 
 impl Changes {
@@ -28,6 +31,9 @@ impl Changes {
     }
 
     pub fn apply_to(self, stage: &mut dyn Stage) {
+        // Joining comes first, so that a later command's write wakes the waiter.
+        let waits = |joins| self.waits.iter().filter(move |(_, waits)| *waits == joins);
+        waits(true).for_each(|&(wait, _)| stage.wait(wait, true));
         self.flushed.into_iter().for_each(|db| stage.flush(db));
         self.layer.deleted.into_iter().for_each(|range| stage.delete_range(range));
         for (key, value) in self.layer.rows {
@@ -39,6 +45,8 @@ impl Changes {
         self.counts.into_iter().for_each(|((db, point), change)| stage.add_counts(db, point, change));
         self.expiries.into_iter().for_each(|(point, at_ms)| stage.note_expiry(point, at_ms));
         self.watches.into_iter().for_each(|(key, caller)| stage.watch(key, caller));
+        waits(false).for_each(|&(wait, _)| stage.wait(wait, false));
+        self.events.into_iter().for_each(|event| stage.emit(event));
     }
 
     /// Each group's share.
@@ -64,6 +72,13 @@ impl Changes {
         for watch in self.watches {
             shares.entry(ring.owner(watch.0.point())).or_default().watches.insert(watch);
         }
+        for wait in self.waits {
+            shares.entry(ring.owner(wait.0.key.point())).or_default().waits.push(wait);
+        }
+        for event in self.events {
+            let point = event.key().map_or(0, |key| ring::point_of(key));
+            shares.entry(ring.owner(point)).or_default().events.push(event);
+        }
         shares
     }
 
@@ -73,7 +88,8 @@ impl Changes {
             return Arcs::whole_ring().clone();
         }
         let keys = self.layer.rows.keys().chain(self.layer.deleted.iter().map(|range| &range.start));
-        let registered = self.watches.iter().map(|watch| watch.0);
+        let registered =
+            self.watches.iter().map(|watch| watch.0).chain(self.waits.iter().map(|wait| wait.0.key));
         keys.map(|key| point_of_row(key))
             .chain(registered.map(rows::KeyId::point))
             .map(|point| point..=point)

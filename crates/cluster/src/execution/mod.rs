@@ -7,7 +7,7 @@ mod changes;
 mod staged;
 
 use bytes::Bytes;
-use commands::{Command, DATABASES, View, rows};
+use commands::{Command, DATABASES, Event, Executed, Message, View, rows};
 use replication::NodeId;
 use resp::Writer;
 use ring::Point;
@@ -15,7 +15,7 @@ use storage::StorageError;
 
 pub(crate) use self::changes::Changes;
 pub(crate) use self::staged::Staged;
-use crate::operation::{Caller, Dialect, Exec, Halt, Operation, Outcome, Step};
+use crate::operation::{Caller, Dialect, Exec, Halt, Operation, Outcome, Step, Wait};
 
 /// The most that one command or `MULTI` may write, wherever its keys live.
 const MAX_EFFECT_BYTES: usize = resp::MAX_REQUEST_BYTES + (64 << 20);
@@ -26,6 +26,9 @@ const BATCH_OUTPUT_BYTES: usize = 2 << 20;
 
 /// A command with more words than this is treated as one that may run long.
 const BOUNDED_WORDS: usize = 8;
+
+/// How many rows a pause counts as.
+pub(crate) const PAUSE_ROWS: usize = 100;
 
 /// How many rows reading this value counts as. A row is read whole, however little of it is wanted.
 pub(crate) fn rows_in(value: &[u8]) -> usize {
@@ -47,6 +50,13 @@ pub(crate) trait Stage: View {
     fn watch(&mut self, key: rows::KeyId, caller: Caller);
     /// Whether the key is unchanged since `caller` began to watch it.
     fn is_watched(&mut self, key: rows::KeyId, caller: Caller) -> storage::Result<bool>;
+
+    /// Joins the line at a key, or leaves it.
+    fn wait(&mut self, wait: Wait, waits: bool);
+    /// Whether the key's next element is kept for another client.
+    fn must_yield(&self, wait: Wait) -> bool;
+    /// What was emitted and has not left yet.
+    fn events(&mut self) -> &mut Vec<Event>;
 }
 
 /// Runs the client operations of one batch.
@@ -67,21 +77,47 @@ impl Runner {
     }
 
     pub fn run(&mut self, operation: &Operation, stage: &mut dyn Stage) -> storage::Result<Outcome> {
-        let (mut count, mut halt) = (0, None);
+        let (mut count, mut halt, mut messages) = (0, None, Vec::new());
         while count < operation.request_count() && halt.is_none() {
             if self.taken_bytes + self.replies.len() + stage.spent_bytes() >= BATCH_OUTPUT_BYTES {
                 break;
             }
-            let ran = match operation {
-                Operation::Commands(dialect, frames) => self.run_command(*dialect, &frames[count], stage)?,
-                Operation::Exec(dialect, exec) => self.run_exec(*dialect, exec, stage)?,
-                Operation::Watch(dialect, keys) => self.run_watch(*dialect, keys, stage)?,
+            let earlier_events = stage.events().len();
+            let (dialect, ran) = match operation {
+                Operation::Commands(dialect, frames) => {
+                    (dialect, self.run_command(*dialect, &frames[count], stage)?)
+                }
+                Operation::Exec(dialect, exec) => (dialect, self.run_exec(*dialect, exec, stage)?),
+                Operation::Watch(dialect, keys) => (dialect, self.run_watch(*dialect, keys, stage)?),
                 _ => return Ok(Outcome::Rejected),
             };
+            self.sort_events(*dialect, stage.events(), earlier_events, &mut messages);
             halt = ran.err();
             count += usize::from(halt.is_none());
         }
-        Ok(Outcome::Replies { count, bytes: self.take_replies(), halt })
+        Ok(Outcome::Replies { count, bytes: self.take_replies(), halt, messages })
+    }
+
+    /// Takes the messages out of a request's events, and signs its changes.
+    fn sort_events(
+        &mut self,
+        dialect: Dialect,
+        events: &mut Vec<Event>,
+        from: usize,
+        messages: &mut Vec<Message>,
+    ) {
+        if events.len() == from {
+            return;
+        }
+        let by = Some(dialect.caller(self.origin).public_id());
+        for event in events.split_off(from) {
+            self.taken_bytes += event.bytes();
+            match event {
+                Event::Message(message) => messages.push(message),
+                Event::Changed { key, .. } => events.push(Event::Changed { key, by }),
+                other => events.push(other),
+            }
+        }
     }
 
     fn run_command(&mut self, dialect: Dialect, frame: &[u8], stage: &mut dyn Stage) -> storage::Result<Ran> {
@@ -97,14 +133,25 @@ impl Runner {
         if let Err(halt) = command.keys(&args).try_for_each(|key| stage.admit(ring::point_of(key))) {
             return Ok(Err(halt));
         }
-        let run = |stage: &mut dyn Stage, out: &mut Writer| {
-            commands::execute(command, &args, dialect.db, stage, out)
-        };
-        if command.is_bounded() && args.len() <= BOUNDED_WORDS {
-            run(stage, &mut out).map(Ok)
-        } else {
-            atomically(stage, &mut out, run)
+        let waits = Wait::of_request(command, &args, dialect.db, dialect.caller(self.origin));
+        if waits.iter().any(|&wait| stage.must_yield(wait)) {
+            return Ok(Err(Halt::Yield));
         }
+        let (start, mut executed) = (out.position(), Executed::Done);
+        let mut run = |stage: &mut dyn Stage, out: &mut Writer| {
+            commands::execute(command, &args, dialect.db, stage, out).map(|ended| executed = ended)
+        };
+        if command.is_bounded(&args) && args.len() <= BOUNDED_WORDS {
+            run(stage, &mut out)?;
+        } else if let Err(halt) = atomically(stage, &mut out, run)? {
+            return Ok(Err(halt));
+        }
+        if command.may_block() {
+            waits.into_iter().for_each(|wait| stage.wait(wait, executed != Executed::Done));
+        }
+        let Executed::WouldBlock(block) = executed else { return Ok(Ok(())) };
+        out.rewind(start);
+        Ok(Err(Halt::Blocked(block)))
     }
 
     fn run_exec(&mut self, dialect: Dialect, exec: &Exec, stage: &mut dyn Stage) -> storage::Result<Ran> {
@@ -171,7 +218,7 @@ fn run_step(
     let start = out.position();
     match resolve(db, &args, None) {
         Err(error) => out.error(&error),
-        Ok(command) => commands::execute(command, &args, db, stage, out)?,
+        Ok(command) => drop(commands::execute(command, &args, db, stage, out)?),
     }
     if reply_bytes + out.position() - start > commands::MAX_REPLY_BYTES {
         out.rewind(start);

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use commands::rows::{self, KeyId};
-use commands::{Counts, View};
+use commands::{Counts, Event, Interest, Surroundings, TopicKind, View};
 use replication::Layer;
 use ring::{Arcs, Point};
 use storage::{Direction, ReadRows, Result, StorageError, Visitor};
 
 use super::{Changes, MAX_EFFECT_BYTES, Stage};
-use crate::operation::{Caller, Halt};
+use crate::operation::{Caller, Halt, Wait};
 
 pub(crate) struct Staged<'a> {
     below: &'a mut dyn Stage,
@@ -91,7 +91,30 @@ impl ReadRows for Staged<'_> {
     }
 }
 
+impl Surroundings for Staged<'_> {
+    fn clock_us(&mut self) -> u64 {
+        self.below.clock_us()
+    }
+
+    fn listeners(&self, kind: TopicKind, name: &[u8]) -> usize {
+        self.below.listeners(kind, name)
+    }
+
+    fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
+        self.below.receivers(kind, channel)
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.written_bytes += event.bytes();
+        self.changes.events.push(event);
+    }
+}
+
 impl View for Staged<'_> {
+    fn interest(&self) -> Interest {
+        self.below.interest()
+    }
+
     fn put(&mut self, key: Bytes, value: Bytes) {
         self.write(key, Some(value));
     }
@@ -168,5 +191,17 @@ impl Stage for Staged<'_> {
         let changed = self.changes.flushed.contains(&key.db())
             || self.changes.layer.rows.range(key.key_rows()).next().is_some();
         Ok(!changed && self.below.is_watched(key, caller)?)
+    }
+
+    fn wait(&mut self, wait: Wait, waits: bool) {
+        self.changes.waits.push((wait, waits));
+    }
+
+    fn must_yield(&self, wait: Wait) -> bool {
+        self.below.must_yield(wait)
+    }
+
+    fn events(&mut self) -> &mut Vec<Event> {
+        &mut self.changes.events
     }
 }

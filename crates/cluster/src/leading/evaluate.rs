@@ -43,6 +43,7 @@ impl Evaluation<'_, '_> {
             }
             *self.scene.busy_ms = self.scene.now_ms;
             let mut draft = draft_of(self.replica);
+            self.shard.clock_us = self.shard.clock_us.max(self.scene.wall_us);
             let mut view = DraftView::guarded(&mut draft, self.shard, self.scene.wall_ms);
             for operation in operations {
                 prefetch_keys(operation, view.draft);
@@ -82,9 +83,9 @@ impl Evaluation<'_, '_> {
             (Operation::Change(change), None) if is_control => {
                 Outcome::Changed(control::change(change, &mut draft_of(self.replica), self.scene)?)
             }
-            (Operation::ChangeUsers(_), Some(cause)) => Outcome::Refused(format!("ERR {cause}")),
-            (Operation::ChangeUsers(change), None) if is_control => {
-                control::change_users(change, &mut draft_of(self.replica), self.scene)?
+            (Operation::Amend(_), Some(cause)) => Outcome::Refused(format!("ERR {cause}")),
+            (Operation::Amend(change), None) if is_control => {
+                control::amend(change, &mut draft_of(self.replica), self.scene)?
             }
             (Operation::Moved(id), None) if is_control => {
                 control::end_move(*id, &mut draft_of(self.replica), self.scene)?;

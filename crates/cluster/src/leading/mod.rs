@@ -4,6 +4,7 @@ mod evaluate;
 mod expiry;
 mod export;
 mod import;
+mod lines;
 mod pins;
 mod receipts;
 mod shard;
@@ -15,6 +16,7 @@ mod watches;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use commands::Event;
 use commands::rows::KeyId;
 use replication::{Barrier, Fault, Host, NodeId, Replica};
 use ring::GroupId;
@@ -26,10 +28,10 @@ use self::transactions::Coordinator;
 pub(crate) use self::transactions::{Note, TransactionId};
 pub(crate) use self::walk::WalkDone;
 use crate::Config;
-
+use crate::audience::SharedAudience;
 use crate::control::Controller;
 use crate::mail::{Letter, Mail};
-use crate::operation::{Attempt, Batch, BatchAnswer, Caller, Lane, Operation, Outcome, Ticket};
+use crate::operation::{Attempt, Batch, BatchAnswer, Caller, Lane, Operation, Outcome, Ticket, Wait};
 use crate::peers::Peers;
 use crate::router::{Failure, Router};
 use crate::topology::{CONTROL_GROUP, Topology};
@@ -45,11 +47,12 @@ pub(crate) struct Scene<'a> {
     pub config: &'a Config,
     pub topology: &'a Topology,
     pub peers: &'a Peers,
-
+    pub audience: &'a SharedAudience,
     pub router: &'a mut Router,
     pub mail: &'a mut Mail,
     pub now_ms: u64,
     pub wall_ms: u64,
+    pub wall_us: u64,
     /// When this node last evaluated a client's command, for any group.
     pub busy_ms: &'a mut u64,
 }
@@ -68,6 +71,7 @@ pub(crate) struct Leading {
     coordinator: Coordinator,
     /// Letters that wait for a barrier.
     held: Vec<(Barrier, NodeId, Letter)>,
+    held_events: VecDeque<(Barrier, Vec<Event>)>,
 }
 
 impl Leading {
@@ -83,6 +87,7 @@ impl Leading {
             notes: VecDeque::new(),
             coordinator: Coordinator::default(),
             held: Vec::new(),
+            held_events: VecDeque::new(),
         }
     }
 
@@ -110,6 +115,12 @@ impl Leading {
         }
     }
 
+    pub fn unwait(&mut self, waits: Vec<Wait>) {
+        if let Some(shard) = &mut self.shard {
+            waits.into_iter().for_each(|wait| shard.lines.leave(wait));
+        }
+    }
+
     pub fn unpin(&mut self, caller: Caller) {
         if let Some(shard) = &mut self.shard {
             shard.pins.0.remove(&caller);
@@ -119,6 +130,7 @@ impl Leading {
     pub fn link_lost(&mut self, node: NodeId) {
         if let Some(shard) = &mut self.shard {
             shard.watches.end_where(|_, caller| caller.node == node);
+            shard.lines.dismiss_where(|caller| caller.node == node);
         }
     }
 
@@ -149,10 +161,10 @@ impl Leading {
         let can_run = !self.reads.is_empty()
             || !self.notes.is_empty()
             || (!self.writes.is_empty() && !replica.is_saturated());
-        if can_run || self.seat_is_due(replica) {
+        let shard = self.shard.as_ref();
+        if can_run || self.seat_is_due(replica) || shard.is_some_and(|shard| shard.lines.is_stirred()) {
             return Some(0);
         }
-        let shard = self.shard.as_ref();
         let export_ms = shard.and_then(|shard| shard.export.as_ref()?.due_ms(replica));
         [export_ms, self.coordinator.due_ms(replica)].into_iter().flatten().min()
     }
@@ -173,14 +185,20 @@ impl Leading {
             self.run_batch(from, &batch, replica, scene)?;
         }
         let group = self.group;
+        self.hold_events(replica);
         let shard = self.shard_mut();
-
+        shard.lines.wake(scene.mail, scene.now_ms);
         shard.advance_export(group, replica, scene)
     }
 
     /// Sends what is safe to tell now.
     pub fn release(&mut self, replica: &Replica, mail: &mut Mail) {
         let Some(shard) = &self.shard else { return };
+        while let Some((_, events)) =
+            self.held_events.pop_front_if(|(barrier, _)| replica.has_passed(barrier))
+        {
+            events.into_iter().for_each(|event| shard.audience.borrow_mut().distribute(event));
+        }
         let mut seen = None;
         for (_, to, mut letter) in self.held.extract_if(.., |(barrier, ..)| replica.has_passed(barrier)) {
             if let Letter::Answer(BatchAnswer { seen: unset @ None, .. }) = &mut letter {
@@ -199,6 +217,7 @@ impl Leading {
         }
         self.check_on_holder(scene);
         self.shard_mut().pins.expire(scene.now_ms);
+        self.shard_mut().lines.tick(scene.now_ms);
         if replica.is_saturated() || full_disk(replica, scene).is_some() {
             return Ok(());
         }
@@ -221,7 +240,12 @@ impl Leading {
     fn load_shard(&mut self, replica: &mut Replica, host: &mut Host, scene: &Scene) -> Result<bool, Fault> {
         let Some(mut draft) = replica.draft() else { return Ok(false) };
         if self.shard.is_none() {
-            self.shard = Some(Shard::load(&mut draft, scene.topology.cluster, host.rng.fork())?);
+            self.shard = Some(Shard::load(
+                &mut draft,
+                scene.topology.cluster,
+                scene.audience.clone(),
+                host.rng.fork(),
+            )?);
         }
         Ok(true)
     }
@@ -271,6 +295,14 @@ impl Leading {
 
     fn hold(&mut self, barrier: Barrier, to: NodeId, letter: Letter) {
         self.held.push((barrier, to, letter));
+    }
+
+    fn hold_events(&mut self, replica: &mut Replica) {
+        let events = std::mem::take(&mut self.shard_mut().events);
+        if !events.is_empty() {
+            draft_of(replica).note_cached_read();
+            self.held_events.push_back((replica.barrier(None), events));
+        }
     }
 
     fn grant_wish(&self, replica: &mut Replica, host: &Host, scene: &Scene) {

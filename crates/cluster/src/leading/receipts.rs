@@ -5,6 +5,7 @@
 
 use std::cmp::Ordering;
 
+use commands::Message;
 use replication::{Draft, Fault, NodeId, read_record, record_bytes};
 
 use crate::operation::{Batch, Outcome};
@@ -53,7 +54,11 @@ impl ReceiptSlot {
 
 fn kept(outcome: &Outcome) -> &Outcome {
     match outcome {
-        Outcome::Replies { bytes, .. } if bytes.len() > MAX_KEPT_REPLY_BYTES => &Outcome::RepliesLost,
+        Outcome::Replies { bytes, messages, .. }
+            if bytes.len() + messages.iter().map(Message::bytes).sum::<usize>() > MAX_KEPT_REPLY_BYTES =>
+        {
+            &Outcome::RepliesLost
+        }
         _ => outcome,
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-
+use commands::Event;
 use replication::{Draft, Fault, read_record, record_bytes};
 use ring::{Arcs, GroupId, Point};
 use serde::{Deserialize, Serialize};
@@ -11,11 +11,13 @@ use storage::ReadRows;
 
 use super::expiry::Sweeper;
 use super::export::Export;
+use super::lines::Lines;
 use super::pins::Pins;
 use super::transactions::{Seat, locked_points};
 use super::watches::Watches;
 
 use crate::ClusterId;
+use crate::audience::SharedAudience;
 use crate::frontier::Frontier;
 use crate::operation::{Attempt, DatabaseCounts};
 
@@ -79,8 +81,13 @@ pub(super) struct Shard {
     cluster: ClusterId,
     pub seat: Seat,
     pub watches: Watches,
+    pub lines: Lines,
     pub pins: Pins,
-
+    pub audience: SharedAudience,
+    /// What was emitted since the last barrier.
+    pub events: Vec<Event>,
+    /// The last time that a command was told.
+    pub clock_us: u64,
     pub rng: fastrand::Rng,
     pub sweeper: Sweeper,
     pub export: Option<Export>,
@@ -94,7 +101,12 @@ pub(crate) fn founding_rows(arcs: &Arcs) -> Vec<(Bytes, Bytes)> {
 }
 
 impl Shard {
-    pub fn load(rows: &mut dyn ReadRows, cluster: ClusterId, rng: fastrand::Rng) -> Result<Self, Fault> {
+    pub fn load(
+        rows: &mut dyn ReadRows,
+        cluster: ClusterId,
+        audience: SharedAudience,
+        rng: fastrand::Rng,
+    ) -> Result<Self, Fault> {
         let Holdings { ownership, counts, after, .. } = Holdings::load(rows, cluster)?;
         let mut sweeper = Sweeper::default();
         sweeper.suspect(&ownership.arcs, &counts);
@@ -106,8 +118,11 @@ impl Shard {
             cluster,
             seat: Seat::load(rows)?,
             watches: Watches::default(),
+            lines: Lines::default(),
             pins: Pins::default(),
-
+            audience,
+            events: Vec::new(),
+            clock_us: 0,
             rng,
             sweeper,
             export: None,

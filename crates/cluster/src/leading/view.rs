@@ -4,20 +4,19 @@ use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use commands::rows::{self, KeyId};
-use commands::{Counts, DATABASES, View};
+use commands::{Counts, DATABASES, Event, Interest, Surroundings, TopicKind, View};
 use replication::Draft;
 use ring::{Arcs, Point};
 use storage::{Direction, ReadRows, StorageError, Visitor};
 
 use super::shard::Shard;
-use crate::execution::{Stage, rows_in};
-use crate::operation::{Caller, Halt};
+use crate::execution::{PAUSE_ROWS, Stage, rows_in};
+use crate::operation::{Caller, Halt, Wait};
 use crate::spread::span;
 
 /// A command that reads more rows than this starts over in a transaction, which can pause.
 const ROW_BUDGET: usize = 10_000;
-/// What a pause, and a row that is read, count as.
-const PAUSE_ROWS: usize = 100;
+/// What a row that is read counts as.
 const ROW_BYTES: usize = 64;
 
 pub(super) struct DraftView<'a, 'b> {
@@ -59,9 +58,10 @@ impl<'a, 'b> DraftView<'a, 'b> {
         self.failure.map_or(Ok(()), Err)
     }
 
-    /// Tells watchers and a running move of a change to a row.
+    /// Tells watchers, waiters and a running move of a change to a row.
     fn follow(&mut self, key: &[u8], value: Option<&[u8]>) {
         self.shard.watches.touch(key);
+        self.shard.lines.touch(key, value.is_some());
         if let Some(export) = self.shard.export.as_mut().filter(|export| export.stream.has_copied(key)) {
             match self.draft.get(key) {
                 Ok(old) => export.stream.follow(key, old.as_deref(), value),
@@ -112,7 +112,30 @@ impl ReadRows for DraftView<'_, '_> {
     }
 }
 
+impl Surroundings for DraftView<'_, '_> {
+    fn clock_us(&mut self) -> u64 {
+        self.shard.clock_us += 1;
+        self.shard.clock_us
+    }
+
+    fn listeners(&self, kind: TopicKind, name: &[u8]) -> usize {
+        self.shard.audience.borrow().listeners(kind, name)
+    }
+
+    fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
+        self.shard.audience.borrow().receivers(kind, channel)
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.shard.events.push(event);
+    }
+}
+
 impl View for DraftView<'_, '_> {
+    fn interest(&self) -> Interest {
+        self.shard.audience.borrow().interest()
+    }
+
     fn put(&mut self, key: Bytes, value: Bytes) {
         self.follow(&key, Some(&value));
         self.draft.put(key, value);
@@ -149,6 +172,9 @@ impl View for DraftView<'_, '_> {
         row_ranges(db..db + 1, &self.shard.ownership.arcs).for_each(|range| self.draft.delete_range(range));
         self.shard.counts[usize::from(db)] = Counts::default();
         self.shard.watches.end_where(|key, _| key.db() == db);
+        if self.interest().is_tracking {
+            self.emit(Event::AllChanged);
+        }
         if let Some(export) = &mut self.shard.export {
             export.stream.follow_flush(db);
         }
@@ -203,6 +229,18 @@ impl Stage for DraftView<'_, '_> {
         self.reach(key.point()..=key.point())?;
         self.draft.note_cached_read();
         Ok(self.shard.watches.is_intact(key, caller))
+    }
+
+    fn wait(&mut self, wait: Wait, waits: bool) {
+        if waits { self.shard.lines.join(wait) } else { self.shard.lines.leave(wait) }
+    }
+
+    fn must_yield(&self, wait: Wait) -> bool {
+        self.shard.lines.favourites(wait.key).any(|favourite| favourite.precedes(wait))
+    }
+
+    fn events(&mut self) -> &mut Vec<Event> {
+        &mut self.shard.events
     }
 }
 

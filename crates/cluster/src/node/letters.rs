@@ -40,6 +40,17 @@ impl Node {
             Letter::Unpin(group, caller) => {
                 self.leading.entry(group).and_modify(|leading| leading.unpin(caller));
             }
+            Letter::Unwait(group, waits) => {
+                self.leading.entry(group).and_modify(|leading| leading.unwait(waits));
+            }
+            Letter::Wake(client) => self.sessions.rouse(client),
+            Letter::Bulletin(bulletin) => self.audience.borrow_mut().read(from, bulletin, &mut self.mail),
+            Letter::Noted(mark) => {
+                self.audience.borrow_mut().noted(from, mark);
+                self.sessions.wake_lagging();
+            }
+            Letter::Canvass(client, number, request) => self.sessions.canvass(from, client, number, request),
+            Letter::Canvassed(client, number, reply) => self.sessions.canvassed(from, client, number, reply),
             Letter::Pulse(pulse) => self.hear(from, *pulse),
             Letter::Topology(topology) => self.adopt(topology),
             Letter::Addresses(addresses) => self.learn_addresses(addresses),

@@ -20,12 +20,13 @@ use self::clock::Clock;
 use self::membership::Membership;
 pub(crate) use self::membership::Standing;
 use crate::admin::{self, Admin, Desk};
-
+use crate::audience::{Audience, Item, SharedAudience, node_tag};
 use crate::freshness::Freshness;
 use crate::job::Finished;
 use crate::leading::Leading;
 use crate::mail::{Letter, Mail};
-use crate::peers::{Peers, Pulse};
+use crate::operation::Outcome;
+use crate::peers::{Leader, Peers, Pulse};
 use crate::router::{Router, Waiter};
 use crate::sessions::{Facts, Sessions};
 use crate::topology::users_of;
@@ -47,7 +48,9 @@ pub struct Node {
     membership: Membership,
     replicas: Replicas,
     freshness: Freshness,
-
+    audience: SharedAudience,
+    /// The last move and the leaders, as the sessions last heard of them.
+    reigns: (u64, Vec<Option<Leader>>),
     leading: BTreeMap<GroupId, Leading>,
     /// When a client's command was last evaluated here.
     busy_ms: u64,
@@ -79,7 +82,8 @@ impl Node {
             membership: Membership::recover(replicas.note())?,
             replicas,
             freshness: Freshness::default(),
-
+            audience: Audience::shared(config.member.id),
+            reigns: Default::default(),
             leading: BTreeMap::new(),
             busy_ms: 0,
             router: Router::new(config.incarnation, config.replication.election_timeout_ms),
@@ -113,9 +117,10 @@ impl Node {
         self.serve_groups()?;
         self.advance_groups(ticks)?;
         self.read_local_mail()?;
-        if !self.router.completed.is_empty() {
+        if !self.router.completed.is_empty() || !self.audience.borrow().inbox.is_empty() {
             self.serve_requests()?;
         }
+        self.audience.borrow_mut().send_bulletins(&mut self.mail);
         self.collect_replication_output();
         out.append(&mut self.mail.outputs);
         Ok(())
@@ -123,8 +128,11 @@ impl Node {
 
     /// The steady time at which a turn is due without input. It may have passed.
     pub fn next_turn_ms(&self) -> u64 {
-        let at_once =
-            (self.unfinished || !self.mail.local.is_empty() || self.router.has_unsent()).then_some(0);
+        let at_once = (self.unfinished
+            || !self.mail.local.is_empty()
+            || self.router.has_unsent()
+            || self.audience.borrow().has_work())
+        .then_some(0);
         let led = self
             .leading
             .iter()
@@ -138,6 +146,7 @@ impl Node {
         let node = peer.id;
         self.link_down(node);
         self.peers.link_up(peer, self.clock.now_ms);
+        self.audience.borrow_mut().link_up(node);
         self.judge_peers();
         self.mail.send(node, Letter::Pulse(self.pulse.clone().into()));
         self.mail.send(node, Letter::Addresses(self.known_addresses()));
@@ -148,6 +157,7 @@ impl Node {
         if self.peers.link_down(peer, self.clock.now_ms) {
             self.judge_peers();
             self.replicas.link_changed(peer, false);
+            self.audience.borrow_mut().link_down(peer);
             self.leading.values_mut().for_each(|leading| leading.link_lost(peer));
         }
     }
@@ -167,6 +177,7 @@ impl Node {
         let mut connection = Connection::new(client, addr, local_addr, self.clock.wall_us / 1000);
         (connection.local_reads, connection.starts_local) =
             (self.config.local_reads, self.config.local_reads);
+        connection.node_tag = node_tag(self.mail.me);
         self.sessions.open(connection);
     }
 
@@ -257,6 +268,7 @@ impl Node {
         self.choose_sources();
         self.review_subscribers();
         self.sessions.wake_lagging();
+        self.follow_reigns();
         self.sessions.sample_rate(self.clock.steady_ms);
         let topology = self.membership.topology();
         self.router.expire(self.clock.now_ms, |group| topology.is_some_and(|known| known.has_erased(group)));
@@ -266,6 +278,18 @@ impl Node {
     fn judge_peers(&mut self) {
         self.replicas.host.alive =
             self.peers.judge(self.clock.now_ms, self.config.replication.election_timeout_ms);
+        self.audience.borrow_mut().set_alive(&self.replicas.host.alive);
+    }
+
+    /// A new leader knows no waiter, and the old one may have taken invalidations with it.
+    fn follow_reigns(&mut self) {
+        let Some(topology) = self.membership.topology() else { return };
+        let leaders = topology.data_groups().map(|(group, _)| self.peers.leader(group));
+        let reigns = (topology.last_move, leaders.collect());
+        if std::mem::replace(&mut self.reigns, reigns) != self.reigns {
+            self.sessions.rouse_all();
+            self.audience.borrow_mut().inbox.push(Item::AllChanged);
+        }
     }
 
     /// Hands out what the router has completed, and lets clients and operators go on.
@@ -273,7 +297,15 @@ impl Node {
         let Clock { now_ms, steady_ms, wall_us, .. } = self.clock;
         for (waiter, completion) in self.router.completed.drain(..) {
             match waiter {
-                Waiter::Client(client) => self.sessions.complete(client, completion),
+                Waiter::Client(client) => {
+                    // Here, because they are due even if the client is gone.
+                    if let Ok(Outcome::Replies { messages, .. }) = &completion.result {
+                        messages
+                            .iter()
+                            .for_each(|message| self.audience.borrow_mut().publish(message.clone()));
+                    }
+                    self.sessions.complete(client, completion);
+                }
                 Waiter::Admin(id) => self.admin.complete(id, completion.group, completion.result),
                 Waiter::Export(group, attempt) => {
                     self.leading
@@ -282,9 +314,10 @@ impl Node {
                 }
             }
         }
-        let Self { config, peers, freshness, replicas, router, mail, .. } = self;
+        let Self { config, peers, audience, freshness, replicas, router, mail, .. } = self;
         let (topology, stopping) = (self.membership.topology(), self.stopping);
-        let facts = Facts { config, topology, peers, freshness, now_ms, steady_ms, wall_us, stopping };
+        let facts =
+            Facts { config, topology, peers, audience, freshness, now_ms, steady_ms, wall_us, stopping };
         self.sessions.run(&facts, replicas, router, mail)?;
         self.admin.run(&mut Desk { topology, peers, router, mail, rng: &mut replicas.host.rng, now_ms });
         Ok(())

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
-use commands::{Counts, View, rows};
+use commands::{Counts, Event, Interest, Surroundings, TopicKind, View, rows};
 use replication::{Fault, Replica, Replicas};
 use ring::{Arcs, GroupId, Point};
 use smallvec::SmallVec;
 use storage::{Direction, ReadRows, StorageError, Visitor};
 
 use super::Facts;
-use crate::execution::rows_in;
+use crate::execution::{PAUSE_ROWS, rows_in};
 use crate::frontier::Frontier;
 use crate::leading::Holdings;
 
@@ -20,7 +20,6 @@ use crate::topology::Topology;
 
 /// A read of more rows than this goes to the leaders, which can run it without stalling a loop.
 const ROW_BUDGET: usize = 20_000;
-const PAUSE_ROWS: usize = 100;
 
 /// Why a read can't be answered here.
 #[derive(Debug)]
@@ -180,7 +179,30 @@ impl ReadRows for LocalView<'_> {
     }
 }
 
+impl Surroundings for LocalView<'_> {
+    fn clock_us(&mut self) -> u64 {
+        self.facts.wall_us
+    }
+
+    fn listeners(&self, kind: TopicKind, name: &[u8]) -> usize {
+        self.facts.audience.borrow().listeners(kind, name)
+    }
+
+    fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
+        self.facts.audience.borrow().receivers(kind, channel)
+    }
+
+    fn emit(&mut self, _: Event) {
+        // Only a leader's outcome can carry a message.
+        self.obstacle.get_or_insert(Obstacle::Unsuitable);
+    }
+}
+
 impl View for LocalView<'_> {
+    fn interest(&self) -> Interest {
+        Interest::default()
+    }
+
     fn put(&mut self, _: Bytes, _: Bytes) {}
 
     fn delete(&mut self, _: Bytes) {}

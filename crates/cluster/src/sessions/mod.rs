@@ -1,5 +1,7 @@
 //! The clients of this node.
 
+mod delivery;
+mod listeners;
 mod local_rows;
 mod rate;
 mod requests;
@@ -8,17 +10,19 @@ mod session;
 
 use std::collections::{BTreeSet, HashMap};
 
-use commands::{Connection, Slowlog};
+use bytes::Bytes;
+use commands::{Connection, Interruption, Slowlog};
 use foldhash::fast::FixedState;
-use replication::{Fault, Replicas};
+use replication::{Fault, NodeId, Replicas};
 use ring::GroupId;
 
+use self::listeners::Listeners;
 use self::local_rows::HoldingsCache;
 use self::rate::Rate;
 pub(crate) use self::server::Facts;
 use self::server::NodeServer;
 use self::session::{Next, Session};
-use crate::mail::Mail;
+use crate::mail::{Letter, Mail};
 use crate::router::{Completion, Router};
 use crate::{ClientId, Output, Traffic};
 
@@ -34,7 +38,11 @@ pub(crate) struct Sessions {
     /// Sessions that are gone, and whose leaders have yet to be told.
     closed: Vec<Session>,
 
-    /// Sessions that wait for this node's replicas.
+    /// Requests of other nodes' clients, each with its node, client and number.
+    canvasses: Vec<(NodeId, ClientId, u64, Bytes)>,
+    interrupted: Vec<(ClientId, Interruption)>,
+    listeners: Listeners,
+    /// Sessions that wait for this node's replicas, or for word from other nodes.
     lagging: BTreeSet<ClientId>,
     /// Over all replicas, when those sessions were last woken for them.
     applied_entries: u64,
@@ -98,6 +106,30 @@ impl Sessions {
         }
     }
 
+    /// Has a blocking command try again.
+    pub fn rouse(&mut self, client: ClientId) {
+        if let Some(session) = self.wake(client) {
+            session.is_woken = true;
+        }
+    }
+
+    pub fn rouse_all(&mut self) {
+        // One whose first try is under way may be joining the line of a leader that is gone.
+        self.by_id.values_mut().for_each(|session| session.is_woken = true);
+        let waiting = self.by_id.iter().filter(|(_, session)| session.connection.is_waiting);
+        self.ready.extend(waiting.map(|(&client, _)| client).collect::<BTreeSet<_>>());
+    }
+
+    pub fn canvass(&mut self, node: NodeId, client: ClientId, number: u64, request: Bytes) {
+        self.canvasses.push((node, client, number, request));
+    }
+
+    pub fn canvassed(&mut self, node: NodeId, client: ClientId, number: u64, reply: Bytes) {
+        if let Some(session) = self.wake(client) {
+            session.canvassed(node, number, reply);
+        }
+    }
+
     /// A replica that only waits for its log is no news. Waking for it would keep the loop spinning.
     pub fn replicas_advanced(&mut self, replicas: &Replicas) {
         if self.lagging.is_empty() {
@@ -131,7 +163,11 @@ impl Sessions {
     }
 
     pub fn next_due_ms(&self) -> Option<u64> {
-        if self.ready.is_empty() { self.resting.first().map(|&(due_ms, _)| due_ms) } else { Some(0) }
+        if self.ready.is_empty() && self.closed.is_empty() {
+            self.resting.first().map(|&(due_ms, _)| due_ms)
+        } else {
+            Some(0)
+        }
     }
 
     /// Answers what has completed, and starts each ready session's next commands.
@@ -146,20 +182,36 @@ impl Sessions {
             self.resting.pop_first();
             self.ready.push(client);
         }
-        let mut killed = Vec::new();
+        if let Some(topology) = facts.topology {
+            facts.audience.borrow_mut().notified = topology.notified;
+        }
+        for (node, client, number, request) in std::mem::take(&mut self.canvasses) {
+            let visitor = &mut Connection::new(Connection::VISITOR, String::new(), String::new(), 0);
+            let reply = session::reply_to(&request, visitor, &mut self.server(facts, replicas, router, mail));
+            mail.send(node, Letter::Canvassed(client, number, reply));
+            self.interrupt(mail);
+        }
+        self.deliver(facts);
         for client in std::mem::take(&mut self.ready) {
             let Some(mut session) = self.by_id.remove(&client) else { continue };
-            let next = session.run(&mut self.server(facts, replicas, router, mail, &mut killed))?;
+            let next = session.run(&mut self.server(facts, replicas, router, mail))?;
             self.schedule(session, next, mail);
-            for victim in killed.drain(..).filter_map(|victim| self.by_id.remove(&victim)).collect::<Vec<_>>()
-            {
+            self.interrupt(mail);
+        }
+        while let Some(mut session) = self.closed.pop() {
+            session.leave(&mut self.server(facts, replicas, router, mail));
+        }
+        Ok(())
+    }
+
+    fn interrupt(&mut self, mail: &mut Mail) {
+        while let Some((client, interruption)) = self.interrupted.pop() {
+            if interruption != Interruption::Close {
+                self.wake(client).into_iter().for_each(|session| session.end_wait(interruption));
+            } else if let Some(victim) = self.by_id.remove(&client) {
                 self.schedule(victim, Next::Close, mail);
             }
         }
-        while let Some(mut session) = self.closed.pop() {
-            session.leave(&mut self.server(facts, replicas, router, mail, &mut killed));
-        }
-        Ok(())
     }
 
     fn server<'a>(
@@ -168,9 +220,8 @@ impl Sessions {
         replicas: &'a mut Replicas,
         router: &'a mut Router,
         mail: &'a mut Mail,
-        killed: &'a mut Vec<ClientId>,
     ) -> NodeServer<'a> {
-        let Self { by_id: others, totals, slowlog, holdings, .. } = self;
+        let Self { by_id: others, totals, slowlog, holdings, listeners, interrupted, .. } = self;
         NodeServer {
             facts,
             others,
@@ -180,7 +231,8 @@ impl Sessions {
             holdings,
             router,
             mail,
-            killed,
+            listeners,
+            interrupted,
             database_counts: None,
         }
     }

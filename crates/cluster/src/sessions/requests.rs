@@ -73,6 +73,10 @@ impl Requests {
         self.framed.get(index)
     }
 
+    pub fn replace_first(&mut self, frame: Bytes) {
+        self.framed[0] = frame;
+    }
+
     pub fn answered(&mut self, count: usize) {
         self.framed.drain(..count.min(self.framed.len()));
         if self.input.is_empty() && self.input.try_reclaim(IDLE_BUFFER_BYTES + 1) {

@@ -2,17 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use commands::acl::Users;
 use commands::rows::KeyId;
-use commands::{Connection, Server, SlotMap, SlotNode, Slowlog};
+use commands::{
+    Classes, Connection, Event, Interruption, Server, SlotMap, SlotNode, Slowlog, Surroundings, TopicKind,
+};
 use replication::{NodeId, Replicas};
 use ring::{GroupId, POINTS_PER_SLOT, slot_of};
 
+use super::listeners::Listeners;
 use super::local_rows::HoldingsCache;
-use super::{SessionMap, Totals};
+use super::{Session, SessionMap, Totals};
+use crate::audience::SharedAudience;
 use crate::freshness::Freshness;
 use crate::mail::{Letter, Mail};
-use crate::operation::{DatabaseCounts, Dialect};
+use crate::operation::{DatabaseCounts, Dialect, Wait};
 use crate::peers::Peers;
 use crate::router::Router;
 use crate::topology::{Topology, users_of};
@@ -23,6 +28,7 @@ pub(crate) struct Facts<'a> {
     pub config: &'a Config,
     pub topology: Option<&'a Topology>,
     pub peers: &'a Peers,
+    pub audience: &'a SharedAudience,
     pub freshness: &'a Freshness,
     pub now_ms: u64,
     pub steady_ms: u64,
@@ -39,23 +45,55 @@ pub(super) struct NodeServer<'a> {
     pub holdings: &'a mut HoldingsCache,
     pub router: &'a mut Router,
     pub mail: &'a mut Mail,
-    pub killed: &'a mut Vec<ClientId>,
+    pub listeners: &'a mut Listeners,
+    pub interrupted: &'a mut Vec<(ClientId, Interruption)>,
     pub database_counts: Option<DatabaseCounts>,
 }
 
 impl NodeServer<'_> {
     /// Tells leaders to drop watches. If this is lost, so is the link or the term, and they know.
     pub fn unwatch(&mut self, dialect: Dialect, keys: impl Iterator<Item = KeyId>) {
+        let caller = dialect.caller(self.mail.me);
+        self.tell_owners(keys.map(|key| (key, key)), |group, keys| Letter::Unwatch(group, caller, keys));
+    }
+
+    pub fn unwait(&mut self, waits: &[Wait]) {
+        self.tell_owners(waits.iter().map(|&wait| (wait.key, wait)), Letter::Unwait);
+    }
+
+    fn tell_owners<T>(
+        &mut self,
+        items: impl Iterator<Item = (KeyId, T)>,
+        letter: impl Fn(GroupId, Vec<T>) -> Letter,
+    ) {
         let Some(topology) = self.facts.topology else { return };
-        let mut by_group: BTreeMap<GroupId, Vec<KeyId>> = BTreeMap::new();
-        for key in keys {
-            by_group.entry(topology.ring.owner(key.point())).or_default().push(key);
+        let mut by_group: BTreeMap<GroupId, Vec<T>> = BTreeMap::new();
+        for (key, item) in items {
+            by_group.entry(topology.ring.owner(key.point())).or_default().push(item);
         }
-        for (group, keys) in by_group {
+        for (group, items) in by_group {
             if let Some(leader) = self.facts.peers.leader(group) {
-                self.mail.send(leader.node, Letter::Unwatch(group, dialect.caller(self.mail.me), keys));
+                self.mail.send(leader.node, letter(group, items));
             }
         }
+    }
+}
+
+impl Surroundings for NodeServer<'_> {
+    fn clock_us(&mut self) -> u64 {
+        self.facts.wall_us
+    }
+
+    fn listeners(&self, kind: TopicKind, name: &[u8]) -> usize {
+        self.facts.audience.borrow().listeners(kind, name)
+    }
+
+    fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
+        self.facts.audience.borrow().receivers(kind, channel)
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.facts.audience.borrow_mut().distribute(event);
     }
 }
 
@@ -72,8 +110,23 @@ impl Server for NodeServer<'_> {
         self.others.values().map(|session| &session.connection).collect()
     }
 
-    fn kill(&mut self, id: u64) {
-        self.killed.push(id);
+    fn interrupt(&mut self, id: u64, interruption: Interruption) {
+        self.interrupted.push((id, interruption));
+    }
+
+    fn knows_connection(&self, public_id: u64) -> bool {
+        let is_it = |session: &Session| session.connection.public_id() == public_id;
+        let node = self.facts.audience.borrow().node_of(public_id);
+        node.is_some_and(|node| node != self.mail.me || self.others.values().any(|session| is_it(session)))
+    }
+
+    fn listen(&mut self, id: u64, kind: TopicKind, name: Bytes, listens: bool) {
+        let count = self.listeners.set(id, kind, &name, listens);
+        self.facts.audience.borrow_mut().set_own(kind, name, count);
+    }
+
+    fn topics(&self, kind: TopicKind) -> Vec<Bytes> {
+        self.facts.audience.borrow().names(kind)
     }
 
     fn info(&self) -> Vec<(&'static str, &'static str, String)> {
@@ -110,7 +163,14 @@ impl Server for NodeServer<'_> {
     }
 
     fn settings(&self) -> Vec<(&'static str, String)> {
-        self.facts.config.shown_settings.clone()
+        let notified = self.facts.topology.map(|topology| topology.notified).unwrap_or_default();
+        self.facts
+            .config
+            .shown_settings
+            .iter()
+            .cloned()
+            .chain([(Classes::SETTING, notified.to_string())])
+            .collect()
     }
 
     fn synced_replicas(&self) -> usize {

@@ -3,34 +3,31 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Command;
-use crate::command::flag;
-
-/// No command is in such a category yet. Rules may name it all the same, and cover its commands once they exist.
-const EMPTY: u32 = 0;
+use crate::command::{Flags, flag};
 
 /// Each with the flags that put a command in it. Stored rules hold indexes, so only ever add at the end.
-const TABLE: [(&str, u32); 21] = [
+const TABLE: [(&str, Flags); 21] = [
     ("keyspace", flag::KEYSPACE),
     ("read", flag::READ),
     ("write", flag::WRITE),
-    ("set", EMPTY),
-    ("sortedset", EMPTY),
-    ("list", EMPTY),
-    ("hash", EMPTY),
+    ("set", flag::SET),
+    ("sortedset", flag::SORTED_SET),
+    ("list", flag::LIST),
+    ("hash", flag::HASH),
     ("string", flag::STRING),
-    ("bitmap", EMPTY),
-    ("hyperloglog", EMPTY),
-    ("geo", EMPTY),
-    ("stream", EMPTY),
-    ("pubsub", EMPTY),
+    ("bitmap", flag::BITMAP),
+    ("hyperloglog", flag::HYPERLOGLOG),
+    ("geo", flag::GEO),
+    ("stream", flag::STREAM),
+    ("pubsub", flag::PUBSUB),
     ("admin", flag::ADMIN),
     ("fast", flag::FAST),
-    ("slow", EMPTY),
-    ("blocking", EMPTY),
+    ("slow", 0),
+    ("blocking", flag::BLOCKING),
     ("dangerous", flag::ADMIN | flag::DANGEROUS),
     ("connection", flag::CONNECTION),
     ("transaction", flag::TRANSACTION),
-    ("scripting", EMPTY),
+    ("scripting", flag::SCRIPTING),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +55,7 @@ impl Category {
     }
 
     /// A newer node may have stored a category that this one lacks.
-    fn row(self) -> (&'static str, u32) {
-        TABLE.get(usize::from(self.0)).copied().unwrap_or(("unknown", EMPTY))
+    fn row(self) -> (&'static str, Flags) {
+        TABLE.get(usize::from(self.0)).copied().unwrap_or(("unknown", 0))
     }
 }

@@ -109,7 +109,11 @@ impl User {
     /// Judges the command, and the keys that the request names.
     #[inline]
     pub fn check<'a>(&self, command: &Command, args: &[&'a [u8]]) -> Result<(), Denial<'a>> {
-        if self.is_unrestricted() { Ok(()) } else { self.check_rules(command, args) }
+        if self.is_unrestricted() && !command.has(flag::PUBSUB) {
+            Ok(())
+        } else {
+            self.check_rules(command, args)
+        }
     }
 
     fn check_rules<'a>(&self, command: &Command, args: &[&'a [u8]]) -> Result<(), Denial<'a>> {
@@ -118,6 +122,13 @@ impl User {
         }
         if command.has(flag::ANY_KEY) && !self.has_all_keys() {
             return Err(Denial::Key(b"*"));
+        }
+        let is_pattern = command.has(flag::NAMES_PATTERNS);
+        if is_pattern || command.has(flag::NAMES_CHANNELS) {
+            return args[1..].iter().try_for_each(|channel| self.check_channel(channel, is_pattern));
+        }
+        if command.has(flag::PUBLISHES) {
+            return self.check_channel(args[1], false);
         }
         let mut keys = command.keys(args).enumerate();
         keys.try_for_each(|(index, key)| self.check_key(key, command.key_access(args, index)))
@@ -142,7 +153,7 @@ impl User {
     }
 
     #[inline]
-    pub(super) fn has_all_keys(&self) -> bool {
+    pub(crate) fn has_all_keys(&self) -> bool {
         matches!(&self.keys[..], [KeyPattern { access: KeyAccess::BOTH, glob }] if glob == b"*")
     }
 

@@ -2,6 +2,7 @@
 
 use resp::Writer;
 
+use crate::Classes;
 use crate::database::{Database, Key};
 use crate::failure::{Checked, Outcome, Refusal};
 use crate::long_double::LongDouble;
@@ -29,6 +30,7 @@ pub(crate) fn incrbyfloat(db: &mut Database, args: Args, out: &mut Writer) -> Ou
     let key = db.find(args[1])?;
     let sum = LongDouble::parse(or_zero(&key)?)?.sum_as_text(LongDouble::parse(args[2])?)?;
     db.update_string(key, sum.as_bytes());
+    db.notify(Classes::STRING, "incrbyfloat", args[1]);
     out.bulk(sum);
     Ok(())
 }
@@ -38,6 +40,7 @@ fn add(db: &mut Database, name: &[u8], amount: i64, out: &mut Writer) -> Outcome
     let sum = parse::integer(or_zero(&key)?)?.checked_add(amount);
     let sum = sum.ok_or(Refusal::new("ERR increment or decrement would overflow"))?;
     db.update_string(key, itoa::Buffer::new().format(sum).as_bytes());
+    db.notify(Classes::STRING, "incrby", name);
     out.integer(sum);
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use resp::Writer;
 
+use crate::Classes;
 use crate::database::Database;
 use crate::failure::{Outcome, Refusal, SYNTAX, ensure};
 use crate::parse::{self, Args, Options};
@@ -12,7 +13,7 @@ pub(crate) fn del(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let mut removed = 0;
     for name in &args[1..] {
         let key = db.find(name)?;
-        removed += i64::from(db.remove(key));
+        removed += i64::from(db.delete(key));
     }
     out.integer(removed);
     Ok(())
@@ -45,12 +46,15 @@ pub(crate) fn renamenx(db: &mut Database, args: Args, out: &mut Writer) -> Outco
 
 fn rename_key(db: &mut Database, from: &[u8], to: &[u8], replace: bool) -> Outcome<bool> {
     let (source, target) = (db.find(from)?, db.find(to)?);
-    let entry = source.entry().ok_or(Refusal::new("ERR no such key"))?;
+    ensure(source.exists(), Refusal::new("ERR no such key"))?;
     if from == to || (target.exists() && !replace) {
         return Ok(false);
     }
-    db.put_entry(target, entry);
-    Ok(db.remove(source))
+    db.copy_key(&source, target)?;
+    db.remove(source);
+    db.notify(Classes::GENERIC, "rename_from", from);
+    db.notify(Classes::GENERIC, "rename_to", to);
+    Ok(true)
 }
 
 pub(crate) fn copy(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
@@ -65,10 +69,11 @@ pub(crate) fn copy(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     }
     ensure((db.index, args[1]) != (target_db, args[2]), SAME_OBJECT)?;
     let (source, target) = (db.find(args[1])?, db.find_in(target_db, args[2])?);
-    let entry = source.entry().filter(|_| replace || !target.exists());
-    out.integer(entry.is_some().into());
-    if let Some(entry) = entry {
-        db.put_entry(target, entry);
+    let applies = source.exists() && (replace || !target.exists());
+    out.integer(applies.into());
+    if applies {
+        db.copy_key(&source, target)?;
+        db.notify_in(target_db, Classes::GENERIC, "copy_to", args[2]);
     }
     Ok(())
 }
@@ -77,11 +82,13 @@ pub(crate) fn move_to_database(db: &mut Database, args: Args, out: &mut Writer) 
     let target_db = parse::database_index(args[2])?;
     ensure(target_db != db.index, SAME_OBJECT)?;
     let (source, target) = (db.find(args[1])?, db.find_in(target_db, args[1])?);
-    let entry = source.entry().filter(|_| !target.exists());
-    out.integer(entry.is_some().into());
-    if let Some(entry) = entry {
-        db.put_entry(target, entry);
+    let applies = source.exists() && !target.exists();
+    out.integer(applies.into());
+    if applies {
+        db.copy_key(&source, target)?;
         db.remove(source);
+        db.notify(Classes::GENERIC, "move_from", args[1]);
+        db.notify_in(target_db, Classes::GENERIC, "move_to", args[1]);
     }
     Ok(())
 }

@@ -27,6 +27,9 @@ pub(crate) fn load(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
         if change != Counts::default() {
             db.view.add_counts(row.db, row.point, change);
         }
+        if row.is_key() {
+            db.invalidate(rows::Record::decode(row.key, row.value)?.name);
+        }
         if let Some(at_ms) = expires_at_ms {
             db.view.note_expiry(row.point, at_ms);
         }

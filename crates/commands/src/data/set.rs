@@ -3,6 +3,7 @@
 use resp::Writer;
 
 use super::expiry::{EX, EXAT, PX, PXAT, Unit, positive_deadline_ms};
+use crate::Classes;
 use crate::database::{Database, Key};
 use crate::failure::{Checked, Outcome, Refusal, SYNTAX, ensure};
 use crate::parse::{Args, Options};
@@ -91,7 +92,7 @@ pub(crate) fn set(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
         (false, false) => out.null(),
     }
     if applies {
-        db.put_string(key, args[2], expires_at_ms);
+        store(db, key, args[2], expires_at_ms);
     }
     Ok(())
 }
@@ -101,14 +102,16 @@ pub(crate) fn getex(db: &mut Database, args: Args, out: &mut Writer) -> Outcome 
     let key = db.find(args[1])?;
     let expires_at_ms = expiry.deadline_ms(&key, db.now_ms(), args)?;
     out.bulk_or_null(key.string()?);
-    db.set_expiry(key, expires_at_ms);
+    if !matches!(expiry, Expiry::Keep) {
+        db.set_expiry(key, expires_at_ms);
+    }
     Ok(())
 }
 
 pub(crate) fn setex<const UNIT: Unit>(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let at_ms = positive_deadline_ms(args[2], UNIT, db.now_ms(), args)?;
     let key = db.find(args[1])?;
-    db.put_string(key, args[3], Some(at_ms));
+    store(db, key, args[3], Some(at_ms));
     out.ok();
     Ok(())
 }
@@ -116,7 +119,7 @@ pub(crate) fn setex<const UNIT: Unit>(db: &mut Database, args: Args, out: &mut W
 pub(crate) fn getset(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let key = db.find(args[1])?;
     out.bulk_or_null(key.string()?);
-    db.put_string(key, args[2], None);
+    store(db, key, args[2], None);
     Ok(())
 }
 
@@ -124,7 +127,7 @@ pub(crate) fn setnx(db: &mut Database, args: Args, out: &mut Writer) -> Outcome 
     let key = db.find(args[1])?;
     out.integer((!key.exists()).into());
     if !key.exists() {
-        db.put_string(key, args[2], None);
+        store(db, key, args[2], None);
     }
     Ok(())
 }
@@ -158,7 +161,16 @@ fn pairs<'a>(args: Args<'a>, command: &str) -> Checked<&'a [[&'a [u8]; 2]]> {
 fn put_all(db: &mut Database, pairs: &[[&[u8]; 2]]) -> Outcome {
     for [name, value] in pairs {
         let key = db.find(name)?;
-        db.put_string(key, value, None);
+        store(db, key, value, None);
     }
     Ok(())
+}
+
+fn store(db: &mut Database, key: Key, value: &[u8], expires_at_ms: Option<u64>) {
+    let (name, has_new_expiry) = (key.name, expires_at_ms.is_some() && expires_at_ms != key.expires_at_ms());
+    db.put_string(key, value, expires_at_ms);
+    db.notify(Classes::STRING, "set", name);
+    if has_new_expiry {
+        db.notify(Classes::GENERIC, "expire", name);
+    }
 }

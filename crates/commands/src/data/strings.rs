@@ -2,6 +2,7 @@
 
 use resp::Writer;
 
+use crate::Classes;
 use crate::MAX_STRING_BYTES;
 use crate::database::{Database, Key};
 use crate::failure::{Checked, Outcome, Refusal, check_reply_size, ensure};
@@ -30,14 +31,14 @@ pub(crate) fn mget(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
 pub(crate) fn getdel(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let key = db.find(args[1])?;
     out.bulk_or_null(key.string()?);
-    db.remove(key);
+    db.delete(key);
     Ok(())
 }
 
 pub(crate) fn delifeq(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let key = db.find(args[1])?;
     let is_equal = key.string()?.is_some_and(|value| value == args[2]);
-    out.integer((is_equal && db.remove(key)).into());
+    out.integer((is_equal && db.delete(key)).into());
     Ok(())
 }
 
@@ -63,6 +64,7 @@ pub(crate) fn append(db: &mut Database, args: Args, out: &mut Writer) -> Outcome
     check_length(old.len() + args[2].len())?;
     let value = [old, args[2]].concat();
     db.update_string(key, &value);
+    db.notify(Classes::STRING, "append", args[1]);
     out.integer(value.len() as i64);
     Ok(())
 }
@@ -82,6 +84,7 @@ pub(crate) fn setrange(db: &mut Database, args: Args, out: &mut Writer) -> Outco
     value[..old.len()].copy_from_slice(old);
     value[start..end].copy_from_slice(patch);
     db.update_string(key, &value);
+    db.notify(Classes::STRING, "setrange", args[1]);
     out.integer(value.len() as i64);
     Ok(())
 }

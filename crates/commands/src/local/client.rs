@@ -1,19 +1,46 @@
-//! `CLIENT`. It sees the connections of this node only.
+//! `CLIENT`. It sees the connections of this node, and the replies of all nodes are merged.
 
+use bytes::Bytes;
 use foldhash::HashSet;
-use resp::Writer;
+use resp::{Value, Writer};
 
 use super::connection::version_of;
 use crate::acl::Users;
 use crate::failure::{Checked, Refusal, SYNTAX, ensure, excerpt};
 use crate::parse::{self, Args, Keyword, Options};
-use crate::{Connection, Context};
+use crate::{Connection, Context, TopicKind};
 
 /// Bounds a connection's memory, and its line in `CLIENT LIST`.
 const MAX_LABEL_BYTES: usize = 4096;
 
+/// What one connection does to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interruption {
+    Close,
+    /// Ends its wait as a timeout would.
+    TimeOut,
+    /// Ends its wait with an error.
+    Fail,
+}
+
+/// Makes one reply of those that the nodes gave, in RESP2, to a command for every node.
+pub fn merge_replies(replies: &[Bytes], out: &mut Writer) {
+    let values = replies.iter().filter_map(|reply| Some(resp::parse_reply(reply).ok()??.0));
+    let merged = values.reduce(|merged, value| match (merged, value) {
+        (Value::Integer(sum), Value::Integer(count)) => Value::Integer(sum + count),
+        (Value::Bulk(text), Value::Bulk(more)) => Value::Bulk([text, more].concat().into()),
+        (Value::Error(_), other) | (other, _) => other,
+    });
+    match merged {
+        Some(Value::Integer(sum)) => out.integer(sum),
+        Some(Value::Bulk(text)) => out.verbatim(&String::from_utf8_lossy(&text)),
+        Some(Value::Error(text)) => out.error(&text),
+        _ => out.ok(),
+    }
+}
+
 pub(crate) fn id(context: &mut Context, _: Args, out: &mut Writer) -> Checked {
-    out.integer(context.connection.id as i64);
+    out.integer(context.connection.public_id() as i64);
     Ok(())
 }
 
@@ -68,7 +95,7 @@ pub(crate) fn no_touch(context: &mut Context, args: Args, out: &mut Writer) -> C
     Ok(())
 }
 
-fn parse_switch(word: &[u8], on: &[u8], off: &[u8]) -> Checked<bool> {
+pub(super) fn parse_switch(word: &[u8], on: &[u8], off: &[u8]) -> Checked<bool> {
     ensure(word.eq_ignore_ascii_case(on) || word.eq_ignore_ascii_case(off), SYNTAX)?;
     Ok(word.eq_ignore_ascii_case(on))
 }
@@ -100,13 +127,29 @@ pub(crate) fn kill(context: &mut Context, args: Args, out: &mut Writer) -> Check
     Ok(())
 }
 
+pub(crate) fn unblock(context: &mut Context, args: Args, out: &mut Writer) -> Checked {
+    let interruption = match &args[3..] {
+        [] => Interruption::TimeOut,
+        [how] if how.eq_ignore_ascii_case(b"timeout") => Interruption::TimeOut,
+        [how] if how.eq_ignore_ascii_case(b"error") => Interruption::Fail,
+        _ => return Err(Refusal::new("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
+    };
+    let public_id = parse::integer(args[2])?.cast_unsigned();
+    let mut others = context.server.other_connections().into_iter();
+    let waiter =
+        others.find(|other| other.public_id() == public_id && other.is_waiting).map(|other| other.id);
+    waiter.inspect(|&id| context.server.interrupt(id, interruption));
+    out.integer(waiter.is_some().into());
+    Ok(())
+}
+
 fn kill_selected(context: &mut Context, filter: &Filter) -> usize {
     let ids: Vec<u64> = filter.select(context).into_iter().map(|found| found.id).collect();
     for &id in &ids {
         if id == context.connection.id {
             context.connection.closing = true;
         } else {
-            context.server.kill(id);
+            context.server.interrupt(id, Interruption::Close);
         }
     }
     ids.len()
@@ -122,6 +165,7 @@ struct Filter<'a> {
     min_age_seconds: u64,
     /// Asks for a type of connection that does not exist here.
     other_type: bool,
+    is_subscribed: Option<bool>,
     skip_caller: bool,
 }
 
@@ -139,8 +183,10 @@ impl<'a> Filter<'a> {
                 b"user" if users.get(value).is_some() => self.user = Some(value),
                 b"user" => return Err(format!("ERR No such user '{}'", excerpt(value)).into()),
                 b"type" => match Keyword::new(value).bytes() {
-                    b"normal" => self.other_type = false,
-                    b"master" | b"primary" | b"slave" | b"replica" | b"pubsub" => self.other_type = true,
+                    word @ (b"normal" | b"pubsub") => {
+                        (self.other_type, self.is_subscribed) = (false, Some(word == b"pubsub"))
+                    }
+                    b"master" | b"primary" | b"slave" | b"replica" => self.other_type = true,
                     _ => return Err(format!("ERR Unknown client type '{}'", excerpt(value)).into()),
                 },
                 _ => return Err(SYNTAX),
@@ -163,7 +209,10 @@ impl<'a> Filter<'a> {
     fn select<'c>(&self, context: &'c Context) -> Vec<&'c Connection> {
         let now_ms = context.now_ms();
         let mut connections = context.server.other_connections();
-        connections.extend((!self.skip_caller).then_some(&*context.connection));
+        connections.extend(
+            (!self.skip_caller && context.connection.id != Connection::VISITOR)
+                .then_some(&*context.connection),
+        );
         connections.retain(|connection| self.accepts(connection, now_ms));
         connections.sort_unstable_by_key(|connection| connection.id);
         connections
@@ -173,7 +222,8 @@ impl<'a> Filter<'a> {
         let is =
             |wanted: Option<&[u8]>, actual: &str| wanted.is_none_or(|wanted| wanted == actual.as_bytes());
         !self.other_type
-            && self.ids.as_ref().is_none_or(|ids| ids.contains(&connection.id))
+            && self.is_subscribed.is_none_or(|wanted| wanted == connection.is_subscribed())
+            && self.ids.as_ref().is_none_or(|ids| ids.contains(&connection.public_id()))
             && is(self.addr, &connection.addr)
             && is(self.local_addr, &connection.local_addr)
             && is(self.name, &connection.name)
@@ -195,21 +245,28 @@ fn seconds_since(then_ms: u64, now_ms: u64) -> u64 {
 
 /// The buffer sizes are not tracked. They are there, as 0, because clients fail to parse a line without them.
 fn describe(connection: &Connection, now_ms: u64) -> String {
-    let Connection { id, addr, local_addr, name, db, last_command, library_name, library_version, .. } =
+    let Connection { addr, local_addr, name, db, last_command, library_name, library_version, .. } =
         connection;
     let age = seconds_since(connection.created_ms, now_ms);
     let idle = seconds_since(connection.last_active_ms, now_ms);
-    let flags = match (connection.no_evict, connection.no_touch) {
-        (false, false) => "N",
-        (true, false) => "e",
-        (false, true) => "T",
-        (true, true) => "eT",
-    };
+    let flags = [
+        (connection.is_subscribed(), 'P'),
+        (connection.is_waiting, 'b'),
+        (connection.tracking.is_some(), 't'),
+        (!connection.topics(TopicKind::Prefix).is_empty(), 'B'),
+        (connection.no_evict, 'e'),
+        (connection.no_touch, 'T'),
+    ];
+    let flags: String = flags.into_iter().filter_map(|(is_set, letter)| is_set.then_some(letter)).collect();
+    let flags = if flags.is_empty() { "N" } else { &flags };
+    let [sub, psub, ssub] =
+        [TopicKind::Channel, TopicKind::Pattern, TopicKind::Shard].map(|kind| connection.topics(kind).len());
+    let (id, redir) = (connection.public_id(), super::tracking::redirection(connection));
     let (user, resp) = (connection.user.name(), version_of(connection.protocol));
     format!(
         "id={id} addr={addr} laddr={local_addr} fd=-1 name={name} age={age} idle={idle} flags={flags} db={db} \
-         sub=0 psub=0 ssub=0 multi=-1 qbuf=0 qbuf-free=0 argv-mem=0 multi-mem=0 obl=0 oll=0 omem=0 tot-mem=0 \
-         events=r cmd={last_command} user={user} redir=-1 resp={resp} lib-name={library_name} \
-         lib-ver={library_version}\n"
+         sub={sub} psub={psub} ssub={ssub} multi=-1 qbuf=0 qbuf-free=0 argv-mem=0 multi-mem=0 obl=0 oll=0 \
+         omem=0 tot-mem=0 events=r cmd={last_command} user={user} redir={redir} resp={resp} \
+         lib-name={library_name} lib-ver={library_version}\n"
     )
 }

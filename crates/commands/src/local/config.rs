@@ -10,13 +10,12 @@ use crate::parse::Args;
 use crate::{Context, DATABASES, MAX_STRING_BYTES};
 
 /// Settings of Redis that clients ask about, with the value that describes Ringleader.
-const FIXED: [(&str, &str); 8] = [
+const FIXED: [(&str, &str); 7] = [
     ("appendfsync", "always"),
     ("appendonly", "yes"),
     ("cluster-enabled", "no"),
     ("maxmemory", "0"),
     ("maxmemory-policy", "noeviction"),
-    ("notify-keyspace-events", ""),
     ("save", ""),
     ("timeout", "0"),
 ];

@@ -3,12 +3,12 @@
 use resp::{Protocol, Writer};
 
 use super::{REDIS_VERSION, client};
-use crate::Context;
 use crate::acl::DEFAULT_USER;
 use crate::failure::{Checked, Refusal, SYNTAX, ensure, excerpt};
 use crate::parse::{self, Args, Keyword};
+use crate::{Context, Surroundings};
 
-pub(crate) fn ping(_: &mut Context, args: Args, out: &mut Writer) -> Checked {
+pub(crate) fn ping(_: &mut dyn Surroundings, args: Args, out: &mut Writer) -> Checked {
     match args {
         [_] => out.simple("PONG"),
         [_, message] => out.bulk(message),
@@ -17,13 +17,13 @@ pub(crate) fn ping(_: &mut Context, args: Args, out: &mut Writer) -> Checked {
     Ok(())
 }
 
-pub(crate) fn echo(_: &mut Context, args: Args, out: &mut Writer) -> Checked {
+pub(crate) fn echo(_: &mut dyn Surroundings, args: Args, out: &mut Writer) -> Checked {
     out.bulk(args[1]);
     Ok(())
 }
 
-pub(crate) fn time(context: &mut Context, _: Args, out: &mut Writer) -> Checked {
-    let now_us = context.server.now_us();
+pub(crate) fn time(surroundings: &mut dyn Surroundings, _: Args, out: &mut Writer) -> Checked {
+    let now_us = surroundings.clock_us();
     out.array(2);
     out.bulk((now_us / 1_000_000).to_string());
     out.bulk((now_us % 1_000_000).to_string());
@@ -49,6 +49,7 @@ pub(crate) fn read_locally<const LOCAL: bool>(context: &mut Context, _: Args, ou
 }
 
 pub(crate) fn reset(context: &mut Context, _: Args, out: &mut Writer) -> Checked {
+    context.stop_listening();
     let connection = &mut *context.connection;
     connection.db = 0;
     connection.local_reads = connection.starts_local;
@@ -111,7 +112,7 @@ pub(crate) fn hello(context: &mut Context, args: Args, out: &mut Writer) -> Chec
     }
     context.connection.protocol = protocol;
     out.set_protocol(protocol);
-    write_greeting(context.connection.id, out);
+    write_greeting(context.connection.public_id(), out);
     Ok(())
 }
 

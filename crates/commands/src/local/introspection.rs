@@ -3,25 +3,27 @@
 use resp::Writer;
 
 use crate::acl::category::Category;
-use crate::command::{KeyPositions, flag};
+use crate::command::{Flags, KeyPositions, flag};
 use crate::failure::{Checked, Refusal, SYNTAX, ensure};
 use crate::glob::Glob;
 use crate::parse::{Args, Keyword};
-use crate::table::{self, COMMANDS};
+use crate::table;
 use crate::{Command, Context, Scope};
 
-const FLAG_NAMES: [(u32, &str); 7] = [
+const FLAG_NAMES: [(Flags, &str); 9] = [
     (flag::WRITE, "write"),
     (flag::READ, "readonly"),
     (flag::GROWS, "denyoom"),
     (flag::ADMIN, "admin"),
+    (flag::PUBSUB, "pubsub"),
     (flag::NO_SCRIPT, "noscript"),
+    (flag::BLOCKING, "blocking"),
     (flag::FAST, "fast"),
     (flag::NO_AUTH, "no_auth"),
 ];
 
 pub(crate) fn count(_: &mut Context, _: Args, out: &mut Writer) -> Checked {
-    out.integer(COMMANDS.len() as i64);
+    out.integer(table::commands().count() as i64);
     Ok(())
 }
 
@@ -113,12 +115,12 @@ fn named_or_all(args: Args) -> Checked<Vec<Option<&'static Command>>> {
         None => table::find(name),
     };
     Ok(match super::few(args.get(2..).unwrap_or_default())? {
-        [] => COMMANDS.iter().map(Some).collect(),
+        [] => table::commands().map(Some).collect(),
         names => names.iter().map(find).collect(),
     })
 }
 
-fn names_of(command: &Command, names: &[(u32, &'static str)]) -> Vec<&'static str> {
+fn names_of(command: &Command, names: &[(Flags, &'static str)]) -> Vec<&'static str> {
     names.iter().filter(|(flag, _)| command.has(*flag)).map(|(_, name)| *name).collect()
 }
 
@@ -139,17 +141,19 @@ fn write_set(names: &[&str], out: &mut Writer) {
 }
 
 fn write_info(command: &Command, out: &mut Writer) {
-    let KeyPositions { first, last, step } = command.key_positions();
+    let KeyPositions { first, last, step, .. } = command.key_positions();
     out.array(10);
     out.bulk(command.name);
     out.integer(command.arity.into());
-    write_set(&names_of(command, &FLAG_NAMES), out);
+    let mut flags = names_of(command, &FLAG_NAMES);
+    flags.extend(command.key_positions().movable.map(|_| "movablekeys"));
+    write_set(&flags, out);
     [first as i64, last as i64, step as i64].into_iter().for_each(|number| out.integer(number));
     write_categories(command, out);
     // No routing tips: any node gives the whole answer, so a client must not ask them all and add up.
     out.set(0);
-    out.set(usize::from(command.scope() == Scope::Keys));
-    if command.scope() == Scope::Keys {
+    out.set(usize::from(first > 0));
+    if first > 0 {
         write_key_specification(command, out);
     }
     out.array(command.subcommands().len());
@@ -157,7 +161,7 @@ fn write_info(command: &Command, out: &mut Writer) {
 }
 
 fn write_key_specification(command: &Command, out: &mut Writer) {
-    let KeyPositions { first, last, step } = command.key_positions();
+    let KeyPositions { first, last, step, .. } = command.key_positions();
     let last_from_first = if last < 0 { last as i64 } else { last as i64 - first as i64 };
     out.map(3);
     out.bulk("flags");
@@ -211,6 +215,21 @@ fn write_argument(syntax: &str, out: &mut Writer) {
 }
 
 fn group(command: &Command) -> &'static str {
-    let groups = [(flag::STRING, "string"), (flag::KEYSPACE, "generic"), (flag::CONNECTION, "connection")];
+    let groups = [
+        (flag::STRING, "string"),
+        (flag::KEYSPACE, "generic"),
+        (flag::CONNECTION, "connection"),
+        (flag::SET, "set"),
+        (flag::SORTED_SET, "sorted-set"),
+        (flag::LIST, "list"),
+        (flag::HASH, "hash"),
+        (flag::BITMAP, "bitmap"),
+        (flag::HYPERLOGLOG, "hyperloglog"),
+        (flag::GEO, "geo"),
+        (flag::STREAM, "stream"),
+        (flag::PUBSUB, "pubsub"),
+        (flag::SCRIPTING, "scripting"),
+        (flag::TRANSACTION, "transactions"),
+    ];
     names_of(command, &groups).first().unwrap_or(&"server")
 }

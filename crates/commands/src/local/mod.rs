@@ -7,7 +7,9 @@ pub(crate) mod config;
 pub(crate) mod connection;
 pub(crate) mod info;
 pub(crate) mod introspection;
+pub(crate) mod pubsub;
 pub(crate) mod slowlog;
+pub(crate) mod tracking;
 
 use crate::failure::{Checked, Refusal, ensure};
 use crate::parse::Args;

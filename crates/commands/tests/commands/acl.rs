@@ -1,3 +1,4 @@
+use ringleader_commands::NodeCommand;
 use ringleader_commands::acl::{Denial, UserChange, Users};
 
 use crate::support::{Node, check};
@@ -169,8 +170,8 @@ fn a_connection_obeys_its_users_latest_rules() {
     assert!(!node.connection.closing);
 
     // A namesake is another user.
-    node.server.change_users("acl|deluser", &[b"acl", b"deluser", b"u"]).unwrap();
-    node.server.change_users("acl|setuser", &[b"acl", b"setuser", b"u", b"on", b"+@all"]).unwrap();
+    node.server.change_users(NodeCommand::DeleteUsers, &[b"acl", b"deluser", b"u"]).unwrap();
+    node.server.change_users(NodeCommand::SetUser, &[b"acl", b"setuser", b"u", b"on", b"+@all"]).unwrap();
     node.connection.follow_users(&node.server);
     assert!(node.connection.closing);
 }

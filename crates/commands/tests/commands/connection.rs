@@ -9,7 +9,7 @@ fn what_is_unknown_is_an_error() {
         GET => -ERR wrong number of arguments for 'get' command
         CLIENT => -ERR wrong number of arguments for 'client' command
         CLIENT ID 1 => -ERR wrong number of arguments for 'client|id' command
-        CONFIG SET save '' => -ERR unknown subcommand 'SET'. Try CONFIG HELP.
+        CONFIG SET save '' => -ERR Unknown option or number of arguments for CONFIG SET...
         CONFIG HELP => [CONFIG takes one of these subcommands: GET..."#,
     );
 }
@@ -107,7 +107,7 @@ fn command_describes_the_table() {
         "COMMAND INFO mset => [['mset' -3 [write denyoom] 1 -1 2 [@write @string @slow] [] [['flags' ...
         COMMAND INFO nope => [nil]
         COMMAND DOCS nope client|id => ['client|id' ['summary' ...
-        COMMAND LIST FILTERBY PATTERN config* => ['config' 'config|get' 'config|help']
+        COMMAND LIST FILTERBY PATTERN config* => ['config' 'config|get' 'config|set' 'config|help']
         COMMAND GETKEYS MSET a 1 b 2 => ['a' 'b']
         COMMAND GETKEYS COPY a b DB 1 => ['a' 'b']
         COMMAND GETKEYS PING => -ERR The command has no key arguments",
@@ -121,7 +121,7 @@ fn the_router_learns_where_a_request_runs() {
         ("GETEX k", Scope::Keys, true),
         ("FLUSHDB", Scope::Keyspace, true),
         ("INFO", Scope::Connection, false),
-        ("WATCH k", Scope::Node, false),
+        ("WATCH k", Scope::Node(ringleader_commands::NodeCommand::Watch), false),
     ] {
         let args: Vec<_> = request.split(' ').map(str::as_bytes).collect();
         let command = resolve(&args).unwrap();
@@ -131,11 +131,7 @@ fn the_router_learns_where_a_request_runs() {
 }
 
 #[test]
-fn the_docs_name_every_command() {
-    let page = include_str!("../../../../docs/commands.md");
-    let names = Node::new().run("COMMAND LIST");
-    for name in names.as_elements().unwrap() {
-        let name = str::from_utf8(name.as_bytes().unwrap()).unwrap().to_uppercase();
-        assert!(name.split('|').all(|word| page.contains(&format!("`{word}`"))), "{name} is not in the docs");
-    }
+fn the_reference_page_is_up_to_date() {
+    expect_test::expect_file!["../../../../docs/commands.md"]
+        .assert_eq(&ringleader_commands::reference_page());
 }

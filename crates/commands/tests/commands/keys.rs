@@ -124,7 +124,8 @@ fn random_requests_get_one_reply_and_keep_the_counts_exact() {
         let name = rng.choice(names.as_elements().unwrap()).unwrap().as_bytes().unwrap();
         let mut args: Vec<&[u8]> = name.split(|&byte| byte == b'|').collect();
         args.extend((0..rng.usize(..6)).map(|_| words[rng.usize(..words.len())]));
-        if resolve(&args).is_ok_and(|command| command.scope() == Scope::Node) {
+        if resolve(&args).is_ok_and(|command| matches!(command.scope(), Scope::Node(_)) || command.listens())
+        {
             continue;
         }
         node.call(&args);

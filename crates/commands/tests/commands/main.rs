@@ -1,5 +1,6 @@
 mod acl;
 mod connection;
+mod events;
 mod expiry;
 mod keys;
 mod keyspace;

@@ -8,8 +8,9 @@ use resp::{Framer, Value, Writer};
 use ring::{Arcs, Point};
 use ringleader_commands::acl::{UserChange, Users};
 use ringleader_commands::{
-    self as commands, Connection, Context, Counts, DATABASES, Scope, Server, SlotMap, SlotNode, Slowlog,
-    View, rows,
+    self as commands, Classes, Connection, Context, Counts, DATABASES, Event, Executed, Interest,
+    Interruption, NodeCommand, Scope, Server, SlotMap, SlotNode, Slowlog, Surroundings, TopicKind, View,
+    rows,
 };
 use storage::{Direction, MAX_ROW_KEY_BYTES, ReadRows, Visitor};
 
@@ -21,6 +22,8 @@ pub struct MemoryView {
     pub now_ms: u64,
     pub noted_expiries: Vec<(Point, u64)>,
     pub lookups: usize,
+    pub interest: Interest,
+    pub events: Vec<Event>,
 
     counts: BTreeMap<(u8, Point), Counts>,
     rng: fastrand::Rng,
@@ -47,7 +50,29 @@ impl ReadRows for MemoryView {
     }
 }
 
+impl Surroundings for MemoryView {
+    fn clock_us(&mut self) -> u64 {
+        self.now_ms * 1000
+    }
+
+    fn listeners(&self, _: TopicKind, _: &[u8]) -> usize {
+        0
+    }
+
+    fn receivers(&self, _: TopicKind, _: &[u8]) -> usize {
+        0
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.events.push(event);
+    }
+}
+
 impl View for MemoryView {
+    fn interest(&self) -> Interest {
+        self.interest
+    }
+
     fn put(&mut self, key: Bytes, value: Bytes) {
         assert!(key.len() <= MAX_ROW_KEY_BYTES);
         self.rows.insert(key, value);
@@ -128,16 +153,33 @@ pub struct FakeServer {
 }
 
 impl FakeServer {
-    pub fn change_users(&mut self, command: &str, args: &[&[u8]]) -> Result<Option<usize>, String> {
+    pub fn change_users(&mut self, command: NodeCommand, args: &[&[u8]]) -> Result<Option<usize>, String> {
         let change = match command {
-            "acl|setuser" => UserChange::set(args, &self.users)?,
-            "acl|deluser" => UserChange::delete(args)?,
-            name => panic!("{name} needs a real node"),
+            NodeCommand::SetUser => UserChange::set(args, &self.users)?,
+            NodeCommand::DeleteUsers => UserChange::delete(args)?,
+            NodeCommand::Configure => return Classes::from_request(args).map(|_| None),
+            other => panic!("{other:?} needs a real node"),
         };
         let deleted;
         (self.users, deleted) = change.apply(&self.users, self.users.revision() + 1)?;
         Ok(deleted)
     }
+}
+
+impl Surroundings for FakeServer {
+    fn clock_us(&mut self) -> u64 {
+        self.now_us()
+    }
+
+    fn listeners(&self, _: TopicKind, _: &[u8]) -> usize {
+        0
+    }
+
+    fn receivers(&self, _: TopicKind, _: &[u8]) -> usize {
+        0
+    }
+
+    fn emit(&mut self, _: Event) {}
 }
 
 impl Server for FakeServer {
@@ -153,8 +195,18 @@ impl Server for FakeServer {
         self.others.iter().collect()
     }
 
-    fn kill(&mut self, id: u64) {
+    fn interrupt(&mut self, id: u64, _: Interruption) {
         self.others.retain(|other| other.id != id);
+    }
+
+    fn knows_connection(&self, public_id: u64) -> bool {
+        self.others.iter().any(|other| other.public_id() == public_id)
+    }
+
+    fn listen(&mut self, _: u64, _: TopicKind, _: Bytes, _: bool) {}
+
+    fn topics(&self, _: TopicKind) -> Vec<Bytes> {
+        Vec::new()
     }
 
     fn info(&self) -> Vec<(&'static str, &'static str, String)> {
@@ -192,6 +244,8 @@ impl Server for FakeServer {
 
 pub struct Node {
     pub view: MemoryView,
+    /// How the last data command ended.
+    pub executed: Executed,
 
     pub connection: Connection,
     pub server: FakeServer,
@@ -214,6 +268,8 @@ impl Node {
             now_ms: START_MS,
             noted_expiries: Vec::new(),
             lookups: 0,
+            interest: Interest::default(),
+            events: Vec::new(),
 
             counts: BTreeMap::new(),
             rng: fastrand::Rng::with_seed(1),
@@ -228,7 +284,7 @@ impl Node {
             database_counts: None,
             rng: fastrand::Rng::with_seed(2),
         };
-        Self { view, connection: connection(1), server }
+        Self { view, executed: Executed::Done, connection: connection(1), server }
     }
 
     pub fn encoded_reply(&mut self, args: &[&[u8]]) -> Vec<u8> {
@@ -240,11 +296,13 @@ impl Node {
             .and_then(|command| context.connection.admit(command, args).map(|()| command));
         match admitted.map(|command| (command, command.scope())) {
             Err(text) => out.error(&text),
-            Ok((command, Scope::Connection)) => commands::execute_on_connection(command, args, context, out),
-            Ok((command, Scope::Keys | Scope::Keyspace)) => {
-                commands::execute(command, args, db, &mut self.view, out).unwrap()
+            Ok((command, Scope::Connection | Scope::Anywhere)) => {
+                commands::execute_on_connection(command, args, context, out)
             }
-            Ok((command, Scope::Node)) => match self.server.change_users(command.name(), args) {
+            Ok((command, Scope::Keys | Scope::Keyspace)) => {
+                self.executed = commands::execute(command, args, db, &mut self.view, out).unwrap();
+            }
+            Ok((_, Scope::Node(command))) => match self.server.change_users(command, args) {
                 Ok(Some(deleted)) => out.integer(deleted as i64),
                 Ok(None) => out.ok(),
                 Err(text) => out.error(&text),
@@ -258,6 +316,19 @@ impl Node {
         let (value, length) = resp::parse_reply(&reply).unwrap().expect("a whole reply");
         assert_eq!(length, reply.len(), "more than one reply");
         value
+    }
+
+    /// Runs an inline command, and gives its keyspace notifications as `event key`, separated by commas.
+    pub fn notifications(&mut self, line: &str) -> String {
+        self.view.interest.notified =
+            Classes::from_request(&[b"", b"", Classes::SETTING.as_bytes(), b"A"]).unwrap();
+        self.view.events.clear();
+        self.run(line);
+        let show = |event: &Event| match event {
+            Event::Key { name, key, .. } => format!("{name} {}", key.escape_ascii()),
+            other => format!("{other:?}"),
+        };
+        self.view.events.iter().map(show).collect::<Vec<_>>().join(", ")
     }
 
     /// Runs an inline command.

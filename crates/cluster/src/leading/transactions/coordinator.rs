@@ -162,7 +162,13 @@ impl Leading {
         let write_refusal = full_disk(replica, scene).map(|cause| format!("ERR {cause}"));
         let seed = self.shard_mut().rng.u64(..);
         let ring = scene.topology.ring.clone();
-        let setting = program::Setting { ring: ring.clone(), now_ms: scene.wall_ms, seed, write_refusal };
+        let setting = program::Setting {
+            ring: ring.clone(),
+            audience: scene.audience.clone(),
+            now_us: scene.wall_us,
+            seed,
+            write_refusal,
+        };
         let coordinator = &mut self.coordinator;
         coordinator.tries += 1;
         coordinator.age.get_or_insert(scene.wall_ms);

@@ -225,7 +225,11 @@ impl Shard {
         let holder = self.seat.holder.as_mut().expect("only the holder reads");
         holder.lock(points_of(want).unwrap_or(0..=Point::MAX));
         Ok(match want {
-            Want::Row(key) => Found::Row(draft.get(key)?),
+            Want::Row(key) => {
+                let favourites =
+                    rows::KeyId::of_row(key).into_iter().flat_map(|key| self.lines.favourites(key));
+                Found::Row(draft.get(key)?, favourites.collect())
+            }
             Want::Page { rows: range, backward, most_rows, .. } => {
                 let (mut rows, mut bytes, mut is_last) = (Vec::new(), 0, true);
                 let direction = if *backward { Direction::Backward } else { Direction::Forward };

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::execution::Changes;
 use crate::frontier::Frontier;
-use crate::operation::{Caller, DatabaseCounts};
+use crate::operation::{Caller, DatabaseCounts, Wait};
 
 /// One try at a transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,8 +74,12 @@ pub(super) enum Want {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Found {
-    Row(Option<Bytes>),
-    Page { rows: Vec<(Bytes, Bytes)>, is_last: bool },
+    /// With the waiters that have a head start at its key.
+    Row(Option<Bytes>, Vec<Wait>),
+    Page {
+        rows: Vec<(Bytes, Bytes)>,
+        is_last: bool,
+    },
     Whole(Arcs, Box<DatabaseCounts>),
     Flag(bool),
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use commands::rows::{self, KeyId};
-use commands::{Counts, View};
+use commands::{Counts, Event, Interest, Surroundings, TopicKind, View};
 use corosensei::Yielder;
 use replication::key_after;
 use ring::{Arcs, GroupId, Point, Ring};
@@ -14,13 +14,13 @@ use storage::{Direction, ReadRows, Result, StorageError, Visitor};
 use super::cache::Cache;
 use super::protocol::{Found, Want};
 
-use crate::execution::{Stage, rows_in};
-use crate::operation::{Caller, DatabaseCounts, Halt};
+use crate::audience::SharedAudience;
+use crate::execution::{PAUSE_ROWS, Stage, rows_in};
+use crate::operation::{Caller, DatabaseCounts, Halt, Wait};
 use crate::spread::{Stretch, stretches};
 
 /// The loop gets a turn after this many rows, or their like in pauses.
 const SLICE_ROWS: usize = 4_000;
-const PAUSE_ROWS: usize = 100;
 
 const FIRST_PAGE_ROWS: usize = 16;
 const LONGEST_PAGE_ROWS: usize = 8_192;
@@ -36,8 +36,8 @@ pub(super) type Findings = BTreeMap<GroupId, Vec<Found>>;
 pub(super) struct Remote<'a> {
     pub yielder: &'a Yielder<Option<Findings>, Wants>,
     pub ring: Ring,
-
-    pub now_ms: u64,
+    pub audience: SharedAudience,
+    pub now_us: u64,
     pub rng: fastrand::Rng,
     pub state: State,
 }
@@ -49,6 +49,10 @@ pub(super) struct State {
     unavailable: BTreeSet<GroupId>,
     /// Known once every group is locked whole.
     counts: Option<DatabaseCounts>,
+    /// The waiters that have a head start at the declared keys.
+    favourites: Vec<Wait>,
+    clock_readings: u64,
+    events: Vec<Event>,
     halt: Option<Halt>,
     is_cancelled: bool,
     slice_rows: usize,
@@ -71,7 +75,8 @@ impl Remote<'_> {
                 continue;
             };
             for (key, found) in keys.into_iter().zip(found) {
-                if let Found::Row(value) = found {
+                if let Found::Row(value, favourites) = found {
+                    self.state.favourites.extend(favourites);
                     self.state.cache.insert(key, value);
                 }
             }
@@ -209,7 +214,7 @@ impl ReadRows for Remote<'_> {
                 self.fetch_page(&rest, false, self.state.misses.1.min(LONGEST_PAGE_ROWS))?;
             }
             None => match self.ask(group, Want::Row(key.clone()))? {
-                Found::Row(value) => self.state.cache.insert(key.clone(), value),
+                Found::Row(value, _) => self.state.cache.insert(key.clone(), value),
                 _ => return Err(self.interrupt()),
             },
         }
@@ -227,7 +232,30 @@ impl ReadRows for Remote<'_> {
     }
 }
 
+impl Surroundings for Remote<'_> {
+    fn clock_us(&mut self) -> u64 {
+        self.state.clock_readings += 1;
+        self.now_us + self.state.clock_readings
+    }
+
+    fn listeners(&self, kind: TopicKind, name: &[u8]) -> usize {
+        self.audience.borrow().listeners(kind, name)
+    }
+
+    fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
+        self.audience.borrow().receivers(kind, channel)
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.state.events.push(event);
+    }
+}
+
 impl View for Remote<'_> {
+    fn interest(&self) -> Interest {
+        self.audience.borrow().interest()
+    }
+
     fn put(&mut self, _: Bytes, _: Bytes) {}
 
     fn delete(&mut self, _: Bytes) {}
@@ -256,7 +284,7 @@ impl View for Remote<'_> {
     }
 
     fn now_ms(&self) -> u64 {
-        self.now_ms
+        self.now_us / 1000
     }
 
     fn random(&mut self) -> u64 {
@@ -287,5 +315,15 @@ impl Stage for Remote<'_> {
 
     fn is_watched(&mut self, key: KeyId, caller: Caller) -> Result<bool> {
         Ok(matches!(self.ask(self.ring.owner(key.point()), Want::Watched(key, caller))?, Found::Flag(true)))
+    }
+
+    fn wait(&mut self, _: Wait, _: bool) {}
+
+    fn must_yield(&self, wait: Wait) -> bool {
+        self.state.favourites.iter().any(|favourite| favourite.precedes(wait))
+    }
+
+    fn events(&mut self) -> &mut Vec<Event> {
+        &mut self.state.events
     }
 }

@@ -1,7 +1,7 @@
 //! Local reads, and the commands that say how new they must be.
 
 use bytes::Bytes;
-use commands::Command;
+use commands::{Command, Executed};
 use replication::Fault;
 use resp::Writer;
 use storage::StorageError;
@@ -35,8 +35,9 @@ impl Session {
         let start = out.position();
         let executed = commands::execute(command, args, self.connection.db, &mut view, out);
         let obstacle = match (view.finish(), executed) {
-            (None, Ok(())) => return Ok(self.answered(1, server)),
-
+            (None, Ok(Executed::Done)) => return Ok(self.answered(1, server)),
+            // Only a leader knows when to wake it.
+            (None, Ok(Executed::WouldBlock(_))) => Obstacle::Unsuitable,
             (Some(obstacle), Ok(_) | Err(StorageError::Interrupted)) => obstacle,
             (_, Err(failure)) => return Err(failure.into()),
         };

@@ -16,8 +16,8 @@ use crate::topology::Topology;
 pub(super) const RUN_COMMANDS: usize = 2048;
 const RUN_BYTES: usize = 512 << 10;
 
-/// How soon a command is tried again while its keys change groups.
-const MOVE_RETRY_MS: u64 = 2;
+/// How soon a command is tried again while its keys change groups, or another client goes first.
+const RETRY_MS: u64 = 2;
 
 pub(super) const CLUSTER_DOWN: &str = "CLUSTERDOWN no quorum; the command was not applied";
 const UNKNOWN: &str = "UNKNOWN quorum was lost; the command may or may not be applied";
@@ -42,7 +42,7 @@ pub(super) enum Errand {
     Pin,
     ReadPin,
     Sync,
-    Users,
+    Amend,
 }
 
 impl Session {
@@ -51,21 +51,28 @@ impl Session {
     /// If they span groups they commit as one transaction, which keeps their order at the cost of one.
     pub(super) fn forward_run(&mut self, first: &Bytes, mut reach: Reach, server: &mut NodeServer) -> Next {
         let (mut frames, mut bytes) = (vec![first.clone()], first.len());
-        let goes_alone = self.first.lane == Lane::Long || self.first.redirect.is_some();
+        let goes_alone = self.first.lane == Lane::Long
+            || self.first.redirect.is_some()
+            || self.first.blocked.is_some()
+            || self.connection.tracking.is_some_and(|tracking| tracking.has_exception);
         while let Some(frame) =
-            self.requests.get(frames.len()).filter(|_| !goes_alone && frames.len() < RUN_COMMANDS)
+            self.requests.get(frames.len()).filter(|_| !goes_alone && frames.len() < RUN_COMMANDS).cloned()
         {
             bytes += frame.len();
-            let args = resp::arguments(frame).expect("the framer checked it");
-            let command = place::resolve(&args, &self.connection);
-            let place = command.map(|command| Place::of(command, &args, server.facts));
-            let (Ok(Place::Data(next)), ..=RUN_BYTES) = (place, bytes) else { break };
+            let args = resp::arguments(&frame).expect("the framer checked it");
+            let (Ok(command), ..=RUN_BYTES) = (place::resolve(&args, &self.connection), bytes) else { break };
+            let next = match Place::of(command, &args, server.facts) {
+                Place::Data(next) => next,
+                Place::Anywhere => reach,
+                _ => break,
+            };
             // A command whose group is up must not share the fate of one whose group is down.
             let is_led = |reach: Reach| server.facts.peers.leader(reach.home).is_some();
             if next.home != reach.home && !(is_led(reach) && is_led(next)) {
                 break;
             }
             reach = reach.with(next);
+            self.track_reads(command, &args, server);
             frames.push(frame.clone());
         }
         let commands = frames.len();
@@ -147,7 +154,7 @@ impl Session {
         let mut results = self.completions.drain(..).map(|completion| completion.result);
         let result = match in_flight.kind {
             Errand::Run
-            | Errand::Users
+            | Errand::Amend
             | Errand::Watch
             | Errand::Exec
             | Errand::PinKeys
@@ -174,8 +181,10 @@ impl Session {
     ) -> Next {
         let InFlight { kind, commands, .. } = in_flight;
         match result {
-            Ok(Outcome::Replies { count, bytes, halt }) => {
+            Ok(Outcome::Replies { count, bytes, halt, messages }) => {
+                self.pushes.has_published |= !messages.is_empty();
                 if count > 0 {
+                    self.note_served();
                     // Any other reply to EXEC says that nothing ran.
                     let has_run = kind != Errand::Exec || matches!(bytes[..], [b'*', b'0'..=b'9', ..]);
                     server.mail.outputs.push(Output::Reply { client: self.connection.id, bytes });
@@ -197,8 +206,8 @@ impl Session {
                     server,
                 )
             }
-            Ok(Outcome::UsersChanged(changed)) => {
-                self.first.users_changed = Some(changed);
+            Ok(Outcome::Amended(changed)) => {
+                self.first.amended = Some(changed);
                 Next::Continue
             }
             Ok(Outcome::Refused(error)) => self.fail(kind, commands, &error, server, out),
@@ -222,17 +231,15 @@ impl Session {
                 self.first.lane = self.first.lane.max(if is_long { Lane::Long } else { Lane::Wide });
                 Next::Continue
             }
+            Halt::Blocked(block) => self.block(block, server),
+            Halt::Yield => Next::Until(server.facts.now_ms + RETRY_MS),
             Halt::Elsewhere(group) => {
                 let is_first_redirect = self.first.delayed_ms.is_none() && group.is_some();
                 if self.delay_ms(server.facts.now_ms) > server.router.patience_ms() {
                     return self.fail(kind, 1, CLUSTER_DOWN, server, out);
                 }
                 self.first.redirect = group;
-                if is_first_redirect {
-                    Next::Continue
-                } else {
-                    Next::Until(server.facts.now_ms + MOVE_RETRY_MS)
-                }
+                if is_first_redirect { Next::Continue } else { Next::Until(server.facts.now_ms + RETRY_MS) }
             }
         }
     }

@@ -1,27 +1,34 @@
 //! One connection's commands, run in the order sent.
 
+mod amendments;
+mod blocking;
+mod canvass;
 mod consistency;
 mod forward;
 mod pins;
 mod place;
+mod pushes;
 mod transaction;
-mod users;
 
 use bytes::Bytes;
 use commands::acl::UserChange;
-use commands::{Command, Connection, Context, Server};
+use commands::{Classes, Command, Connection, Context, NodeCommand, Server};
 use replication::Fault;
 use resp::Writer;
 
+use self::blocking::Blocked;
+use self::canvass::Canvass;
+pub(super) use self::canvass::reply_to;
 use self::forward::InFlight;
 use self::pins::Pinned;
 use self::place::Place;
+use self::pushes::Pushes;
 use self::transaction::Transaction;
 use super::requests::Requests;
 use super::server::NodeServer;
 use crate::Output;
 use crate::frontier::Frontier;
-use crate::operation::{Lane, UsersChanged};
+use crate::operation::{Amended, Amendment, Lane};
 use crate::router::Completion;
 use crate::topology::Topology;
 
@@ -39,7 +46,7 @@ pub(super) enum Next {
     Continue,
     /// Another turn at this time, at the latest.
     Until(u64),
-    /// Another turn when this node's replicas have moved on.
+    /// Another turn when this node's replicas have moved on, or another node has answered.
     Lag,
     Close,
 }
@@ -48,7 +55,9 @@ pub(super) struct Session {
     pub connection: Connection,
     pub requests: Requests,
     pub completions: Vec<Completion>,
-
+    pub pushes: Pushes,
+    /// Whether a key that it waits for has changed since its last try began.
+    pub is_woken: bool,
     pub rests_until_ms: Option<u64>,
     /// Requests that waited behind one that found no leader do not each wait as long again.
     is_out_of_patience: bool,
@@ -70,15 +79,16 @@ struct FirstRequest {
     delayed_ms: Option<u64>,
     /// The lane that it has turned out to need.
     lane: Lane,
-
+    blocked: Option<Blocked>,
+    canvass: Option<Canvass>,
     /// It is a read that could not be answered locally.
     must_forward: bool,
     /// It and the next ones, this many in all, are `RL.SYNC`s for which the leaders have answered.
     synced: usize,
     /// The id that the next new group would have got when they were asked.
     synced_before: ring::GroupId,
-    /// It changed the users, and waits for the nodes to learn of that.
-    users_changed: Option<UsersChanged>,
+    /// It changed users or settings, and waits for the nodes to learn of that.
+    amended: Option<Amended>,
 }
 
 impl Session {
@@ -87,7 +97,8 @@ impl Session {
             connection,
             requests: Requests::default(),
             completions: Vec::new(),
-
+            pushes: Pushes::default(),
+            is_woken: false,
             rests_until_ms: None,
             is_out_of_patience: false,
             transaction: Transaction::default(),
@@ -100,10 +111,16 @@ impl Session {
 
     pub fn run(&mut self, server: &mut NodeServer) -> Result<Next, Fault> {
         let mut replies = Vec::new();
+        if self.requests.conclusion().is_some() && self.withdraw_try(server) {
+            return Ok(Next::Close);
+        }
         let mut next = self.take_completions(server, &mut replies);
-        while next == Next::Continue && replies.len() < TURN_REPLY_BYTES {
+        next = self.send_pushes(server, &mut replies).unwrap_or(next);
+        let pushed_bytes = replies.len();
+        while next == Next::Continue && replies.len() < pushed_bytes + TURN_REPLY_BYTES {
             next = self.start_next(server, &mut Writer::new(&mut replies, self.connection.protocol))?;
         }
+        let next = self.withhold(&mut replies, next);
         if !replies.is_empty() {
             server.mail.outputs.push(Output::Reply { client: self.connection.id, bytes: replies.into() });
         }
@@ -112,14 +129,17 @@ impl Session {
 
     /// Call when the client is gone.
     pub fn leave(&mut self, server: &mut NodeServer) {
+        self.withdraw_try(server);
+        self.stop_waiting(server);
+        Context { connection: &mut self.connection, server }.stop_listening();
         self.unpin(server);
         self.end_transaction(server);
     }
 
     fn start_next(&mut self, server: &mut NodeServer, out: &mut Writer) -> Result<Next, Fault> {
         // First, so that a client that deletes its own user still gets the reply.
-        if let Some(changed) = self.first.users_changed {
-            return Ok(self.await_users(changed, server, out));
+        if let Some(changed) = self.first.amended {
+            return Ok(self.await_amendment(changed, server, out));
         }
         self.connection.follow_users(server);
         if self.connection.closing {
@@ -127,6 +147,9 @@ impl Session {
         }
         if self.requests.is_blocked() || server.facts.stopping {
             return Ok(Next::Wait);
+        }
+        if let Some(next) = self.keep_waiting(server, out) {
+            return Ok(next);
         }
         self.requests.framer.set_authenticated(self.connection.authenticated);
         if let Some(frame) = self.requests.get(0).cloned() {
@@ -151,30 +174,29 @@ impl Session {
             }
             Err(error) => return Ok(self.refuse(&error, server, out)),
         };
+        if self.is_held_up(command, server) {
+            return Ok(Next::Lag);
+        }
         self.connection.last_command = command.name();
         if self.transaction.queues(command) {
             return Ok(self.queue(frame, command, server, out));
         }
-        let is_local = self.connection.local_reads && !command.is_write() && !self.first.must_forward;
+        // A replica that lags could give a tracking client a value whose invalidation it has had already.
+        let is_local = self.connection.local_reads
+            && self.connection.tracking.is_none()
+            && !command.is_write()
+            && !self.first.must_forward;
         let place = Place::of(command, &args, server.facts);
-        if !matches!(place, Place::Connection) {
+        if !matches!(place, Place::Connection | Place::Anywhere) {
             self.first.started_us.get_or_insert(server.now_us());
         }
         Ok(match (place, server.facts.topology) {
-            (Place::Connection, _) => {
-                if command.name() == "reset" {
-                    self.end_transaction(server);
-                }
-                commands::execute_on_connection(
-                    command,
-                    &args,
-                    &mut Context { connection: &mut self.connection, server },
-                    out,
-                );
-                self.answered(1, server)
-            }
+            (Place::Connection | Place::Anywhere, _) => self.run_here(command, &args, server, out),
+            (Place::EveryNode, _) => self.canvass(frame, server, out),
             (_, None) | (Place::Nowhere, _) => self.refuse(NO_CLUSTER, server, out),
-            (Place::Node, Some(topology)) => self.run_node_command(command, &args, topology, server, out),
+            (Place::Node(command), Some(topology)) => {
+                self.run_node_command(command, &args, topology, server, out)
+            }
             (Place::Data(_) | Place::Keys, Some(topology)) if is_local => {
                 self.read_locally(command, &args, topology, server, out)?
             }
@@ -183,35 +205,66 @@ impl Session {
             {
                 self.refuse(forward::CLUSTER_DOWN, server, out)
             }
-            (Place::Data(reach), _) => self.forward_run(frame, reach, server),
+            (Place::Data(reach), _) => {
+                self.track_reads(command, &args, server);
+                self.forward_run(frame, reach, server)
+            }
             (Place::Keys, Some(topology)) => self.start_keys(topology, server),
             (Place::Info, Some(topology)) => self.start_info(topology, server),
         })
     }
 
-    fn run_node_command(
+    fn run_here(
         &mut self,
         command: &Command,
+        args: &[&[u8]],
+        server: &mut NodeServer,
+        out: &mut Writer,
+    ) -> Next {
+        if command.name() == "reset" {
+            self.end_transaction(server);
+        }
+        let revision = server.facts.audience.borrow().revision;
+        commands::execute_on_connection(
+            command,
+            args,
+            &mut Context { connection: &mut self.connection, server },
+            out,
+        );
+        self.await_topics(revision, server);
+        self.pushes.has_published |= command.publishes();
+        self.answered(1, server)
+    }
+
+    fn run_node_command(
+        &mut self,
+        command: NodeCommand,
         args: &[&[u8]],
         topology: &Topology,
         server: &mut NodeServer,
         out: &mut Writer,
     ) -> Next {
-        match command.name() {
-            "multi" => self.multi(server, out),
-            "exec" => self.exec(topology, server, out),
-            "discard" => self.discard(server, out),
-            "watch" => self.watch(&args[1..], topology, server, out),
-            "unwatch" => self.unwatch(server, out),
-            "acl|setuser" => self.set_user(args, server, out),
-            "acl|deluser" => self.change_users(UserChange::delete(args), server, out),
-            "rl.nodes" => self.list_nodes(topology, server, out),
-            "rl.token" => self.give_token(topology, server, out),
-            "rl.after" => self.follow_token(args[1], topology, server, out),
-            "rl.pin" => self.pin(topology, server),
-            "rl.readpin" => self.read_pin(args, server, out),
-            "rl.sync" => self.sync(topology, server, out),
-            name => unreachable!("{name} has no handler"),
+        match command {
+            NodeCommand::Multi => self.multi(server, out),
+            NodeCommand::Exec => self.exec(topology, server, out),
+            NodeCommand::Discard => self.discard(server, out),
+            NodeCommand::Watch => self.watch(&args[1..], topology, server, out),
+            NodeCommand::Unwatch => self.unwatch(server, out),
+            NodeCommand::SetUser => {
+                self.amend(UserChange::set(args, server.users()).map(Amendment::Users), server, out)
+            }
+            NodeCommand::DeleteUsers => {
+                self.amend(UserChange::delete(args).map(Amendment::Users), server, out)
+            }
+            NodeCommand::Configure => {
+                self.amend(Classes::from_request(args).map(Amendment::Notifications), server, out)
+            }
+            NodeCommand::Nodes => self.list_nodes(topology, server, out),
+            NodeCommand::Token => self.give_token(topology, server, out),
+            NodeCommand::After => self.follow_token(args[1], topology, server, out),
+            NodeCommand::Pin => self.pin(topology, server),
+            NodeCommand::ReadPin => self.read_pin(args, server, out),
+            NodeCommand::Sync => self.sync(topology, server, out),
         }
     }
 
@@ -232,7 +285,11 @@ impl Session {
             self.log_as_slow(latency_us.unwrap_or(0), server);
         }
         self.requests.answered(count);
-
+        self.stop_waiting(server);
+        if let Some(tracking) = &mut self.connection.tracking {
+            tracking.has_exception &=
+                self.connection.last_command == "client|caching" || self.transaction.is_open();
+        }
         self.first = FirstRequest::default();
         Next::Continue
     }

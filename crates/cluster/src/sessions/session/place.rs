@@ -1,6 +1,6 @@
 //! Where a request runs.
 
-use commands::{Command, Connection, Scope};
+use commands::{Command, Connection, NodeCommand, Scope};
 use ring::{GroupId, Point};
 
 use crate::router::Access;
@@ -10,8 +10,11 @@ use crate::topology::Topology;
 #[derive(Clone, Copy)]
 pub(super) enum Place {
     Connection,
+    /// On the connection too, unless it follows a request that leaves the node.
+    Anywhere,
+    EveryNode,
     /// In the session itself.
-    Node,
+    Node(NodeCommand),
     Data(Reach),
     Info,
     Keys,
@@ -117,9 +120,11 @@ impl Place {
             {
                 Self::Info
             }
+            (Scope::Connection, _) if command.is_for_every_node() => Self::EveryNode,
             (Scope::Connection, _) => Self::Connection,
+            (Scope::Anywhere, _) => Self::Anywhere,
             (_, None) => Self::Nowhere,
-            (Scope::Node, _) => Self::Node,
+            (Scope::Node(command), _) => Self::Node(command),
             _ if command.is_slow_walk() => Self::Keys,
             (_, Some(topology)) => Self::Data(
                 Reach::of(command, args, topology)

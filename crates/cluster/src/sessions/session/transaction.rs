@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use commands::acl::Denial;
-use commands::{Command, Connection, Context, Scope, rows};
+use commands::{Command, Connection, Context, NodeCommand, Scope, rows};
 use resp::Writer;
 
 use super::forward::Errand;
@@ -50,6 +50,10 @@ impl Transaction {
             && !matches!(command.name(), "exec" | "discard" | "multi" | "watch" | "quit" | "reset")
     }
 
+    pub fn is_open(&self) -> bool {
+        self.queue.is_some()
+    }
+
     /// A request was refused before it could be queued.
     pub fn spoil(&mut self) {
         if let Some(queue) = &mut self.queue {
@@ -68,7 +72,7 @@ impl Session {
     ) -> Next {
         let queue = self.transaction.queue.as_mut().expect("within MULTI");
         queue.bytes += frame.len() + ITEM_BYTES;
-        if command.scope() == Scope::Node && command.name() != "unwatch" {
+        if command.listens() || matches!(command.scope(), Scope::Node(own) if own != NodeCommand::Unwatch) {
             return self.refuse("ERR Command not allowed inside a transaction", server, out);
         }
         if queue.bytes > MAX_QUEUED_BYTES + ITEM_BYTES {
@@ -152,6 +156,9 @@ impl Session {
         let frames = std::mem::take(&mut queue.frames);
         let exec = queue.planned.get_or_insert_with(|| self.plan(frames, server)).0.clone();
         self.transaction.queue = Some(queue);
+        for (_, args) in exec.requests().take_while(|_| self.connection.tracking.is_some()) {
+            self.track_reads(commands::resolve(&args).expect("it was queued"), &args, server);
+        }
         if let Some(reach) = reach_of(&exec, topology) {
             return self.forward(Errand::Exec, 1, reach, Operation::Exec(self.dialect(), exec), server);
         }
@@ -184,7 +191,9 @@ impl Session {
                 _ if let Err(denial) = connection.user.check(command, &args) => {
                     out.error(&no_longer_allowed(denial))
                 }
-                Scope::Keys | Scope::Keyspace => return Step::Command(connection.db, frame.clone()),
+                Scope::Keys | Scope::Keyspace | Scope::Anywhere => {
+                    return Step::Command(connection.db, frame.clone());
+                }
                 Scope::Connection => {
                     commands::execute_on_connection(
                         command,
@@ -193,7 +202,7 @@ impl Session {
                         out,
                     );
                 }
-                Scope::Node => out.ok(),
+                Scope::Node(_) => out.ok(),
             }
             Step::Reply(reply.into())
         };

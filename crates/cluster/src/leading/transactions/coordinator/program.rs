@@ -9,6 +9,7 @@ use replication::NodeId;
 use ring::Ring;
 use storage::StorageError;
 
+use crate::audience::SharedAudience;
 use crate::execution::{Changes, Runner, Staged};
 use crate::leading::transactions::remote::{Findings, Remote, State, Wants};
 use crate::operation::{Batch, Operation, Outcome};
@@ -18,8 +19,8 @@ const STACK_BYTES: usize = 8 << 20;
 
 pub(super) struct Setting {
     pub ring: Ring,
-
-    pub now_ms: u64,
+    pub audience: SharedAudience,
+    pub now_us: u64,
     pub seed: u64,
     pub write_refusal: Option<String>,
 }
@@ -47,9 +48,13 @@ impl Program {
         let stack = stack.unwrap_or_else(|| Stack::new(STACK_BYTES).expect("address space for a stack"));
         Self(Some(Coroutine::with_stack(stack, move |yielder, start: Option<Findings>| {
             start.ok_or(StorageError::Interrupted)?;
-            let Setting { ring, now_ms, seed, write_refusal } = setting;
+            let Setting { ring, audience, now_us, seed, write_refusal } = setting;
             let rng = fastrand::Rng::with_seed(seed);
-            evaluate(&requests, write_refusal, Remote { yielder, ring, now_ms, rng, state: State::default() })
+            evaluate(
+                &requests,
+                write_refusal,
+                Remote { yielder, ring, audience, now_us, rng, state: State::default() },
+            )
         })))
     }
 

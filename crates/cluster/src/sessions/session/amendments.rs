@@ -1,13 +1,11 @@
-//! `ACL SETUSER` and `ACL DELUSER`. The control group records them, and the reply waits for every live node.
+//! Changes to users and settings. The control group records them, and the reply waits for every live node.
 
-use commands::Server;
-use commands::acl::UserChange;
 use resp::Writer;
 
 use super::forward::Errand;
 use super::place::{Others, Reach};
 use super::{Next, Session};
-use crate::operation::{Operation, UsersChanged};
+use crate::operation::{Amended, Amendment, Operation};
 use crate::peers::Peer;
 use crate::router::Access;
 use crate::sessions::server::NodeServer;
@@ -18,27 +16,23 @@ const POLL_MS: u64 = 2;
 const UNCONFIRMED: &str = "ERR the change is recorded, but not every node has confirmed it yet";
 
 impl Session {
-    pub(super) fn set_user(&mut self, args: &[&[u8]], server: &mut NodeServer, out: &mut Writer) -> Next {
-        self.change_users(UserChange::set(args, server.users()), server, out)
-    }
-
-    pub(super) fn change_users(
+    pub(super) fn amend(
         &mut self,
-        change: Result<UserChange, String>,
+        change: Result<Amendment, String>,
         server: &mut NodeServer,
         out: &mut Writer,
     ) -> Next {
         let reach = Reach { home: CONTROL_GROUP, others: Others::None, access: Access::Write };
         match change {
-            Ok(change) => self.forward(Errand::Users, 1, reach, Operation::ChangeUsers(change), server),
+            Ok(change) => self.forward(Errand::Amend, 1, reach, Operation::Amend(change), server),
             Err(error) => self.refuse(&error, server, out),
         }
     }
 
     /// Replies once the client's next request would meet the change on whichever live node it enters.
-    pub(super) fn await_users(
+    pub(super) fn await_amendment(
         &mut self,
-        changed: UsersChanged,
+        changed: Amended,
         server: &mut NodeServer,
         out: &mut Writer,
     ) -> Next {

@@ -1,0 +1,109 @@
+//! What one node posts to another for its listeners, and how much of it is under way.
+
+use bytes::Bytes;
+use commands::{Message, TopicKind};
+use serde::{Deserialize, Serialize};
+
+/// Raft shares the link, so publishers wait once this much is under way.
+const CONGESTED_BYTES: usize = 2 << 20;
+/// What can't wait, or is for a stalled node, is dropped past this.
+const OVERFLOW_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Item {
+    /// How many of the sender's connections now listen to it.
+    Topic(TopicKind, Bytes, usize),
+    /// The receiver may not have known the sender's topics until now, so it must answer `AllChanged`.
+    Greeting,
+    Message(Message),
+    /// A key, and the public id of the connection that changed it.
+    Changed(Bytes, Option<u64>),
+    AllChanged,
+    /// Invalidations for one connection. `None` stands for all keys.
+    Redirected(u64, Option<Vec<Bytes>>),
+}
+
+impl Item {
+    fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Topic(_, name, _) | Self::Changed(name, _) => name.len(),
+                Self::Message(message) => message.bytes(),
+                Self::Redirected(_, keys) => keys.iter().flatten().map(Bytes::len).sum(),
+                Self::Greeting | Self::AllChanged => 0,
+            }
+    }
+}
+
+/// How far a link's items have come.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub revision: u64,
+    bytes: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Bulletin {
+    pub items: Vec<Item>,
+    /// The receiver sends it back.
+    pub mark: Mark,
+}
+
+pub(super) struct Link {
+    pub is_alive: bool,
+    pub noted: Mark,
+    unsent: Vec<Item>,
+    posted_bytes: usize,
+    has_dropped: bool,
+}
+
+impl Link {
+    pub fn new() -> Self {
+        Self {
+            is_alive: true,
+            noted: Mark::default(),
+            unsent: Vec::new(),
+            posted_bytes: 0,
+            has_dropped: false,
+        }
+    }
+
+    pub fn post(&mut self, item: Item) {
+        self.posted_bytes += item.bytes();
+        self.unsent.push(item);
+    }
+
+    pub fn post_or_drop(&mut self, item: Item) {
+        if self.backlog_bytes() < OVERFLOW_BYTES {
+            self.post(item);
+        } else if !std::mem::replace(&mut self.has_dropped, true) {
+            tracing::warn!("a node is too far behind with messages for its subscribers; dropping some");
+        }
+    }
+
+    pub fn note(&mut self, mark: Mark) {
+        self.noted = mark;
+        if self.backlog_bytes() < OVERFLOW_BYTES && std::mem::take(&mut self.has_dropped) {
+            self.post(Item::AllChanged);
+        }
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.is_alive && self.backlog_bytes() > CONGESTED_BYTES
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    pub fn take_bulletin(&mut self, revision: u64) -> Bulletin {
+        Bulletin {
+            items: std::mem::take(&mut self.unsent),
+            mark: Mark { revision, bytes: self.posted_bytes },
+        }
+    }
+
+    fn backlog_bytes(&self) -> usize {
+        self.posted_bytes.saturating_sub(self.noted.bytes)
+    }
+}

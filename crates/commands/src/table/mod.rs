@@ -1,0 +1,70 @@
+//! The command table. A row has name, arity, flags and ACL categories, key positions and handler, then help.
+
+mod connection;
+mod extensions;
+mod keys;
+mod pubsub;
+mod server;
+mod strings;
+mod transactions;
+
+use std::sync::LazyLock;
+
+use crate::command::Handler::{self, *};
+use crate::command::flag::*;
+use crate::command::{Command, Flags, KeyPositions, NodeCommand};
+use crate::parse::Keyword;
+
+/// A section of the reference page.
+pub(crate) struct Family {
+    pub title: &'static str,
+    /// What holds for all its commands, in Markdown.
+    pub notes: &'static str,
+    pub commands: &'static [Command],
+}
+
+#[rustfmt::skip]
+pub(crate) static FAMILIES: &[Family] = &[
+    strings::FAMILY,
+    keys::FAMILY,
+    transactions::FAMILY,
+    pubsub::FAMILY,
+    connection::FAMILY,
+    server::FAMILY,
+    extensions::FAMILY,
+];
+
+pub(crate) fn commands() -> impl Iterator<Item = &'static Command> {
+    FAMILIES.iter().flat_map(|family| family.commands)
+}
+
+/// Ignores case.
+pub(crate) fn find(name: &[u8]) -> Option<&'static Command> {
+    static BY_NAME: LazyLock<foldhash::HashMap<&[u8], &Command>> =
+        LazyLock::new(|| commands().map(|command| (command.name.as_bytes(), command)).collect());
+    BY_NAME.get(Keyword::new(name).bytes()).copied()
+}
+
+/// Every command, each followed by its subcommands.
+pub(crate) fn with_subcommands() -> impl Iterator<Item = &'static Command> {
+    commands().flat_map(Command::with_subcommands)
+}
+
+const fn row(
+    name: &'static str,
+    arity: i8,
+    flags: Flags,
+    handler: Handler,
+    arguments: &'static str,
+    summary: &'static str,
+) -> Command {
+    Command { name, arity, flags, handler, arguments, summary, difference: "" }
+}
+
+const NO_KEYS: KeyPositions = KeyPositions::fixed(0, 0, 0);
+const ONE_KEY: KeyPositions = KeyPositions::fixed(1, 1, 1);
+const TWO_KEYS: KeyPositions = KeyPositions::fixed(1, 2, 1);
+const ALL_KEYS: KeyPositions = KeyPositions::fixed(1, -1, 1);
+const PAIRS: KeyPositions = KeyPositions::fixed(1, -1, 2);
+
+const OWN: Flags = CONNECTION | NO_SCRIPT;
