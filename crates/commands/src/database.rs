@@ -55,10 +55,6 @@ impl Key<'_> {
         if self.entry().is_some_and(|entry| entry.kind != kind) { Err(WRONG_TYPE) } else { Ok(self.entry()) }
     }
 
-    pub fn string(&self) -> Checked<Option<&Bytes>> {
-        Ok(self.of_kind(Kind::STRING)?.map(|entry| &entry.payload))
-    }
-
     /// The row key of one of its members. `suffix` must not start with 0xff.
     pub fn member_row(&self, suffix: &[u8]) -> RowKey {
         let mut row_key = rows::member_prefix(&self.row_key);

@@ -28,6 +28,7 @@ mod parse;
 mod reclaim;
 mod reference;
 pub mod rows;
+mod string;
 mod table;
 mod view;
 mod walk;
@@ -47,4 +48,6 @@ pub use view::*;
 
 pub const MAX_KEY_BYTES: usize = 1 << 20;
 pub const MAX_STRING_BYTES: usize = resp::MAX_BULK_BYTES;
+/// Bit commands can make a string longer than any argument: as long as in Redis.
+pub const MAX_BITMAP_BYTES: usize = 512 << 20;
 pub const MAX_REPLY_BYTES: usize = 512 << 20;

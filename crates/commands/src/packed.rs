@@ -4,6 +4,7 @@ use ring::Point;
 use storage::MAX_ROW_KEY_BYTES;
 
 use crate::rows::{self, KeyId, Kind, Record};
+use crate::string::chunked_length;
 use crate::{DATABASES, MAX_KEY_BYTES, MAX_STRING_BYTES};
 
 /// The lengths of a row's key and value.
@@ -68,6 +69,9 @@ impl Row<'_> {
         let record = Record::decode(self.key, self.value).map_err(|_| Malformed)?;
         let is_sound = record.name.len() <= MAX_KEY_BYTES
             && record.payload.len() <= MAX_STRING_BYTES
+            && !(record.kind == Kind::STRING
+                && record.has_members
+                && chunked_length(record.payload).is_none())
             && record.expires_at_ms.is_none_or(|at_ms| i64::try_from(at_ms).is_ok())
             && *rows::key_row(self.db, record.name) == *self.key;
         if is_sound { Ok(record.expires_at_ms) } else { Err(Malformed) }
@@ -98,13 +102,15 @@ mod tests {
     fn rows_that_no_command_could_have_written_are_malformed() {
         let good = rows::key_row(0, b"name");
         let renamed = [&good[..], b"!"].concat();
-        let cases: [(&[u8], &[u8]); 7] = [
+        let cases: [(&[u8], &[u8]); 9] = [
             (b"", b"\0"),
             (b"\0ownership", b"\0"),
             (&rows::key_row(16, b"name"), b"\0"),
             (&renamed, b"\0"),
             (&good, b""),
             (&good, b"\x80cut"),
+            (&good, b"\x20no length"),
+            (&good, b"\x20\xff\xff\xff\xff"),
             (b"\x02\0\0\0", b""),
         ];
         for (key, value) in cases {

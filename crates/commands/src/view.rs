@@ -74,6 +74,12 @@ pub trait View: ReadRows + Surroundings {
     /// Call about every 50 µs of work that reads no row, and pass an error on as from a read.
     fn pause(&mut self) -> storage::Result<()>;
 
+    /// Says that a bounded command has met far more work than its request shows, and has changed no key yet.
+    /// A view that could not pause it interrupts it, and it runs again where it can be paused.
+    fn expect_long_work(&mut self) -> storage::Result<()> {
+        Ok(())
+    }
+
     /// Unix time. It stands still during a command.
     fn now_ms(&self) -> u64;
     fn random(&mut self) -> u64;

@@ -2,7 +2,6 @@
 
 use resp::Writer;
 
-use super::strings::or_empty;
 use crate::database::Database;
 use crate::failure::{Checked, Outcome, Refusal, SYNTAX, ensure};
 use crate::parse::{self, Args, Options};
@@ -26,11 +25,13 @@ struct Run {
 
 pub(crate) fn lcs(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let (first, second) = (db.find(args[1])?, db.find(args[2])?);
-    let (Ok(a), Ok(b)) = (or_empty(&first), or_empty(&second)) else {
+    let (Ok(a), Ok(b)) = (first.string_or_empty(), second.string_or_empty()) else {
         return Err(Refusal::new("ERR The specified keys must contain string values").into());
     };
     let options = parse_options(Options(&args[3..]))?;
-    let runs = common_runs(a, b)?;
+    // A longer string is refused, whatever the other one is.
+    let (a, b) = (a.read(db, 0..MAX_TABLE_CELLS)?, b.read(db, 0..MAX_TABLE_CELLS)?);
+    let runs = common_runs(&a, &b)?;
     let length = runs.iter().map(|run| run.length as i64).sum();
     if options.indexes {
         out.map(2);

@@ -3,6 +3,7 @@
 use resp::Writer;
 
 use super::expiry::{EX, EXAT, PX, PXAT, Unit, positive_deadline_ms};
+use super::strings::{holds, reply_with_string};
 use crate::Classes;
 use crate::database::{Database, Key};
 use crate::failure::{Checked, Outcome, Refusal, SYNTAX, ensure};
@@ -84,10 +85,10 @@ pub(crate) fn set(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
         None => true,
         Some(Condition::Missing) => !key.exists(),
         Some(Condition::Present) => key.exists(),
-        Some(Condition::Equal(expected)) => key.string()?.is_some_and(|old| old == expected),
+        Some(Condition::Equal(expected)) => holds(db, &key, expected)?,
     };
     match (options.reply_with_old, applies) {
-        (true, _) => out.bulk_or_null(key.string()?),
+        (true, _) => reply_with_string(db, &key, out)?,
         (false, true) => out.ok(),
         (false, false) => out.null(),
     }
@@ -101,7 +102,7 @@ pub(crate) fn getex(db: &mut Database, args: Args, out: &mut Writer) -> Outcome 
     let expiry = SetOptions::parse(Options(&args[2..]), false)?.expiry.unwrap_or(Expiry::Keep);
     let key = db.find(args[1])?;
     let expires_at_ms = expiry.deadline_ms(&key, db.now_ms(), args)?;
-    out.bulk_or_null(key.string()?);
+    reply_with_string(db, &key, out)?;
     if !matches!(expiry, Expiry::Keep) {
         db.set_expiry(key, expires_at_ms);
     }
@@ -118,7 +119,7 @@ pub(crate) fn setex<const UNIT: Unit>(db: &mut Database, args: Args, out: &mut W
 
 pub(crate) fn getset(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let key = db.find(args[1])?;
-    out.bulk_or_null(key.string()?);
+    reply_with_string(db, &key, out)?;
     store(db, key, args[2], None);
     Ok(())
 }

@@ -130,3 +130,55 @@ fn get_and_set_look_up_one_row_each() {
     node.check("SET k 1 => OK\nSET k 2 => OK\nGET k => '2'");
     assert_eq!(node.view.lookups, 3);
 }
+
+#[test]
+fn a_string_reads_the_same_however_it_was_written() {
+    let (mut node, mut rng) = (Node::new(), fastrand::Rng::with_seed(6));
+    let mut model = Vec::new();
+    for _ in 0..400 {
+        let (longest, filler) = (1 << rng.u32(0..13), rng.u8(..2));
+        let bytes: Vec<u8> = (0..rng.usize(1..=longest)).map(|_| filler * rng.u8(..)).collect();
+        let start = rng.usize(..model.len() + 2 * longest);
+        match rng.u8(..30) {
+            0 => {
+                model = bytes.repeat(3);
+                node.call(&[b"SET", b"k", &model]);
+            }
+            1..10 => {
+                model.extend(&bytes);
+                assert_eq!(node.call(&[b"APPEND", b"k", &bytes]), Value::Integer(model.len() as i64));
+            }
+            _ => {
+                model.resize(model.len().max(start + bytes.len()), 0);
+                model[start..][..bytes.len()].copy_from_slice(&bytes);
+                node.call(&[b"SETRANGE", b"k", start.to_string().as_bytes(), &bytes]);
+            }
+        }
+        let bulk = |bytes: &[u8]| Value::Bulk(bytes.to_vec().into());
+        let first = rng.usize(..model.len());
+        let last = rng.usize(first..model.len());
+        assert!(node.run("GET k") == bulk(&model));
+        assert!(node.run(&format!("GETRANGE k {first} {last}")) == bulk(&model[first..=last]));
+    }
+    assert_eq!(node.call(&[b"DELIFEQ", b"k", &model]), Value::Integer(1));
+    assert!(node.view.rows.is_empty());
+}
+
+#[test]
+fn a_huge_string_costs_what_is_touched() {
+    let mut node = Node::new();
+    node.check(
+        "SETRANGE k 100000000 x => 100000001
+        EXPIRE k 10 => 1
+        APPEND k yz => 100000003
+        SETRANGE k 0 1 => 100000003
+        TTL k => 10
+        RENAME k new => OK
+        GETRANGE new -4 -1 => '\\x00xyz'
+        INCR new => -ERR value is not an integer or out of range
+        INCRBYFLOAT new 1 => -ERR value is not a valid float",
+    );
+    assert!(node.view.rows.values().map(|value| value.len()).sum::<usize>() < 1024);
+    node.check("SET new short => OK");
+    assert_eq!(node.view.rows.len(), 1);
+}
