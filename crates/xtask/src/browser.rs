@@ -30,7 +30,7 @@ pub fn run(options: Options) -> Result<()> {
     };
     run_npm(&["ci", "--no-audit", "--no-fund"])?;
     run_npm(&["run", "check"])?;
-    run_tool(Command::new(env!("CARGO")).args(["build", "--package", "ringleader"]).current_dir(&workspace))?;
+    crate::build_ringleader(&[])?;
     run_npm(&["test", "--", "--grep", &options.filter])
 }
 

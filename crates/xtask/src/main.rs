@@ -2,8 +2,10 @@
 
 mod bench;
 mod browser;
+mod differential;
 mod lab;
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -16,6 +18,8 @@ enum Task {
     Bench(Box<bench::Options>),
     /// Lint and type-check the console, and test it in headless Chromium against real clusters
     Browser(browser::Options),
+    /// Send the same random commands to Ringleader and Valkey, and compare the replies
+    Differential(differential::Options),
     /// Test RDMA and NVMe-oF against a real Linux kernel, in an emulated machine
     Lab(lab::Options),
 }
@@ -24,8 +28,20 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(*options),
         Task::Browser(options) => browser::run(options),
+        Task::Differential(options) => differential::run(options),
         Task::Lab(options) => lab::run(options),
     }
+}
+
+fn build_ringleader(cargo_options: &[&str]) -> Result<()> {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let build = ["build", "--package", "ringleader"];
+    run_tool(Command::new(env!("CARGO")).args(build).args(cargo_options).current_dir(workspace))
+}
+
+fn target_dir() -> Result<PathBuf> {
+    let executable = std::env::current_exe()?;
+    Ok(executable.ancestors().nth(2).context("xtask is not in a target directory")?.into())
 }
 
 /// Runs a tool to its end. Its output goes to stderr, because stdout is for results.

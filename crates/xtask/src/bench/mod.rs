@@ -3,14 +3,13 @@
 mod chart;
 mod drivers;
 mod load;
-mod peers;
+pub mod peers;
 mod scenarios;
 mod stores;
 mod table;
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -122,14 +121,13 @@ impl Options {
 pub fn run(options: Options) -> Result<()> {
     let scenarios = options.chosen_scenarios()?;
     let kinds: Vec<_> = scenarios.iter().flat_map(|&scenario| options.stores_for(scenario)).collect();
-    let executable = std::env::current_exe()?;
-    let target_dir = executable.ancestors().nth(2).context("xtask is not in a target directory")?;
+    let target_dir = crate::target_dir()?;
     if kinds.contains(&Kind::Ringleader) && options.binary.is_none() {
-        build_ringleader()?;
+        crate::build_ringleader(&["--release"])?;
     }
     for kind in kinds {
         if let Kind::Peer(peer) = kind {
-            peer.install()?;
+            peer.install().context("choose other stores with --stores")?;
         }
     }
     let binary = options.binary.clone().unwrap_or_else(|| target_dir.join("release/ringleader"));
@@ -140,10 +138,4 @@ pub fn run(options: Options) -> Result<()> {
         println!("{}", scenario.run(&bench)?);
     }
     Ok(())
-}
-
-fn build_ringleader() -> Result<()> {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let build = ["build", "--release", "--package", "ringleader"];
-    crate::run_tool(Command::new(env!("CARGO")).args(build).current_dir(workspace))
 }

@@ -56,7 +56,7 @@ impl Peer {
         }
     }
 
-    fn prefix(self) -> Result<PathBuf> {
+    pub fn prefix(self) -> Result<PathBuf> {
         let home = match std::env::var_os("PEER_HOME") {
             Some(home) => std::path::absolute(home)?,
             None => std::env::home_dir().context("set HOME or PEER_HOME")?.join(".cache/kv-peers"),
@@ -79,7 +79,7 @@ impl Peer {
             Self::Etcd => install_from_debian("etcd-server", &prefix),
             Self::ZooKeeper => install_from_debian(ZOOKEEPER_PACKAGES, &prefix),
         }
-        .with_context(|| format!("cannot install {}; choose other stores with --stores", self.name()))?;
+        .with_context(|| format!("cannot install {}", self.name()))?;
         Ok(fs::write(marker, "")?)
     }
 
