@@ -1,0 +1,138 @@
+//! A target and its transports, on the caller's event loop.
+
+use std::io;
+use std::net::TcpListener;
+
+use mio::event::Event;
+use mio::{Interest, Registry, Token};
+
+use crate::target::{Action, QueueId};
+use crate::{Target, rdma, tcp};
+
+/// What a poll event is about.
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    TcpListener,
+    Socket(QueueId),
+    RdmaListener,
+    RdmaEvents(QueueId),
+    RdmaCompletions(QueueId),
+}
+
+impl Source {
+    const KINDS: u64 = 8;
+
+    fn number(self) -> u64 {
+        let (queue, kind) = match self {
+            Self::TcpListener => (0, 0),
+            Self::Socket(queue) => (queue, 1),
+            Self::RdmaListener => (0, 2),
+            Self::RdmaEvents(queue) => (queue, 3),
+            Self::RdmaCompletions(queue) => (queue, 4),
+        };
+        queue * Self::KINDS + kind
+    }
+
+    fn of(number: u64) -> Self {
+        match (number / Self::KINDS, number % Self::KINDS) {
+            (_, 0) => Self::TcpListener,
+            (queue, 1) => Self::Socket(queue),
+            (_, 2) => Self::RdmaListener,
+            (queue, 3) => Self::RdmaEvents(queue),
+            (queue, _) => Self::RdmaCompletions(queue),
+        }
+    }
+}
+
+pub(crate) struct Poller {
+    registry: Registry,
+    token_of: fn(u64) -> Token,
+}
+
+impl Poller {
+    pub fn watch(&self, file: &mut impl mio::event::Source, source: Source) -> io::Result<()> {
+        self.registry.register(
+            file,
+            (self.token_of)(source.number()),
+            Interest::READABLE | Interest::WRITABLE,
+        )
+    }
+}
+
+pub struct Listeners {
+    /// It must not block.
+    pub tcp: TcpListener,
+    pub rdma: Option<verbs::Listener>,
+}
+
+/// In each step of the loop: [`Self::note`] its events, [`Self::receive`], serve the target's I/O, and
+/// [`Self::send`].
+pub struct Server {
+    pub target: Target,
+    poller: Poller,
+    tcp: tcp::Port,
+    rdma: Option<rdma::Port>,
+}
+
+impl Server {
+    /// `token_of` makes a token of each number that [`Self::note`] is to get back.
+    pub fn new(listeners: Listeners, registry: &Registry, token_of: fn(u64) -> Token) -> io::Result<Self> {
+        let poller = Poller { registry: registry.try_clone()?, token_of };
+        let tcp = tcp::Port::new(listeners.tcp, &poller)?;
+        let rdma = listeners.rdma.map(|listener| rdma::Port::new(listener, &poller)).transpose()?;
+        Ok(Self { target: Target::default(), poller, tcp, rdma })
+    }
+
+    pub fn note(&mut self, number: u64, event: &Event) {
+        match (Source::of(number), &mut self.rdma) {
+            (Source::TcpListener, _) => self.tcp.note_listener(),
+            (Source::Socket(queue), _) => self.tcp.note(queue, event),
+            (_, None) => {}
+            (Source::RdmaListener, Some(rdma)) => rdma.note_listener(),
+            (Source::RdmaEvents(queue), Some(rdma)) => rdma.note_events(queue, &mut self.target),
+            (Source::RdmaCompletions(queue), Some(rdma)) => rdma.note_completions(queue),
+        }
+    }
+
+    /// When there is something to receive without a further event.
+    pub fn due_ms(&self) -> Option<u64> {
+        self.tcp.due_ms()
+    }
+
+    pub fn receive(&mut self, scratch: &mut [u8], now_ms: u64) {
+        self.tcp.accept(&self.poller, &mut self.target, now_ms);
+        self.tcp.read(scratch, &mut self.target);
+        if let Some(rdma) = &mut self.rdma {
+            rdma.read(&self.poller, &mut self.target, now_ms);
+        }
+    }
+
+    pub fn send(&mut self) {
+        self.take_actions();
+        self.tcp.write(&mut self.target);
+        if let Some(rdma) = &mut self.rdma {
+            rdma.write(&mut self.target);
+        }
+        // A failed write closes its queue, which may close others.
+        if self.take_actions() {
+            self.send();
+        }
+    }
+
+    /// Returns whether there were any.
+    fn take_actions(&mut self) -> bool {
+        let mut found = false;
+        while let Some(action) = self.target.next_action() {
+            found = true;
+            match (action, &mut self.rdma) {
+                (Action::Respond { queue, completion, data }, Some(rdma)) if rdma.has(queue) => {
+                    rdma.respond(queue, completion, data)
+                }
+                (Action::Respond { queue, completion, data }, _) => self.tcp.respond(queue, completion, data),
+                (Action::Close(queue), Some(rdma)) if rdma.has(queue) => rdma.close(queue),
+                (Action::Close(queue), _) => self.tcp.close(queue),
+            }
+        }
+        found
+    }
+}

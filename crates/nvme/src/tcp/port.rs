@@ -1,0 +1,177 @@
+//! The listening socket, and the sockets of its connections.
+
+use std::io::{self, ErrorKind, Read};
+use std::time::Duration;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use mio::event::Event;
+use mio::net::{TcpListener, TcpStream};
+use socket2::{SockRef, TcpKeepalive};
+
+use super::session::Session;
+use crate::command::Completion;
+use crate::server::{Poller, Source};
+use crate::target::QueueId;
+use crate::{Target, Transport};
+
+const MAX_ACCEPTS_PER_TURN: usize = 64;
+const ACCEPT_RETRY_MS: u64 = 100;
+/// While more than this waits for a host to read it, its commands are left in the socket.
+const MAX_UNSENT_BYTES: usize = 8 << 20;
+/// Finds dead hosts that asked for no keep-alive timer.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(20));
+
+struct Connection {
+    socket: TcpStream,
+    session: Session,
+    is_readable: bool,
+    /// The end of the input may hide behind a short read, and gets no event of its own.
+    has_hung_up: bool,
+    /// The target has been told that it ends.
+    has_failed: bool,
+}
+
+pub(crate) struct Port {
+    listener: TcpListener,
+    /// When to try to accept, if connections may be waiting.
+    accept_at_ms: Option<u64>,
+    connections: HashMap<QueueId, Connection>,
+    /// A connection may be listed twice, or be gone.
+    to_read: Vec<QueueId>,
+    to_write: Vec<QueueId>,
+}
+
+impl Port {
+    pub fn new(listener: std::net::TcpListener, poller: &Poller) -> io::Result<Self> {
+        let mut listener = TcpListener::from_std(listener);
+        poller.watch(&mut listener, Source::TcpListener)?;
+        Ok(Self {
+            listener,
+            accept_at_ms: None,
+            connections: HashMap::default(),
+            to_read: Vec::new(),
+            to_write: Vec::new(),
+        })
+    }
+
+    pub fn note_listener(&mut self) {
+        self.accept_at_ms.get_or_insert(0);
+    }
+
+    pub fn note(&mut self, queue: QueueId, event: &Event) {
+        let Some(connection) = self.connections.get_mut(&queue) else { return };
+        connection.has_hung_up |= event.is_read_closed() || event.is_error();
+        if event.is_readable() || connection.has_hung_up {
+            connection.is_readable = true;
+            self.to_read.push(queue);
+        }
+        if connection.session.outbox.bytes() > 0 {
+            self.to_write.push(queue);
+        }
+    }
+
+    pub fn due_ms(&self) -> Option<u64> {
+        if self.to_read.is_empty() { self.accept_at_ms } else { Some(0) }
+    }
+
+    pub fn accept(&mut self, poller: &Poller, target: &mut Target, now_ms: u64) {
+        if self.accept_at_ms.take_if(|&mut at_ms| at_ms <= now_ms).is_none() {
+            return;
+        }
+        for _ in 0..MAX_ACCEPTS_PER_TURN {
+            let socket = match self.listener.accept() {
+                Ok((socket, _)) => socket,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(_) => return self.accept_at_ms = Some(now_ms + ACCEPT_RETRY_MS),
+            };
+            let Some(queue) = target.open(Transport::Tcp) else { continue };
+            match Connection::new(socket, queue, poller) {
+                Ok(connection) => drop(self.connections.insert(queue, connection)),
+                Err(_) => target.close(queue),
+            }
+        }
+        self.accept_at_ms = Some(0);
+    }
+
+    /// Reads once from each connection that is ready.
+    pub fn read(&mut self, scratch: &mut [u8], target: &mut Target) {
+        self.to_read.sort_unstable();
+        self.to_read.dedup();
+        self.to_read.retain(|&queue| {
+            let connection = self.connections.get_mut(&queue).filter(|connection| connection.wants_read());
+            let Some(connection) = connection else { return false };
+            if let Err(cause) = connection.read(scratch, target) {
+                tracing::debug!("an NVMe/TCP connection ends: {cause}");
+                connection.has_failed = true;
+                target.close(queue);
+            }
+            self.to_write.push(queue);
+            connection.wants_read()
+        });
+    }
+
+    pub fn respond(&mut self, queue: QueueId, completion: Completion, data: Bytes) {
+        let Some(connection) = self.connections.get_mut(&queue) else { return };
+        // Nothing may follow a termination.
+        if !connection.has_failed {
+            connection.session.respond(completion, data);
+        }
+        if self.to_write.last() != Some(&queue) {
+            self.to_write.push(queue);
+        }
+    }
+
+    /// What the socket does not take at once is lost.
+    pub fn close(&mut self, queue: QueueId) {
+        if let Some(mut connection) = self.connections.remove(&queue) {
+            let _ = connection.session.outbox.write_to(&mut connection.socket);
+        }
+    }
+
+    pub fn write(&mut self, target: &mut Target) {
+        self.to_write.sort_unstable();
+        self.to_write.dedup();
+        for queue in self.to_write.drain(..) {
+            let Some(connection) = self.connections.get_mut(&queue) else { continue };
+            match connection.session.outbox.write_to(&mut connection.socket) {
+                Err(error) if error.kind() != ErrorKind::WouldBlock => target.close(queue),
+                _ if connection.wants_read() => self.to_read.push(queue),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Connection {
+    fn new(mut socket: TcpStream, queue: QueueId, poller: &Poller) -> io::Result<Self> {
+        socket.set_nodelay(true)?;
+        SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+        poller.watch(&mut socket, Source::Socket(queue))?;
+        Ok(Self {
+            socket,
+            session: Session::new(queue),
+            is_readable: false,
+            has_hung_up: false,
+            has_failed: false,
+        })
+    }
+
+    fn wants_read(&self) -> bool {
+        self.is_readable && !self.has_failed && self.session.outbox.bytes() <= MAX_UNSENT_BYTES
+    }
+
+    fn read(&mut self, scratch: &mut [u8], target: &mut Target) -> io::Result<()> {
+        let bytes = match self.socket.read(scratch) {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            outcome => outcome?,
+        };
+        // A short read has emptied the socket, which saves the call that would say so.
+        self.is_readable = bytes == scratch.len() || (self.has_hung_up && bytes > 0);
+        self.session
+            .receive(&scratch[..bytes], target)
+            .map_err(|fatal| io::Error::other(format!("{fatal:?}")))
+    }
+}
