@@ -29,6 +29,7 @@ mod router;
 mod sessions;
 mod spread;
 mod topology;
+mod volumes;
 
 pub use api::*;
 pub use job::{Done, Job};

@@ -122,6 +122,9 @@ pub(crate) enum Operation {
     Moved(u64),
     /// For the control group.
     Amend(Amendment),
+    Blocks(commands::blocks::Task),
+    /// For the control group.
+    Volumes(crate::volumes::Errand),
 }
 
 /// One try at one move. Later tries compare as greater.
@@ -172,6 +175,10 @@ pub(crate) enum Outcome {
     Done,
     Rejected,
     Amended(Amended),
+    Blocks(volume::IoResult),
+    /// The task did not run. Its point has gone to that group, or it must wait a moment.
+    NotHere(Option<GroupId>),
+    Volumes(crate::VolumeList),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -265,6 +272,7 @@ impl Operation {
             Self::Exec(_, exec) => {
                 exec.steps.iter().map(|(Step::Command(_, bytes) | Step::Reply(bytes))| bytes.len()).sum()
             }
+            Self::Blocks(task) => task.payload_bytes(),
             Self::Walk(_, bytes) | Self::Import(_, Import::Effects(bytes)) => bytes.len(),
             _ => 0,
         }

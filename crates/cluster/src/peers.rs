@@ -21,6 +21,8 @@ pub(crate) struct Pulse {
     pub cut_off: bool,
     /// By rising group.
     pub claims: Vec<Claim>,
+    /// How many NVMe controllers each volume has on the node.
+    pub attached: BTreeMap<volume::VolumeId, u32>,
     pub progress: Progress,
 }
 

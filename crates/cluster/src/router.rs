@@ -29,6 +29,8 @@ pub(crate) enum Waiter {
     Client(ClientId),
     Admin(RequestId),
     Export(GroupId, Attempt),
+    /// A piece of a volume's I/O.
+    Blocks(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

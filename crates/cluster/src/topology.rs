@@ -1,4 +1,4 @@
-//! The nodes, the groups, the ring and the users, as the control group last decided them.
+//! The nodes, the groups, the ring, the users and the volumes, as the control group last decided them.
 //!
 //! Every node keeps the newest topology that it has seen. A stale one is safe to route by, because each
 //! group refuses keys that it does not own.
@@ -12,6 +12,7 @@ use ring::{Arcs, GroupId, Ring};
 use serde::{Deserialize, Serialize};
 
 use crate::peers::Peers;
+use crate::volumes::Registry;
 use crate::{ClusterId, Member, Role};
 
 pub(crate) const CONTROL_GROUP: GroupId = 0;
@@ -36,6 +37,7 @@ pub(crate) struct Topology {
     /// Numbers replicas and moves.
     pub next_serial: u32,
     pub users: Users,
+    pub volumes: Registry,
     pub notified: Classes,
 }
 
@@ -135,6 +137,7 @@ impl Topology {
             next_group: CONTROL_GROUP,
             next_serial: 1,
             users: Users::initial().clone(),
+            volumes: Registry::default(),
             notified: Classes::default(),
         };
         let voters = topology.voters_by_load();

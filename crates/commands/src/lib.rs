@@ -13,6 +13,7 @@
 
 pub mod acl;
 mod blocking;
+pub mod blocks;
 mod command;
 mod context;
 mod data;

@@ -15,7 +15,7 @@ use crate::Counts;
 /// Class 0 holds a replica's own rows, which belong to no database.
 const KEY_CLASS: u8 = 1;
 /// For what does not fit a key's own row.
-const MEMBER_CLASS: u8 = 2;
+pub(crate) const MEMBER_CLASS: u8 = 2;
 
 /// Class, database and position.
 const PREFIX_BYTES: usize = 8;

@@ -1,11 +1,14 @@
-//! The backup file: a header, blocks of packed rows, and a trailer. `docs/backup.md` has the format.
+//! The backup file: a header, the volumes, blocks of packed rows, and a trailer. `docs/backup.md` has the format.
 //!
 //! Each checksum is seeded with the one before, so a frame that is lost, repeated or moved is noticed.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
-use commands::packed;
+use commands::{blocks, packed};
+use serde::{Deserialize, Serialize};
+use volume::{Secret, Volume, VolumeId};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const MAGIC: &[u8; 8] = b"RLBACKUP";
@@ -13,26 +16,75 @@ const VERSION: u32 = 1;
 
 const ROWS: u8 = 1;
 const TRAILER: u8 = 2;
+const VOLUMES: u8 = 3;
 
 /// A frame's kind, the length of its payload, and the length of its rows once decompressed.
 const FRAME_HEAD_BYTES: usize = 9;
 const CHECKSUM_BYTES: usize = 8;
 
+/// A volume's definition.
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SavedVolume {
+    /// As in the keys of its rows.
+    pub id: u64,
+    pub name: String,
+    pub blocks: u64,
+    pub secret: Option<String>,
+}
+
+impl From<Volume> for SavedVolume {
+    fn from(Volume { id, name, blocks, secret, .. }: Volume) -> Self {
+        Self { id, name, blocks, secret: secret.as_ref().map(Secret::reveal) }
+    }
+}
+
+impl SavedVolume {
+    /// `None` if the secret is malformed.
+    pub fn restored(self, uuid: [u8; 16]) -> Option<Volume> {
+        let secret = self.secret.map_or(Some(None), |text| Secret::parse(&text).map(Some))?;
+        Some(Volume { id: self.id, name: self.name, uuid, blocks: self.blocks, secret })
+    }
+}
+
+/// Whether a row belongs in a file that has these volumes. The tokens of their writers don't.
+fn belongs(row: &packed::Row, volumes: &BTreeSet<VolumeId>) -> bool {
+    row.db != blocks::DATABASE
+        || blocks::volume_of_block(row.key, row.value).is_some_and(|id| volumes.contains(&id))
+}
+
 /// Makes the parts of a file, in order.
 pub struct Encoder {
     checksum: u64,
     row_bytes: u64,
+    volumes: BTreeSet<VolumeId>,
 }
 
 impl Encoder {
     /// Also returns the header.
     pub fn new(taken_at_ms: u64) -> (Self, Vec<u8>) {
-        let mut encoder = Self { checksum: 0, row_bytes: 0 };
+        let mut encoder = Self { checksum: 0, row_bytes: 0, volumes: BTreeSet::new() };
         let header = encoder.seal(&[MAGIC, &VERSION.to_be_bytes(), &taken_at_ms.to_be_bytes()]);
         (encoder, header)
     }
 
+    /// Call before the first block. Without volumes there is no frame.
+    pub fn volumes(&mut self, volumes: &[SavedVolume]) -> Vec<u8> {
+        self.volumes = volumes.iter().map(|volume| volume.id).collect();
+        let json = serde_json::to_vec(volumes).expect("they are plain data");
+        if volumes.is_empty() { Vec::new() } else { self.frame(VOLUMES, &json, json.len()) }
+    }
+
     pub fn block(&mut self, rows: &[u8]) -> Vec<u8> {
+        let (all, mut kept) = (|| packed::unpack(rows).flatten(), Vec::new());
+        let rows = if all().all(|row| belongs(&row, &self.volumes)) {
+            rows
+        } else {
+            all()
+                .filter(|row| belongs(row, &self.volumes))
+                .for_each(|row| packed::push(row.key, row.value, &mut kept));
+            &kept
+        };
         self.row_bytes += rows.len() as u64;
         self.frame(ROWS, &lz4_flex::compress(rows), rows.len())
     }
@@ -61,6 +113,7 @@ impl Encoder {
 pub struct Contents {
     pub taken_at_ms: u64,
     pub keys: u64,
+    pub volumes: usize,
     pub row_bytes: u64,
     pub file_bytes: u64,
     /// The latest. The trailer's covers the whole file.
@@ -73,12 +126,14 @@ pub struct Reader<R> {
     /// The header or frame that was read last, as it is in the file.
     pub part: Vec<u8>,
     pub contents: Contents,
+    /// Known once a block or the trailer is read.
+    pub volumes: Vec<SavedVolume>,
 }
 
 impl<R: Read> Reader<R> {
     /// Reads the header.
     pub fn new(input: R) -> Result<Self> {
-        let mut reader = Self { input, part: Vec::new(), contents: Contents::default() };
+        let mut reader = Self { input, part: Vec::new(), contents: Contents::default(), volumes: Vec::new() };
         ensure!(reader.read(MAGIC.len())? == MAGIC, "it is not a Ringleader backup");
         let version = u32::from_be_bytes(reader.read_array()?);
         ensure!(
@@ -90,7 +145,7 @@ impl<R: Read> Reader<R> {
         Ok(reader)
     }
 
-    /// The packed rows of the next block. `None` once the trailer has shown that the file is whole.
+    /// The packed rows of the next frame, which may be none. `None` once the trailer has shown that the file is whole.
     pub fn next_rows(&mut self) -> Result<Option<Vec<u8>>> {
         let damaged = format!("it is damaged in the frame at byte {}", self.contents.file_bytes);
         self.part.clear();
@@ -106,9 +161,14 @@ impl<R: Read> Reader<R> {
             ROWS => {
                 let rows = lz4_flex::decompress(payload, row_bytes).ok();
                 let rows = rows.filter(|rows| rows.len() == row_bytes).context(damaged.clone())?;
-                self.contents.keys += count_keys(&rows).ok().context(damaged)?;
+                self.contents.keys += count_keys(&rows, &self.volumes).ok().context(damaged)?;
                 self.contents.row_bytes += row_bytes as u64;
                 Ok(Some(rows))
+            }
+            VOLUMES if self.volumes.is_empty() && self.contents.row_bytes == 0 => {
+                self.volumes = serde_json::from_slice(payload).ok().context(damaged)?;
+                self.contents.volumes = self.volumes.len();
+                Ok(Some(Vec::new()))
             }
             TRAILER if payload == self.contents.row_bytes.to_be_bytes() => {
                 let extra_bytes = self.input.read(&mut [0])?;
@@ -140,8 +200,13 @@ impl<R: Read> Reader<R> {
     }
 }
 
-fn count_keys(rows: &[u8]) -> Result<u64, packed::Malformed> {
-    packed::unpack(rows).map(|row| row.and_then(|row| row.check().map(|_| u64::from(row.is_key())))).sum()
+fn count_keys(rows: &[u8], volumes: &[SavedVolume]) -> Result<u64, packed::Malformed> {
+    let volumes = volumes.iter().map(|volume| volume.id).collect();
+    let count = |row: packed::Row| match belongs(&row, &volumes) {
+        true => row.check().map(|_| u64::from(row.is_key())),
+        false => Err(packed::Malformed),
+    };
+    packed::unpack(rows).map(|row| row.and_then(count)).sum()
 }
 
 #[cfg(test)]

@@ -55,6 +55,14 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
     ),
     ("node", &[("node remove n3", "Retire a node, or forget a dead one")]),
     (
+        "volume",
+        &[
+            ("volume create pg 100GiB", "Create a block device, and print how to attach it"),
+            ("volume resize pg 200GiB", "Grow it while it is in use"),
+            ("volume show pg", "Print how to attach it again"),
+        ],
+    ),
+    (
         "backup",
         &[
             ("backup shop.rlb", "Save all keys as of this instant"),

@@ -17,6 +17,7 @@ pub struct Builder {
     groups: usize,
     replicas: Option<usize>,
     observers: Vec<Site>,
+    serves_volumes: bool,
     args: Vec<String>,
     env: Vec<(String, String)>,
 }
@@ -39,6 +40,11 @@ impl Builder {
     pub fn observers(mut self, count: usize, site: Site) -> Self {
         self.observers.extend(std::iter::repeat_n(site, count));
         self
+    }
+
+    /// Has every node listen at its [`crate::Ports::nvme`].
+    pub fn with_nvme(self) -> Self {
+        Self { serves_volumes: true, ..self }
     }
 
     /// Where the cluster's temporary directory is made.
@@ -101,6 +107,7 @@ impl Cluster {
             groups: 1,
             replicas: None,
             observers: Vec::new(),
+            serves_volumes: false,
             args: Vec::new(),
             env: Vec::new(),
         }
@@ -117,6 +124,8 @@ impl Cluster {
         let mut node = Node::new(&self.settings.binary, self.dir(), &format!("n{}", index + 1))?;
         node.join = self.join_line();
         node.args.clone_from(&self.settings.args);
+        node.args
+            .extend(self.settings.serves_volumes.then(|| format!("--nvme-listen={}", node.ports.nvme())));
         node.env.clone_from(&self.settings.env);
         self.nodes.push(node);
         Ok(&mut self.nodes[index])

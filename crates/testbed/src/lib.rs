@@ -18,11 +18,13 @@ mod node;
 mod ports;
 mod process;
 mod status;
+mod volume;
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+pub use self::volume::{Volume, VolumePath};
 pub use client::Client;
 pub use cluster::{Builder, Cluster};
 pub use node::{Node, Output, command, run};

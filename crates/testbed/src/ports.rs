@@ -5,12 +5,13 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 
-/// Keeps the three ranges apart, and below the ports that outgoing connections get.
+/// Keeps the four ranges apart, and below the ports that outgoing connections get.
 const CLIENT_PORTS: Range<u16> = 14_000..16_000;
 const HTTP_OFFSET: u16 = 2000;
+const NVME_OFFSET: u16 = 4000;
 const PEER_OFFSET: u16 = 10_000;
 
-/// The ports P, P+2000 and P+10000 of one node, reserved until dropped.
+/// The ports P, P+2000, P+4000 and P+10000 of one node, reserved until dropped.
 pub struct Ports {
     port: u16,
     /// UDP port P is a lock that all processes see, and that ends with its owner.
@@ -33,7 +34,7 @@ impl Ports {
 
     fn try_reserve(port: u16) -> Option<Self> {
         let ports = Self { port, _lock: UdpSocket::bind(loopback(port)).ok()? };
-        let addrs = [ports.client(), ports.http(), ports.peer()];
+        let addrs = [ports.client(), ports.http(), ports.nvme(), ports.peer()];
         addrs.iter().all(|addr| TcpListener::bind(addr).is_ok()).then_some(ports)
     }
 
@@ -43,6 +44,10 @@ impl Ports {
 
     pub fn http(&self) -> SocketAddr {
         loopback(self.port + HTTP_OFFSET)
+    }
+
+    pub fn nvme(&self) -> SocketAddr {
+        loopback(self.port + NVME_OFFSET)
     }
 
     pub fn peer(&self) -> SocketAddr {

@@ -18,6 +18,7 @@ use crate::operation::{Lane, Operation, Outcome};
 use crate::peers::Peers;
 use crate::router::{Access, Failure, Router, Waiter};
 use crate::topology::{CONTROL_GROUP, Topology};
+use crate::volumes::Errand;
 use crate::{Answer, Output, Refusal, Request, RequestId};
 
 /// The rest of the node, as operators' requests see it.
@@ -118,6 +119,14 @@ fn start(id: RequestId, request: Request, desk: &mut Desk) -> Result<Task, Refus
             return Err(Refusal::Invalid("this node is in no cluster yet: run `ringleader init`".into()));
         }
         (Request::Verify, Some(topology)) => Task::Verify(Verify::new(topology, desk.rng)),
+        (Request::Volumes, Some(_)) => {
+            desk.submit(id, CONTROL_GROUP, Access::Read, Operation::Volumes(Errand::List));
+            Task::Change(None)
+        }
+        (Request::ChangeVolumes(change), Some(_)) => {
+            desk.submit(id, CONTROL_GROUP, Access::Write, Operation::Volumes(Errand::Change(change)));
+            Task::Change(None)
+        }
         (Request::Change(change), Some(_)) => {
             desk.submit(id, CONTROL_GROUP, Access::Write, Operation::Change(change));
             Task::Change(None)
@@ -128,6 +137,7 @@ fn start(id: RequestId, request: Request, desk: &mut Desk) -> Result<Task, Refus
 fn change_reply(result: Result<Outcome, Failure>) -> Reply {
     let fate = match result {
         Ok(Outcome::Changed(result)) => return result.map(Answer::Accepted),
+        Ok(Outcome::Volumes(list)) => return Ok(Answer::Volumes(list)),
         Ok(_) | Err(Failure::ClusterDown) => "nothing was changed",
         Err(Failure::Unknown) => "the change may or may not take effect",
     };

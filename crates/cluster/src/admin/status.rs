@@ -116,6 +116,7 @@ fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
 
 fn work(topology: &Topology, peers: &Peers) -> Vec<Work> {
     let mut work: Vec<_> = topology.reshape.iter().filter_map(|reshape| moving(reshape, peers)).collect();
+    work.extend(crate::volumes::work(topology, peers));
     let mut add = |version, description| work.push(Work { version, description, percent: None });
     for (group, plan) in topology.live_groups() {
         if !plan.settled {

@@ -6,7 +6,7 @@ use ring::{GroupId, Point};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Role, Traffic};
+use crate::{Role, Traffic, VolumeChange, VolumeList};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -20,6 +20,10 @@ pub enum Request {
     Verify,
     /// Answered with [`Answer::Accepted`].
     Change(Change),
+    /// Answered with [`Answer::Volumes`], by the control group's leader.
+    Volumes,
+    /// Answered with [`Answer::Accepted`].
+    ChangeVolumes(VolumeChange),
 }
 
 /// Nodes are given by name.
@@ -58,6 +62,7 @@ pub enum Answer {
     Status(Box<Status>),
     Accepted(Accepted),
     Verified(Verification),
+    Volumes(VolumeList),
 }
 
 /// A change that the cluster has recorded and will finish by itself. See [`Status::has_finished`].

@@ -32,6 +32,8 @@ pub struct Addresses {
     pub client: String,
     pub http: String,
     pub peer: String,
+    /// `None` if it serves no volumes.
+    pub nvme: Option<volume::Path>,
 }
 
 /// How a node introduces itself.

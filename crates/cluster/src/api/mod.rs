@@ -4,8 +4,10 @@ mod admin;
 mod config;
 mod output;
 mod traffic;
+mod volumes;
 
 pub use admin::*;
 pub use config::*;
 pub use output::*;
 pub use traffic::*;
+pub use volumes::*;

@@ -16,7 +16,7 @@ use storage::ReadRows;
 use crate::leading::Scene;
 use crate::operation::{Amended, Amendment, Outcome};
 use crate::topology::Topology;
-use crate::{Accepted, Change, Refusal};
+use crate::{Accepted, Change, Refusal, volumes};
 
 const TOPOLOGY_ROW: &[u8] = b"\0topology";
 
@@ -38,6 +38,7 @@ impl Controller {
         let mut next = scene.topology.clone();
         next.version += 1;
         healing::admit_nodes(&mut next, scene);
+        volumes::number_paths(&mut next);
         healing::note_settled_groups(&mut next, scene.peers);
         healing::replace_lost_voters(&mut next, scene);
         healing::size_control_group(&mut next, scene.peers);
@@ -119,6 +120,27 @@ pub(crate) fn end_move(id: u64, draft: &mut Draft, scene: &Scene) -> Result<(), 
         draft.put(TOPOLOGY_ROW.into(), record_bytes(&next));
     }
     Ok(())
+}
+
+pub(crate) fn tend_volumes(
+    errand: &volumes::Errand,
+    full_disk: &Option<String>,
+    draft: &mut Draft,
+    scene: &Scene,
+) -> Result<Outcome, Fault> {
+    let mut next = current(draft, scene)?;
+    next.version += 1;
+    let changed = match (errand, full_disk) {
+        (volumes::Errand::List, _) => return Ok(Outcome::Volumes(volumes::list(&next, scene.peers))),
+        (_, Some(cause)) => Err(Refusal::Unavailable(cause.clone())),
+        (volumes::Errand::Change(change), None) => volumes::apply(change, &mut next, scene.peers),
+        (volumes::Errand::Forget(key), None) => next.volumes.forget(*key),
+    };
+    Ok(Outcome::Changed(changed.map(|()| {
+        tracing::info!(?errand, version = next.version, "changing the volumes");
+        draft.put(TOPOLOGY_ROW.into(), record_bytes(&next));
+        Accepted { version: next.version, group: None }
+    })))
 }
 
 fn current(draft: &mut Draft, scene: &Scene) -> Result<Topology, Fault> {

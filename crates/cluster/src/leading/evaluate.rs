@@ -61,6 +61,10 @@ impl Evaluation<'_, '_> {
     fn operate(&mut self, origin: NodeId, operation: &Operation) -> Result<Outcome, Fault> {
         let is_control = self.group == CONTROL_GROUP;
         Ok(match (operation, &self.full_disk) {
+            (Operation::Blocks(task), _) => self.run_task(task)?,
+            (Operation::Volumes(errand), full_disk) if is_control => {
+                control::tend_volumes(errand, full_disk, &mut draft_of(self.replica), self.scene)?
+            }
             (Operation::CountKeys, _) => {
                 draft_of(self.replica).note_cached_read();
                 Outcome::Counts(Box::new(self.shard.counts))

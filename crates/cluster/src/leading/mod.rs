@@ -1,5 +1,6 @@
 //! Serving a group that this node leads, for one term.
 
+mod blocks;
 mod evaluate;
 mod expiry;
 mod export;

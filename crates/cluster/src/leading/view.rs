@@ -244,7 +244,8 @@ impl Stage for DraftView<'_, '_> {
     }
 }
 
-pub(super) const ALL_DATABASES: Range<u8> = 0..DATABASES as u8;
+/// With that of volumes.
+pub(super) const ALL_DATABASES: Range<u8> = 0..DATABASES as u8 + 1;
 
 /// The ranges that hold all rows of some databases at some arcs.
 pub(super) fn row_ranges(databases: Range<u8>, arcs: &Arcs) -> impl Iterator<Item = Range<Bytes>> + '_ {

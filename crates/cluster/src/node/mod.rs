@@ -6,6 +6,7 @@ mod letters;
 mod membership;
 mod observing;
 mod pulse;
+mod volumes;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -29,7 +30,8 @@ use crate::operation::Outcome;
 use crate::peers::{Leader, Peers, Pulse};
 use crate::router::{Router, Waiter};
 use crate::sessions::{Facts, Sessions};
-use crate::topology::users_of;
+use crate::topology::{CONTROL_GROUP, users_of};
+use crate::volumes::Transfers;
 use crate::{ClientId, Config, Done, Member, Now, Output, PeerMessage, Request, RequestId};
 
 /// One node, without I/O. Inputs only record; [`Node::turn`] does the work.
@@ -57,6 +59,9 @@ pub struct Node {
     router: Router,
     sessions: Sessions,
     admin: Admin,
+    transfers: Transfers,
+    /// How many NVMe controllers each volume has here.
+    attached: BTreeMap<volume::VolumeId, u32>,
     /// Whether the last turn left work for the next.
     unfinished: bool,
 }
@@ -89,6 +94,8 @@ impl Node {
             router: Router::new(config.incarnation, config.replication.election_timeout_ms),
             sessions: Sessions::default(),
             admin: Admin::default(),
+            transfers: Transfers::default(),
+            attached: BTreeMap::new(),
             unfinished: true,
             config,
         };
@@ -137,7 +144,8 @@ impl Node {
             .leading
             .iter()
             .filter_map(|(&group, leading)| leading.next_due_ms(self.replicas.get(group)?));
-        let others = [at_once, self.sessions.next_due_ms(), self.replicas.next_due_ms()];
+        let others =
+            [at_once, self.sessions.next_due_ms(), self.transfers.next_due_ms(), self.replicas.next_due_ms()];
         self.clock.to_steady(led.chain(others.into_iter().flatten()).fold(self.next_tick_ms, u64::min))
     }
 
@@ -272,6 +280,9 @@ impl Node {
         self.sessions.sample_rate(self.clock.steady_ms);
         let topology = self.membership.topology();
         self.router.expire(self.clock.now_ms, |group| topology.is_some_and(|known| known.has_erased(group)));
+        if let Some(topology) = topology.filter(|_| self.leading.contains_key(&CONTROL_GROUP)) {
+            self.transfers.purge(topology, self.clock.now_ms);
+        }
         self.tick_groups()
     }
 
@@ -295,6 +306,7 @@ impl Node {
     /// Hands out what the router has completed, and lets clients and operators go on.
     fn serve_requests(&mut self) -> Result<(), Fault> {
         let Clock { now_ms, steady_ms, wall_us, .. } = self.clock;
+        let patience_ms = self.router.patience_ms();
         for (waiter, completion) in self.router.completed.drain(..) {
             match waiter {
                 Waiter::Client(client) => {
@@ -307,6 +319,9 @@ impl Node {
                     self.sessions.complete(client, completion);
                 }
                 Waiter::Admin(id) => self.admin.complete(id, completion.group, completion.result),
+                Waiter::Blocks(piece) => {
+                    self.transfers.complete(piece, completion.result, now_ms, patience_ms)
+                }
                 Waiter::Export(group, attempt) => {
                     self.leading
                         .entry(group)
@@ -319,6 +334,7 @@ impl Node {
         let facts =
             Facts { config, topology, peers, audience, freshness, now_ms, steady_ms, wall_us, stopping };
         self.sessions.run(&facts, replicas, router, mail)?;
+        topology.inspect(|topology| self.transfers.run(topology, router, now_ms));
         self.admin.run(&mut Desk { topology, peers, router, mail, rng: &mut replicas.host.rng, now_ms });
         Ok(())
     }

@@ -79,6 +79,7 @@ impl Node {
             stopping: self.stopping,
             cut_off: self.is_cut_off(),
             claims: claims.collect(),
+            attached: self.attached.clone(),
             progress: Progress {
                 indexes: self
                     .replicas

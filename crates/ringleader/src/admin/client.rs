@@ -21,7 +21,7 @@ pub(super) const MAX_CALLS_AT_ONCE: usize = 8;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For every call but `verify`, which reads all of the data.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub enum Error {

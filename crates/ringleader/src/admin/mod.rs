@@ -3,6 +3,7 @@
 mod client;
 mod render;
 mod transfer;
+mod volumes;
 mod wait;
 
 use std::io::{self, IsTerminal};
@@ -53,7 +54,14 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
-    /// Save all keys as of one instant in a file, while the cluster serves
+    /// Create, list, grow and delete block volumes
+    Volume {
+        #[command(subcommand)]
+        action: volumes::VolumeAction,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Save all keys and volumes as of one instant in a file, while the cluster serves
     Backup(With<transfer::BackupArgs>),
     /// Load a backup into an empty cluster of any shape
     Restore(With<transfer::RestoreArgs>),
@@ -147,6 +155,7 @@ pub fn run(command: Command) -> Result<()> {
         Command::Backup(With { body, options }) => transfer::backup(body, &options),
         Command::Restore(With { body, options }) => transfer::restore(body, &options),
         Command::Import(With { body, options }) => transfer::import(body, &options),
+        Command::Volume { action, options } => volumes::run(action, &options),
         Command::Group { action, options } => change(action.into(), &options),
         Command::Ring { action: RingAction::Add { point, group }, options } => {
             change(Change::AddPoint { point, group }, &options)

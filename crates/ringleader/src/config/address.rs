@@ -32,6 +32,10 @@ impl Address {
         self.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
     }
 
+    pub fn into_path(self, rdma: bool) -> volume::Path {
+        volume::Path { host: self.host, port: self.port, rdma }
+    }
+
     pub fn resolve(&self) -> Result<SocketAddr> {
         let resolved = (self.host.as_str(), self.port).to_socket_addrs();
         let first = resolved.with_context(|| format!("cannot resolve {self}"))?.next();

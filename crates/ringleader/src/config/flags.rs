@@ -40,6 +40,12 @@ pub struct ServeFlags {
     /// Where other nodes reach this one
     #[arg(long, value_name = "HOST[:PORT]")]
     pub advertise_peer: Option<Advertised>,
+    /// Where to serve volumes to NVMe over Fabrics hosts, usually at port 4420 [default: nowhere]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub nvme_listen: Option<Address>,
+    /// Where NVMe hosts reach this node [default: the host of --advertise, or else of --nvme-listen]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub advertise_nvme: Option<Advertised>,
     /// Peer addresses of the cluster's nodes. This node's own may be among them
     #[arg(long, value_name = "HOST:PEERPORT,...")]
     pub join: Option<AddressList>,

@@ -27,6 +27,7 @@ pub struct Listeners {
     pub client: SocketAddr,
     pub http: SocketAddr,
     pub peer: SocketAddr,
+    pub nvme: Option<SocketAddr>,
 }
 
 pub struct Settings {
@@ -65,17 +66,20 @@ impl Settings {
         };
         let http = beside(flags.http_listen, HTTP_PORT_OFFSET, "--http-listen")?;
         let peer = beside(flags.peer_listen, PEER_PORT_OFFSET, "--peer-listen")?;
+        let nvme = flags.nvme_listen.as_ref().map(Address::resolve).transpose()?;
         let listen =
-            Listeners { client: flags.listen.resolve()?, http: http.resolve()?, peer: peer.resolve()? };
+            Listeners { client: flags.listen.resolve()?, http: http.resolve()?, peer: peer.resolve()?, nvme };
         check_exposure(&listen, password.is_some(), cluster_key.is_some())?;
 
         let join = flags.join.unwrap_or_default().0;
         let shared_host = flags.advertise.as_ref().map(address::Advertised::without_port);
-        let mut ports = [
+        let mut ports = vec![
             (&flags.listen, listen.client, flags.advertise),
             (&http, listen.http, flags.advertise_http.or(shared_host.clone())),
-            (&peer, listen.peer, flags.advertise_peer.or(shared_host)),
+            (&peer, listen.peer, flags.advertise_peer.or(shared_host.clone())),
         ];
+        let nvme = flags.nvme_listen.as_ref().zip(listen.nvme);
+        ports.extend(nvme.map(|(address, bound)| (address, bound, flags.advertise_nvme.or(shared_host))));
         let unnamed = ports.iter_mut().filter(|(address, _, given)| address.is_wildcard() && given.is_none());
         let unnamed: Vec<_> = unnamed.collect();
         if !unnamed.is_empty() {
@@ -83,8 +87,11 @@ impl Settings {
             let host = own_host::choose(&join, listen.peer.port(), accepts_ipv6)?;
             unnamed.into_iter().for_each(|(.., given)| *given = Some(host.clone()));
         }
-        let [client, http, peer] = ports.map(|(address, _, given)| advertise(address, given.as_ref()));
-        let advertised = Addresses { client: client?, http: http?, peer: peer? };
+        let reached = ports.iter().map(|(address, _, given)| advertise(address, given.as_ref()));
+        let reached = reached.collect::<Result<Vec<_>>>()?;
+        let [client, http, peer] = std::array::from_fn(|index| reached[index].to_string());
+        let nvme = reached.get(3).map(|address| address.clone().into_path(false));
+        let advertised = Addresses { client, http, peer, nvme };
         Ok(Self {
             dir,
             name: flags.name,
@@ -123,7 +130,8 @@ fn read_certificate(chain: Option<&Path>, key: Option<&Path>) -> Result<Option<C
 
 fn check_exposure(listen: &Listeners, has_password: bool, has_cluster_key: bool) -> Result<()> {
     let addresses = [listen.client, listen.http, listen.peer];
-    let exposed = addresses.into_iter().find(|address| !address.ip().to_canonical().is_loopback());
+    let exposed =
+        addresses.into_iter().chain(listen.nvme).find(|address| !address.ip().to_canonical().is_loopback());
     let secrets = [(has_password, PASSWORD), (has_cluster_key, secrets::CLUSTER_KEY)];
     let missing: Vec<_> =
         secrets.iter().filter(|(is_set, _)| !is_set).map(|(_, secret)| secret.sources()).collect();
@@ -135,11 +143,11 @@ fn check_exposure(listen: &Listeners, has_password: bool, has_cluster_key: bool)
     }
 }
 
-fn advertise(listen: &Address, given: Option<&address::Advertised>) -> Result<String> {
+fn advertise(listen: &Address, given: Option<&address::Advertised>) -> Result<Address> {
     let address = given.map_or_else(|| listen.clone(), |given| given.or_port_of(listen));
     ensure!(
         !address.is_wildcard(),
         "others cannot connect to {address}: give the host name or address that reaches this node with --advertise HOST"
     );
-    Ok(address.to_string())
+    Ok(address)
 }

@@ -57,6 +57,9 @@ pub struct DevFlags {
     /// The first node's client port. The others follow it [default: 6379, or as last time]
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
     port: Option<u16>,
+    /// The first node's port for NVMe over Fabrics, such as 4420. The others follow it [default: none]
+    #[arg(long, value_parser = value_parser!(u16).range(1..=i64::from(u16::MAX - MAX_NODES)))]
+    nvme_port: Option<u16>,
     /// Where the nodes keep their data
     #[arg(long, default_value = "ringleader-data")]
     dir: PathBuf,
@@ -76,7 +79,7 @@ pub fn run(flags: DevFlags) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let stop_signal = process::stop_signal()?;
-        let mut nodes = Nodes::start(shape, &wan, &flags.dir)?;
+        let mut nodes = Nodes::start(shape, &wan, &flags)?;
         let outcome = tokio::select! {
             biased;
             () = stop_signal => Ok(()),
@@ -160,7 +163,7 @@ struct Nodes {
 }
 
 impl Nodes {
-    fn start(shape: &Shape, wan: &Wan, dir: &Path) -> Result<Self> {
+    fn start(shape: &Shape, wan: &Wan, DevFlags { dir, nvme_port, .. }: &DevFlags) -> Result<Self> {
         let join: Vec<_> = shape.addresses().map(|[.., peer]| peer.to_string()).collect();
         let mut nodes = Self::default();
         for (index, ([client, ..], (role, site))) in shape.addresses().zip(shape.members()).enumerate() {
@@ -168,6 +171,8 @@ impl Nodes {
             let mut serve = own_program()?;
             serve.args(["serve", "--stop-with-stdin", "--name", &name, "--listen", &client.to_string()]);
             serve.args(["--role", role.name()]).args(wan.serve_args(&site.name));
+            serve
+                .args(nvme_port.map(|port| format!("--nvme-listen={}:{}", client.ip(), port + index as u16)));
             serve.args(["--join", &join.join(","), "--dir"]).arg(std::path::absolute(dir.join(&name))?);
             let mut child = serve.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
             nodes.lifelines.extend(child.stdin.take());

@@ -1,4 +1,4 @@
-//! The event loop: the one thread that owns the node, the clients' sockets and the peers' data links.
+//! The event loop: the one thread that owns the node, the clients' and NVMe hosts' sockets, and the peers' data links.
 //!
 //! Each step polls, reads what is ready, turns the node, sends what that produced, writes the log, and
 //! turns again. Sending comes before the log, so that a leader's sync overlaps its followers'.
@@ -12,6 +12,7 @@ mod log;
 mod peers;
 mod stores;
 mod token;
+mod volumes;
 
 use std::io;
 use std::sync::Arc;
@@ -35,6 +36,7 @@ use log::Log;
 use peers::Peers;
 pub use stores::SharedStores;
 use token::Source;
+use volumes::Volumes;
 
 use crate::process;
 
@@ -55,6 +57,7 @@ pub struct Parts {
     pub clients: std::net::TcpListener,
     pub max_clients: usize,
     pub certificate: Option<Certificate>,
+    pub nvme: Option<nvme::Listeners>,
 }
 
 pub struct Driver {
@@ -68,6 +71,7 @@ pub struct Driver {
     peers: Peers,
     clients: Clients,
     local_clients: LocalClients,
+    volumes: Volumes,
     log: Log,
     jobs: Jobs,
     stores: SharedStores,
@@ -90,10 +94,11 @@ pub struct Driver {
 impl Driver {
     /// Takes the node's first turn.
     pub fn new(parts: Parts) -> Result<Self> {
-        let Parts { node, poll, handle, inputs, mesh, log, stores, clients, max_clients, certificate } =
+        let Parts { node, poll, handle, inputs, mesh, log, stores, clients, max_clients, certificate, nvme } =
             parts;
         let mut driver = Self {
             clients: Clients::new(clients, max_clients, certificate, poll.registry())?,
+            volumes: Volumes::new(nvme, poll.registry())?,
             log: Log::new(log, handle.clone())?,
             jobs: Jobs::new(handle.clone())?,
             node,
@@ -142,6 +147,7 @@ impl Driver {
         self.peers.read(&mut self.scratch, &mut self.node)?;
         self.clients.accept(self.poll.registry(), &mut self.node, self.now_ms);
         self.clients.read(&mut self.scratch, &mut self.node);
+        self.volumes.read(&mut self.scratch, &mut self.node, self.now_ms);
         self.turn()?;
         if let Some(position) = self.log.write(self.now_ms)? {
             self.node.log_synced(position);
@@ -158,6 +164,7 @@ impl Driver {
             self.needs_turn.then_some(0),
             self.peers.due_ms(),
             self.clients.due_ms(),
+            self.volumes.due_ms(),
             self.log.due_ms(),
             self.stop_by_ms,
         ];
@@ -173,6 +180,7 @@ impl Driver {
                 Source::Listener => self.clients.note_listener(),
                 Source::Client(id) => self.clients.note(id, event, &mut self.node),
                 Source::Peer(serial) => self.peers.note(serial, event),
+                Source::Nvme(number) => self.volumes.note(number, event),
             }
         }
         Ok(())
@@ -193,6 +201,7 @@ impl Driver {
         self.outputs = outputs;
         self.peers.flush(self.now_ms);
         self.needs_turn = self.clients.write(&mut self.node, self.now_ms);
+        self.volumes.write(&mut self.node, self.now_ms);
         self.handle.note_turn(self.now_ms, self.stop_by_ms.is_none() && self.node.is_ready());
         Ok(())
     }
@@ -217,6 +226,7 @@ impl Driver {
                 tracing::info!("stopping");
                 self.stop_by_ms = Some(self.handle.steady_ms() + MAX_STOP_WAIT_MS);
                 self.clients.stop_accepting();
+                self.volumes.stop();
                 self.node.begin_stop();
             }
         }

@@ -3,7 +3,7 @@
 use cluster::ClientId;
 use mio::Token;
 
-const KIND_BITS: u32 = 2;
+const KIND_BITS: u32 = 3;
 
 #[derive(Clone, Copy)]
 pub enum Source {
@@ -12,6 +12,8 @@ pub enum Source {
     Client(ClientId),
     /// By the serial of its link.
     Peer(u64),
+    /// By the NVMe server's own number.
+    Nvme(u64),
 }
 
 impl Source {
@@ -21,6 +23,7 @@ impl Source {
             Self::Listener => (0, 1),
             Self::Client(id) => (id, 2),
             Self::Peer(serial) => (serial, 3),
+            Self::Nvme(number) => (number, 4),
         };
         Token((number << KIND_BITS | kind) as usize)
     }
@@ -31,7 +34,8 @@ impl Source {
             0 => Self::Waker,
             1 => Self::Listener,
             2 => Self::Client(number),
-            _ => Self::Peer(number),
+            3 => Self::Peer(number),
+            _ => Self::Nvme(number),
         }
     }
 }

@@ -7,6 +7,7 @@ use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use bytes::Bytes;
+use cluster::VolumeState;
 use http_body_util::channel::{Channel, Sender};
 use resp::Value;
 use tokio::task::spawn_blocking;
@@ -15,7 +16,8 @@ use utoipa_axum::routes;
 
 use super::data::{Caller, Database};
 use super::routes::{Reply, Routes, Shared};
-use crate::backup_file::Encoder;
+use super::volumes;
+use crate::backup_file::{Encoder, SavedVolume};
 
 /// Together these stay below the minute after which an unread snapshot is dropped.
 const KEEP_INTERVAL: Duration = Duration::from_secs(15);
@@ -37,11 +39,15 @@ async fn backup(api: Shared, caller: Caller) -> Reply {
     let mut database = Database::open(&api, caller, 0).await?;
     let pinned = database.call(&[b"RL.PIN"]).await?;
     let groups = pinned.as_elements().unwrap_or_default().iter().filter_map(Value::as_integer);
+    // After the snapshots, so that every volume with blocks in them is listed, and at its full size.
+    let listed =
+        volumes::list(&api).await?.volumes.into_iter().filter(|status| status.state == VolumeState::Ready);
+    let volumes: Vec<_> = listed.map(|status| SavedVolume::from(status.volume)).collect();
     let (sender, body) = Channel::new(WAITING_CHUNKS);
     let groups = groups.map(|group| group.to_string()).collect();
     let mut download = Download { database, groups, kept_at: Instant::now(), sender };
     tokio::spawn(async move {
-        if let Err(error) = download.run().await {
+        if let Err(error) = download.run(&volumes).await {
             tracing::warn!("a backup broke off: {error:#}");
             download.sender.abort(error);
         }
@@ -59,10 +65,11 @@ struct Download {
 }
 
 impl Download {
-    async fn run(&mut self) -> Result<()> {
+    async fn run(&mut self, volumes: &[SavedVolume]) -> Result<()> {
         let (mut encoder, header) =
             Encoder::new(SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as u64);
         self.send(header).await?;
+        self.send(encoder.volumes(volumes)).await?;
         let mut cursor = Vec::new();
         while let Some(group) = self.groups.last() {
             let piece = read_pin(&mut self.database, group, Some(&cursor)).await?;

@@ -102,7 +102,7 @@ async fn change(api: &Api, change: Change) -> Reply {
     ask(api, Request::Change(change)).await
 }
 
-async fn ask(api: &Api, request: Request) -> Reply {
+pub async fn ask(api: &Api, request: Request) -> Reply {
     Ok(match api.node.ask(request).await? {
         Answer::Accepted(accepted) => (StatusCode::ACCEPTED, Json(accepted)).into_response(),
         Answer::Verified(verification) => Json(verification).into_response(),

@@ -10,6 +10,7 @@ pub mod load;
 mod login;
 mod openapi;
 mod routes;
+pub mod volumes;
 mod watch;
 
 use std::sync::{Arc, Mutex};

@@ -19,8 +19,8 @@ use crate::driver::{Driver, Handle, Parts, SharedStores};
 use crate::http::{Api, Logins};
 use crate::process;
 
-/// Files that clients must leave for tables, log segments, peers and HTTP.
-const RESERVED_FILES: u64 = 2048;
+/// Files that clients must leave for tables, log segments, peers, HTTP and NVMe hosts.
+const RESERVED_FILES: u64 = 4096;
 
 /// A loop or a log append that takes this long makes the node pass for dead.
 const MIN_STUCK_AFTER: Duration = Duration::from_secs(3);
@@ -46,6 +46,8 @@ fn serve(mut settings: Settings) -> Result<()> {
     let clients = ports::bind(settings.listen.client, "--listen")?;
     let http = ports::bind(settings.listen.http, "--http-listen (or --listen)")?;
     let peers = ports::bind(settings.listen.peer, "--peer-listen (or --listen)")?;
+    let nvme = settings.listen.nvme.map(|address| ports::bind(address, "--nvme-listen")).transpose()?;
+    let nvme = nvme.map(|tcp| nvme::Listeners { tcp, rdma: None });
     let mut dir = DataDir::open(&settings.dir, settings.name.as_deref(), &settings.advertised.client)?;
 
     let poll = mio::Poll::new()?;
@@ -85,12 +87,14 @@ fn serve(mut settings: Settings) -> Result<()> {
         clients,
         max_clients,
         certificate,
+        nvme,
     })?;
     background::start(api, http, peers, stop_with_stdin)?;
 
     let (name, id) = (&dir.identity.name, dir.identity.id);
-    let cluster::Addresses { client, http, peer } = advertised;
-    tracing::info!("node {name} ({id}) is up: clients {client}, HTTP {http}, peers {peer}");
+    let cluster::Addresses { client, http, peer, nvme } = advertised;
+    let nvme = nvme.map(|path| format!(", NVMe {} port {}", path.host, path.port)).unwrap_or_default();
+    tracing::info!("node {name} ({id}) is up: clients {client}, HTTP {http}, peers {peer}{nvme}");
     driver.run()?;
     tracing::info!("node {name} has stopped");
     // All that matters is durable. Jobs and compactions could take minutes to wind down.

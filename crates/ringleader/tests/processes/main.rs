@@ -16,3 +16,4 @@ mod reshaping;
 mod rust_client;
 mod security;
 mod support;
+mod volumes;

@@ -154,7 +154,7 @@ impl World {
     }
 
     fn new_machine(&mut self, id: MachineId, site: usize, role: Role, join: BTreeSet<MachineId>) -> Machine {
-        let addresses = Addresses { client: name_of(id), http: name_of(id), peer: name_of(id) };
+        let addresses = Addresses { client: name_of(id), http: name_of(id), peer: name_of(id), nvme: None };
         let node = NodeId::from_random(self.rng.u64(..));
         Machine {
             member: Member { id: node, name: name_of(id), site: format!("site{site}"), role, addresses },

@@ -65,11 +65,11 @@ impl Stream {
 
     /// Follows a change to a row that was copied.
     pub fn follow(&mut self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) {
-        if let Some((db, _)) = rows::place(key) {
+        if let Some(total) = self.counts_for(key) {
             let counts =
                 |value: Option<&[u8]>| value.map_or(Counts::default(), |value| rows::counts(key, value));
-            self.counts[usize::from(db)] += counts(new);
-            self.counts[usize::from(db)] += -counts(old);
+            *total += counts(new);
+            *total += -counts(old);
         }
         self.push(&new.map_or(Effect::Delete { key }, |value| Effect::Put { key, value }));
     }
@@ -97,8 +97,8 @@ impl Stream {
         {
             draft.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |key, value| {
                 encode_effect(&Effect::Put { key, value }, &mut piece);
-                if let Some((db, _)) = rows::place(key) {
-                    self.counts[usize::from(db)] += rows::counts(key, value);
+                if let Some(total) = self.counts_for(key) {
+                    *total += rows::counts(key, value);
                 }
                 if piece.len() >= full_bytes {
                     self.remaining.push_front(key_after(key).into()..range.end.clone());
@@ -107,6 +107,11 @@ impl Stream {
             })?;
         }
         Ok((!self.is_abandoned).then(|| piece.into()))
+    }
+
+    /// `None` for the rows of volumes, which are not counted.
+    fn counts_for(&mut self, key: &[u8]) -> Option<&mut Counts> {
+        self.counts.get_mut(usize::from(rows::place(key)?.0))
     }
 
     fn covers(&self, key: &[u8]) -> bool {

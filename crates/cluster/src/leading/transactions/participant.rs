@@ -122,6 +122,7 @@ impl Leading {
                 // A snapshot is of applied rows, so all that the draft holds must be applied first.
                 draft_of(replica).note_cached_read();
                 holder.pinning = Some((replica.barrier(None), *caller, from));
+                holder.pins = true;
                 return Ok(());
             }
             _ if !can_serve => Step::Found(None),

@@ -24,11 +24,21 @@ pub(super) struct Holder {
     pub prepared: Option<Changes>,
     /// A snapshot is due once this barrier has passed.
     pub pinning: Option<(Barrier, Caller, NodeId)>,
+    /// Whether it has asked for one.
+    pub pins: bool,
 }
 
 impl Holder {
     pub fn new(id: TransactionId, age: u64, since_ms: u64) -> Self {
-        Self { id, age, since_ms, points: FixedBitSet::with_capacity(POINTS), prepared: None, pinning: None }
+        Self {
+            id,
+            age,
+            since_ms,
+            points: FixedBitSet::with_capacity(POINTS),
+            prepared: None,
+            pinning: None,
+            pins: false,
+        }
     }
 
     pub fn lock(&mut self, points: RangeInclusive<Point>) {
@@ -62,6 +72,10 @@ impl Seat {
     pub fn blocks(&self, points: RangeInclusive<Point>) -> bool {
         let points = usize::from(*points.start())..usize::from(*points.end()) + 1;
         self.holder.as_ref().is_some_and(|holder| holder.points.contains_any_in_range(points))
+    }
+
+    pub fn is_pinning(&self) -> bool {
+        self.holder.as_ref().is_some_and(|holder| holder.pins)
     }
 
     /// The group whose decision this one waits for.

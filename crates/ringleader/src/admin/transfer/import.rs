@@ -69,14 +69,15 @@ pub fn import(args: ImportArgs, options: &Options) -> Result<()> {
         ))?;
     }
     let mut report = Report::default();
-    target.load(mark, found, |batcher| {
+    let produce = |batcher: &mut Batcher| {
         let bar = progress_bar("Importing", databases.iter().map(|&(_, keys)| keys).sum());
         for db in databases.iter().map(|&(db, _)| db as u8) {
             let mut copier = Copier { source: &mut source, db, batcher, report: &mut report };
             copier.copy_database(|keys| bar.inc(keys as u64))?;
         }
         Ok(())
-    })?;
+    };
+    target.load(mark, found, produce, || Ok(()))?;
     options.print(&report, &format!("Imported {} ({}).", counted(report.keys), ByteSize(report.bytes)))?;
     report.ensure_complete()
 }

@@ -26,7 +26,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// The cluster that is written to.
 pub struct Target {
-    client: Client,
+    pub client: Client,
     ring: Ring,
 }
 
@@ -42,16 +42,18 @@ impl Target {
         self.call(Method::GET, "load", Vec::new())
     }
 
-    /// Marks the cluster as being loaded from `source`, loads what `produce` adds, and removes the mark.
+    /// Marks the cluster as being loaded from `source`, loads what `produce` adds, calls `finish`, and removes the mark.
     pub fn load(
         &self,
         source: String,
         found: LoadState,
         produce: impl FnOnce(&mut Batcher) -> Result<()>,
+        finish: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         self.call::<()>(Method::PUT, "load", json(&NewLoad { source, replaces: found.unfinished }))?;
         self.send_all(produce, |rows| self.call(Method::POST, "load/rows", rows).map(|()| 0))
-            .and_then(|_| self.call(Method::DELETE, "load", Vec::new()))
+            .and_then(|_| finish())
+            .and_then(|()| self.call(Method::DELETE, "load", Vec::new()))
             .context("only a part is loaded; run the same command again to finish")
     }
 

@@ -27,6 +27,7 @@ use crate::process;
 #[derive(Serialize)]
 struct Summary {
     keys: u64,
+    volumes: usize,
     /// Of the rows, before compression.
     bytes: u64,
     file_bytes: u64,
@@ -36,8 +37,8 @@ struct Summary {
 
 impl From<Contents> for Summary {
     fn from(contents: Contents) -> Self {
-        let Contents { keys, row_bytes: bytes, file_bytes, taken_at_ms, checksum } = contents;
-        Self { keys, bytes, file_bytes, taken_at_ms, checksum: format!("{checksum:016x}") }
+        let Contents { keys, volumes, row_bytes: bytes, file_bytes, taken_at_ms, checksum } = contents;
+        Self { keys, volumes, bytes, file_bytes, taken_at_ms, checksum: format!("{checksum:016x}") }
     }
 }
 
@@ -47,7 +48,12 @@ impl Summary {
         const LAST_MS: u64 = 253_402_300_799_999;
         let taken_at = UNIX_EPOCH + Duration::from_millis(self.taken_at_ms.min(LAST_MS));
         let (size, taken_at) = (ByteSize(self.bytes), humantime::format_rfc3339_seconds(taken_at));
-        format!("{} ({size}) as of {taken_at}", counted(self.keys))
+        let volumes = match self.volumes {
+            0 => String::new(),
+            1 => " and 1 volume".into(),
+            count => format!(" and {count} volumes"),
+        };
+        format!("{}{volumes} ({size}) as of {taken_at}", counted(self.keys))
     }
 }
 
@@ -71,7 +77,7 @@ fn bar(template: &str, doing: &'static str, length: u64) -> ProgressBar {
 
 impl Options {
     /// For steps that can lose data, which a script must ask for with `--yes`.
-    fn confirm_risk(&self, risk: &str) -> Result<()> {
+    pub(super) fn confirm_risk(&self, risk: &str) -> Result<()> {
         if self.yes {
             return Ok(());
         }

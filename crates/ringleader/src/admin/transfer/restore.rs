@@ -6,13 +6,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use cluster::VolumeState;
+use ureq::http::Method;
 
 use super::loader::{Batcher, Target};
 use super::{Summary, byte_progress_bar, counted};
-use crate::admin::Options;
+use crate::admin::client::json;
 use crate::admin::render::harmless;
-use crate::backup_file::{Contents, Reader};
+use crate::admin::{Options, volumes};
+use crate::backup_file::{Contents, Reader, SavedVolume};
 use crate::http::load::LoadState;
+use crate::http::volumes::VolumeSummary;
 
 const EMPTY_IT: &str = "Nothing was written. Restore into a new cluster, or empty this one with FLUSHALL";
 
@@ -28,7 +32,7 @@ pub struct RestoreArgs {
 pub fn restore(args: RestoreArgs, options: &Options) -> Result<()> {
     let refused = || format!("cannot use {}, so nothing was written", args.file.display());
     let file = open(&args.file).with_context(refused)?;
-    let contents = read(&file, "Checking", |_| Ok(())).with_context(refused)?;
+    let (contents, saved) = read(&file, "Checking", |_| Ok(())).with_context(refused)?;
     let summary = Summary::from(contents);
     if args.check {
         return options.print(&summary, &format!("The backup is whole, and holds {}.", summary.describe()));
@@ -36,11 +40,17 @@ pub fn restore(args: RestoreArgs, options: &Options) -> Result<()> {
     let (target, source) = (Target::connect(options)?, format!("restore of backup {}", summary.checksum));
     let found = target.state()?;
     ensure_no_other_data(&target, &found, &source, &file)?;
-    target.load(source, found, |batcher| {
-        let loaded = read(&file, "Restoring", |rows| batcher.add(rows))?;
+    let begun = begun_volumes(&target, found.unfinished.as_ref() == Some(&source), &saved)?;
+    let post = |path, body| volumes::change(&target.client, Method::POST, path, body, options).map(drop);
+    let produce = |batcher: &mut Batcher| {
+        let mut missing = saved.iter().filter(|volume| !begun.contains(&volume.name));
+        missing.try_for_each(|volume| post("load/volumes", json(volume)))?;
+        let (loaded, _) = read(&file, "Restoring", |rows| batcher.add(rows))?;
         ensure!(loaded == contents, "{} changed while it was read", args.file.display());
         Ok(())
-    })?;
+    };
+    let finish = || if saved.is_empty() { Ok(()) } else { post("load/volumes/ready", Vec::new()) };
+    target.load(source, found, produce, finish)?;
     options.print(&summary, &format!("Restored {}.", summary.describe()))
 }
 
@@ -49,7 +59,11 @@ fn open(path: &Path) -> Result<File> {
     Ok(File::open(path)?)
 }
 
-fn read(mut file: &File, doing: &'static str, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<Contents> {
+fn read(
+    mut file: &File,
+    doing: &'static str,
+    mut take: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<(Contents, Vec<SavedVolume>)> {
     let bar = byte_progress_bar(doing, file.metadata()?.len());
     file.rewind()?;
     let mut reader = Reader::new(BufReader::new(file))?;
@@ -57,7 +71,25 @@ fn read(mut file: &File, doing: &'static str, mut take: impl FnMut(&[u8]) -> Res
         take(&rows)?;
         bar.set_position(reader.contents.file_bytes);
     }
-    Ok(reader.contents)
+    Ok((reader.contents, reader.volumes))
+}
+
+/// The names of the volumes that an interrupted run has created. No host has written to those.
+fn begun_volumes(target: &Target, is_resumed: bool, saved: &[SavedVolume]) -> Result<Vec<String>> {
+    let held = volumes::list(&target.client)?;
+    let is_begun = |volume: &&VolumeSummary| {
+        is_resumed
+            && volume.state == VolumeState::Restoring
+            && saved.iter().any(|saved| saved.name == volume.name)
+    };
+    if let Some(other) = held.iter().find(|volume| !is_begun(volume)) {
+        bail!(
+            "the cluster is not empty: it has the volume {}. Nothing was written. Restore into a new cluster, or \
+             use `ringleader volume delete`",
+            harmless(&other.name)
+        );
+    }
+    Ok(held.into_iter().map(|volume| volume.name).collect())
 }
 
 /// The cluster may hold only what an interrupted restore of this same file left there.

@@ -1,0 +1,40 @@
+//! Running a volume's task against the draft.
+
+use commands::blocks::{Action, Task};
+use replication::Fault;
+use volume::IoError;
+
+use super::evaluate::{Evaluation, draft_of};
+use super::view::DraftView;
+use crate::operation::Outcome;
+
+impl Evaluation<'_, '_> {
+    /// Transactions never touch the blocks of a volume that can be attached, so their locks don't count.
+    pub fn run_task(&mut self, task: &Task) -> Result<Outcome, Fault> {
+        let (point, topology) = (task.point, self.scene.topology);
+        if !topology.volumes.admits(task) {
+            let may_be_news = topology.version < task.volume.created || matches!(task.action, Action::Purge);
+            return Ok(if may_be_news {
+                Outcome::NotHere(None)
+            } else {
+                Outcome::Blocks(Err(IoError::Deleted))
+            });
+        }
+        if !self.shard.serves(point..=point) {
+            return Ok(Outcome::NotHere(self.shard.heir_of(point)));
+        }
+        // Writes wait from this group's snapshot until all have theirs, so that a backup has one instant.
+        if !task.is_read() && self.shard.seat.is_pinning() {
+            return Ok(Outcome::NotHere(None));
+        }
+        if !task.is_read() && self.full_disk.is_some() {
+            return Ok(Outcome::Blocks(Err(IoError::DiskFull)));
+        }
+        *self.scene.busy_ms = self.scene.now_ms;
+        let mut draft = draft_of(self.replica);
+        let mut view = DraftView::new(&mut draft, self.shard, self.scene.wall_ms);
+        let result = task.run(&mut view)?;
+        view.finish()?;
+        Ok(Outcome::Blocks(result))
+    }
+}

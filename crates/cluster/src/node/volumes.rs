@@ -1,0 +1,33 @@
+//! What a node offers its NVMe target.
+
+use std::collections::BTreeMap;
+
+use volume::{Catalog, Io, IoResult, VolumeId, VolumeKey};
+
+use super::Node;
+
+impl Node {
+    /// `None` unless there is one of another version.
+    pub fn catalog_after(&self, version: u64) -> Option<Catalog> {
+        let topology = self.membership.topology().filter(|topology| topology.version != version)?;
+        Some(topology.catalog_for(self.mail.me))
+    }
+
+    /// The volume is one of a catalog's, and the blocks are within it. The tag is never reused.
+    pub fn start_io(&mut self, tag: u64, volume: VolumeKey, io: Io) {
+        self.transfers.start(tag, volume, io);
+        self.unfinished = true;
+    }
+
+    /// Call after each turn.
+    pub fn take_finished_io(&mut self) -> impl Iterator<Item = (u64, IoResult)> {
+        self.transfers.finished.drain(..)
+    }
+
+    /// Tells the cluster how many controllers each volume has here. One that has any can't be deleted.
+    pub fn set_attached(&mut self, attached: BTreeMap<VolumeId, u32>) {
+        self.attached = attached;
+        self.refresh_pulse();
+        self.unfinished = true;
+    }
+}

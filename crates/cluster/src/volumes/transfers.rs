@@ -1,0 +1,190 @@
+//! The block I/O that this node has under way.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+
+use bytes::Bytes;
+use commands::blocks::{self, Action, Task};
+use foldhash::fast::FixedState;
+use ring::GroupId;
+use smallvec::SmallVec;
+use volume::{Io, IoError, IoResult, VolumeKey, Writer};
+
+use super::Errand;
+use crate::operation::{Lane, Operation, Outcome};
+use crate::router::{Access, Failure, Router, Waiter};
+use crate::topology::{CONTROL_GROUP, Topology};
+
+/// How soon a task is tried again while its point changes groups.
+const RETRY_MS: u64 = 2;
+/// Each costs a leader a seek, so a host that discards terabytes at once must not have all of them out.
+const MAX_ERASURES_OUT: usize = 256;
+const PURGE_RETRY_MS: u64 = 1_000;
+/// The number of no piece.
+const UNAWAITED: u64 = 0;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Owner {
+    /// By the target's tag.
+    Target(u64),
+    Purge(VolumeKey),
+}
+
+#[derive(Default)]
+struct Transfer {
+    /// Pieces that are out, and ranges that wait to be erased.
+    unfinished: usize,
+    /// What a read has found, by piece.
+    parts: SmallVec<[Bytes; 2]>,
+    error: Option<IoError>,
+}
+
+struct Piece {
+    owner: Owner,
+    index: usize,
+    task: Task,
+    /// Since when it has been turned away.
+    delayed_ms: Option<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Transfers {
+    transfers: HashMap<Owner, Transfer, FixedState>,
+    pieces: HashMap<u64, Piece, FixedState>,
+    last_piece: u64,
+    /// Pieces to send, each to a group or else by the ring.
+    unsent: Vec<(u64, Option<GroupId>)>,
+    /// The same, from a time on. Earliest first.
+    resting: VecDeque<(u64, (u64, Option<GroupId>))>,
+    erasures: VecDeque<(Owner, VolumeKey, Writer, Range<u64>)>,
+    erasures_out: usize,
+    /// The latest purge, and when it began.
+    purge: Option<(VolumeKey, u64)>,
+    /// Volumes whose rows are all gone, of which the control group has yet to be told.
+    purged: Vec<VolumeKey>,
+    pub finished: Vec<(u64, IoResult)>,
+}
+
+impl Transfers {
+    pub fn start(&mut self, tag: u64, volume: VolumeKey, io: Io) {
+        let owner = Owner::Target(tag);
+        match io {
+            Io::Read(range) => self.add(owner, 0, blocks::reads(volume, range)),
+            Io::Write { writer, first_block, data } => {
+                self.add(owner, 0, blocks::writes(volume, writer, first_block, data))
+            }
+            Io::Claim(writer) => self.add(owner, 0, blocks::in_every_column(volume, Action::Claim(writer))),
+            Io::Erase { writer, ranges } => {
+                self.transfers.entry(owner).or_default().unfinished = ranges.len();
+                self.erasures.extend(ranges.into_iter().map(|range| (owner, volume, writer, range)));
+                self.finish(owner, 0);
+            }
+        }
+    }
+
+    /// For the control group's leader: removes the rows of deleted volumes, one volume at a time.
+    pub fn purge(&mut self, topology: &Topology, now_ms: u64) {
+        let Some(volume) = topology.volumes.deleting().next() else { return };
+        let is_busy = self.purge.is_some_and(|(last, since_ms)| {
+            self.transfers.contains_key(&Owner::Purge(last))
+                || (last == volume && now_ms - since_ms < PURGE_RETRY_MS)
+        });
+        if !is_busy {
+            self.purge = Some((volume, now_ms));
+            self.add(Owner::Purge(volume), 0, blocks::in_every_column(volume, Action::Purge));
+        }
+    }
+
+    pub fn next_due_ms(&self) -> Option<u64> {
+        if self.unsent.is_empty() { self.resting.front().map(|&(due_ms, _)| due_ms) } else { Some(0) }
+    }
+
+    /// Hands the router what is due.
+    pub fn run(&mut self, topology: &Topology, router: &mut Router, now_ms: u64) {
+        while let Some((_, piece)) = self.resting.pop_front_if(|&mut (due_ms, _)| due_ms <= now_ms) {
+            self.unsent.push(piece);
+        }
+        while self.erasures_out < MAX_ERASURES_OUT
+            && let Some((owner, volume, writer, range)) = self.erasures.pop_front()
+        {
+            let is_wanted = self.transfers[&owner].error.is_none() && !range.is_empty();
+            self.add(owner, 1, blocks::erasures(volume, writer, range).take_while(|_| is_wanted));
+        }
+        for (number, group) in self.unsent.drain(..) {
+            let task = self.pieces[&number].task.clone();
+            let group = group.unwrap_or_else(|| topology.ring.owner(task.point));
+            let access = if task.is_read() { Access::Read } else { Access::Write };
+            router.submit(
+                group,
+                access,
+                Lane::Narrow,
+                Operation::Blocks(task),
+                Waiter::Blocks(number),
+                now_ms,
+            );
+        }
+        for volume in self.purged.drain(..) {
+            let waiter = Waiter::Blocks(UNAWAITED);
+            router.submit(
+                CONTROL_GROUP,
+                Access::Write,
+                Lane::Narrow,
+                Operation::Volumes(Errand::Forget(volume)),
+                waiter,
+                now_ms,
+            );
+        }
+    }
+
+    pub fn complete(&mut self, number: u64, result: Result<Outcome, Failure>, now_ms: u64, patience_ms: u64) {
+        let Some(mut piece) = self.pieces.remove(&number) else { return };
+        let result = match result {
+            Ok(Outcome::Blocks(result)) => result,
+            Ok(other) if piece.delayed_ms.is_none_or(|since_ms| now_ms - since_ms <= patience_ms) => {
+                let heir = if let Outcome::NotHere(heir) = other { heir } else { None };
+                piece.delayed_ms.get_or_insert(now_ms);
+                self.pieces.insert(number, piece);
+                return self.resting.push_back((now_ms + RETRY_MS, (number, heir)));
+            }
+            _ => Err(IoError::Unavailable),
+        };
+        self.erasures_out -= usize::from(matches!(piece.task.action, Action::Erase(..)));
+        let transfer = self.transfers.get_mut(&piece.owner).expect("it waits for all of its pieces");
+        match result {
+            Ok(data) => transfer.parts.get_mut(piece.index).into_iter().for_each(|part| *part = data.clone()),
+            Err(error) => transfer.error = Some(error),
+        }
+        self.finish(piece.owner, 1);
+    }
+
+    /// Adds tasks to a transfer, in place of `replaced` of its unfinished parts.
+    fn add(&mut self, owner: Owner, replaced: usize, tasks: impl Iterator<Item = Task>) {
+        let transfer = self.transfers.entry(owner).or_default();
+        for (index, task) in tasks.enumerate() {
+            transfer.unfinished += 1;
+            transfer.parts.extend(task.is_read().then(Bytes::new));
+            self.erasures_out += usize::from(matches!(task.action, Action::Erase(..)));
+            self.last_piece += 1;
+            self.pieces.insert(self.last_piece, Piece { owner, index, task, delayed_ms: None });
+            self.unsent.push((self.last_piece, None));
+        }
+        self.finish(owner, replaced);
+    }
+
+    /// A transfer that fails still waits for all its pieces, so that none is sent after the host has heard.
+    fn finish(&mut self, owner: Owner, parts: usize) {
+        let transfer = self.transfers.get_mut(&owner).expect("it has begun");
+        transfer.unfinished -= parts;
+        if transfer.unfinished > 0 {
+            return;
+        }
+        let data =
+            || if let [whole] = &transfer.parts[..] { whole.clone() } else { transfer.parts.concat().into() };
+        match (owner, transfer.error) {
+            (Owner::Target(tag), error) => self.finished.push((tag, error.map_or_else(|| Ok(data()), Err))),
+            (Owner::Purge(volume), None) => self.purged.push(volume),
+            (Owner::Purge(_), Some(_)) => {}
+        }
+        self.transfers.remove(&owner);
+    }
+}

@@ -1,0 +1,60 @@
+//! Joins the NVMe target to the node.
+
+use std::io;
+
+use cluster::Node;
+use mio::Registry;
+use mio::event::Event;
+use nvme::{Listeners, Server};
+
+use super::token::Source;
+
+/// Does nothing without `--nvme-listen`, and once the node is stopping.
+pub struct Volumes(Option<Server>);
+
+impl Volumes {
+    pub fn new(listeners: Option<Listeners>, registry: &Registry) -> io::Result<Self> {
+        let serve = |listeners| Server::new(listeners, registry, |number| Source::Nvme(number).token());
+        listeners.map(serve).transpose().map(Self)
+    }
+
+    /// Closes every connection, which sends hosts to their other paths at once.
+    pub fn stop(&mut self) {
+        self.0 = None;
+    }
+
+    pub fn note(&mut self, number: u64, event: &Event) {
+        self.0.iter_mut().for_each(|server| server.note(number, event));
+    }
+
+    pub fn due_ms(&self) -> Option<u64> {
+        self.0.as_ref()?.due_ms()
+    }
+
+    /// Call before a turn.
+    pub fn read(&mut self, scratch: &mut [u8], node: &mut Node, now_ms: u64) {
+        if let Some(server) = &mut self.0 {
+            server.receive(scratch, now_ms);
+            tell(server, node);
+        }
+    }
+
+    /// Call after a turn. What it gives the node makes another turn due.
+    pub fn write(&mut self, node: &mut Node, now_ms: u64) {
+        let Some(server) = &mut self.0 else { return node.take_finished_io().for_each(drop) };
+        if let Some(catalog) = node.catalog_after(server.target.catalog_version()) {
+            server.target.set_catalog(catalog);
+        }
+        server.target.advance(now_ms, || node.is_ready());
+        node.take_finished_io().for_each(|(tag, result)| server.target.complete(tag, result));
+        server.send();
+        tell(server, node);
+    }
+}
+
+fn tell(server: &mut Server, node: &mut Node) {
+    server.target.take_io().for_each(|(tag, volume, io)| node.start_io(tag, volume, io));
+    if let Some(attached) = server.target.take_attachments() {
+        node.set_attached(attached);
+    }
+}
