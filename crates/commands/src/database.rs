@@ -62,6 +62,11 @@ impl Key<'_> {
         row_key
     }
 
+    /// Says that its member rows have been deleted.
+    pub fn forget_members(&mut self) {
+        self.entry.iter_mut().for_each(|entry| entry.has_members = false);
+    }
+
     fn member_rows(&self) -> Range<Bytes> {
         Bytes::copy_from_slice(&self.member_row(&[]))..Bytes::copy_from_slice(&self.member_row(&[0xff]))
     }
@@ -203,9 +208,13 @@ impl Database<'_> {
         }
     }
 
-    fn drop_members(&mut self, key: &Key) {
-        if key.has_members() {
-            self.view.delete_range(key.member_rows());
+    pub fn drop_members(&mut self, key: &Key) {
+        if !key.has_members() {
+            return;
+        }
+        match crate::tree::few_rows(key) {
+            Some(rows) => rows.for_each(|row_key| self.view.delete(Bytes::copy_from_slice(&row_key))),
+            None => self.view.delete_range(key.member_rows()),
         }
     }
 

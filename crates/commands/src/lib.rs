@@ -31,6 +31,8 @@ mod reference;
 pub mod rows;
 mod string;
 mod table;
+#[allow(dead_code, unused_imports)]
+mod tree;
 mod view;
 mod walk;
 
