@@ -15,7 +15,7 @@ use crate::database::{Database, Entry, Key};
 use crate::failure::Checked;
 use crate::rows::{Kind, RowKey};
 
-const CHUNK_BYTES: usize = 1 << 10;
+pub(crate) const CHUNK_BYTES: usize = 1 << 10;
 /// An edited string stays in its key's row up to this length.
 const ONE_ROW_BYTES: usize = 4 << 10;
 /// Up to this many chunks are looked up one by one, because a scan costs more to start.
@@ -219,6 +219,11 @@ impl<'a> StringEditor<'a> {
             Some(whole) => StoredString::Whole(whole),
             None => StoredString::Chunked { key: &self.key, length: self.length },
         }
+    }
+
+    /// Whether opening it turned it into chunks, so that it must be saved even if nothing is written.
+    pub fn has_changed_layout(&self) -> bool {
+        self.whole.is_none() && !self.key.entry().is_some_and(|entry| entry.has_members)
     }
 
     pub fn write(&mut self, db: &mut Database, start: usize, mut bytes: &[u8]) -> Result<()> {

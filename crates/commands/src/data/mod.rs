@@ -2,8 +2,10 @@
 //!
 //! Nothing is undone, so a handler makes every check before its first write.
 
+pub(crate) mod bitmaps;
 pub(crate) mod counters;
 pub(crate) mod expiry;
+pub(crate) mod hyperloglog;
 pub(crate) mod keys;
 pub(crate) mod keyspace;
 pub(crate) mod lcs;

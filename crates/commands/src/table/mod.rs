@@ -1,7 +1,9 @@
 //! The command table. A row has name, arity, flags and ACL categories, key positions and handler, then help.
 
+mod bitmaps;
 mod connection;
 mod extensions;
+mod hyperloglog;
 mod keys;
 mod pubsub;
 mod server;
@@ -26,6 +28,8 @@ pub(crate) struct Family {
 #[rustfmt::skip]
 pub(crate) static FAMILIES: &[Family] = &[
     strings::FAMILY,
+    bitmaps::FAMILY,
+    hyperloglog::FAMILY,
     keys::FAMILY,
     transactions::FAMILY,
     pubsub::FAMILY,

@@ -1,7 +1,9 @@
 mod acl;
+mod bitmaps;
 mod connection;
 mod events;
 mod expiry;
+mod hyperloglog;
 mod keys;
 mod keyspace;
 mod slowlog;
