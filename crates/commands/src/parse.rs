@@ -10,6 +10,12 @@ pub(crate) fn integer(argument: &[u8]) -> Checked<i64> {
     resp::parse_integer(argument).ok_or(NOT_AN_INTEGER)
 }
 
+pub(crate) fn timeout_ms(argument: &[u8]) -> Checked<u64> {
+    let ms =
+        resp::parse_integer(argument).ok_or(Refusal::new("ERR timeout is not an integer or out of range"))?;
+    u64::try_from(ms).map_err(|_| Refusal::new("ERR timeout is negative"))
+}
+
 pub(crate) fn database_index(argument: &[u8]) -> Checked<u8> {
     let index = i32::try_from(integer(argument)?).map_err(|_| {
         Refusal::new("ERR value is out of range, value must between -2147483648 and 2147483647")

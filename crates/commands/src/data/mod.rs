@@ -12,4 +12,5 @@ pub(crate) mod lcs;
 pub(crate) mod load;
 pub(crate) mod scan;
 pub(crate) mod set;
+pub(crate) mod streams;
 pub(crate) mod strings;

@@ -142,7 +142,7 @@ fn write_greeting(id: u64, out: &mut Writer) {
 /// Never waits: a write is on a majority before it is acknowledged.
 pub(crate) fn wait(context: &mut Context, args: Args, out: &mut Writer) -> Checked {
     parse::integer(args[1])?;
-    check_timeout(args[2])?;
+    parse::timeout_ms(args[2])?;
     out.integer(context.server.synced_replicas() as i64);
     Ok(())
 }
@@ -152,17 +152,9 @@ pub(crate) fn waitaof(context: &mut Context, args: Args, out: &mut Writer) -> Ch
     ensure(is_flag, Refusal::new("ERR value is out of range, value must between 0 and 1"))?;
     let is_count = matches!(resp::parse_integer(args[2]), Some(0..));
     ensure(is_count, Refusal::new("ERR value is out of range, must be positive"))?;
-    check_timeout(args[3])?;
+    parse::timeout_ms(args[3])?;
     out.array(2);
     out.integer(1);
     out.integer(context.server.synced_replicas() as i64);
     Ok(())
-}
-
-fn check_timeout(milliseconds: &[u8]) -> Checked {
-    match resp::parse_integer(milliseconds) {
-        None => Err(Refusal::new("ERR timeout is not an integer or out of range")),
-        Some(..0) => Err(Refusal::new("ERR timeout is negative")),
-        Some(_) => Ok(()),
-    }
 }

@@ -7,6 +7,7 @@ mod hyperloglog;
 mod keys;
 mod pubsub;
 mod server;
+mod streams;
 mod strings;
 mod transactions;
 
@@ -28,6 +29,7 @@ pub(crate) struct Family {
 #[rustfmt::skip]
 pub(crate) static FAMILIES: &[Family] = &[
     strings::FAMILY,
+    streams::FAMILY,
     bitmaps::FAMILY,
     hyperloglog::FAMILY,
     keys::FAMILY,

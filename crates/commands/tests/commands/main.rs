@@ -7,5 +7,6 @@ mod hyperloglog;
 mod keys;
 mod keyspace;
 mod slowlog;
+mod streams;
 mod strings;
 mod support;
