@@ -14,6 +14,7 @@
 pub mod acl;
 mod blocking;
 pub mod blocks;
+mod collection;
 mod command;
 mod context;
 mod data;

@@ -19,6 +19,10 @@ impl LongDouble {
         text.and_then(parse_like_c).map(Self).ok_or(Refusal::new("ERR value is not a valid float"))
     }
 
+    pub fn is_finite(self) -> bool {
+        self.0.is_finite()
+    }
+
     /// The sum with up to 17 decimals and no exponent.
     pub fn sum_as_text(self, other: Self) -> Checked<String> {
         let sum = (self.0 + other.0).value;

@@ -15,7 +15,7 @@ use crate::parse::{self, Args, Options};
 use crate::rows::{self, END_POSITION, Kind, Position, Record};
 use crate::walk::MAX_PAGE_ROWS;
 
-const DEFAULT_COUNT: usize = 10;
+pub(super) const DEFAULT_COUNT: usize = 10;
 
 /// The names of the keys that pass a filter, encoded.
 struct Filter<'a> {
@@ -52,8 +52,7 @@ impl<'a> Filter<'a> {
 }
 
 pub(crate) fn scan(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
-    let cursor = str::from_utf8(args[1]).ok().and_then(|text| text.parse().ok());
-    let cursor = cursor.ok_or(Refusal::new("ERR invalid cursor"))?;
+    let cursor = parse_cursor(args[1])?;
     let (mut listing, count) = parse_options(Options(&args[2..]))?;
     let next = listing.add_page(db, cursor, count)?;
     out.array(2);
@@ -63,17 +62,24 @@ pub(crate) fn scan(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     Ok(())
 }
 
+pub(super) fn parse_cursor(argument: &[u8]) -> Checked<u64> {
+    let cursor = str::from_utf8(argument).ok().and_then(|text| text.parse().ok());
+    cursor.ok_or(Refusal::new("ERR invalid cursor"))
+}
+
+pub(super) fn parse_count(argument: &[u8]) -> Checked<usize> {
+    let asked = parse::integer(argument)?;
+    ensure(asked > 0, SYNTAX)?;
+    Ok(asked.min(MAX_PAGE_ROWS as i64) as usize)
+}
+
 fn parse_options(mut options: Options) -> Checked<(Filter, usize)> {
     let (mut pattern, mut kind, mut count) = (&b"*"[..], None, DEFAULT_COUNT);
     while let Some(keyword) = options.keyword() {
         let value = options.value()?;
         match keyword.bytes() {
             b"match" => pattern = value,
-            b"count" => {
-                let asked = parse::integer(value)?;
-                ensure(asked > 0, SYNTAX)?;
-                count = asked.min(MAX_PAGE_ROWS as i64) as usize;
-            }
+            b"count" => count = parse_count(value)?,
             b"type" => {
                 kind = Some(
                     Kind::named(value)

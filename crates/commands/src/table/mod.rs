@@ -1,12 +1,23 @@
 //! The command table. A row has name, arity, flags and ACL categories, key positions and handler, then help.
 
+/// A handler that takes some fixed arguments before the usual ones.
+macro_rules! with {
+    ($handler:path, $($fixed:expr),+) => {
+        |db, args, out| $handler($($fixed,)+ db, args, out)
+    };
+}
+
 mod bitmaps;
 mod connection;
 mod extensions;
+mod hashes;
 mod hyperloglog;
 mod keys;
+mod lists;
 mod pubsub;
 mod server;
+mod sets;
+mod sorted_sets;
 mod streams;
 mod strings;
 mod transactions;
@@ -29,6 +40,10 @@ pub(crate) struct Family {
 #[rustfmt::skip]
 pub(crate) static FAMILIES: &[Family] = &[
     strings::FAMILY,
+    hashes::FAMILY,
+    lists::FAMILY,
+    sets::FAMILY,
+    sorted_sets::FAMILY,
     streams::FAMILY,
     bitmaps::FAMILY,
     hyperloglog::FAMILY,

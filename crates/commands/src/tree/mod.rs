@@ -22,7 +22,7 @@ use storage::Direction;
 pub(crate) use self::codec::{DAMAGED, Reader, put_number};
 pub(crate) use self::page::{Field, Item};
 pub(crate) use self::pages::{Pages, few_rows};
-pub(crate) use self::search::{Cursor, Place};
+pub(crate) use self::search::{Cursor, Place, bisect};
 use crate::database::Database;
 use crate::failure::{Checked, Outcome, ensure};
 

@@ -32,6 +32,11 @@ impl Field {
         self.len
     }
 
+    /// `None` if it is long.
+    pub fn inline_bytes(&self) -> Option<&[u8]> {
+        self.row.is_none().then_some(&self.head)
+    }
+
     /// The first bytes of a key, which take no read. `N` is at most 64.
     pub fn start<const N: usize>(&self) -> Checked<[u8; N]> {
         self.head.first_chunk().copied().ok_or(DAMAGED)

@@ -17,7 +17,7 @@ const FEW_ROWS: u64 = 64;
 /// A unit of work is about what visiting one item takes.
 const WORK_PER_PAUSE: usize = 512;
 const MAX_CHANGED_BYTES: usize = 512 << 20;
-const TOO_LARGE: Refusal = Refusal::new("ERR the command would write more than 512 MiB");
+const TOO_LARGE: Refusal = Refusal::new("ERR the result would exceed 512 MiB");
 
 /// The default is for a new collection, which replaces whatever its key holds.
 #[derive(Default)]

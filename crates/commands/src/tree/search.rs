@@ -125,7 +125,7 @@ impl Tree {
 }
 
 /// Like [`slice::binary_search_by`], for a comparison that may have to read.
-fn bisect(
+pub(crate) fn bisect(
     Range { mut start, mut end }: Range<usize>,
     mut compare: impl FnMut(usize) -> Outcome<Ordering>,
 ) -> Outcome<Result<usize, usize>> {
