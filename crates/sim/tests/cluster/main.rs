@@ -1,6 +1,7 @@
 //! One scripted run for each rule that is easy to get wrong, and a few random ones.
 
 mod failover;
+mod long_strings;
 mod members;
 mod moves;
 mod observers;

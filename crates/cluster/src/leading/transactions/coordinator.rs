@@ -131,6 +131,11 @@ impl Leading {
                     paused = wants.is_empty();
                     self.ask(&mut transaction, wants, scene);
                 }
+                // A move froze a locked key before a bounded command had read its members. Nothing holds
+                // that command's writes back, so all must start over.
+                Yielded::Evaluated(Err(storage::StorageError::Interrupted)) => {
+                    transaction.failure = Some(Step::Unseated)
+                }
                 Yielded::Evaluated(evaluated) => self.prepare_parties(&mut transaction, evaluated?, scene),
             },
             Phase::Preparing(_) => return self.decide(transaction, replica, scene).map(|()| false),

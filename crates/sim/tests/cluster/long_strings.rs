@@ -1,0 +1,32 @@
+//! Bounded commands that read more than their keys' own rows.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use crate::*;
+
+fn zeros_then_x(zeros: usize) -> Value {
+    Value::Bulk([&vec![0; zeros][..], b"x"].concat().into())
+}
+
+#[test]
+fn a_transaction_starts_over_if_a_move_freezes_a_key_that_it_has_read_in_part() {
+    check(Shape { groups: 2, ..TRIO }, async |sim| {
+        let (keys, is_done) = ([key_in(1, 2), key_in(2, 2)], Rc::new(Cell::new(false)));
+        let mut client = sim.connect(ROUTER);
+        for key in &keys {
+            client.call(&format!("SETRANGE {key} 8000 x")).await;
+        }
+        let reads = sim.spawn({
+            let (request, is_done) = (format!("MGET {}", keys.join(" ")), is_done.clone());
+            async move {
+                while !is_done.get() {
+                    assert!(client.call(&request).await == Value::Array(vec![zeros_then_x(8000); 2]));
+                }
+            }
+        });
+        carry_out(sim, Change::RemoveGroup { group: 2 }).await;
+        is_done.set(true);
+        reads.await.unwrap();
+    });
+}
