@@ -142,7 +142,14 @@ impl Runner {
             commands::execute(command, &args, dialect.db, stage, out).map(|ended| executed = ended)
         };
         if command.is_bounded(&args) && args.len() <= BOUNDED_WORDS {
-            run(stage, &mut out)?;
+            if let Err(error) = run(stage, &mut out) {
+                // Only `View::expect_long_work` widens here, and that comes before the first write.
+                return stage
+                    .take_halt()
+                    .filter(|halt| matches!(halt, Halt::Widen { .. }))
+                    .map(Err)
+                    .ok_or(error);
+            }
         } else if let Err(halt) = atomically(stage, &mut out, run)? {
             return Ok(Err(halt));
         }

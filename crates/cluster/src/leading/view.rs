@@ -188,6 +188,13 @@ impl View for DraftView<'_, '_> {
         self.spend(PAUSE_ROWS)
     }
 
+    fn expect_long_work(&mut self) -> storage::Result<()> {
+        if self.guarded && self.interrupt_at_rows == usize::MAX {
+            self.halt.get_or_insert(Halt::Widen { is_long: true });
+        }
+        self.spend(0)
+    }
+
     fn now_ms(&self) -> u64 {
         self.now_ms
     }

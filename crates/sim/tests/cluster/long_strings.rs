@@ -10,6 +10,18 @@ fn zeros_then_x(zeros: usize) -> Value {
 }
 
 #[test]
+fn a_read_that_turns_out_long_keeps_its_place_in_a_pipeline() {
+    check(TRIO, async |sim| {
+        let mut client = sim.connect(ROUTER);
+        client.call("SETRANGE k 1100000 x").await;
+        client.send(&["GETSET k short", "APPEND k er", "GET k"]);
+        assert!(client.receive().await == Some(zeros_then_x(1_100_000)));
+        assert_eq!(client.receive().await, Some(Value::Integer(7)));
+        assert_eq!(client.receive().await, Some(bulk("shorter")));
+    });
+}
+
+#[test]
 fn a_transaction_starts_over_if_a_move_freezes_a_key_that_it_has_read_in_part() {
     check(Shape { groups: 2, ..TRIO }, async |sim| {
         let (keys, is_done) = ([key_in(1, 2), key_in(2, 2)], Rc::new(Cell::new(false)));
