@@ -63,6 +63,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     (
+        "fabric",
+        &[
+            ("fabric check --rdma-tos 106", "Is this host set up for lossless RDMA?"),
+            ("fabric bench --api http://db1:8379", "Measure from the other nodes to db1"),
+        ],
+    ),
+    (
         "backup",
         &[
             ("backup shop.rlb", "Save all keys as of this instant"),

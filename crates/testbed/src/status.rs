@@ -16,6 +16,7 @@ pub struct NodeStatus {
     pub role: String,
     pub up: bool,
     pub site: String,
+    pub transport: String,
     pub stale_ms: Option<u64>,
 }
 

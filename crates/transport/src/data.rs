@@ -1,26 +1,29 @@
 //! The data lane, as an event loop drives it.
 
-use std::io::{self, IoSlice, Read, Write};
+use std::io::{self, IoSlice, Write};
 use std::net::{Shutdown, TcpStream};
-use std::os::fd::AsRawFd;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-use mio::unix::SourceFd;
-use mio::{Interest, Registry, Token};
+use mio::event::Event;
+use mio::{Registry, Token};
 use tokio::sync::oneshot;
+use verbs::Watch;
 
-use crate::Cipher;
-use crate::frame::Framing;
+use crate::frame::{Framing, discard};
+use crate::rdma::{RdmaWire, Upgrade};
 use crate::stream::{Stream, closed};
+use crate::wire::{TcpWire, Wire};
+use crate::{Cipher, Meter, Transport};
 
-/// An emptied buffer that is larger than this is freed.
-const KEPT_BUFFER_BYTES: usize = 1 << 20;
+/// A few round trips of an RDMA fabric. Whatever else the loop serves waits this long at worst.
+const POLL_TIME: Duration = Duration::from_micros(30);
 
-/// An ordered, reliable stream of messages to and from one peer. No method blocks.
+/// An ordered, reliable stream of messages to and from one peer, over TCP or RDMA. No method blocks.
 ///
 /// After any error the link is over: drop it.
 pub struct DataLink {
-    socket: Arc<TcpStream>,
+    wire: Box<dyn Wire>,
     tls: Option<Cipher>,
     framing: Framing,
     /// The start of a frame that is not whole yet.
@@ -28,104 +31,129 @@ pub struct DataLink {
     outbox: Vec<u8>,
     /// How much of the outbox is sent.
     sent_bytes: usize,
+    meter: Arc<Meter>,
     _alive: oneshot::Sender<()>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Received {
-    /// Wait for the next event, unless the last one said that the peer has closed.
-    All,
-    /// More may be waiting, and no event will say so.
-    Part,
-}
-
 impl DataLink {
-    pub(crate) fn new(stream: Stream, max_payload_bytes: usize) -> io::Result<(Self, Tether)> {
+    pub(crate) fn new(
+        stream: Stream,
+        upgrade: Option<Upgrade>,
+        max_payload_bytes: usize,
+    ) -> io::Result<(Self, Tether)> {
         let framing = Framing { max_payload_bytes, ..stream.framing() };
         let (socket, tls) = stream.into_parts()?;
+        let tls = tls.filter(|_| upgrade.as_ref().is_none_or(|upgrade| upgrade.keeps_tls));
         let (socket, mut tls, mut inbox) = (Arc::new(socket), tls.map(Cipher::new), Vec::new());
         if let Some(tls) = &mut tls {
             // The first messages may have come in one read with the end of the handshake.
             decrypt(tls, &[], &mut inbox)?;
         }
         let (_alive, dropped) = oneshot::channel();
-        let tether = Tether { socket: Arc::downgrade(&socket), dropped };
-        Ok((Self { socket, tls, framing, inbox, outbox: Vec::new(), sent_bytes: 0, _alive }, tether))
+        let mut tether = Tether { socket: Arc::downgrade(&socket), dropped, rdma_events: None };
+        let transport = if upgrade.is_some() { Transport::Rdma } else { Transport::Tcp };
+        let meter = Arc::new(Meter::new(transport, tls.is_some()));
+        let wire: Box<dyn Wire> = match upgrade {
+            None => Box::new(TcpWire::new(socket)),
+            Some(Upgrade { channel, .. }) => {
+                tether.rdma_events = Some(Watch::new(channel.connection.event_fd())?);
+                Box::new(RdmaWire::new(channel, socket, meter.clone()))
+            }
+        };
+        Ok((Self { wire, tls, framing, inbox, outbox: Vec::new(), sent_bytes: 0, meter, _alive }, tether))
     }
 
-    /// Asks for edge-triggered events in both directions. Call `receive` once without waiting for one.
+    pub fn meter(&self) -> &Arc<Meter> {
+        &self.meter
+    }
+
+    /// Asks for edge-triggered events. Give each to `note`, and call [`poll_before_sleep`] before waiting.
     pub fn register(&self, registry: &Registry, token: Token) -> io::Result<()> {
-        registry.register(
-            &mut SourceFd(&self.socket.as_raw_fd()),
-            token,
-            Interest::READABLE | Interest::WRITABLE,
-        )
+        self.wire.register(registry, token)
+    }
+
+    pub fn note(&mut self, event: &Event) {
+        self.wire.note(event);
+    }
+
+    /// Whether `receive` has something to do, of which no further event will tell.
+    pub fn is_readable(&self) -> bool {
+        self.wire.is_readable()
+    }
+
+    /// Whether `flush` can make progress.
+    pub fn is_writable(&self) -> bool {
+        self.wire.is_writable()
     }
 
     /// Queues the message that `write` appends to the buffer that it is given.
     pub fn queue(&mut self, write: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> io::Result<()> {
+        // Moving the rest only once it is the smaller part keeps a long queue linear.
+        if self.sent_bytes >= self.queued_bytes() {
+            self.drop_sent();
+        }
         self.framing.encode(&mut self.outbox, write)
+    }
+
+    fn drop_sent(&mut self) {
+        discard(&mut self.outbox, std::mem::take(&mut self.sent_bytes));
     }
 
     pub fn queued_bytes(&self) -> usize {
         self.outbox.len() - self.sent_bytes
     }
 
-    /// Sends what is queued. False means that some is left: call again after a writable event.
+    /// Sends what is queued. False means that some is left: call again when the link is writable.
     pub fn flush(&mut self) -> io::Result<bool> {
         let is_done = match self.write_all() {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => false,
             outcome => outcome.map(|()| true)?,
         };
-        // Moving the rest only once it is the smaller part keeps a long queue linear.
-        if self.sent_bytes >= self.queued_bytes() {
-            discard(&mut self.outbox, std::mem::take(&mut self.sent_bytes));
+        self.wire.flush()?;
+        if self.queued_bytes() == 0 {
+            self.drop_sent();
         }
         Ok(is_done)
     }
 
     fn write_all(&mut self) -> io::Result<()> {
-        let mut socket = &*self.socket;
         loop {
             let unsent = &self.outbox[self.sent_bytes..];
             if unsent.is_empty() {
-                return self.tls.as_mut().map_or(Ok(()), |tls| tls.flush(&mut socket));
+                return self.tls.as_mut().map_or(Ok(()), |tls| tls.flush(&mut self.wire));
             }
-            self.sent_bytes += match &mut self.tls {
-                Some(tls) => tls.write(&[IoSlice::new(unsent)], &mut socket)?,
-                None => socket.write(unsent)?,
+            let bytes = match &mut self.tls {
+                Some(tls) => tls.write(&[IoSlice::new(unsent)], &mut self.wire)?,
+                None => self.wire.write(unsent)?,
             };
+            self.sent_bytes += bytes;
+            self.meter.sent_bytes.add(bytes);
         }
     }
 
-    /// Reads once, through `scratch`, and gives each message that is now whole to `deliver`.
+    /// Reads about as much as `scratch` holds, and gives each message that is now whole to `deliver`.
+    /// It makes no system call if nothing has arrived.
     pub fn receive(
         &mut self,
         scratch: &mut [u8],
         mut deliver: impl FnMut(&[u8]) -> io::Result<()>,
-    ) -> io::Result<Received> {
-        let read_bytes = match (&*self.socket).read(scratch) {
-            Ok(0) => return Err(closed()),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
-            outcome => outcome?,
-        };
-        let mut fresh = &scratch[..read_bytes];
-        if self.tls.is_none() && self.inbox.is_empty() {
-            while let Some(message) = self.framing.decode(&mut fresh)? {
+    ) -> io::Result<()> {
+        let Self { wire, tls, framing, inbox, meter, .. } = self;
+        wire.read(scratch, &mut |fresh| {
+            meter.received_bytes.add(fresh.len());
+            let Some(tls) = tls else {
+                meter.copied_bytes.add(framing.split(fresh, inbox, &mut deliver)?);
+                return Ok(());
+            };
+            decrypt(tls, fresh, inbox)?;
+            let mut rest = &inbox[..];
+            while let Some(message) = framing.decode(&mut rest)? {
                 deliver(message)?;
             }
-        }
-        match &mut self.tls {
-            Some(tls) => decrypt(tls, fresh, &mut self.inbox)?,
-            None => self.inbox.extend_from_slice(fresh),
-        }
-        let mut rest = &self.inbox[..];
-        while let Some(message) = self.framing.decode(&mut rest)? {
-            deliver(message)?;
-        }
-        let used_bytes = self.inbox.len() - rest.len();
-        discard(&mut self.inbox, used_bytes);
-        Ok(if read_bytes == scratch.len() { Received::Part } else { Received::All })
+            let used_bytes = inbox.len() - rest.len();
+            discard(inbox, used_bytes);
+            Ok(())
+        })
     }
 
     /// Frees the buffers that are empty.
@@ -137,13 +165,25 @@ impl DataLink {
     }
 }
 
-fn discard(buffer: &mut Vec<u8>, bytes: usize) {
-    if bytes > 0 {
-        buffer.drain(..bytes);
-        if buffer.capacity() > KEPT_BUFFER_BYTES.max(buffer.len() * 4) {
-            buffer.shrink_to_fit();
+/// Call this before a loop sleeps. If it returns false, a link has news and the loop must not sleep.
+///
+/// RDMA links that were busy since the last sleep are polled for a moment, which saves an interrupt if the
+/// answer is near. Idle ones are not, and with TCP alone this does nothing.
+#[must_use]
+pub fn poll_before_sleep<T>(owners: &mut [T], link_of: impl Fn(&mut T) -> &mut DataLink) -> bool {
+    if owners.iter_mut().any(|owner| link_of(owner).wire.is_worth_polling()) {
+        let start = Instant::now();
+        while start.elapsed() < POLL_TIME {
+            if owners.iter_mut().any(|owner| link_of(owner).wire.poll()) {
+                return false;
+            }
+            std::hint::spin_loop();
         }
     }
+    owners.iter_mut().map(link_of).all(|link| {
+        link.wire.prepare_to_sleep();
+        !link.wire.poll()
+    })
 }
 
 fn decrypt(tls: &mut Cipher, ciphertext: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
@@ -154,11 +194,23 @@ fn decrypt(tls: &mut Cipher, ciphertext: &[u8], out: &mut Vec<u8>) -> io::Result
 pub(crate) struct Tether {
     socket: Weak<TcpStream>,
     dropped: oneshot::Receiver<()>,
+    /// Every event of an established RDMA connection is its end. Watching here spares the loop a system call.
+    rdma_events: Option<Watch>,
 }
 
 impl Tether {
-    pub async fn link_dropped(&mut self) {
-        let _ = (&mut self.dropped).await;
+    /// Returns when the link is dropped or must fail.
+    pub async fn hold(mut self) {
+        let rdma_event = async {
+            match &self.rdma_events {
+                Some(events) => drop(events.changed().await),
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            _ = &mut self.dropped => {}
+            () = rdma_event => {}
+        }
     }
 }
 

@@ -47,8 +47,12 @@ impl<Id: PeerId> Mesh<Id> {
         }
     }
 
-    /// Resolves the name anew each time, because a node may come back at another address.
     async fn dial(self: &Arc<Self>, address: &str, lane: Lane) -> Result<Id, Failure> {
+        self.link(self.connect(address).await?, Side::Dialer(lane)).await
+    }
+
+    /// Resolves the name anew each time, because a node may come back at another address.
+    pub(crate) async fn connect(&self, address: &str) -> io::Result<TcpStream> {
         let mut error = io::Error::other("the name has no address");
         let address = self.settings.detours.get(address).map_or(address, String::as_str);
         for resolved in lookup_host(address).await? {
@@ -57,12 +61,12 @@ impl<Id: PeerId> Mesh<Id> {
                 Ok(Ok(socket)) if socket.local_addr()? == resolved => {
                     error = io::ErrorKind::ConnectionRefused.into()
                 }
-                Ok(Ok(socket)) => return self.link(socket, Side::Dialer(lane)).await,
+                Ok(Ok(socket)) => return Ok(socket),
                 Ok(Err(refused)) => error = refused,
                 Err(elapsed) => error = elapsed.into(),
             }
         }
-        Err(error.into())
+        Err(error)
     }
 
     fn record(&self, address: &str, outcome: &Result<Id, Failure>) {

@@ -6,10 +6,12 @@ use xxhash_rust::xxh3::xxh3_64;
 
 const LENGTH_BYTES: usize = 4;
 const CHECKSUM_BYTES: usize = 8;
+/// An emptied buffer that is larger than this is freed.
+const KEPT_BUFFER_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Framing {
-    /// False under TLS, which has its own integrity check.
+    /// False after a TLS handshake. TLS has its own integrity check, and so has RDMA if it goes on without.
     pub has_checksum: bool,
     pub max_payload_bytes: usize,
 }
@@ -58,6 +60,32 @@ impl Framing {
         Ok(Some(payload))
     }
 
+    /// Delivers each frame that `fresh` completes. Only frames that come in pieces pass through `partial`,
+    /// which holds the start of one between calls. Returns how many bytes were copied there.
+    pub fn split(
+        self,
+        mut fresh: &[u8],
+        partial: &mut Vec<u8>,
+        mut deliver: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<usize> {
+        let fresh_bytes = fresh.len();
+        while !partial.is_empty() && !fresh.is_empty() {
+            let (piece, rest) = fresh.split_at(fresh.len().min(self.wanted_bytes(partial)? - partial.len()));
+            partial.extend_from_slice(piece);
+            fresh = rest;
+            if let Some(payload) = self.decode(&mut &partial[..])? {
+                deliver(payload)?;
+                discard(partial, partial.len());
+            }
+        }
+        let joined_bytes = fresh_bytes - fresh.len();
+        while let Some(payload) = self.decode(&mut fresh)? {
+            deliver(payload)?;
+        }
+        partial.extend_from_slice(fresh);
+        Ok(joined_bytes + fresh.len())
+    }
+
     fn check_length(self, bytes: usize) -> io::Result<()> {
         if bytes > self.max_payload_bytes {
             return Err(invalid(format!(
@@ -66,6 +94,16 @@ impl Framing {
             )));
         }
         Ok(())
+    }
+}
+
+/// Removes the first `bytes`.
+pub fn discard(buffer: &mut Vec<u8>, bytes: usize) {
+    if bytes > 0 {
+        buffer.drain(..bytes);
+        if buffer.capacity() > KEPT_BUFFER_BYTES.max(buffer.len() * 4) {
+            buffer.shrink_to_fit();
+        }
     }
 }
 
@@ -94,6 +132,24 @@ mod tests {
             assert_eq!(FRAMING.decode(&mut &frame[..end]).unwrap(), None);
         }
         assert_eq!(FRAMING.decode(&mut &frame[..]).unwrap(), Some(&b"hello"[..]));
+    }
+
+    #[test]
+    fn frames_come_out_the_same_however_the_bytes_are_cut() {
+        let payloads = [&b"hello"[..], b"", b"12345678", b"x"];
+        let bytes = payloads.map(framed).concat();
+        for piece_bytes in 1..=bytes.len() {
+            let (mut partial, mut delivered, mut copied_bytes) = (Vec::new(), Vec::new(), 0);
+            for piece in bytes.chunks(piece_bytes) {
+                let deliver = |payload: &[u8]| {
+                    delivered.push(payload.to_vec());
+                    Ok(())
+                };
+                copied_bytes += FRAMING.split(piece, &mut partial, deliver).unwrap();
+            }
+            assert_eq!(delivered, payloads);
+            assert_eq!(copied_bytes == 0, piece_bytes == bytes.len());
+        }
     }
 
     #[test]

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::rdma::Offer;
 use crate::stream::Stream;
 use crate::{ClusterId, ClusterKey};
 
@@ -20,12 +21,21 @@ const PREAMBLE_BYTES: usize = 17;
 pub enum Lane {
     Pulse,
     Data,
+    /// These two are for one measurement, and take no place among a peer's links.
+    TcpProbe,
+    RdmaProbe,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
     Dialer(Lane),
     Acceptor,
+}
+
+impl Side {
+    pub fn lane(self) -> Option<Lane> {
+        if let Self::Dialer(lane) = self { Some(lane) } else { None }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,6 +47,7 @@ pub struct Hello<Id> {
     pub process: u64,
     pub cluster: Option<ClusterId>,
     pub introduction: Bytes,
+    pub rdma: Option<Offer>,
 }
 
 /// Why a connection did not become a link.

@@ -3,7 +3,7 @@
 //! Each pair of nodes has two connections, called *lanes*:
 //!
 //! - The *data* lane is an ordered, reliable stream of messages. After its handshake it is handed to
-//!   the node's event loop as a [`DataLink`].
+//!   the node's event loop as a [`DataLink`], which runs over TCP or RDMA.
 //! - The *pulse* lane repeats one small message at a fixed pace. It stays on the [`Mesh`]'s tokio
 //!   runtime, so a pulse waits neither for bulk data nor for a busy loop.
 //!
@@ -11,6 +11,7 @@
 //!
 //! `docs/wire-format.md` has the byte layout.
 
+mod blocking;
 mod certificate;
 mod cipher;
 mod complaints;
@@ -21,14 +22,20 @@ mod handshake;
 mod key;
 mod links;
 mod mesh;
+mod meter;
+mod probe;
 mod pulse;
+mod rdma;
 mod stream;
-#[cfg(test)]
-mod tests;
+mod wire;
 
+pub use blocking::BlockingLink;
 pub use certificate::{BadCertificate, Certificate, crypto_provider, parse_certificates};
 pub use cipher::Cipher;
-pub use data::{DataLink, Received};
+pub use data::{DataLink, poll_before_sleep};
 pub use key::{ClusterKey, MIN_KEY_BYTES, ShortKey};
 pub use mesh::{ClusterId, Event, Host, Mesh, PeerId, Settings};
+pub use meter::{Counter, Meter, Transport};
+pub use probe::{MAX_PROBE_TIME, Measurement};
+pub use rdma::{LOCKED_BYTES_PER_LINK, RdmaSettings};
 pub use stream::Duplex;

@@ -1,15 +1,18 @@
 //! Which links exist, and what the dialed addresses answered.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
 use crate::handshake::Lane;
-use crate::{ClusterId, PeerId};
+use crate::{ClusterId, Meter, PeerId};
 
 struct Link {
     serial: u64,
     incarnation: u64,
+    /// Set once the node has the link, on the data lane alone.
+    meter: Option<Arc<Meter>>,
     /// Dropping this ends the link's task, and so its connection.
     _keep: oneshot::Sender<()>,
 }
@@ -47,8 +50,22 @@ impl<Id: PeerId> Links<Id> {
         self.live.retain(|&(id, _), link| id != peer || link.incarnation == incarnation);
         let (_keep, ended) = oneshot::channel();
         self.next_serial += 1;
-        self.live.insert((peer, lane), Link { serial: self.next_serial, incarnation, _keep });
+        self.live.insert((peer, lane), Link { serial: self.next_serial, incarnation, meter: None, _keep });
         (self.next_serial, ended)
+    }
+
+    pub fn set_meter(&mut self, serial: u64, meter: Arc<Meter>) {
+        if let Some(link) = self.live.values_mut().find(|link| link.serial == serial) {
+            link.meter = Some(meter);
+        }
+    }
+
+    pub fn meters(&self) -> Vec<(Id, Arc<Meter>)> {
+        self.live.iter().filter_map(|(&(peer, _), link)| Some((peer, link.meter.clone()?))).collect()
+    }
+
+    fn is_linked(&self, peer: Id) -> bool {
+        self.missing_lane(peer).is_none() && self.live[&(peer, Lane::Data)].meter.is_some()
     }
 
     pub fn remove(&mut self, serial: u64) {
@@ -67,7 +84,7 @@ impl<Id: PeerId> Links<Id> {
     pub fn unlinked_seeds(&self) -> Vec<(String, String)> {
         let cause = |answer: &Answer<Id>| match answer {
             Answer::Myself => None,
-            Answer::Peer(peer) => self.missing_lane(*peer).map(|_| "connecting".to_owned()),
+            Answer::Peer(peer) => (!self.is_linked(*peer)).then(|| "connecting".to_owned()),
             Answer::Failed { cause, .. } => Some(cause.clone()),
         };
         self.seeds.iter().filter_map(|(address, answer)| Some((address.clone(), cause(answer)?))).collect()

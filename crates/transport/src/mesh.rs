@@ -18,9 +18,10 @@ use crate::complaints::Complaints;
 use crate::frame::invalid;
 use crate::handshake::{self, Failure, Hello, Lane, Side};
 use crate::links::Links;
+use crate::probe::MAX_PROBES;
 use crate::pulse::Pulse;
 use crate::stream::{self, Stream};
-use crate::{ClusterKey, DataLink};
+use crate::{ClusterKey, DataLink, Meter, RdmaSettings, Transport};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_INCOMING_HANDSHAKES: usize = 128;
@@ -45,6 +46,8 @@ pub struct Settings<Id> {
     pub message_format: u32,
     pub max_message_bytes: usize,
     pub key: Option<ClusterKey>,
+    /// With this, data links use RDMA wherever the peer can too.
+    pub rdma: Option<RdmaSettings>,
     /// Addresses that are always dialed, each as `host:port`. The node's own may be among them.
     pub seeds: Vec<String>,
     /// For some addresses, another one that is dialed in their place.
@@ -85,6 +88,7 @@ pub struct Mesh<Id> {
     pub(crate) host: Box<dyn Host<Id>>,
     pub(crate) links: watch::Sender<Links<Id>>,
     pub(crate) pulse: watch::Sender<Pulse>,
+    pub(crate) probes: Arc<Semaphore>,
     addresses: watch::Sender<Vec<String>>,
     complaints: Mutex<Complaints>,
 }
@@ -95,6 +99,7 @@ impl<Id: PeerId> Mesh<Id> {
             host: Box::new(host),
             links: watch::Sender::new(Links::new(&settings.seeds)),
             pulse: watch::Sender::default(),
+            probes: Arc::new(Semaphore::new(MAX_PROBES)),
             addresses: watch::Sender::default(),
             complaints: Mutex::default(),
             settings,
@@ -123,6 +128,16 @@ impl<Id: PeerId> Mesh<Id> {
     /// Each seed that is neither linked nor this node, with the cause.
     pub fn unlinked_seeds(&self) -> Vec<(String, String)> {
         self.links.borrow().unlinked_seeds()
+    }
+
+    /// What this node uses with peers that can too.
+    pub fn transport(&self) -> Transport {
+        if self.settings.rdma.is_some() { Transport::Rdma } else { Transport::Tcp }
+    }
+
+    /// Of each data link that is up.
+    pub fn meters(&self) -> Vec<(Id, Arc<Meter>)> {
+        self.links.borrow().meters()
     }
 
     /// Accepts and dials for as long as it is polled.
@@ -172,12 +187,23 @@ impl<Id: PeerId> Mesh<Id> {
 
     /// Returns who is at the other end, also if the connection is dropped because the lane has one.
     pub(crate) async fn link(self: &Arc<Self>, socket: TcpStream, side: Side) -> Result<Id, Failure> {
-        let too_slow =
-            |_| io::Error::new(io::ErrorKind::TimedOut, "it accepts connections but does not answer");
-        timeout(HANDSHAKE_TIMEOUT, self.shake_hands(socket, side)).await.map_err(too_slow)?
+        let (stream, theirs) = Self::in_time(self.greet(socket, side)).await?;
+        let (peer, lane) = (theirs.id, side.lane().or(theirs.lane));
+        match lane.ok_or_else(|| invalid("its hello has no lane"))? {
+            Lane::TcpProbe | Lane::RdmaProbe => self.serve_probe(stream, theirs).await?,
+            lane => Self::in_time(self.fill_lane(lane, stream, theirs)).await?,
+        }
+        Ok(peer)
     }
 
-    async fn shake_hands(self: &Arc<Self>, socket: TcpStream, side: Side) -> Result<Id, Failure> {
+    pub(crate) async fn in_time<T>(step: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let too_slow =
+            |_| io::Error::new(io::ErrorKind::TimedOut, "it accepts connections but does not answer");
+        timeout(HANDSHAKE_TIMEOUT, step).await.map_err(too_slow)?
+    }
+
+    /// Authenticates the peer and returns its hello.
+    pub(crate) async fn greet(&self, socket: TcpStream, side: Side) -> Result<(Stream, Hello<Id>), Failure> {
         if self.host.is_stuck() {
             return Err(io::Error::other("this node is stuck").into());
         }
@@ -187,14 +213,21 @@ impl<Id: PeerId> Mesh<Id> {
         let ours = self.hello(side);
         stream.send(&ours).await?;
         let theirs: Hello<Id> = stream.receive().await?;
-        let (peer, lane) =
-            (theirs.id, ours.lane.or(theirs.lane).ok_or_else(|| invalid("its hello has no lane"))?);
-        if peer == ours.id {
+        if theirs.id == ours.id {
             return Err(if theirs.process == ours.process { Failure::Myself } else { Failure::Twin });
         }
         self.meet(theirs.cluster)?;
+        Ok((stream, theirs))
+    }
 
-        let is_decider = ours.id < peer;
+    async fn fill_lane(
+        self: &Arc<Self>,
+        lane: Lane,
+        mut stream: Stream,
+        theirs: Hello<Id>,
+    ) -> Result<(), Failure> {
+        let peer = theirs.id;
+        let is_decider = self.settings.id < peer;
         let keep = if is_decider {
             self.links.borrow().wants(peer, lane, theirs.incarnation)
         } else {
@@ -205,16 +238,22 @@ impl<Id: PeerId> Mesh<Id> {
         if is_decider {
             stream.send(&keep).await?;
         }
-        if let Some(slot) = slot {
-            self.start_link(slot, lane, stream, theirs)?;
+        if let Some(mut slot) = slot {
+            let (mesh, serial) = (self.clone(), slot.serial);
+            tokio::spawn(async move {
+                match lane {
+                    Lane::Pulse => slot.hold_during(mesh.exchange_pulses(peer, stream)).await,
+                    _ => slot.hold_during(mesh.lend_data_link(serial, stream, theirs)).await,
+                }
+            });
         }
-        Ok(peer)
+        Ok(())
     }
 
     fn hello(&self, side: Side) -> Hello<Id> {
-        let Settings { id, incarnation, process, ref introduction, .. } = self.settings;
-        let lane = if let Side::Dialer(lane) = side { Some(lane) } else { None };
-        Hello { lane, id, incarnation, process, cluster: self.cluster(), introduction: introduction.clone() }
+        let Settings { id, incarnation, process, ref introduction, ref rdma, .. } = self.settings;
+        let (introduction, rdma) = (introduction.clone(), rdma.as_ref().map(Into::into));
+        Hello { lane: side.lane(), id, incarnation, process, cluster: self.cluster(), introduction, rdma }
     }
 
     /// Checks the cluster that a peer names.
@@ -227,23 +266,19 @@ impl<Id: PeerId> Mesh<Id> {
         Ok(())
     }
 
-    fn start_link(
-        self: &Arc<Self>,
-        mut slot: Slot<Id>,
-        lane: Lane,
-        stream: Stream,
-        hello: Hello<Id>,
-    ) -> io::Result<()> {
-        let Hello { id: peer, introduction, .. } = hello;
-        if lane == Lane::Pulse {
-            let mesh = self.clone();
-            tokio::spawn(async move { slot.hold_during(mesh.exchange_pulses(peer, stream)).await });
-            return Ok(());
+    /// Gives the node a link, and returns when that has ended.
+    async fn lend_data_link(&self, serial: u64, mut stream: Stream, theirs: Hello<Id>) {
+        let upgrade = self.upgrade(&mut stream, &theirs).await;
+        match upgrade.and_then(|upgrade| DataLink::new(stream, upgrade.ok(), self.settings.max_message_bytes))
+        {
+            Ok((link, tether)) => {
+                let meter = link.meter().clone();
+                self.host.deliver(Event::Linked { peer: theirs.id, introduction: theirs.introduction, link });
+                self.links.send_modify(|links| links.set_meter(serial, meter));
+                tether.hold().await;
+            }
+            Err(error) => tracing::debug!("a link to node {} ended as it began: {error}", theirs.id),
         }
-        let (link, mut tether) = DataLink::new(stream, self.settings.max_message_bytes)?;
-        self.host.deliver(Event::Linked { peer, introduction, link });
-        tokio::spawn(async move { slot.hold_during(tether.link_dropped()).await });
-        Ok(())
     }
 
     pub(crate) fn complain(&self, text: String) {
@@ -268,8 +303,10 @@ impl<Id: PeerId> Slot<Id> {
 
     async fn hold_during(&mut self, life: impl Future<Output = ()>) {
         tokio::select! {
-            () = life => {}
+            // An evicted link must not reach the node, where it would replace its successor.
+            biased;
             _ = &mut self.evicted => {}
+            () = life => {}
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A connection on the tokio runtime, with or without TLS.
 
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -30,6 +31,14 @@ impl Stream {
             Self::Plain(stream) => stream,
             Self::Tls(stream) => stream,
         }
+    }
+
+    pub fn local_ip(&self) -> io::Result<IpAddr> {
+        let socket = match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(stream) => stream.get_ref().0,
+        };
+        Ok(socket.local_addr()?.ip().to_canonical())
     }
 
     pub fn framing(&self) -> Framing {

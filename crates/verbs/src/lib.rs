@@ -7,7 +7,8 @@
 //! 3. Call [`Connection::accept`] or [`Connection::connect`], and wait for [`Event::Established`].
 //! 4. [`Connection::queue`] work, [`Connection::post`] it in one batch, and [`Connection::poll`].
 //!
-//! Nothing blocks. Each object gives file descriptors that turn readable when there is more to do.
+//! Nothing blocks. Each object gives file descriptors that turn readable when there is more to do:
+//! give them to an event loop, or to a [`Watch`].
 //!
 //! A [`Buffer`] moves into the connection with its work and comes back with the completion, so a program
 //! cannot touch memory that the device is using. No memory is ever exposed to a peer.
@@ -16,15 +17,18 @@
 #![deny(clippy::undocumented_unsafe_blocks)]
 
 mod connection;
+mod devices;
 mod library;
 mod manager;
 mod memory;
 mod queues;
 mod sys;
+mod watch;
 mod work;
 
 pub use connection::{Connection, Options};
-pub use library::device_names;
+pub use devices::{active_mtu_bytes, device_names};
 pub use manager::{Event, Listener, Request, Route};
-pub use memory::{Buffer, lockable_bytes};
+pub use memory::{Buffer, MEMLOCK_REMEDY, lockable_bytes};
+pub use watch::Watch;
 pub use work::{Completion, Counters, Operation, Remote, Work};

@@ -34,6 +34,9 @@ library! {
         fn ibv_get_device_list(*mut c_int) -> *mut *mut c_void;
         fn ibv_free_device_list(*mut *mut c_void);
         fn ibv_get_device_name(*mut c_void) -> *const c_char;
+        fn ibv_open_device(*mut c_void) -> *mut ibv_context;
+        fn ibv_close_device(*mut ibv_context) -> c_int;
+        fn ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
         fn ibv_alloc_pd(*mut ibv_context) -> *mut c_void;
         fn ibv_dealloc_pd(*mut c_void) -> c_int;
         fn ibv_reg_mr(*mut c_void, *mut u8, usize, c_int) -> *mut ibv_mr;
@@ -78,26 +81,6 @@ pub fn library() -> io::Result<&'static Library> {
             format!("cannot load the RDMA libraries, {cause}: {advice}"),
         )
     })
-}
-
-/// The RDMA devices that this process can use. It is an error, with advice, if there is none.
-pub fn device_names() -> io::Result<Vec<String>> {
-    let library = library()?;
-    let (mut count, mut names) = (0, Vec::new());
-    // SAFETY: a list that is not null has `count` devices, which live until it is freed.
-    unsafe {
-        let list = (library.ibv_get_device_list)(&mut count);
-        if !list.is_null() {
-            names.extend((0..count as usize).map(|at| text((library.ibv_get_device_name)(*list.add(at)))));
-            (library.ibv_free_device_list)(list);
-        }
-    }
-    if names.is_empty() {
-        let cause = "this host has no RDMA device: load the adapter's driver, install ibverbs-providers, \
-                     and give a container /dev/infiniband";
-        return Err(io::Error::new(io::ErrorKind::NotFound, cause));
-    }
-    Ok(names)
 }
 
 /// # Safety

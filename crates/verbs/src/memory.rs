@@ -13,6 +13,9 @@ use crate::library::{created, failed};
 use crate::manager::Id;
 use crate::sys::*;
 
+pub const MEMLOCK_REMEDY: &str =
+    "raise it with `ulimit -l unlimited`, or LimitMEMLOCK=infinity under systemd";
+
 const PAGE_BYTES: usize = 4096;
 
 /// The limit on this process's locked memory, which registered buffers count against. `None` is no limit.
@@ -98,8 +101,7 @@ fn explain_registration(cause: io::Error, bytes: usize) -> io::Error {
         (io::ErrorKind::OutOfMemory | io::ErrorKind::PermissionDenied, Some(limit)) => io::Error::new(
             io::ErrorKind::OutOfMemory,
             format!(
-                "cannot lock {} KiB more for RDMA under a memlock limit of {} KiB: \
-                 raise it with `ulimit -l unlimited`, or LimitMEMLOCK=infinity under systemd",
+                "cannot lock {} KiB more for RDMA under a memlock limit of {} KiB: {MEMLOCK_REMEDY}",
                 bytes >> 10,
                 limit >> 10
             ),

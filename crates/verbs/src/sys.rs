@@ -43,6 +43,15 @@ pub struct ibv_context {
 }
 
 #[repr(C)]
+#[derive(Default)]
+pub struct ibv_port_attr {
+    _state_and_max_mtu: [u32; 2],
+    pub active_mtu: u32,
+    /// With room to spare, because newer versions have added fields.
+    _rest: [u32; 29],
+}
+
+#[repr(C)]
 pub struct ibv_comp_channel {
     _context: *mut ibv_context,
     pub fd: c_int,

@@ -35,6 +35,7 @@ fn the_declarations_match_the_c_headers() {
         facts!(sizes ibv_qp_init_attr ibv_sge ibv_send_wr ibv_recv_wr ibv_wc rdma_conn_param),
         facts!(ibv_context: device, poll_cq in "ops", req_notify_cq in "ops", post_send in "ops", post_recv in "ops"),
         facts!(ibv_comp_channel: fd),
+        facts!(ibv_port_attr: active_mtu),
         facts!(ibv_mr: lkey),
         facts!(ibv_qp_init_attr: qp_context, send_cq, recv_cq, srq, max_send_wr in "cap", max_recv_wr in "cap",
             max_send_sge in "cap", max_recv_sge in "cap", max_inline_data in "cap", qp_type, sq_sig_all),

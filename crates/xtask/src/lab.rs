@@ -18,7 +18,7 @@ struct Suite {
 }
 
 const SUITES: &[Suite] =
-    &[Suite { name: "rdma", targets: &["layouts", "connections"], timeout_seconds: 600 }];
+    &[Suite { name: "rdma", targets: &["layouts", "connections", "links", "rdma"], timeout_seconds: 600 }];
 
 /// Takes a filter and test programs. Runs them all, and fails if any does.
 const GUEST_SCRIPT: &str = r#"filter=$1; shift; status=0

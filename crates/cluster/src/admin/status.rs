@@ -107,7 +107,7 @@ fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
         site: member.site.clone(),
         role: member.role,
         up: peers.is_alive(member.id),
-        transport: "tcp".into(),
+        transport: "none".into(),
         disk_full: peers.is_disk_full(member.id),
         stale_ms: peers.pulse_of(member.id).and_then(|pulse| pulse.progress.stale_ms),
         traffic: peers.pulse_of(member.id).map(|pulse| pulse.progress.traffic),

@@ -128,6 +128,7 @@ pub struct NodeStatus {
     pub site: String,
     pub role: Role,
     pub up: bool,
+    /// What the answering node's link to it uses: `tcp`, `rdma` or `none`. For that node itself, its setting.
     pub transport: String,
     pub disk_full: bool,
     /// How far its stalest replica is behind, in steps of 250 ms. `None` if that is not known.

@@ -45,9 +45,11 @@ export function nodesCard(status) {
 }
 
 /** @param {NodeStatus} node @param {Status} status */
-function nodeTile({ name, addr, role, up, disk_full, stale_ms }, { groups }) {
+function nodeTile({ name, addr, role, up, transport, disk_full, stale_ms }, { groups }) {
   const led = groups.filter(({ leader }) => leader === name).length;
-  const facts = [role, led > 0 && `leads ${plural(led, "group")}`, stale_ms && `${latency(stale_ms * 1000)} behind`];
+  const link = transport !== "none" && transport.toUpperCase();
+  const behind = stale_ms && `${latency(stale_ms * 1000)} behind`;
+  const facts = [role, link, led > 0 && `leads ${plural(led, "group")}`, behind];
   const state = up && !disk_full ? pill("good", "Up") : pill("bad", up ? "Disk full" : "Down");
   return h(
     "li",

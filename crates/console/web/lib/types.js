@@ -8,6 +8,7 @@
  * @property {string} site
  * @property {"voter" | "observer" | "router"} role
  * @property {boolean} up
+ * @property {"tcp" | "rdma" | "none"} transport
  * @property {boolean} disk_full
  * @property {number | null} stale_ms
  */

@@ -1,6 +1,7 @@
 //! The commands that operate a cluster through any node's HTTP port.
 
 mod client;
+mod fabric;
 mod render;
 mod transfer;
 mod volumes;
@@ -51,6 +52,13 @@ pub enum Command {
     Node {
         #[command(subcommand)]
         action: NodeAction,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Check and measure the network for RDMA
+    Fabric {
+        #[command(subcommand)]
+        action: fabric::FabricAction,
         #[command(flatten)]
         options: Options,
     },
@@ -152,6 +160,7 @@ pub fn run(command: Command) -> Result<()> {
             options.print(&status, &render::status(&status))
         }
         Command::Verify(options) => verify(&options),
+        Command::Fabric { action, options } => fabric::run(action, &options),
         Command::Backup(With { body, options }) => transfer::backup(body, &options),
         Command::Restore(With { body, options }) => transfer::restore(body, &options),
         Command::Import(With { body, options }) => transfer::import(body, &options),

@@ -14,7 +14,7 @@ pub fn harmless(text: &str) -> String {
 
 pub fn status(status: &Status) -> String {
     let nodes = table(
-        ["NODE", "STATE", "ROLE", "SITE", "STALE", "CLIENTS", "PEERS"],
+        ["NODE", "STATE", "ROLE", "SITE", "STALE", "CLIENTS", "PEERS", "LINK"],
         status.nodes.iter().map(node_row),
     );
     let Some(cluster) = &status.cluster else {
@@ -31,14 +31,15 @@ pub fn status(status: &Status) -> String {
     text
 }
 
-fn node_row(node: &NodeStatus) -> [String; 7] {
+fn node_row(node: &NodeStatus) -> [String; 8] {
     let state = match (node.up, node.disk_full) {
         (false, _) => "down",
         (true, true) => "disk full",
         (true, false) => "up",
     };
     let stale = or_dash(node.stale_ms.map(|stale_ms| format!("{:.1}s", stale_ms as f64 / 1000.0)));
-    [&node.name, state, node.role.name(), &node.site, &stale, &node.addr, &node.peer_addr].map(String::from)
+    [&node.name, state, node.role.name(), &node.site, &stale, &node.addr, &node.peer_addr, &node.transport]
+        .map(String::from)
 }
 
 fn group_row(group: &GroupStatus) -> [String; 5] {

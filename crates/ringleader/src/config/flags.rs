@@ -8,6 +8,7 @@ use clap::{Arg, Args, value_parser};
 use cluster::Role;
 
 use super::address::{Address, AddressList, Advertised};
+use super::rdma::RdmaFlags;
 use crate::process::LogFormat;
 
 const MIN_MEMORY: ByteSize = ByteSize::mib(32);
@@ -73,6 +74,8 @@ pub struct ServeFlags {
     /// A node that is down for this long has its replicas rebuilt on spare nodes
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration_within("1s", "100y"))]
     pub replace_after: Duration,
+    #[command(flatten)]
+    pub rdma: RdmaFlags,
     /// Holds the password for clients and HTTP, in place of RINGLEADER_PASSWORD
     #[arg(long, value_name = "FILE")]
     pub password_file: Option<PathBuf>,

@@ -4,6 +4,7 @@ mod address;
 mod file;
 mod flags;
 mod own_host;
+mod rdma;
 mod secrets;
 
 use std::net::SocketAddr;
@@ -12,11 +13,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use cluster::{Addresses, Role};
-use transport::{Certificate, ClusterKey};
+use transport::{Certificate, ClusterKey, RdmaSettings};
 
 use address::Address;
 pub use file::{read_text, with_file};
 pub use flags::{ServeFlags, parse_label, with_variable};
+pub use rdma::Transport;
 pub use secrets::{PASSWORD, SOURCE_PASSWORD};
 
 /// The default HTTP and peer ports are the client port plus these.
@@ -46,6 +48,7 @@ pub struct Settings {
     pub replace_after: Duration,
     pub password: Option<String>,
     pub cluster_key: Option<ClusterKey>,
+    pub rdma: Option<RdmaSettings>,
     pub certificate: Option<Certificate>,
     pub slowlog_threshold: Duration,
     pub stop_with_stdin: bool,
@@ -70,6 +73,8 @@ impl Settings {
         let listen =
             Listeners { client: flags.listen.resolve()?, http: http.resolve()?, peer: peer.resolve()?, nvme };
         check_exposure(&listen, password.is_some(), cluster_key.is_some())?;
+
+        let rdma = flags.rdma.resolve(listen.peer.ip(), &flags.site, cluster_key.is_some())?;
 
         let join = flags.join.unwrap_or_default().0;
         let shared_host = flags.advertise.as_ref().map(address::Advertised::without_port);
@@ -108,6 +113,7 @@ impl Settings {
             replace_after: flags.replace_after,
             password,
             cluster_key: cluster_key.map(|key| ClusterKey::derive(key.as_bytes())).transpose()?,
+            rdma,
             certificate: read_certificate(flags.tls_cert.as_deref(), flags.tls_key.as_deref())?,
             slowlog_threshold: flags.slowlog_threshold,
             stop_with_stdin: flags.stop_with_stdin,

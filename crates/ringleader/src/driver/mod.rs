@@ -169,7 +169,10 @@ impl Driver {
             self.stop_by_ms,
         ];
         let due_ms = due.into_iter().flatten().fold(self.node.next_turn_ms().min(self.tidy_at_ms), u64::min);
-        let timeout = Duration::from_millis(due_ms.saturating_sub(self.handle.steady_ms()));
+        let mut timeout = Duration::from_millis(due_ms.saturating_sub(self.handle.steady_ms()));
+        if !timeout.is_zero() && !self.peers.may_sleep() {
+            timeout = Duration::ZERO;
+        }
         match self.poll.poll(&mut self.events, Some(timeout)) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
             outcome => outcome?,

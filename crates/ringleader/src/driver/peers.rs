@@ -5,7 +5,7 @@ use std::io;
 use cluster::{Fault, Member, Node, NodeId, PeerMessage};
 use mio::Registry;
 use mio::event::Event;
-use transport::{DataLink, Received};
+use transport::{DataLink, poll_before_sleep};
 
 use super::token::Source;
 
@@ -21,10 +21,6 @@ struct Peer {
     name: String,
     serial: u64,
     link: DataLink,
-    is_readable: bool,
-    is_writable: bool,
-    /// The end of the stream may hide behind a short read, and gets no event of its own.
-    has_hung_up: bool,
     /// When what is queued must be sent.
     send_at_ms: Option<u64>,
     failure: Option<io::Error>,
@@ -42,37 +38,26 @@ impl Peers {
         let (id, name, serial) = (member.id, member.name.escape_debug().to_string(), self.next_serial);
         self.peers.retain(|peer| peer.id != id);
         let failure = link.register(registry, Source::Peer(serial).token()).err();
-        tracing::info!("linked to node {name}");
-        let (is_readable, is_writable, has_hung_up) = (true, true, false);
-        self.peers.push(Peer {
-            id,
-            name,
-            serial,
-            link,
-            is_readable,
-            is_writable,
-            has_hung_up,
-            send_at_ms: None,
-            failure,
-        });
+        tracing::info!("linked to node {name} over {}", link.meter().transport);
+        self.peers.push(Peer { id, name, serial, link, send_at_ms: None, failure });
         node.link_up(member);
     }
 
     pub fn note(&mut self, serial: u64, event: &Event) {
         if let Some(peer) = self.peers.iter_mut().find(|peer| peer.serial == serial) {
-            peer.has_hung_up |= event.is_read_closed() || event.is_error();
-            peer.is_readable |= event.is_readable() || peer.has_hung_up;
-            peer.is_writable |= event.is_writable();
+            peer.link.note(event);
         }
     }
 
     pub fn read(&mut self, scratch: &mut [u8], node: &mut Node) -> Result<(), Fault> {
         for peer in &mut self.peers {
             for _ in 0..MAX_READS_PER_TURN {
-                if !peer.is_readable || peer.failure.is_some() {
+                if peer.failure.is_none() {
+                    peer.read(scratch, node)?;
+                }
+                if !peer.link.is_readable() {
                     break;
                 }
-                peer.read(scratch, node)?;
             }
         }
         self.peers.retain(|peer| {
@@ -101,13 +86,13 @@ impl Peers {
     /// Sends what is due by `now_ms`.
     pub fn flush(&mut self, now_ms: u64) {
         for peer in &mut self.peers {
-            if peer.is_writable
+            if peer.link.is_writable()
                 && peer.failure.is_none()
                 && peer.send_at_ms.is_some_and(|at_ms| at_ms <= now_ms)
             {
                 match peer.link.flush() {
                     Ok(true) => peer.send_at_ms = None,
-                    Ok(false) => peer.is_writable = false,
+                    Ok(false) => {}
                     Err(error) => peer.failure = Some(error),
                 }
             }
@@ -116,11 +101,16 @@ impl Peers {
 
     /// When `read` or `flush` has something to do without a further event.
     pub fn due_ms(&self) -> Option<u64> {
-        let due_ms = |peer: &Peer| match peer.is_readable || peer.failure.is_some() {
+        let due_ms = |peer: &Peer| match peer.link.is_readable() || peer.failure.is_some() {
             true => Some(0),
-            false => peer.send_at_ms.filter(|_| peer.is_writable),
+            false => peer.send_at_ms.filter(|_| peer.link.is_writable()),
         };
         self.peers.iter().filter_map(due_ms).min()
+    }
+
+    /// Must precede every sleep. False means that a link has news.
+    pub fn may_sleep(&mut self) -> bool {
+        poll_before_sleep(&mut self.peers, |peer| &mut peer.link)
     }
 
     pub fn trim(&mut self) {
@@ -135,10 +125,7 @@ impl Peer {
             let message = postcard::from_bytes(bytes).map_err(io::Error::other)?;
             node.receive(self.id, message).map_err(|cause| io::Error::other(fault.insert(cause).clone()))
         });
-        match received {
-            Ok(received) => self.is_readable = received == Received::Part || self.has_hung_up,
-            Err(error) => self.failure = Some(error),
-        }
+        self.failure = received.err();
         fault.map_or(Ok(()), Err)
     }
 }

@@ -5,6 +5,7 @@ pub mod bodies;
 mod changes;
 mod console;
 mod data;
+pub mod fabric;
 mod guard;
 pub mod load;
 mod login;

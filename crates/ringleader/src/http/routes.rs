@@ -12,7 +12,7 @@ use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 
 use super::bodies::{Problem, ProblemKind};
-use super::{Api, backup, changes, console, data, guard, load, login, openapi, volumes, watch};
+use super::{Api, backup, changes, console, data, fabric, guard, load, login, openapi, volumes, watch};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 
@@ -21,8 +21,11 @@ pub type Shared = State<Arc<Api>>;
 pub type Reply = Result<Response, Problem>;
 
 pub fn router(api: Arc<Api>) -> Router {
-    let for_admins =
-        changes::routes().merge(backup::routes()).merge(load::routes()).merge(volumes::for_admins());
+    let for_admins = changes::routes()
+        .merge(backup::routes())
+        .merge(load::routes())
+        .merge(volumes::for_admins())
+        .merge(fabric::routes());
     let for_users = for_admins
         .route_layer(from_fn(guard::require_admin))
         .merge(login::for_users())

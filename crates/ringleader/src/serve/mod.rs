@@ -175,6 +175,7 @@ fn mesh_settings(settings: &mut Settings, config: &Config) -> Result<transport::
         message_format: cluster::WIRE_FORMAT,
         max_message_bytes: cluster::MAX_MESSAGE_BYTES,
         key: settings.cluster_key.take(),
+        rdma: settings.rdma.take(),
         seeds: settings.join.clone(),
         detours: settings.detours.iter().cloned().collect(),
         pulse_interval: Duration::from_millis(config.pulse_interval_ms()),

@@ -6,6 +6,7 @@ mod configuration;
 mod damage;
 mod dev;
 mod durability;
+mod fabric;
 mod http;
 mod http_data;
 mod monitoring;

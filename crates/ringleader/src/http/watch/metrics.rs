@@ -1,8 +1,16 @@
 //! A status in Prometheus's text format. `docs/monitoring.md` lists the metrics.
 
-use cluster::{GroupStatus, LATENCY_BOUNDS_US, NodeStatus, Status, Traffic};
+use std::sync::Arc;
 
-pub fn render(status: &Status, is_ready: bool, resident_bytes: Option<u64>) -> String {
+use cluster::{GroupStatus, LATENCY_BOUNDS_US, NodeStatus, Status, Traffic};
+use transport::{Counter, Meter};
+
+pub fn render(
+    status: &Status,
+    links: &[(String, Arc<Meter>)],
+    is_ready: bool,
+    resident_bytes: Option<u64>,
+) -> String {
     let mut page = Page::default();
     let me = status.nodes.iter().find(|node| node.name == status.node);
     page.family("ringleader_info", "gauge", "Names this node and its version");
@@ -16,6 +24,7 @@ pub fn render(status: &Status, is_ready: bool, resident_bytes: Option<u64>) -> S
     );
     add_traffic(&mut page, &me.and_then(|me| me.traffic).unwrap_or_default());
     add_nodes(&mut page, &status.nodes);
+    add_links(&mut page, links);
     add_groups(&mut page, status);
     page.text
 }
@@ -52,6 +61,25 @@ fn add_nodes(page: &mut Page, nodes: &[NodeStatus]) {
     add("ringleader_node_staleness_seconds", "How far the node's stalest replica is behind", |node| {
         Some(node.stale_ms? as f64 / 1e3)
     });
+}
+
+fn add_links(page: &mut Page, links: &[(String, Arc<Meter>)]) {
+    page.family("ringleader_link_info", "gauge", "What carries the data link to that node");
+    for (node, meter) in links {
+        let (transport, encrypted) = (meter.transport.to_string(), meter.is_encrypted.to_string());
+        page.sample("", &[("node", node), ("transport", &transport), ("encrypted", &encrypted)], 1);
+    }
+    let mut add = |name, help, counter: fn(&Meter) -> &Counter| {
+        page.family(name, "counter", help);
+        links.iter().for_each(|(node, meter)| page.sample("", &[("node", node)], counter(meter).get()));
+    };
+    add("ringleader_link_sent_bytes_total", "Sent on the link", |meter| &meter.sent_bytes);
+    add("ringleader_link_received_bytes_total", "Received on the link", |meter| &meter.received_bytes);
+    add("ringleader_link_copied_bytes_total", "Copied between the link's buffers", |meter| {
+        &meter.copied_bytes
+    });
+    add("ringleader_link_work_requests_total", "RDMA sends on the link", |meter| &meter.work_requests);
+    add("ringleader_link_doorbells_total", "Batches of RDMA sends on the link", |meter| &meter.doorbells);
 }
 
 fn add_groups(page: &mut Page, status: &Status) {
@@ -111,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_label_stays_within_its_quotes() {
-        let text = render(&Status { node: "a\"} 1\n\\".into(), ..Status::default() }, true, None);
+        let text = render(&Status { node: "a\"} 1\n\\".into(), ..Status::default() }, &[], true, None);
         assert!(text.contains(r#"ringleader_info{node="a\"} 1\n\\",version="#), "{text}");
     }
 }

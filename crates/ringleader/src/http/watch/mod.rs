@@ -13,7 +13,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use cluster::{Answer, Request, Status};
 use tokio::time::MissedTickBehavior;
-use transport::Host;
+use transport::{Host, Meter};
 use utoipa_axum::routes;
 
 use self::history::Activity;
@@ -49,9 +49,25 @@ pub async fn glance(api: &Api) -> Result<Status, Problem> {
 }
 
 async fn ask_status(api: &Api, request: Request) -> Result<Status, Problem> {
-    let Answer::Status(status) = api.node.ask(request).await? else { unreachable!("it asks for a status") };
+    let Answer::Status(mut status) = api.node.ask(request).await? else {
+        unreachable!("it asks for a status")
+    };
+    let links = links(api, &status);
+    for node in &mut status.nodes {
+        if node.name == status.node {
+            node.transport = api.mesh.transport().to_string();
+        } else if let Some((_, meter)) = links.iter().find(|(name, _)| *name == node.name) {
+            node.transport = meter.transport.to_string();
+        }
+    }
     history(api).notice(&status, api.node.now());
     Ok(*status)
+}
+
+/// This node's data links, by the name of the peer.
+fn links(api: &Api, status: &Status) -> Vec<(String, Arc<Meter>)> {
+    let name_of = |id: String| status.nodes.iter().find(|node| node.id == id).map(|node| node.name.clone());
+    api.mesh.meters().into_iter().filter_map(|(id, meter)| Some((name_of(id.to_string())?, meter))).collect()
 }
 
 fn history(api: &Api) -> MutexGuard<'_, History> {
@@ -77,7 +93,8 @@ async fn get_activity(api: Shared) -> Json<Activity> {
     responses((status = 200, description = "The text exposition format", body = String)))]
 async fn get_metrics(api: Shared) -> Reply {
     let status = ask_status(&api, Request::Status).await?;
-    let text = metrics::render(&status, api.node.is_ready(), process::resident_bytes());
+    let text =
+        metrics::render(&status, &links(&api, &status), api.node.is_ready(), process::resident_bytes());
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
 

@@ -1,0 +1,190 @@
+//! Moves a link from TCP to RDMA, after its handshake.
+//!
+//! The node with the lower id listens for this one connection, and sends two fresh secrets through the
+//! authenticated stream. The other calls with the first and is answered with the second. So each knows that
+//! the RDMA connection leads to its peer, and a stranger's request gets no resources.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use ring::rand::{SystemRandom, generate};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use verbs::{Event, Listener, Route, Watch};
+
+use super::RdmaSettings;
+use super::wire::{Channel, OPTIONS};
+use crate::handshake::Hello;
+use crate::stream::{self, Stream};
+use crate::{Mesh, PeerId};
+
+/// After this long, a link stays on TCP.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+type Secret = [u8; 16];
+
+/// What a node that has RDMA says in its hello.
+#[derive(Serialize, Deserialize)]
+pub struct Offer {
+    site: String,
+    encrypts: bool,
+}
+
+impl From<&RdmaSettings> for Offer {
+    fn from(settings: &RdmaSettings) -> Self {
+        Self { site: settings.site.clone(), encrypts: settings.encrypts }
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Invitation {
+    address: SocketAddr,
+    call: Secret,
+    answer: Secret,
+}
+
+pub struct Upgrade {
+    pub channel: Channel,
+    pub keeps_tls: bool,
+}
+
+/// Why a link stays on TCP.
+#[derive(Debug, thiserror::Error)]
+pub enum NoUpgrade {
+    #[error("RDMA needs two nodes of one site that both run with --transport rdma")]
+    NotOffered,
+    #[error(transparent)]
+    Here(#[from] io::Error),
+    #[error("at the peer: {}", .0.escape_debug())]
+    There(String),
+}
+
+impl<Id: PeerId> Mesh<Id> {
+    /// Both sides come to the same outcome. The outer error is a failure of the stream itself.
+    pub(crate) async fn upgrade(
+        &self,
+        stream: &mut Stream,
+        hello: &Hello<Id>,
+    ) -> io::Result<Result<Upgrade, NoUpgrade>> {
+        let both = self.settings.rdma.as_ref().zip(hello.rdma.as_ref());
+        let Some((ours, theirs)) = both.filter(|(ours, theirs)| ours.site == theirs.site) else {
+            return Ok(Err(NoUpgrade::NotOffered));
+        };
+        let channel = match self.settings.id < hello.id {
+            true => timeout(CONNECT_TIMEOUT * 2, invite(stream, ours)).await??,
+            false => timeout(CONNECT_TIMEOUT * 2, follow_invitation(stream, ours)).await??,
+        };
+        if let Err(cause) = &channel {
+            self.complain(format!("cannot use RDMA with node {}, only TCP: {cause}", hello.id));
+        }
+        Ok(channel.map(|channel| Upgrade { channel, keeps_tls: ours.encrypts || theirs.encrypts }))
+    }
+}
+
+async fn invite(stream: &mut Stream, settings: &RdmaSettings) -> io::Result<Result<Channel, NoUpgrade>> {
+    let address = settings.address.map_or_else(|| stream.local_ip(), Ok)?;
+    let listening = listen(address, settings.type_of_service);
+    stream.send(&listening.as_ref().map(|(_, invitation)| invitation).map_err(ToString::to_string)).await?;
+    match listening {
+        Ok((listener, invitation)) => agree(stream, answer(listener, invitation)).await,
+        Err(error) => Ok(Err(error.into())),
+    }
+}
+
+async fn follow_invitation(
+    stream: &mut Stream,
+    settings: &RdmaSettings,
+) -> io::Result<Result<Channel, NoUpgrade>> {
+    match stream.receive().await? {
+        Ok(invitation) => agree(stream, call(invitation, settings)).await,
+        Err(cause) => Ok(Err(NoUpgrade::There(cause))),
+    }
+}
+
+/// Runs this side's attempt, and exchanges the outcomes. A failure at the peer cuts the attempt short.
+async fn agree(
+    stream: &mut Stream,
+    attempt: impl Future<Output = io::Result<Channel>>,
+) -> io::Result<Result<Channel, NoUpgrade>> {
+    let (framing, peer_gave_up) = (stream.framing(), Notify::new());
+    let (mut reader, mut writer) = tokio::io::split(stream.io());
+    let here = async {
+        let silent = |_| Err(io::Error::other(format!("no RDMA connection within {CONNECT_TIMEOUT:?}")));
+        let outcome = tokio::select! {
+            outcome = timeout(CONNECT_TIMEOUT, attempt) => Some(outcome.unwrap_or_else(silent)),
+            () = peer_gave_up.notified() => None,
+        };
+        let failure = outcome.as_ref().and_then(|outcome| outcome.as_ref().err()).map(ToString::to_string);
+        stream::send(&mut writer, framing, &failure).await.map(|()| outcome)
+    };
+    let there = async {
+        let failure: Option<String> = stream::receive(&mut reader, framing).await?;
+        Ok(failure.inspect(|_| peer_gave_up.notify_one()))
+    };
+    Ok(match tokio::try_join!(here, there)? {
+        (Some(Ok(channel)), None) => Ok(channel),
+        (Some(Err(error)), None) => Err(error.into()),
+        (Some(Err(error)), Some(cause)) => {
+            Err(io::Error::other(format!("{error}; {}", NoUpgrade::There(cause))).into())
+        }
+        (_, cause) => Err(NoUpgrade::There(cause.unwrap_or_default())),
+    })
+}
+
+fn listen(address: IpAddr, type_of_service: Option<u8>) -> io::Result<(Listener, Invitation)> {
+    let listener = Listener::bind(SocketAddr::new(address, 0), type_of_service)?;
+    let secret = || generate(&SystemRandom::new()).map_err(|_| io::Error::other("no random numbers"));
+    let (call, answer) = (secret()?.expose(), secret()?.expose());
+    let invitation = Invitation { address: listener.local_address(), call, answer };
+    Ok((listener, invitation))
+}
+
+async fn answer(mut listener: Listener, invitation: Invitation) -> io::Result<Channel> {
+    let requests = Watch::new(&listener)?;
+    let request = loop {
+        match listener.next_request()? {
+            Some(request) if starts_with(request.private_data(), &invitation.call) => break request,
+            Some(_stranger) => tokio::task::yield_now().await,
+            None => requests.changed().await?,
+        }
+    };
+    let mut channel = Channel::new(request.open(OPTIONS)?)?;
+    channel.connection.accept(&invitation.answer)?;
+    established(&mut channel).await?;
+    Ok(channel)
+}
+
+async fn call(invitation: Invitation, settings: &RdmaSettings) -> io::Result<Channel> {
+    let mut route = Route::resolve(invitation.address, settings.type_of_service)?;
+    let progress = Watch::new(&route)?;
+    while !route.advance()? {
+        progress.changed().await?;
+    }
+    let mut channel = Channel::new(route.open(OPTIONS)?)?;
+    channel.connection.connect(&invitation.call)?;
+    if !starts_with(&established(&mut channel).await?, &invitation.answer) {
+        return Err(io::Error::other(format!("a stranger answered at {}", invitation.address.ip())));
+    }
+    Ok(channel)
+}
+
+/// Returns the peer's private data.
+async fn established(channel: &mut Channel) -> io::Result<Vec<u8>> {
+    let events = Watch::new(channel.connection.event_fd())?;
+    loop {
+        match channel.connection.next_event()? {
+            Some(Event::Established { private_data }) => return Ok(private_data),
+            Some(_) => return Err(io::Error::other("the RDMA connection was refused")),
+            None => events.changed().await?,
+        }
+    }
+}
+
+/// Takes the same time wherever the first difference is.
+fn starts_with(private_data: &[u8], secret: &Secret) -> bool {
+    private_data
+        .first_chunk()
+        .is_some_and(|&start| u128::from_ne_bytes(start) == u128::from_ne_bytes(*secret))
+}
