@@ -9,11 +9,12 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::handshake::{Failure, Lane, Side};
 use crate::links::Answer;
-use crate::{Event, Mesh, PeerId};
+use crate::{Event, Mesh, PeerId, Transport};
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const SLOWEST_RETRY: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const RDMA_RETRY: Duration = Duration::from_secs(10);
 
 impl<Id: PeerId> Mesh<Id> {
     pub(crate) async fn keep_dialing(self: Arc<Self>, address: String) {
@@ -28,8 +29,14 @@ impl<Id: PeerId> Mesh<Id> {
             match outcome {
                 Ok(peer) => {
                     let linked_at = Instant::now();
-                    let links = links.wait_for(|links| links.missing_lane(peer).is_some()).await;
-                    lane = links.ok().and_then(|links| links.missing_lane(peer)).unwrap_or(lane);
+                    let missing_lane = async {
+                        let links = links.wait_for(|links| links.missing_lane(peer).is_some()).await;
+                        links.ok()?.missing_lane(peer)
+                    };
+                    tokio::select! {
+                        missing_lane = missing_lane => lane = missing_lane.unwrap_or(lane),
+                        () = self.retry_rdma(&address, peer), if self.settings.id < peer => {}
+                    }
                     // Links that end as soon as they are made are retried no faster than failures.
                     if is_back || linked_at.elapsed() > SLOWEST_RETRY {
                         pause = Duration::ZERO;
@@ -44,6 +51,17 @@ impl<Id: PeerId> Mesh<Id> {
             }
             sleep(pause).await;
             pause = (pause * 2).clamp(FIRST_RETRY, SLOWEST_RETRY);
+        }
+    }
+
+    /// Ends a link that fell back to TCP, but only once a trial shows that RDMA works again. Never returns.
+    async fn retry_rdma(&self, address: &str, peer: Id) {
+        loop {
+            sleep(RDMA_RETRY).await;
+            let Some(serial) = self.links.borrow().fallback(peer) else { continue };
+            if self.open_probe(address, Transport::Rdma).await.is_ok() {
+                self.links.send_modify(|links| links.remove(serial));
+            }
         }
     }
 

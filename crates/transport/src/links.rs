@@ -13,6 +13,8 @@ struct Link {
     incarnation: u64,
     /// Set once the node has the link, on the data lane alone.
     meter: Option<Arc<Meter>>,
+    /// Both nodes want RDMA, but it failed.
+    is_fallback: bool,
     /// Dropping this ends the link's task, and so its connection.
     _keep: oneshot::Sender<()>,
 }
@@ -50,14 +52,20 @@ impl<Id: PeerId> Links<Id> {
         self.live.retain(|&(id, _), link| id != peer || link.incarnation == incarnation);
         let (_keep, ended) = oneshot::channel();
         self.next_serial += 1;
-        self.live.insert((peer, lane), Link { serial: self.next_serial, incarnation, meter: None, _keep });
+        let link = Link { serial: self.next_serial, incarnation, meter: None, is_fallback: false, _keep };
+        self.live.insert((peer, lane), link);
         (self.next_serial, ended)
     }
 
-    pub fn set_meter(&mut self, serial: u64, meter: Arc<Meter>) {
+    pub fn set_lent(&mut self, serial: u64, meter: Arc<Meter>, is_fallback: bool) {
         if let Some(link) = self.live.values_mut().find(|link| link.serial == serial) {
-            link.meter = Some(meter);
+            (link.meter, link.is_fallback) = (Some(meter), is_fallback);
         }
+    }
+
+    /// The serial of the data link to `peer`, if it uses TCP only because RDMA failed.
+    pub fn fallback(&self, peer: Id) -> Option<u64> {
+        self.live.get(&(peer, Lane::Data)).filter(|link| link.is_fallback).map(|link| link.serial)
     }
 
     pub fn meters(&self) -> Vec<(Id, Arc<Meter>)> {

@@ -20,6 +20,7 @@ use crate::handshake::{self, Failure, Hello, Lane, Side};
 use crate::links::Links;
 use crate::probe::MAX_PROBES;
 use crate::pulse::Pulse;
+use crate::rdma::NoUpgrade;
 use crate::stream::{self, Stream};
 use crate::{ClusterKey, DataLink, Meter, RdmaSettings, Transport};
 
@@ -269,12 +270,13 @@ impl<Id: PeerId> Mesh<Id> {
     /// Gives the node a link, and returns when that has ended.
     async fn lend_data_link(&self, serial: u64, mut stream: Stream, theirs: Hello<Id>) {
         let upgrade = self.upgrade(&mut stream, &theirs).await;
+        let is_fallback = matches!(upgrade, Ok(Err(NoUpgrade::Here(_) | NoUpgrade::There(_))));
         match upgrade.and_then(|upgrade| DataLink::new(stream, upgrade.ok(), self.settings.max_message_bytes))
         {
             Ok((link, tether)) => {
                 let meter = link.meter().clone();
                 self.host.deliver(Event::Linked { peer: theirs.id, introduction: theirs.introduction, link });
-                self.links.send_modify(|links| links.set_meter(serial, meter));
+                self.links.send_modify(|links| links.set_lent(serial, meter, is_fallback));
                 tether.hold().await;
             }
             Err(error) => tracing::debug!("a link to node {} ended as it began: {error}", theirs.id),

@@ -58,7 +58,11 @@ impl<Id: PeerId> Mesh<Id> {
         Ok(measurements)
     }
 
-    async fn open_probe(&self, address: &str, transport: Transport) -> Result<(DataLink, Tether), Failure> {
+    pub(crate) async fn open_probe(
+        &self,
+        address: &str,
+        transport: Transport,
+    ) -> Result<(DataLink, Tether), Failure> {
         let socket = self.connect(address).await?;
         let side = Side::Dialer(if transport == Transport::Rdma { Lane::RdmaProbe } else { Lane::TcpProbe });
         let (mut stream, theirs) = Self::in_time(self.greet(socket, side)).await?;

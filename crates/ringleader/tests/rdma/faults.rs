@@ -59,7 +59,7 @@ fn a_link_that_finds_no_lockable_memory_uses_tcp_and_names_the_cause() -> Result
 
 #[test]
 #[ignore = "needs the lab"]
-fn links_go_on_over_tcp_when_their_device_is_removed() -> Result<()> {
+fn links_outlive_failed_queue_pairs_and_a_removed_device() -> Result<()> {
     tool(
         "ip link add spare0 type dummy && ip link set spare0 up && ip address add 198.51.100.1/24 dev spare0 \
          && rdma link add rxe1 type rxe netdev spare0",
@@ -68,14 +68,22 @@ fn links_go_on_over_tcp_when_their_device_is_removed() -> Result<()> {
     wait_for_transports(&cluster.nodes[0], &["rdma"; 3])?;
     write_keys(&cluster.nodes[0], 0..10)?;
 
+    // Without its address, the next send puts a queue pair in error.
+    tool("ip address delete 198.51.100.1/24 dev spare0")?;
+    write_keys(&cluster.nodes[0], 10..20)?;
+    wait_for_log(&cluster.nodes, "the queue pair failed")?;
+    wait_for_transports(&cluster.nodes[0], &["rdma", "tcp", "tcp"])?;
+    tool("ip address add 198.51.100.1/24 dev spare0")?;
+    wait_for_rdma(&cluster)?;
+
     // Soft-RoCE finishes a removal only when every process has closed the device.
     let log = cluster.dir().join("removal.log");
     let mut removal = Process::spawn(Command::new("rdma").args(["link", "delete", "rxe1"]), &log)?;
     let outcome = (|| {
         wait_for_log(&cluster.nodes, "the RDMA device was removed")?;
         wait_for_transports(&cluster.nodes[0], &["rdma", "tcp", "tcp"])?;
-        write_keys(&cluster.nodes[1], 10..20)?;
-        check_keys(&cluster.nodes[2], 0..20)
+        write_keys(&cluster.nodes[1], 20..30)?;
+        check_keys(&cluster.nodes[2], 0..30)
     })();
     cluster.kill_all();
     assert!(removal.wait_for_exit()?.success());

@@ -37,10 +37,6 @@ fn crosses_the_device(what: &str, bytes: u64, action: impl FnOnce() -> Result<()
     Ok(())
 }
 
-fn wait_for_rdma(cluster: &Cluster) -> Result<()> {
-    cluster.nodes.iter().try_for_each(|node| wait_for_transports(node, &["rdma"; 3]))
-}
-
 fn replicate(cluster: &mut Cluster) -> Result<()> {
     wait_for_rdma(cluster)?;
     let leader = cluster.leader()?;

@@ -50,6 +50,10 @@ pub fn wait_for_transports(node: &Node, expected: &[&str]) -> Result<()> {
     outcome.with_context(|| node.log())
 }
 
+pub fn wait_for_rdma(cluster: &Cluster) -> Result<()> {
+    cluster.nodes.iter().try_for_each(|node| wait_for_transports(node, &["rdma"; 3]))
+}
+
 pub const VALUE_BYTES: usize = 4000;
 
 fn value(key: u64) -> Vec<u8> {
