@@ -24,6 +24,8 @@ pub(crate) struct Dialect {
     pub protocol: Protocol,
     pub client: ClientId,
     pub serial: u64,
+    /// The id of its user, whose rights hold for what a script calls.
+    pub user: u64,
 }
 
 /// A connection, and which of its sets of watches is meant.

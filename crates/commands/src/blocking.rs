@@ -13,6 +13,8 @@ pub enum Executed {
     Done,
     /// Its reply stands only where the caller can't wait, as within `MULTI`.
     WouldBlock(Block),
+    /// A script passed a limit. The caller must drop what it wrote and emitted.
+    Undone,
 }
 
 /// The command is run again after changes to its keys, until it finds something or the time is up.

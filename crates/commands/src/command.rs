@@ -146,6 +146,9 @@ pub(crate) mod flag {
     /// Runs on every node, and the replies are merged.
     pub const EVERY_NODE: Flags = 1 << 31;
 
+    /// Not in the ACL category of writes, but it may write.
+    pub const MAY_WRITE: Flags = 1 << 38;
+
     pub const SET: Flags = 1 << 40;
     pub const SORTED_SET: Flags = 1 << 41;
     pub const LIST: Flags = 1 << 42;
@@ -184,7 +187,7 @@ impl Command {
 
     /// Other commands write only to delete the expired keys that they meet.
     pub fn is_write(&self) -> bool {
-        self.has(flag::WRITE)
+        self.has(flag::WRITE | flag::MAY_WRITE)
     }
 
     /// Whether it visits every key, and so must not run on an event loop.
@@ -209,6 +212,11 @@ impl Command {
     /// Whether it can end in [`crate::Executed::WouldBlock`].
     pub fn may_block(&self) -> bool {
         self.has(flag::BLOCKING)
+    }
+
+    /// Whether it can end in [`crate::Executed::Undone`].
+    pub fn may_be_undone(&self) -> bool {
+        self.has(flag::SCRIPTING)
     }
 
     /// Whether it changes which messages or invalidations the connection gets.

@@ -63,6 +63,7 @@ pub fn execute(
     match outcome {
         Ok(()) => {}
         Err(Failure::WouldBlock(block)) => return Ok(Executed::WouldBlock(block)),
+        Err(Failure::Undone) => return Ok(Executed::Undone),
         Err(Failure::Refused(refusal)) => {
             out.rewind(start);
             out.error(&refusal.0);

@@ -38,6 +38,8 @@ pub(crate) enum Failure {
     /// The handler has written the reply for a caller that can't wait.
     #[allow(dead_code)]
     WouldBlock(Block),
+    /// The handler has written an error, and its writes must be dropped.
+    Undone,
 }
 
 impl From<Refusal> for Failure {

@@ -30,6 +30,7 @@ mod parse;
 mod reclaim;
 mod reference;
 pub mod rows;
+mod scripting;
 mod string;
 mod table;
 #[allow(dead_code, unused_imports)]
@@ -48,6 +49,7 @@ pub use local::slowlog::Slowlog;
 pub use local::tracking::Tracking;
 pub use reclaim::{ReclaimCursor, Reclaimed, expire_if_due, expire_row_if_due, reclaim_expired};
 pub use reference::reference_page;
+pub use scripting::store as code;
 pub use view::*;
 
 pub const MAX_KEY_BYTES: usize = 1 << 20;

@@ -5,7 +5,7 @@ use storage::MAX_ROW_KEY_BYTES;
 
 use crate::rows::{self, KeyId, Kind, Record};
 use crate::string::chunked_length;
-use crate::{MAX_KEY_BYTES, MAX_STRING_BYTES, blocks};
+use crate::{MAX_KEY_BYTES, MAX_STRING_BYTES, blocks, code};
 
 /// The lengths of a row's key and value.
 const HEADER_BYTES: usize = 6;
@@ -52,7 +52,7 @@ fn split_row(bytes: &[u8]) -> Option<(Row<'_>, &[u8])> {
     let (key, rest) = rest.split_at_checked(u16::from_be_bytes([a, b]).into())?;
     let (value, rest) = rest.split_at_checked(u32::from_be_bytes([c, d, e, f]) as usize)?;
     let (db, point) = rows::place(key).filter(|_| key.len() <= MAX_ROW_KEY_BYTES)?;
-    (db <= blocks::DATABASE).then_some((Row { db, point, key, value }, rest))
+    (db <= code::FUNCTIONS).then_some((Row { db, point, key, value }, rest))
 }
 
 impl Row<'_> {
@@ -65,6 +65,9 @@ impl Row<'_> {
     pub fn check(&self) -> Result<Option<u64>, Malformed> {
         if self.db == blocks::DATABASE {
             return blocks::volume_of_block(self.key, self.value).map(|_| None).ok_or(Malformed);
+        }
+        if code::is_code_row(self.key) {
+            return code::is_sound(self.key, self.value).then_some(None).ok_or(Malformed);
         }
         if KeyId::of_member_row(self.key).is_some() {
             return Ok(None);

@@ -1,12 +1,14 @@
 //! What a data command runs against.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use ring::{Arcs, Point};
 use serde::{Deserialize, Serialize};
 use storage::ReadRows;
 
+use crate::acl::User;
 use crate::{Event, Interest, TopicKind};
 
 pub const DATABASES: usize = 16;
@@ -78,6 +80,16 @@ pub trait View: ReadRows + Surroundings {
     /// A view that could not pause it interrupts it, and it runs again where it can be paused.
     fn expect_long_work(&mut self) -> storage::Result<()> {
         Ok(())
+    }
+
+    /// Whose command this is. With `None`, whatever needs rights beyond its request is refused.
+    fn user(&self) -> Option<Arc<User>> {
+        None
+    }
+
+    /// How many rows were read, or their like in bytes and pauses. A script's limit counts them.
+    fn rows_seen(&self) -> usize {
+        0
     }
 
     /// Unix time. It stands still during a command.

@@ -29,6 +29,7 @@ pub struct Sim {
 
 /// Runs `script` to its end, in a world that has no machines yet.
 pub fn simulate<T: 'static>(seed: u64, tuning: Tuning, script: impl AsyncFnOnce(Sim) -> T + 'static) -> T {
+    lua::forget_states();
     let mut pool = LocalPool::new();
     let world = Rc::new(RefCell::new(World::new(tuning, Rng::with_seed(seed))));
     let sim = Sim { world, spawner: pool.spawner() };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use commands::{Counts, DATABASES, Event, rows};
+use commands::{Counts, Event, rows};
 use replication::Layer;
 use ring::{Arcs, GroupId, Point, Ring};
 use serde::{Deserialize, Serialize};
@@ -103,7 +103,6 @@ impl Changes {
     }
 
     pub fn flush(&mut self, db: u8) {
-        debug_assert!(usize::from(db) < DATABASES);
         self.flushed.insert(db);
         let elsewhere = |key: &[u8]| rows::place(key).is_none_or(|(row_db, _)| row_db != db);
         self.layer.rows.retain(|key, _| elsewhere(key));

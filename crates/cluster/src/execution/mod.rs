@@ -7,6 +7,7 @@ mod changes;
 mod staged;
 
 use bytes::Bytes;
+use commands::acl::Users;
 use commands::{Command, DATABASES, Event, Executed, Message, View, rows};
 use replication::NodeId;
 use resp::Writer;
@@ -60,8 +61,9 @@ pub(crate) trait Stage: View {
 }
 
 /// Runs the client operations of one batch.
-pub(crate) struct Runner {
+pub(crate) struct Runner<'a> {
     origin: NodeId,
+    users: &'a Users,
     /// The reply to every command that writes, if they are refused.
     write_refusal: Option<String>,
     replies: Vec<u8>,
@@ -71,9 +73,12 @@ pub(crate) struct Runner {
 /// `Err` if the work did not run.
 type Ran = Result<(), Halt>;
 
-impl Runner {
-    pub fn new(origin: NodeId, write_refusal: Option<String>) -> Self {
-        Self { origin, write_refusal, replies: Vec::new(), taken_bytes: 0 }
+/// Few commands need their user, so it is looked up only when asked for.
+type UserId<'a> = (&'a Users, u64);
+
+impl<'a> Runner<'a> {
+    pub fn new(origin: NodeId, users: &'a Users, write_refusal: Option<String>) -> Self {
+        Self { origin, users, write_refusal, replies: Vec::new(), taken_bytes: 0 }
     }
 
     pub fn run(&mut self, operation: &Operation, stage: &mut dyn Stage) -> storage::Result<Outcome> {
@@ -138,11 +143,11 @@ impl Runner {
             return Ok(Err(Halt::Yield));
         }
         let (start, mut executed) = (out.position(), Executed::Done);
-        let mut run = |stage: &mut dyn Stage, out: &mut Writer| {
-            commands::execute(command, &args, dialect.db, stage, out).map(|ended| executed = ended)
+        let run = |stage: &mut dyn Stage, out: &mut Writer| {
+            commands::execute(command, &args, dialect.db, stage, out)
         };
         if command.is_bounded(&args) && args.len() <= BOUNDED_WORDS {
-            if let Err(error) = run(stage, &mut out) {
+            if let Err(error) = run(stage, &mut out).map(|ended| executed = ended) {
                 // Only `View::expect_long_work` widens here, and that comes before the first write.
                 return stage
                     .take_halt()
@@ -150,7 +155,13 @@ impl Runner {
                     .map(Err)
                     .ok_or(error);
             }
-        } else if let Err(halt) = atomically(stage, &mut out, run)? {
+        } else if let Err(halt) = atomically(stage, (self.users, dialect.user), &mut out, |staged, out| {
+            executed = run(staged, out)?;
+            if executed == Executed::Undone {
+                staged.undo();
+            }
+            Ok(())
+        })? {
             return Ok(Err(halt));
         }
         if command.may_block() {
@@ -170,7 +181,7 @@ impl Runner {
             out.error(refusal);
             return Ok(Ok(()));
         }
-        atomically(stage, &mut out, |stage, out| {
+        atomically(stage, (self.users, dialect.user), &mut out, |stage, out| {
             for (db, key) in &exec.watched {
                 commands::expire_if_due(stage, *db, key)?;
                 if !stage.is_watched(rows::key_id(*db, key), caller)? {
@@ -192,14 +203,19 @@ impl Runner {
 
     fn run_watch(&mut self, dialect: Dialect, keys: &[Bytes], stage: &mut dyn Stage) -> storage::Result<Ran> {
         let caller = dialect.caller(self.origin);
-        atomically(stage, &mut Writer::new(&mut self.replies, dialect.protocol), |stage, out| {
-            for key in keys {
-                commands::expire_if_due(stage, dialect.db, key)?;
-                stage.watch(rows::key_id(dialect.db, key), caller);
-            }
-            out.ok();
-            Ok(())
-        })
+        atomically(
+            stage,
+            (self.users, dialect.user),
+            &mut Writer::new(&mut self.replies, dialect.protocol),
+            |stage, out| {
+                for key in keys {
+                    commands::expire_if_due(stage, dialect.db, key)?;
+                    stage.watch(rows::key_id(dialect.db, key), caller);
+                }
+                out.ok();
+                Ok(())
+            },
+        )
     }
 
     fn take_replies(&mut self) -> Bytes {
@@ -225,6 +241,15 @@ fn run_step(
     let start = out.position();
     match resolve(db, &args, None) {
         Err(error) => out.error(&error),
+        Ok(command) if command.may_be_undone() => {
+            let mut staged = Staged::new(stage);
+            let executed = commands::execute(command, &args, db, &mut staged, out);
+            // Also after an interruption, so that the stage below sees if too much was written.
+            if !matches!(executed, Ok(Executed::Undone)) {
+                staged.commit();
+            }
+            executed?;
+        }
         Ok(command) => drop(commands::execute(command, &args, db, stage, out)?),
     }
     if reply_bytes + out.position() - start > commands::MAX_REPLY_BYTES {
@@ -237,12 +262,13 @@ fn run_step(
 /// Runs `work` with its writes held back, and lets them through only if it runs to its end.
 fn atomically(
     stage: &mut dyn Stage,
+    user: UserId,
     out: &mut Writer,
-    work: impl FnOnce(&mut dyn Stage, &mut Writer) -> storage::Result<()>,
+    work: impl FnOnce(&mut Staged, &mut Writer) -> storage::Result<()>,
 ) -> storage::Result<Ran> {
     let start = out.position();
     stage.allow_interruption(true);
-    let mut staged = Staged::new(stage);
+    let mut staged = Staged::new(stage).on_behalf_of(user);
     let result = work(&mut staged, out);
     let (halt, too_large) = (staged.take_halt(), staged.is_too_large());
     match result {

@@ -1,15 +1,17 @@
 //! A stage that holds writes back from the one below it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use commands::acl::User;
 use commands::rows::{self, KeyId};
 use commands::{Counts, Event, Interest, Surroundings, TopicKind, View};
 use replication::Layer;
 use ring::{Arcs, Point};
 use storage::{Direction, ReadRows, Result, StorageError, Visitor};
 
-use super::{Changes, MAX_EFFECT_BYTES, Stage};
+use super::{Changes, MAX_EFFECT_BYTES, Stage, UserId, rows_in};
 use crate::operation::{Caller, Halt, Wait};
 
 pub(crate) struct Staged<'a> {
@@ -17,12 +19,30 @@ pub(crate) struct Staged<'a> {
     changes: Changes,
     written_bytes: usize,
     limit_bytes: usize,
+    own_rows_seen: usize,
+    user: Option<UserId<'a>>,
 }
 
 impl<'a> Staged<'a> {
     /// For one command or `MULTI`.
     pub fn new(below: &'a mut dyn Stage) -> Self {
-        Self { below, changes: Changes::default(), written_bytes: 0, limit_bytes: MAX_EFFECT_BYTES }
+        Self {
+            below,
+            changes: Changes::default(),
+            written_bytes: 0,
+            limit_bytes: MAX_EFFECT_BYTES,
+            own_rows_seen: 0,
+            user: None,
+        }
+    }
+
+    pub(super) fn on_behalf_of(self, user: UserId<'a>) -> Self {
+        Self { user: Some(user), ..self }
+    }
+
+    /// Drops what was held back so far.
+    pub fn undo(&mut self) {
+        (self.changes, self.written_bytes) = Default::default();
     }
 
     /// For many, each of which keeps to the limit by itself.
@@ -77,7 +97,10 @@ impl ReadRows for Staged<'_> {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
         self.check_size()?;
         match self.changes.layer.get(key) {
-            Some(value) => Ok(value.cloned()),
+            Some(value) => {
+                self.own_rows_seen += value.map_or(1, |value| rows_in(value));
+                Ok(value.cloned())
+            }
             None if self.is_flushed(key) => Ok(None),
             None => self.below.get(key),
         }
@@ -144,7 +167,7 @@ impl View for Staged<'_> {
 
     fn flush(&mut self, db: u8) {
         // Reading the counts is what takes, or fails to get, the whole keyspace.
-        self.below.counts(db);
+        self.below.counts(0);
         self.changes.flush(db);
     }
 
@@ -155,6 +178,14 @@ impl View for Staged<'_> {
     fn pause(&mut self) -> Result<()> {
         self.check_size()?;
         self.below.pause()
+    }
+
+    fn user(&self) -> Option<Arc<User>> {
+        self.user.map_or_else(|| self.below.user(), |(users, id)| users.with_id(id).cloned())
+    }
+
+    fn rows_seen(&self) -> usize {
+        self.below.rows_seen() + self.own_rows_seen
     }
 
     fn now_ms(&self) -> u64 {

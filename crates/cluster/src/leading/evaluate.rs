@@ -34,7 +34,9 @@ impl Evaluation<'_, '_> {
             Found::Obsolete => return Ok(None),
             Found::Nothing => {}
         }
-        let mut runner = Runner::new(origin, self.full_disk.as_ref().map(|cause| format!("ERR {cause}")));
+        let users = &self.scene.topology.users;
+        let mut runner =
+            Runner::new(origin, users, self.full_disk.as_ref().map(|cause| format!("ERR {cause}")));
         let mut outcomes = Vec::with_capacity(batch.operations.len());
         for operations in batch.operations.chunk_by(|a, b| a.is_for_client() && b.is_for_client()) {
             if !operations[0].is_for_client() {

@@ -31,6 +31,7 @@ impl Shard {
                 self.ownership.arrived = attempt.move_id;
                 self.ownership.arcs = self.ownership.arcs.union(&arcs);
                 self.counts.iter_mut().zip(counts.iter()).for_each(|(own, &arrived)| *own += arrived);
+                self.code.clear();
                 self.sweeper.suspect(&arcs, counts);
                 self.save_after(after, draft);
                 self.save_ownership(draft);

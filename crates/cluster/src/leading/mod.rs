@@ -1,6 +1,7 @@
 //! Serving a group that this node leads, for one term.
 
 mod blocks;
+mod code;
 mod evaluate;
 mod expiry;
 mod export;

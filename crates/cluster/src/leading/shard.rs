@@ -9,6 +9,7 @@ use ring::{Arcs, GroupId, Point};
 use serde::{Deserialize, Serialize};
 use storage::ReadRows;
 
+use super::code::CodeCache;
 use super::expiry::Sweeper;
 use super::export::Export;
 use super::lines::Lines;
@@ -83,6 +84,7 @@ pub(super) struct Shard {
     pub watches: Watches,
     pub lines: Lines,
     pub pins: Pins,
+    pub code: CodeCache,
     pub audience: SharedAudience,
     /// What was emitted since the last barrier.
     pub events: Vec<Event>,
@@ -120,6 +122,7 @@ impl Shard {
             watches: Watches::default(),
             lines: Lines::default(),
             pins: Pins::default(),
+            code: CodeCache::default(),
             audience,
             events: Vec::new(),
             clock_us: 0,

@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use commands::rows::{self, KeyId};
-use commands::{Counts, DATABASES, Event, Interest, Surroundings, TopicKind, View};
+use commands::{Counts, Event, Interest, Surroundings, TopicKind, View, code};
 use replication::Draft;
 use ring::{Arcs, Point};
 use storage::{Direction, ReadRows, StorageError, Visitor};
@@ -89,9 +89,22 @@ impl<'a, 'b> DraftView<'a, 'b> {
 
 impl ReadRows for DraftView<'_, '_> {
     fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
+        let is_code = code::is_code_row(key)
+            && !self.shard.ownership.arcs.is_empty()
+            && !self.shard.seat.awaits_flush();
+        if is_code && let Some(copy) = self.shard.code.get(key) {
+            self.draft.note_cached_read();
+            return self.spend(1).map(|()| Some(copy));
+        }
         let point = rows::place(key).map_or(0, |(_, point)| point);
         self.reach(point..=point)?;
         let value = self.draft.get(key)?;
+        if is_code
+            && self.guarded
+            && let Some(value) = &value
+        {
+            self.shard.code.insert(key, value);
+        }
         self.rows_seen += value.as_deref().map_or(0, rows_in);
         Ok(value)
     }
@@ -170,13 +183,14 @@ impl View for DraftView<'_, '_> {
 
     fn flush(&mut self, db: u8) {
         row_ranges(db..db + 1, &self.shard.ownership.arcs).for_each(|range| self.draft.delete_range(range));
-        self.shard.counts[usize::from(db)] = Counts::default();
+        if let Some(export) = &mut self.shard.export {
+            export.stream.follow_flush(db);
+        }
+        let Some(counts) = self.shard.counts.get_mut(usize::from(db)) else { return self.shard.code.clear() };
+        *counts = Counts::default();
         self.shard.watches.end_where(|key, _| key.db() == db);
         if self.interest().is_tracking {
             self.emit(Event::AllChanged);
-        }
-        if let Some(export) = &mut self.shard.export {
-            export.stream.follow_flush(db);
         }
     }
 
@@ -193,6 +207,10 @@ impl View for DraftView<'_, '_> {
             self.halt.get_or_insert(Halt::Widen { is_long: true });
         }
         self.spend(0)
+    }
+
+    fn rows_seen(&self) -> usize {
+        self.rows_seen
     }
 
     fn now_ms(&self) -> u64 {
@@ -251,8 +269,8 @@ impl Stage for DraftView<'_, '_> {
     }
 }
 
-/// With that of volumes.
-pub(super) const ALL_DATABASES: Range<u8> = 0..DATABASES as u8 + 1;
+/// With those of volumes and code.
+pub(super) const ALL_DATABASES: Range<u8> = 0..code::FUNCTIONS + 1;
 
 /// The ranges that hold all rows of some databases at some arcs.
 pub(super) fn row_ranges(databases: Range<u8>, arcs: &Arcs) -> impl Iterator<Item = Range<Bytes>> + '_ {

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use commands::acl::User;
 use commands::{Counts, Event, Interest, Surroundings, TopicKind, View, rows};
 use replication::{Fault, Replica, Replicas};
 use ring::{Arcs, GroupId, Point};
@@ -58,6 +60,7 @@ pub(super) struct LocalView<'a> {
     replicas: &'a mut Replicas,
     cache: &'a mut HoldingsCache,
     frontier: &'a mut Frontier,
+    user: &'a Arc<User>,
     /// The groups that were read, and their applied indexes.
     read: SmallVec<[(GroupId, u64); 4]>,
     rows_seen: usize,
@@ -71,6 +74,7 @@ impl<'a> LocalView<'a> {
         replicas: &'a mut Replicas,
         cache: &'a mut HoldingsCache,
         frontier: &'a mut Frontier,
+        user: &'a Arc<User>,
     ) -> Self {
         Self {
             facts,
@@ -78,6 +82,7 @@ impl<'a> LocalView<'a> {
             replicas,
             cache,
             frontier,
+            user,
             read: SmallVec::new(),
             rows_seen: 0,
             obstacle: None,
@@ -203,7 +208,10 @@ impl View for LocalView<'_> {
         Interest::default()
     }
 
-    fn put(&mut self, _: Bytes, _: Bytes) {}
+    fn put(&mut self, _: Bytes, _: Bytes) {
+        // `EVAL_RO` loads its script, which takes a leader.
+        self.obstacle.get_or_insert(Obstacle::Unsuitable);
+    }
 
     fn delete(&mut self, _: Bytes) {}
 
@@ -245,6 +253,10 @@ impl View for LocalView<'_> {
         }
         self.obstacle.get_or_insert(Obstacle::Unsuitable);
         Err(StorageError::Interrupted)
+    }
+
+    fn user(&self) -> Option<Arc<User>> {
+        Some(self.user.clone())
     }
 
     fn now_ms(&self) -> u64 {

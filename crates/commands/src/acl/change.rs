@@ -58,11 +58,13 @@ impl UserChange {
                 let mut user = users.draft(name, revision);
                 let applied = rules.iter().try_for_each(|rule| rule.apply(&mut user));
                 applied.map_err(|why| format!("ERR Error in ACL SETUSER modifier: {why}"))?;
-                next.by_name.insert(name.clone(), Arc::new(user));
+                Arc::make_mut(&mut next.by_name).insert(name.clone(), Arc::new(user));
                 next.check_size()?;
                 None
             }
-            Action::Delete(names) => Some(names.iter().filter_map(|name| next.by_name.remove(name)).count()),
+            Action::Delete(names) => {
+                Some(names.iter().filter_map(|name| Arc::make_mut(&mut next.by_name).remove(name)).count())
+            }
         };
         // Users outlive every restart, so there would be no way back in.
         if !next.iter().any(|user| can_change_users(user)) {

@@ -26,7 +26,7 @@ pub const DEFAULT_USER: &str = "default";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Users {
     revision: u64,
-    by_name: BTreeMap<String, Arc<User>>,
+    by_name: Arc<BTreeMap<String, Arc<User>>>,
 }
 
 impl Users {
@@ -34,7 +34,7 @@ impl Users {
     pub fn initial() -> &'static Self {
         static INITIAL: LazyLock<Users> = LazyLock::new(|| Users {
             revision: 0,
-            by_name: [(DEFAULT_USER.to_owned(), Arc::new(User::default()))].into(),
+            by_name: Arc::new([(DEFAULT_USER.to_owned(), Arc::new(User::default()))].into()),
         });
         &INITIAL
     }
@@ -46,6 +46,10 @@ impl Users {
 
     pub fn get(&self, name: &[u8]) -> Option<&Arc<User>> {
         self.by_name.get(str::from_utf8(name).ok()?)
+    }
+
+    pub fn with_id(&self, id: u64) -> Option<&Arc<User>> {
+        std::iter::once(self.default_user()).chain(self.iter()).find(|user| user.id() == id)
     }
 
     pub fn default_user(&self) -> &Arc<User> {

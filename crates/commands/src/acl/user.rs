@@ -94,6 +94,11 @@ impl User {
         &self.name
     }
 
+    /// No other user ever has the same.
+    pub fn id(&self) -> u64 {
+        self.created_revision
+    }
+
     /// Whether every command may be used on every key.
     #[inline]
     pub fn is_unrestricted(&self) -> bool {

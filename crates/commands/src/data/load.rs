@@ -9,7 +9,7 @@ use crate::database::Database;
 use crate::failure::{Checked, Outcome, Refusal, ensure};
 use crate::packed::{self, Malformed, Row};
 use crate::parse::Args;
-use crate::{Counts, rows};
+use crate::{Counts, code, rows};
 
 const MALFORMED: Refusal = Refusal::new("ERR the rows are malformed; nothing was written");
 
@@ -19,6 +19,11 @@ const MALFORMED: Refusal = Refusal::new("ERR the rows are malformed; nothing was
 pub(crate) fn load(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let bytes = joined(args);
     for (row, expires_at_ms) in checked_rows(&bytes)? {
+        if code::is_code_row(row.key) {
+            db.view.get(row.key)?;
+            code::put(db.view, row.key, row.value);
+            continue;
+        }
         let mut change = rows::counts(row.key, row.value);
         if let Some(old) = db.view.get(row.key)? {
             change += -rows::counts(row.key, &old);

@@ -15,6 +15,7 @@ mod hyperloglog;
 mod keys;
 mod lists;
 mod pubsub;
+mod scripts;
 mod server;
 mod sets;
 mod sorted_sets;
@@ -49,6 +50,7 @@ pub(crate) static FAMILIES: &[Family] = &[
     hyperloglog::FAMILY,
     keys::FAMILY,
     transactions::FAMILY,
+    scripts::FAMILY,
     pubsub::FAMILY,
     connection::FAMILY,
     server::FAMILY,

@@ -6,6 +6,7 @@ mod expiry;
 mod hyperloglog;
 mod keys;
 mod keyspace;
+mod scripts;
 mod slowlog;
 mod streams;
 mod strings;

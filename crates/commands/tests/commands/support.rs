@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use resp::{Framer, Value, Writer};
 use ring::{Arcs, Point};
-use ringleader_commands::acl::{UserChange, Users};
+use ringleader_commands::acl::{User, UserChange, Users};
 use ringleader_commands::{
     self as commands, Classes, Connection, Context, Counts, DATABASES, Event, Executed, Interest,
     Interruption, NodeCommand, Scope, Server, SlotMap, SlotNode, Slowlog, Surroundings, TopicKind, View,
@@ -16,6 +17,7 @@ use storage::{Direction, MAX_ROW_KEY_BYTES, ReadRows, Visitor};
 
 pub const START_MS: u64 = 1_700_000_000_000;
 
+#[derive(Clone)]
 pub struct MemoryView {
     pub rows: BTreeMap<Bytes, Bytes>,
     pub arcs: Arcs,
@@ -24,7 +26,7 @@ pub struct MemoryView {
     pub lookups: usize,
     pub interest: Interest,
     pub events: Vec<Event>,
-
+    user: Arc<User>,
     counts: BTreeMap<(u8, Point), Counts>,
     rng: fastrand::Rng,
 }
@@ -112,6 +114,10 @@ impl View for MemoryView {
 
     fn pause(&mut self) -> storage::Result<()> {
         Ok(())
+    }
+
+    fn user(&self) -> Option<Arc<User>> {
+        Some(self.user.clone())
     }
 
     fn now_ms(&self) -> u64 {
@@ -270,7 +276,7 @@ impl Node {
             lookups: 0,
             interest: Interest::default(),
             events: Vec::new(),
-
+            user: Arc::default(),
             counts: BTreeMap::new(),
             rng: fastrand::Rng::with_seed(1),
         };
@@ -300,7 +306,12 @@ impl Node {
                 commands::execute_on_connection(command, args, context, out)
             }
             Ok((command, Scope::Keys | Scope::Keyspace)) => {
+                self.view.user = self.connection.user.clone();
+                let before = command.may_be_undone().then(|| self.view.clone());
                 self.executed = commands::execute(command, args, db, &mut self.view, out).unwrap();
+                if self.executed == Executed::Undone {
+                    self.view = before.unwrap();
+                }
             }
             Ok((_, Scope::Node(command))) => match self.server.change_users(command, args) {
                 Ok(Some(deleted)) => out.integer(deleted as i64),

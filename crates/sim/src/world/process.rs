@@ -13,6 +13,8 @@ use super::{MachineId, World, machine_named};
 const MAX_TURNS_AT_ONCE: u32 = 200;
 /// Inputs that come within this time may share a turn.
 const WAKE_US: u64 = 60;
+/// Other work takes no time, but an endless script must let the clock move.
+const SCRIPT_SLICE_US: u64 = 2_000;
 const STALLED_SYNC_RETRY_US: u64 = 5_000;
 
 type Input = Box<dyn FnOnce(&mut Node) -> Result<(), Fault>>;
@@ -154,7 +156,8 @@ impl World {
         if stops {
             return self.crash(id, super::Crash::Kill);
         }
-        self.wake(id, due_us.saturating_sub(now_us));
+        let work_us = if lua::is_busy() { SCRIPT_SLICE_US } else { 0 };
+        self.wake(id, due_us.saturating_sub(now_us).max(work_us));
     }
 
     fn carry_out(&mut self, id: MachineId, output: Output) {

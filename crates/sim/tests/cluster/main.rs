@@ -7,6 +7,7 @@ mod moves;
 mod observers;
 mod refusals;
 mod replies;
+mod scripts;
 mod seeds;
 mod snapshots;
 

@@ -82,7 +82,9 @@ impl Stream {
     }
 
     pub fn follow_flush(&mut self, db: u8) {
-        self.counts[usize::from(db)] = Counts::default();
+        if let Some(counts) = self.counts.get_mut(usize::from(db)) {
+            *counts = Counts::default();
+        }
         for range in row_ranges(db..db + 1, &self.arcs.clone()) {
             self.push(&Effect::DeleteRange(&range.start[..]..&range.end[..]));
         }
@@ -109,7 +111,7 @@ impl Stream {
         Ok((!self.is_abandoned).then(|| piece.into()))
     }
 
-    /// `None` for the rows of volumes, which are not counted.
+    /// `None` for the rows of volumes and code, which are not counted.
     fn counts_for(&mut self, key: &[u8]) -> Option<&mut Counts> {
         self.counts.get_mut(usize::from(rows::place(key)?.0))
     }

@@ -6,6 +6,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use replication::{Fault, NodeId, Replica, read_record, record_bytes};
 use ring::{GroupId, Ring};
 
@@ -60,6 +61,7 @@ struct Decision {
     outcomes: Vec<Vec<Outcome>>,
     own_share: Changes,
     written: Vec<GroupId>,
+    fetched_code: Vec<(Bytes, Bytes)>,
 }
 
 /// The last transaction that committed with `group`. That group holds one prepared share at a time, so
@@ -167,7 +169,12 @@ impl Leading {
         let write_refusal = full_disk(replica, scene).map(|cause| format!("ERR {cause}"));
         let seed = self.shard_mut().rng.u64(..);
         let ring = scene.topology.ring.clone();
+        let shard = self.shard_mut();
+        let code = if shard.ownership.arcs.is_empty() { Default::default() } else { shard.code.clone() };
         let setting = program::Setting {
+            users: scene.topology.users.clone(),
+            home: self.group,
+            code,
             ring: ring.clone(),
             audience: scene.audience.clone(),
             now_us: scene.wall_us,
@@ -236,7 +243,12 @@ impl Leading {
             );
         }
         assert!(shares.is_empty(), "a command wrote to a key that it had not read");
-        let decision = Box::new(Decision { outcomes: evaluated.outcomes, own_share, written });
+        let decision = Box::new(Decision {
+            outcomes: evaluated.outcomes,
+            own_share,
+            written,
+            fetched_code: evaluated.fetched_code,
+        });
         if let Phase::Evaluating(program) =
             std::mem::replace(&mut transaction.phase, Phase::Preparing(decision))
         {
@@ -267,10 +279,11 @@ impl Leading {
         else {
             unreachable!()
         };
-        let Decision { outcomes, own_share, written } = *decision;
+        let Decision { outcomes, own_share, written, fetched_code } = *decision;
         let has_effects = own_share.is_durable() || !written.is_empty();
         let (shard, mut draft) = (self.shard_mut(), draft_of(replica));
         shard.seat.vacate(id, &mut draft);
+        fetched_code.iter().for_each(|(key, value)| shard.code.insert(key, value));
         shard.apply(own_share, &mut draft, scene.wall_ms)?;
 
         if has_effects {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use commands::rows::{self, KeyId};
-use commands::{Counts, Event, Interest, Surroundings, TopicKind, View};
+use commands::{Counts, Event, Interest, Surroundings, TopicKind, View, code};
 use corosensei::Yielder;
 use replication::key_after;
 use ring::{Arcs, GroupId, Point, Ring};
@@ -16,6 +16,7 @@ use super::protocol::{Found, Want};
 
 use crate::audience::SharedAudience;
 use crate::execution::{PAUSE_ROWS, Stage, rows_in};
+use crate::leading::code::CodeCache;
 use crate::operation::{Caller, DatabaseCounts, Halt, Wait};
 use crate::spread::{Stretch, stretches};
 
@@ -39,6 +40,11 @@ pub(super) struct Remote<'a> {
     pub audience: SharedAudience,
     pub now_us: u64,
     pub rng: fastrand::Rng,
+    pub home: GroupId,
+    /// The home's copies.
+    pub code: CodeCache,
+    /// Whether the transaction is for one operation that is known to run long.
+    pub is_long: bool,
     pub state: State,
 }
 
@@ -55,6 +61,11 @@ pub(super) struct State {
     events: Vec<Event>,
     halt: Option<Halt>,
     is_cancelled: bool,
+    is_interruptible: bool,
+    is_seated_at_home: bool,
+    /// The rows of code that the home had no copy of.
+    pub fetched_code: Vec<(Bytes, Bytes)>,
+    rows_seen: usize,
     slice_rows: usize,
     /// The collection of the latest misses, and how many there were.
     misses: (Option<KeyId>, usize),
@@ -131,12 +142,36 @@ impl Remote<'_> {
     }
 
     fn spend(&mut self, rows: usize) -> Result<()> {
+        self.state.rows_seen += rows;
         self.state.slice_rows += rows;
         if self.state.slice_rows >= SLICE_ROWS {
+            // The next try finds the code at home, and so does not hold the group that stores it.
+            if self.state.is_interruptible && !self.is_long && !self.state.fetched_code.is_empty() {
+                self.state.halt = Some(Halt::Widen { is_long: true });
+                return Err(StorageError::Interrupted);
+            }
             self.state.slice_rows = 0;
             self.suspend(Wants::new());
         }
         if self.state.is_cancelled { Err(self.interrupt()) } else { Ok(()) }
+    }
+
+    /// While the transaction holds the home's seat, no flush can outdate the home's copies.
+    fn get_code(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
+        if !self.state.is_seated_at_home && self.suspend([(self.home, Vec::new())].into()).is_empty() {
+            return Err(self.interrupt());
+        }
+        self.state.is_seated_at_home = true;
+        if let Some(known) = self.state.cache.get(key).or_else(|| self.code.get(key).map(Some)) {
+            return Ok(known);
+        }
+        let key = Bytes::copy_from_slice(key);
+        let Found::Row(value, _) = self.ask(self.owner(&key), Want::Row(key.clone()))? else {
+            return Err(self.interrupt());
+        };
+        self.state.fetched_code.extend(value.clone().map(|value| (key.clone(), value)));
+        self.state.cache.insert(key, value.clone());
+        Ok(value)
     }
 
     fn fetch_page(&mut self, stretch: &Stretch, backward: bool, most_rows: usize) -> Result<()> {
@@ -196,6 +231,9 @@ impl Remote<'_> {
 impl ReadRows for Remote<'_> {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
         self.spend(1)?;
+        if code::is_code_row(key) {
+            return self.get_code(key);
+        }
         if let Some(value) = self.state.cache.get(key) {
             self.spend(value.as_deref().map_or(0, rows_in))?;
             return Ok(value);
@@ -283,6 +321,10 @@ impl View for Remote<'_> {
         self.spend(PAUSE_ROWS)
     }
 
+    fn rows_seen(&self) -> usize {
+        self.state.rows_seen
+    }
+
     fn now_ms(&self) -> u64 {
         self.now_us / 1000
     }
@@ -301,7 +343,9 @@ impl Stage for Remote<'_> {
         }
     }
 
-    fn allow_interruption(&mut self, _: bool) {}
+    fn allow_interruption(&mut self, allowed: bool) {
+        self.state.is_interruptible = allowed;
+    }
 
     fn take_halt(&mut self) -> Option<Halt> {
         self.state.halt.take()

@@ -74,6 +74,12 @@ impl Seat {
         self.holder.as_ref().is_some_and(|holder| holder.points.contains_any_in_range(points))
     }
 
+    /// Whether a flush is prepared, and so may have been acknowledged.
+    pub fn awaits_flush(&self) -> bool {
+        let share = self.holder.as_ref().and_then(|holder| holder.prepared.as_ref());
+        share.is_some_and(|share| !share.flushed.is_empty())
+    }
+
     pub fn is_pinning(&self) -> bool {
         self.holder.as_ref().is_some_and(|holder| holder.pins)
     }

@@ -31,11 +31,12 @@ impl Session {
         out: &mut Writer,
     ) -> Result<Next, Fault> {
         let NodeServer { facts, replicas, holdings: cache, .. } = server;
-        let mut view = LocalView::new(facts, topology, replicas, cache, &mut self.frontier);
+        let mut view =
+            LocalView::new(facts, topology, replicas, cache, &mut self.frontier, &self.connection.user);
         let start = out.position();
         let executed = commands::execute(command, args, self.connection.db, &mut view, out);
         let obstacle = match (view.finish(), executed) {
-            (None, Ok(Executed::Done)) => return Ok(self.answered(1, server)),
+            (None, Ok(Executed::Done | Executed::Undone)) => return Ok(self.answered(1, server)),
             // Only a leader knows when to wake it.
             (None, Ok(Executed::WouldBlock(_))) => Obstacle::Unsuitable,
             (Some(obstacle), Ok(_) | Err(StorageError::Interrupted)) => obstacle,

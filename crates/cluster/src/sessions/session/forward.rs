@@ -319,6 +319,7 @@ impl Session {
             protocol: connection.protocol,
             client: connection.id,
             serial: self.transaction.serial,
+            user: connection.user.id(),
         }
     }
 }

@@ -3,22 +3,28 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use commands::acl::Users;
 pub(super) use corosensei::stack::DefaultStack as Stack;
 use corosensei::{Coroutine, CoroutineResult};
 use replication::NodeId;
-use ring::Ring;
+use ring::{GroupId, Ring};
 use storage::StorageError;
 
 use crate::audience::SharedAudience;
 use crate::execution::{Changes, Runner, Staged};
+use crate::leading::code::CodeCache;
 use crate::leading::transactions::remote::{Findings, Remote, State, Wants};
-use crate::operation::{Batch, Operation, Outcome};
+use crate::operation::{Batch, Lane, Operation, Outcome};
 
 /// As much as the loop's own stack, so that a command may nest as deeply here as there.
 const STACK_BYTES: usize = 8 << 20;
 
 pub(super) struct Setting {
     pub ring: Ring,
+    pub users: Users,
+    pub home: GroupId,
+    pub code: CodeCache,
     pub audience: SharedAudience,
     pub now_us: u64,
     pub seed: u64,
@@ -29,6 +35,7 @@ pub(super) struct Evaluated {
     /// Per batch, per operation.
     pub outcomes: Vec<Vec<Outcome>>,
     pub changes: Changes,
+    pub fetched_code: Vec<(Bytes, Bytes)>,
 }
 
 pub(super) enum Yielded {
@@ -45,15 +52,17 @@ impl Program {
     pub fn new(stack: Option<Stack>, batches: &[(NodeId, Batch)], setting: Setting) -> Self {
         let requests: Requests =
             batches.iter().map(|(origin, batch)| (*origin, batch.operations.clone())).collect();
+        let is_long = batches.iter().any(|(_, batch)| batch.lane == Lane::Long);
         let stack = stack.unwrap_or_else(|| Stack::new(STACK_BYTES).expect("address space for a stack"));
         Self(Some(Coroutine::with_stack(stack, move |yielder, start: Option<Findings>| {
             start.ok_or(StorageError::Interrupted)?;
-            let Setting { ring, audience, now_us, seed, write_refusal } = setting;
+            let Setting { ring, users, home, code, audience, now_us, seed, write_refusal } = setting;
             let rng = fastrand::Rng::with_seed(seed);
             evaluate(
                 &requests,
+                &users,
                 write_refusal,
-                Remote { yielder, ring, audience, now_us, rng, state: State::default() },
+                Remote { yielder, ring, audience, now_us, rng, home, code, is_long, state: State::default() },
             )
         })))
     }
@@ -81,6 +90,7 @@ impl Drop for Program {
 
 fn evaluate(
     requests: &Requests,
+    users: &Users,
     write_refusal: Option<String>,
     mut remote: Remote,
 ) -> storage::Result<Evaluated> {
@@ -88,20 +98,25 @@ fn evaluate(
         && let [Operation::Pin(dialect)] = &operations[..]
     {
         let outcome = remote.pin(dialect.caller(*origin)).map_or(Outcome::Rejected, Outcome::Pinned);
-        return Ok(Evaluated { outcomes: vec![vec![outcome]], changes: Changes::default() });
+        return Ok(Evaluated {
+            outcomes: vec![vec![outcome]],
+            changes: Changes::default(),
+            fetched_code: Vec::new(),
+        });
     }
     let mut key_rows = BTreeSet::new();
     for operation in requests.iter().flat_map(|(_, operations)| operations.iter()) {
-        operation.for_each_row_key(&mut |key| key_rows.extend([bytes::Bytes::copy_from_slice(key)]));
+        operation.for_each_row_key(&mut |key| key_rows.extend([Bytes::copy_from_slice(key)]));
     }
     remote.prefetch(key_rows);
     let mut stage = Staged::unlimited(&mut remote);
     let mut outcomes = Vec::new();
     for (origin, operations) in requests {
-        let mut runner = Runner::new(*origin, write_refusal.clone());
+        let mut runner = Runner::new(*origin, users, write_refusal.clone());
         outcomes.push(
             operations.iter().map(|operation| runner.run(operation, &mut stage)).collect::<Result<_, _>>()?,
         );
     }
-    Ok(Evaluated { outcomes, changes: stage.into_changes() })
+    let changes = stage.into_changes();
+    Ok(Evaluated { outcomes, changes, fetched_code: remote.state.fetched_code })
 }

@@ -1,0 +1,109 @@
+//! Runs a script, and the commands that it calls.
+
+use std::sync::Arc;
+
+use lua::{Interrupted, Invocation, Verdict};
+use resp::Writer;
+use storage::StorageError;
+
+use super::Mode;
+use crate::acl::User;
+use crate::command::flag;
+use crate::database::Database;
+use crate::failure::{Checked, Failure, Outcome, Refusal, ensure};
+use crate::parse::{self, Args};
+use crate::{Command, Scope, View, execute, resolve};
+
+/// What a command's reading and writing counts as, besides its arguments and its reply.
+const COMMAND_WORK: usize = 2 * lua::ROW_WORK;
+
+struct Host<'a> {
+    view: &'a mut dyn View,
+    /// `SELECT` changes it for the script alone.
+    db: u8,
+    user: Arc<User>,
+    mode: Mode,
+    /// Why the script was interrupted.
+    failure: Option<StorageError>,
+}
+
+pub(super) fn run(db: &mut Database, invocation: &Invocation, mode: Mode, out: &mut Writer) -> Outcome {
+    let user = db.view.user().ok_or(Refusal::new("NOPERM the connection's user no longer exists"))?;
+    let mut host = Host { view: db.view, db: db.index, user, mode, failure: None };
+    match lua::run(invocation, &mut host, out) {
+        Ok(Verdict::Keep) => Ok(()),
+        Ok(Verdict::Undo) => Err(Failure::Undone),
+        Err(Interrupted) => Err(host.failure.unwrap_or(StorageError::Interrupted).into()),
+    }
+}
+
+impl Host<'_> {
+    fn admit(&self, args: Args) -> Checked<&'static Command> {
+        let command = resolve(args).map_err(|error| match error {
+            _ if error.starts_with("ERR unknown") => {
+                Refusal::new("ERR Unknown Redis command called from script")
+            }
+            _ if is_about_arity(&error) => {
+                Refusal::new("ERR Wrong number of args calling Redis command from script")
+            }
+            _ => error.into(),
+        })?;
+        let can_run = matches!(command.scope(), Scope::Keys | Scope::Keyspace | Scope::Anywhere);
+        ensure(
+            can_run && !command.has(flag::NO_SCRIPT) || command.name == "select",
+            Refusal::new("ERR This Redis command is not allowed from script"),
+        )?;
+        if let Err(denial) = self.user.check(command, args) {
+            return Err(format!("ERR ACL failure in script: {}", denial.brief(&self.user)).into());
+        }
+        ensure(
+            self.mode == Mode::ReadWrite || !(command.is_write() || command.publishes()),
+            Refusal::new("ERR Write commands are not allowed from read-only scripts."),
+        )?;
+        Ok(command)
+    }
+
+    fn dispatch(&mut self, args: Args, out: &mut Writer) -> Outcome {
+        let command = self.admit(args)?;
+        if command.scope() == Scope::Connection {
+            self.db = parse::database_index(args[1])?;
+            out.ok();
+            return Ok(());
+        }
+        // A command that would wait has written the reply of one that timed out.
+        Ok(execute(command, args, self.db, self.view, out).map(drop)?)
+    }
+
+    fn interrupt(&mut self, failure: StorageError) -> Interrupted {
+        self.failure.get_or_insert(failure);
+        Interrupted
+    }
+}
+
+impl lua::Host for Host<'_> {
+    fn call(&mut self, args: &[&[u8]], out: &mut Writer) -> Result<usize, Interrupted> {
+        let rows_before = self.view.rows_seen();
+        match self.dispatch(args, out) {
+            Err(Failure::Refused(refusal)) => out.error(&refusal.0),
+            Err(Failure::Storage(failure)) => return Err(self.interrupt(failure)),
+            _ => {}
+        }
+        Ok(COMMAND_WORK + (self.view.rows_seen() - rows_before) * lua::ROW_WORK)
+    }
+
+    fn permits(&self, args: &[&[u8]]) -> Result<bool, String> {
+        let command = resolve(args).map_err(|error| match is_about_arity(&error) {
+            true => "Wrong number of args for redis command",
+            false => "Invalid command passed to redis.acl_check_cmd()",
+        })?;
+        Ok(self.user.check(command, args).is_ok())
+    }
+
+    fn pause(&mut self) -> Result<(), Interrupted> {
+        self.view.pause().map_err(|failure| self.interrupt(failure))
+    }
+}
+
+fn is_about_arity(error: &str) -> bool {
+    error.starts_with("ERR wrong number")
+}
