@@ -74,14 +74,12 @@ impl KeyPositions {
         Self { first, last, step, movable: None }
     }
 
-    #[allow(dead_code)]
     pub const fn and(self, movable: fn(Args) -> Range<usize>) -> Self {
         Self { movable: Some(movable), ..self }
     }
 }
 
 /// The keys that follow their number, which is at `AT`.
-#[allow(dead_code)]
 pub(crate) fn counted_keys<const AT: usize>(args: Args) -> Range<usize> {
     let count = resp::parse_integer(args[AT]).and_then(|count| usize::try_from(count).ok());
     AT + 1..(AT + 1).saturating_add(count.unwrap_or(0))

@@ -132,23 +132,29 @@ impl Database<'_> {
     pub fn copy_key(&mut self, source: &Key, mut target: Key) -> storage::Result<()> {
         let Some(entry) = source.entry() else { return Ok(()) };
         self.vacate(&mut target);
+        if entry.has_members {
+            self.copy_members(source, &target)?;
+        }
+        self.put_entry(target, entry);
+        Ok(())
+    }
+
+    fn copy_members(&mut self, source: &Key, target: &Key) -> storage::Result<()> {
         let mut rest = source.member_rows();
         let prefix_bytes = rest.start.len();
-        while entry.has_members {
+        loop {
             let (mut piece, mut bytes) = (Vec::new(), 0);
             self.view.scan(&rest.start[..]..&rest.end[..], Direction::Forward, &mut |row_key, value| {
                 piece.push((Bytes::copy_from_slice(row_key), Bytes::copy_from_slice(value)));
                 bytes += row_key.len() + value.len();
                 bytes < COPY_BYTES
             })?;
-            let Some((last, _)) = piece.last() else { break };
+            let Some((last, _)) = piece.last() else { return Ok(()) };
             rest.start = [last, &[0][..]].concat().into();
             for (row_key, value) in piece {
                 self.view.put(Bytes::copy_from_slice(&target.member_row(&row_key[prefix_bytes..])), value);
             }
         }
-        self.put_entry(target, entry);
-        Ok(())
     }
 
     /// Does nothing to a missing key.

@@ -36,7 +36,6 @@ pub(crate) enum Failure {
     Refused(Refusal),
     Storage(StorageError),
     /// The handler has written the reply for a caller that can't wait.
-    #[allow(dead_code)]
     WouldBlock(Block),
     /// The handler has written an error, and its writes must be dropped.
     Undone,

@@ -33,7 +33,6 @@ pub mod rows;
 mod scripting;
 mod string;
 mod table;
-#[allow(dead_code, unused_imports)]
 mod tree;
 mod view;
 mod walk;

@@ -163,7 +163,6 @@ pub(crate) fn member_prefix(row_key: &[u8]) -> RowKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Kind(u8);
 
-#[allow(dead_code)]
 impl Kind {
     pub const STRING: Self = Self(0);
     pub const LIST: Self = Self(1);

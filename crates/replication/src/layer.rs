@@ -12,7 +12,8 @@ use crate::effects::encoded_bytes;
 /// The range deletes come before the rows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Layer {
-    pub deleted: Vec<Range<Bytes>>,
+    /// The start and end of each deleted range. None overlap.
+    pub deleted: BTreeMap<Bytes, Bytes>,
     /// `None` deletes a row.
     pub rows: BTreeMap<Bytes, Option<Bytes>>,
 }
@@ -24,7 +25,7 @@ impl Layer {
 
     /// `Some(None)` if this layer deletes the row.
     pub fn get(&self, key: &[u8]) -> Option<Option<&Bytes>> {
-        let deleted = || self.deleted.iter().any(|range| *range.start <= *key && *key < *range.end);
+        let deleted = || self.last_deleted(Bound::Included(key)).is_some_and(|(_, end)| *key < **end);
         self.rows.get(key).map(Option::as_ref).or_else(|| deleted().then_some(None))
     }
 
@@ -36,15 +37,21 @@ impl Layer {
     }
 
     /// Returns the size of the effect.
-    pub fn delete_range(&mut self, range: Range<Bytes>) -> usize {
+    pub fn delete_range(&mut self, mut range: Range<Bytes>) -> usize {
         if range.is_empty() {
             return 0;
         }
         let bytes = encoded_bytes(&range.start, &range.end);
         self.rows.extract_if(range.clone(), |_, _| true).for_each(drop);
-        if !self.deleted.contains(&range) {
-            self.deleted.push(range);
+        // Ranges that only touch stay apart, because they may belong to different groups.
+        while let Some((start, end)) = self.last_deleted(Bound::Excluded(&range.end))
+            && *end > range.start
+        {
+            let (start, end) = (start.clone(), end.clone());
+            self.deleted.remove(&start);
+            range = range.start.min(start)..range.end.max(end);
         }
+        self.deleted.insert(range.start, range.end);
         bytes
     }
 
@@ -70,11 +77,7 @@ impl Layer {
         let forward = direction == Direction::Forward;
         let mut rows = top.rows.range::<[u8], _>((Bound::Included(range.start), Bound::Excluded(range.end)));
         let mut own = std::iter::from_fn(|| if forward { rows.next() } else { rows.next_back() }).peekable();
-        let mut parts = top.spared(range);
-        if !forward {
-            parts.reverse();
-        }
-        for part in parts {
+        for part in top.spared(range, forward) {
             let wanted = Self::scan(older, below, part, direction, &mut |key, value| {
                 let comes_first = |own_key: &[u8]| if forward { own_key <= key } else { own_key >= key };
                 let mut replaced = false;
@@ -93,15 +96,24 @@ impl Layer {
         Ok(own.all(|(key, value)| value.as_ref().is_none_or(|value| visit(key, value))))
     }
 
-    /// The parts of `range` that this layer's range deletes leave, in rising order.
-    fn spared<'a>(&'a self, range: Range<&'a [u8]>) -> Vec<Range<&'a [u8]>> {
-        let mut parts = vec![range];
-        for hole in &self.deleted {
-            let around = |part: Range<&'a [u8]>| {
-                [part.start..part.end.min(&hole.start), part.start.max(&hole.end)..part.end]
-            };
-            parts = parts.into_iter().flat_map(around).filter(|part| !part.is_empty()).collect();
-        }
-        parts
+    /// The parts of `range` that this layer's range deletes leave, in the order of a scan.
+    fn spared<'a>(&'a self, range: Range<&'a [u8]>, forward: bool) -> impl Iterator<Item = Range<&'a [u8]>> {
+        let first = self.last_deleted(Bound::Included(range.start)).map_or(range.start, |(start, _)| start);
+        let mut holes = self.deleted.range::<[u8], _>((Bound::Included(first), Bound::Excluded(range.end)));
+        let mut rest = Some(range);
+        let parts = std::iter::from_fn(move || {
+            let whole = rest.take()?;
+            let hole = if forward { holes.next() } else { holes.next_back() };
+            let Some((start, end)) = hole else { return Some(whole) };
+            let (before, after) = (whole.start..whole.end.min(start), whole.start.max(end)..whole.end);
+            let (part, later) = if forward { (before, after) } else { (after, before) };
+            rest = Some(later);
+            Some(part)
+        });
+        parts.filter(|part| !part.is_empty())
+    }
+
+    fn last_deleted(&self, starts_by: Bound<&[u8]>) -> Option<(&Bytes, &Bytes)> {
+        self.deleted.range::<[u8], _>((Bound::Unbounded, starts_by)).next_back()
     }
 }

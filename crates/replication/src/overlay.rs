@@ -88,8 +88,8 @@ impl Overlay {
     pub fn seal(&mut self, index: u64) -> Bytes {
         let pending = Pending { index, ..std::mem::take(&mut self.open) };
         let mut data = Vec::with_capacity(pending.bytes);
-        for range in &pending.layer.deleted {
-            encode_effect(&Effect::DeleteRange(&range.start[..]..&range.end[..]), &mut data);
+        for (start, end) in &pending.layer.deleted {
+            encode_effect(&Effect::DeleteRange(&start[..]..&end[..]), &mut data);
         }
         for (key, value) in &pending.layer.rows {
             let effect = value.as_ref().map_or(Effect::Delete { key }, |value| Effect::Put { key, value });

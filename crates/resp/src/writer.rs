@@ -87,15 +87,17 @@ impl<'a> Writer<'a> {
 
     /// Writes the shortest digits that read back as `number`.
     pub fn double(&mut self, number: f64) {
-        let text = match number.abs() {
-            size if size.is_nan() => "nan".to_owned(),
-            size if size >= 1e21 => format!("{number:e}").replace('e', "e+"),
-            size if size < 1e-6 && size != 0.0 => format!("{number:e}"),
-            _ => number.to_string(),
+        const MOST_PLAIN_INTEGER: f64 = (1u64 << 62) as f64;
+        let mut digits = itoa::Buffer::new();
+        let is_integer = number.fract() == 0.0 && number.abs() <= MOST_PLAIN_INTEGER;
+        let text = if is_integer && number.to_bits() != (-0.0f64).to_bits() {
+            digits.format(number as i64)
+        } else {
+            &shortest_text(number)
         };
         match self.protocol {
             Protocol::Resp2 => self.bulk(text),
-            Protocol::Resp3 => self.line(b',', &text),
+            Protocol::Resp3 => self.line(b',', text),
         }
     }
 
@@ -151,5 +153,18 @@ impl<'a> Writer<'a> {
         self.raw(prefix);
         self.raw(bytes);
         self.raw(b"\r\n");
+    }
+}
+
+/// Has an exponent exactly where Redis writes one.
+fn shortest_text(number: f64) -> String {
+    let scientific = format!("{number:e}");
+    let Some((mantissa, exponent)) = scientific.split_once('e') else { return scientific.to_lowercase() };
+    let exponent: i32 = exponent.parse().unwrap_or_default();
+    let zeros = exponent + 1 - mantissa.bytes().filter(u8::is_ascii_digit).count() as i32;
+    if (-6..8).contains(&zeros) || exponent.abs() < 4 {
+        number.to_string()
+    } else {
+        format!("{mantissa}e{exponent:+}")
     }
 }

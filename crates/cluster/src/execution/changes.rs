@@ -35,7 +35,7 @@ impl Changes {
         let waits = |joins| self.waits.iter().filter(move |(_, waits)| *waits == joins);
         waits(true).for_each(|&(wait, _)| stage.wait(wait, true));
         self.flushed.into_iter().for_each(|db| stage.flush(db));
-        self.layer.deleted.into_iter().for_each(|range| stage.delete_range(range));
+        self.layer.deleted.into_iter().for_each(|(start, end)| stage.delete_range(start..end));
         for (key, value) in self.layer.rows {
             match value {
                 Some(value) => stage.put(key, value),
@@ -57,8 +57,8 @@ impl Changes {
             shares.extend(ring.groups().into_iter().map(share));
         }
         let owner_of_row = |key: &[u8]| ring.owner(point_of_row(key));
-        for range in self.layer.deleted {
-            shares.entry(owner_of_row(&range.start)).or_default().layer.deleted.push(range);
+        for (start, end) in self.layer.deleted {
+            shares.entry(owner_of_row(&start)).or_default().layer.deleted.insert(start, end);
         }
         for (key, value) in self.layer.rows {
             shares.entry(owner_of_row(&key)).or_default().layer.rows.insert(key, value);
@@ -87,7 +87,7 @@ impl Changes {
         if !self.flushed.is_empty() {
             return Arcs::whole_ring().clone();
         }
-        let keys = self.layer.rows.keys().chain(self.layer.deleted.iter().map(|range| &range.start));
+        let keys = self.layer.rows.keys().chain(self.layer.deleted.keys());
         let registered =
             self.watches.iter().map(|watch| watch.0).chain(self.waits.iter().map(|wait| wait.0.key));
         keys.map(|key| point_of_row(key))
@@ -106,7 +106,7 @@ impl Changes {
         self.flushed.insert(db);
         let elsewhere = |key: &[u8]| rows::place(key).is_none_or(|(row_db, _)| row_db != db);
         self.layer.rows.retain(|key, _| elsewhere(key));
-        self.layer.deleted.retain(|range| elsewhere(&range.start));
+        self.layer.deleted.retain(|start, _| elsewhere(start));
         self.counts.retain(|&(counted_db, _), _| counted_db != db);
         self.watches.retain(|(key, _)| key.db() != db);
     }

@@ -12,8 +12,9 @@ use storage::Direction::{Backward, Forward};
 
 pub(super) const FAMILY: Family = Family { title: "Sorted sets", notes: NOTES, commands: COMMANDS };
 
-const NOTES: &str = "A score of -0 is stored as 0. A range by member is exact if the members rise with \
-    their scores, as they do when all scores are equal.";
+const NOTES: &str = "A score of -0 is stored as 0. A score is written with the fewest digits that read back \
+    as it, where Redis now and then writes more. A range by member is exact if the members rise with their \
+    scores, as they do when all scores are equal.";
 
 const KIND: Kind = Kind::SORTED_SET;
 const LOOK: Flags = READ | SORTED_SET;

@@ -24,6 +24,8 @@ pub struct MemoryView {
     pub now_ms: u64,
     pub noted_expiries: Vec<(Point, u64)>,
     pub lookups: usize,
+    pub written_bytes: usize,
+    pub range_deletes: usize,
     pub interest: Interest,
     pub events: Vec<Event>,
     user: Arc<User>,
@@ -77,14 +79,17 @@ impl View for MemoryView {
 
     fn put(&mut self, key: Bytes, value: Bytes) {
         assert!(key.len() <= MAX_ROW_KEY_BYTES);
+        self.written_bytes += key.len() + value.len();
         self.rows.insert(key, value);
     }
 
     fn delete(&mut self, key: Bytes) {
+        self.written_bytes += key.len();
         self.rows.remove(&key);
     }
 
     fn delete_range(&mut self, range: Range<Bytes>) {
+        self.range_deletes += 1;
         self.rows.retain(|key, _| !range.contains(key));
     }
 
@@ -274,6 +279,8 @@ impl Node {
             now_ms: START_MS,
             noted_expiries: Vec::new(),
             lookups: 0,
+            written_bytes: 0,
+            range_deletes: 0,
             interest: Interest::default(),
             events: Vec::new(),
             user: Arc::default(),
