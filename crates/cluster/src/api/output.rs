@@ -34,6 +34,8 @@ pub enum Output {
     Resume(ClientId),
     /// Close the connection once its replies are written. The node has already forgotten it.
     Close(ClientId),
+    /// The same, without the replies: the client does not read them.
+    Abort(ClientId),
     /// Append this batch to the log, then call [`crate::Node::log_synced`]. One is out at a time.
     WriteLog(Vec<Bytes>),
     /// Log segments before this one are no longer needed.

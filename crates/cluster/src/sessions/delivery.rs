@@ -15,8 +15,9 @@ impl Sessions {
                     for (pattern, clients) in self.listeners.receivers(&message) {
                         for client in clients {
                             if let Some(session) = self.by_id.get_mut(client) {
-                                self.ready.extend(session.pushes.is_empty().then_some(client));
+                                let was_idle = session.pushes.is_empty();
                                 session.hear(pattern, &message);
+                                self.ready.extend((was_idle || session.is_expelled).then_some(client));
                             }
                         }
                     }

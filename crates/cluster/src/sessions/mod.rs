@@ -208,7 +208,8 @@ impl Sessions {
         while let Some((client, interruption)) = self.interrupted.pop() {
             if interruption != Interruption::Close {
                 self.wake(client).into_iter().for_each(|session| session.end_wait(interruption));
-            } else if let Some(victim) = self.by_id.remove(&client) {
+            } else if let Some(mut victim) = self.by_id.remove(&client) {
+                victim.is_expelled = true;
                 self.schedule(victim, Next::Close, mail);
             }
         }
@@ -244,7 +245,8 @@ impl Sessions {
         }
         match next {
             Next::Close => {
-                mail.outputs.push(Output::Close(client));
+                let is_unread = session.requests.is_blocked() && session.is_expelled;
+                mail.outputs.push(if is_unread { Output::Abort(client) } else { Output::Close(client) });
                 return self.closed.push(*session);
             }
             Next::Until(due_ms) => {

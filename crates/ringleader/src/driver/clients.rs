@@ -191,6 +191,10 @@ impl Clients {
         self.connections.values().any(Connection::has_unsent_replies)
     }
 
+    pub fn abort(&mut self, id: ClientId) {
+        self.connections.remove(&id);
+    }
+
     fn remove(&mut self, id: ClientId, node: &mut Node) {
         if self.connections.remove(&id).is_some_and(|connection| connection.phase == Phase::Open) {
             node.client_closed(id);

@@ -263,13 +263,16 @@ impl Driver {
             Output::Reply { client: client @ FIRST_LOCAL_ID.., bytes } => {
                 self.local_clients.reply(client, bytes)
             }
-            Output::Close(client @ FIRST_LOCAL_ID..) => self.local_clients.close(client),
+            Output::Close(client @ FIRST_LOCAL_ID..) | Output::Abort(client @ FIRST_LOCAL_ID..) => {
+                self.local_clients.close(client)
+            }
             Output::Reply { client, bytes } => {
                 self.has_been_busy = true;
                 self.clients.update(client, |connection| connection.push(bytes));
             }
             Output::Resume(client) => self.clients.update(client, Connection::resume),
             Output::Close(client) => self.clients.update(client, Connection::close),
+            Output::Abort(client) => self.clients.abort(client),
             Output::WriteLog(batch) => {
                 self.has_been_busy = true;
                 self.log.submit(batch, self.now_ms);

@@ -9,6 +9,7 @@ mod durability;
 mod fabric;
 mod http;
 mod http_data;
+mod messages;
 mod monitoring;
 mod network;
 mod observers;

@@ -51,10 +51,16 @@ impl Client {
     pub async fn pipeline(&mut self, commands: &[String]) -> Vec<Fate> {
         let kept =
             self.connection.take().filter(|(_, database)| *database == self.database && self.rng.u8(..8) > 0);
-        let Some(mut connection) = (match kept {
-            Some((connection, _)) => Some(connection),
-            None => self.connect().await,
-        }) else {
+        self.connection = match kept {
+            None => self.connect().await.map(|connection| (connection, self.database)),
+            kept => kept,
+        };
+        self.go_on(commands).await
+    }
+
+    /// Uses the connection of the last pipeline, if that is still open.
+    pub async fn go_on(&mut self, commands: &[String]) -> Vec<Fate> {
+        let Some((mut connection, _)) = self.connection.take() else {
             return commands.iter().map(|_| Fate::NeverRan).collect();
         };
         connection.send(commands);
@@ -78,6 +84,10 @@ impl Client {
 
     pub async fn call(&mut self, command: &str) -> Fate {
         self.pipeline(&[command.into()]).await.remove(0)
+    }
+
+    pub fn hang_up(&mut self) {
+        self.connection = None;
     }
 
     /// Repeats a command until it is answered.

@@ -1,11 +1,13 @@
 //! Clients that keep a cluster busy, and check what it tells them.
 
+mod bank;
 mod client;
 mod counters;
 mod flushes;
 mod kept;
 mod local_reads;
 mod pairs;
+mod queues;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -18,12 +20,15 @@ use self::client::{Client, Shared};
 use self::counters::Counters;
 use self::local_reads::LocalReads;
 use self::pairs::Pairs;
+use self::queues::Queues;
 use crate::script::PATIENCE_MS;
 use crate::{Sim, Weather};
 
 const PAIR_CLIENTS: usize = 4;
 const COUNTER_CLIENTS: usize = 3;
 const LOCAL_CLIENTS: usize = 3;
+const BANK_CLIENTS: usize = 3;
+const CONSUMERS: usize = 2;
 
 /// A hash tag at point 1, so that the smallest possible move has keys to move.
 static EDGE_TAG: LazyLock<String> = LazyLock::new(|| {
@@ -40,6 +45,7 @@ pub struct Load {
     pairs: Rc<Pairs>,
     counters: Rc<Counters>,
     local_reads: Rc<LocalReads>,
+    queues: Rc<Queues>,
     kept_value_bytes: usize,
 }
 
@@ -57,7 +63,11 @@ impl Load {
         tasks.extend((0..COUNTER_CLIENTS).map(|_| sim.spawn(counters.clone().keep_counting(client()))));
         let local_reads = Rc::new(LocalReads::new(shared.clone()));
         tasks.extend((0..LOCAL_CLIENTS).map(|_| sim.spawn(local_reads.clone().keep_reading(client()))));
-        Self { shared, tasks, pairs, counters, local_reads, kept_value_bytes }
+        tasks.extend((0..BANK_CLIENTS).map(|_| sim.spawn(bank::keep_banking(client()))));
+        let queues = Rc::new(Queues::default());
+        tasks.push(sim.spawn(queues.clone().keep_pushing(client())));
+        tasks.extend((0..CONSUMERS).map(|_| sim.spawn(queues.clone().keep_popping(client()))));
+        Self { shared, tasks, pairs, counters, local_reads, queues, kept_value_bytes }
     }
 
     /// Stops the clients and checks all that they saw. Faults must be over. Returns the number of replies.
@@ -69,7 +79,9 @@ impl Load {
         let mut client = Client::new(self.shared.clone());
         let keys = self.counters.check(&mut client).await
             + self.pairs.check(&mut client).await
-            + self.local_reads.check(&mut client).await;
+            + self.local_reads.check(&mut client).await
+            + self.queues.check(&mut client).await
+            + bank::check(&mut client).await;
         assert_eq!(client.insist("DBSIZE").await.as_integer(), Some(keys as i64), "DBSIZE is wrong");
         kept::check(client, self.kept_value_bytes).await;
         self.shared.replies.get()

@@ -181,7 +181,7 @@ impl World {
             }
             // Clients here send too little at a time to be paused.
             Output::Resume(_) => {}
-            Output::Close(client) => drop(self.process(id).clients.remove(&client)),
+            Output::Close(client) | Output::Abort(client) => drop(self.process(id).clients.remove(&client)),
             Output::WriteLog(pieces) => self.write_log(id, pieces.concat().into()),
             Output::ReleaseLog(segment) => self.machines[id].log.release_before(segment),
             Output::Job(job) => {

@@ -3,6 +3,7 @@
 mod failover;
 mod long_strings;
 mod members;
+mod messages;
 mod moves;
 mod observers;
 mod refusals;
@@ -10,15 +11,19 @@ mod replies;
 mod scripts;
 mod seeds;
 mod snapshots;
+mod tracking;
+mod transactions;
+mod waiting;
 
 use cluster::Change;
 use resp::Value;
 use ring::{GroupId, Ring};
-use ringleader_sim::{MachineId, Shape, Sim, Tuning, name_of, simulate};
+use ringleader_sim::{Connection, MachineId, Shape, Sim, Tuning, name_of, simulate};
 
 /// Machines 0 to 2 hold every group, and `ROUTER` holds nothing.
 const TRIO: Shape = Shape { voters: 3, routers: 1, observers: 0, groups: 1, replicas: 3 };
 const ROUTER: MachineId = 3;
+const THREE_GROUPS: Shape = Shape { groups: 3, ..TRIO };
 
 /// Runs `script` on a settled cluster, with several timings.
 fn check(shape: Shape, script: impl AsyncFn(&Sim) + Copy + 'static) {
@@ -85,6 +90,35 @@ fn ok() -> Value {
 
 fn bulk(text: &'static str) -> Value {
     Value::Bulk(text.into())
+}
+
+/// A reply's texts and numbers, with spaces between them.
+fn words(reply: &Value) -> String {
+    match reply {
+        Value::Array(parts) | Value::Push(parts) => parts.iter().map(words).collect::<Vec<_>>().join(" "),
+        Value::Integer(number) => number.to_string(),
+        Value::Null => "nil".into(),
+        other => {
+            other.as_bytes().map_or_else(|| format!("{other:?}"), |text| text.escape_ascii().to_string())
+        }
+    }
+}
+
+/// What the client gets next, as [`words`], or "nothing" if that takes longer than `limit_ms`.
+async fn next_within(sim: &Sim, limit_ms: u64, client: &mut Connection) -> String {
+    sim.within(limit_ms, client.receive())
+        .await
+        .map_or("nothing".into(), |reply| reply.as_ref().map_or("closed".into(), words))
+}
+
+/// Sends a pipeline, and gives its last reply as [`words`].
+async fn last_reply(client: &mut Connection, commands: &[impl AsRef<str>]) -> String {
+    client.send(commands);
+    let mut last = None;
+    for _ in commands {
+        last = client.receive().await;
+    }
+    words(&last.expect("the connection stays open"))
 }
 
 #[track_caller]

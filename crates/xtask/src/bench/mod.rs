@@ -30,12 +30,15 @@ pub struct Options {
     /// Connections x pipeline depth, such as 64x16 [default: depends on the scenario]
     #[arg(long, value_delimiter = ',')]
     shapes: Vec<Shape>,
-    /// Seconds per figure [default: 10, 120 for insert, and 5 for wan and sizes]
+    /// Seconds per figure [default: 10, 120 for insert, and 5 for wan, sizes, families and across]
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     seconds: Option<u32>,
     /// How many keys set and get choose from
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u64).range(1..))]
     keys: u64,
+    /// Run only the workloads of families whose name has this in it
+    #[arg(long)]
+    only: Option<String>,
     /// Ringleader's data groups
     #[arg(long, default_value_t = 1)]
     groups: usize,
@@ -112,7 +115,7 @@ impl Options {
         }
         ensure!(
             self.scenarios.iter().all(applies),
-            "only set, get, insert, hundred and sizes run without Ringleader: leave out --stores and --target"
+            "only set, get, insert, hundred, families and sizes run without Ringleader: leave out --stores and --target"
         );
         Ok(self.scenarios.clone())
     }

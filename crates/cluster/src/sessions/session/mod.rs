@@ -58,6 +58,8 @@ pub(super) struct Session {
     pub pushes: Pushes,
     /// Whether a key that it waits for has changed since its last try began.
     pub is_woken: bool,
+    /// Whether it is closed against its will.
+    pub is_expelled: bool,
     pub rests_until_ms: Option<u64>,
     /// Requests that waited behind one that found no leader do not each wait as long again.
     is_out_of_patience: bool,
@@ -99,6 +101,7 @@ impl Session {
             completions: Vec::new(),
             pushes: Pushes::default(),
             is_woken: false,
+            is_expelled: false,
             rests_until_ms: None,
             is_out_of_patience: false,
             transaction: Transaction::default(),

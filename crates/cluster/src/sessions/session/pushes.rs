@@ -17,7 +17,7 @@ const INVALIDATIONS: &[u8] = b"__redis__:invalidate";
 #[derive(Default)]
 pub(in crate::sessions) struct Pushes {
     encoded: Vec<u8>,
-    has_overflowed: bool,
+
     stale_keys: Vec<Bytes>,
     is_all_stale: bool,
     /// Replies that wait until every node knows the topics of this revision, so that no later message is
@@ -102,7 +102,7 @@ impl Session {
 
     /// Appends what is due. `Some` ends the session's turn.
     pub(super) fn send_pushes(&mut self, server: &NodeServer, replies: &mut Vec<u8>) -> Option<Next> {
-        if self.pushes.has_overflowed {
+        if self.is_expelled {
             tracing::warn!(
                 client = self.connection.addr,
                 "dropping a client that does not read its messages"
@@ -148,8 +148,7 @@ impl Session {
     }
 
     fn push_writer(&mut self) -> Option<Writer<'_>> {
-        let pushes = &mut self.pushes;
-        pushes.has_overflowed |= pushes.encoded.len() > MAX_UNREAD_BYTES;
-        (!pushes.has_overflowed).then(|| Writer::new(&mut pushes.encoded, self.connection.protocol))
+        self.is_expelled |= self.requests.is_blocked() && self.pushes.encoded.len() > MAX_UNREAD_BYTES;
+        (!self.is_expelled).then(|| Writer::new(&mut self.pushes.encoded, self.connection.protocol))
     }
 }

@@ -1,5 +1,6 @@
 //! Clusters that grow, shrink and heal, and what those tests share.
 
+mod bank;
 mod kills;
 mod load;
 mod members;

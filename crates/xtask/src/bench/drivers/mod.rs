@@ -4,7 +4,7 @@ mod etcd;
 mod redis;
 mod zookeeper;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub use redis::Wait;
 
@@ -19,6 +19,8 @@ pub enum Operation {
     Insert,
     Update,
     Get,
+    /// Redis commands, in which `$key`, `$value`, and a random `$digit` or `$score` are filled in.
+    Commands(&'static [&'static [&'static str]]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +33,10 @@ pub enum Protocol {
 impl Protocol {
     /// The driver of a new connection. It puts its greeting in `out`.
     pub fn driver(self, operation: Operation, depth: usize, out: &mut Vec<u8>) -> Result<Box<dyn Driver>> {
+        ensure!(
+            matches!(self, Self::Resp(_)) || !matches!(operation, Operation::Commands(_)),
+            "{self:?} takes no Redis commands"
+        );
         Ok(match self {
             Self::Resp(wait) => Box::new(redis::Redis::new(operation, wait)),
             Self::Etcd => Box::new(etcd::Etcd::new(operation, depth, out)?),

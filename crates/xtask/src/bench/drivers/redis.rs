@@ -32,8 +32,12 @@ impl Redis {
         Self { operation, wait, replies_due: 0, is_wait_due: false }
     }
 
-    /// Matches the one reply that is expected, with no parsing.
+    /// For `SET` and `GET` it matches the one reply that is expected, with no parsing.
     fn expected_reply<'a>(&self, input: &'a [u8]) -> Option<Message<'a>> {
+        if let Operation::Commands(_) = self.operation {
+            let (reply, bytes) = resp::parse_reply(input).ok()??;
+            return is_success(&reply).then_some(Message { bytes, value: None });
+        }
         if self.operation != Operation::Get {
             return input.starts_with(OK).then_some(Message { bytes: OK.len(), value: None });
         }
@@ -48,6 +52,10 @@ impl Driver for Redis {
         let parts: &[&[u8]] = match self.operation {
             Operation::Get => &[GET, key, b"\r\n"],
             Operation::Insert | Operation::Update => &[SET, key, b"\r\n", VALUE_HEAD, value, b"\r\n"],
+            Operation::Commands(commands) => {
+                commands.iter().for_each(|words| encode(words, key, value, out));
+                return self.replies_due += commands.len();
+            }
         };
         parts.iter().for_each(|part| out.extend_from_slice(part));
         self.replies_due += 1;
@@ -80,5 +88,29 @@ impl Driver for Redis {
 
     fn is_idle(&self) -> bool {
         self.replies_due == 0 && !self.is_wait_due
+    }
+}
+
+fn encode(words: &[&str], key: &Key, value: &Value, out: &mut Vec<u8>) {
+    let mut out = resp::Writer::new(out, resp::Protocol::Resp2);
+    out.array(words.len());
+    for &word in words {
+        match word {
+            "$key" => out.bulk(key),
+            "$digit" => out.bulk([b'0' + value[VALUE_BYTES - 1] % 10]),
+            "$score" => {
+                out.bulk(value[VALUE_BYTES - 6..].iter().map(|byte| b'0' + byte % 10).collect::<Vec<_>>())
+            }
+            "$value" => out.bulk(value),
+            word => out.bulk(word),
+        }
+    }
+}
+
+/// A nil would mean that a pop found nothing, which costs no write.
+fn is_success(reply: &resp::Value) -> bool {
+    match reply {
+        resp::Value::Error(_) | resp::Value::Null => false,
+        other => other.as_elements().is_none_or(|replies| replies.iter().all(is_success)),
     }
 }

@@ -42,6 +42,7 @@ impl Driver for ZooKeeper {
             put_record(out, |path| path.extend(b"/".iter().chain(key)));
         };
         put_record(out, |out| match self.operation {
+            Operation::Commands(_) => unreachable!("only RESP drivers get commands"),
             Operation::Get => {
                 put_head(out, GET_DATA);
                 out.put_u8(0); // no watch

@@ -1,7 +1,10 @@
 //! One scenario per claim about speed or size.
 
+mod across;
 mod backup;
 mod failover;
+mod families;
+mod figure;
 mod footprint;
 mod groups;
 mod moving;
@@ -26,6 +29,10 @@ pub enum Scenario {
     Get,
     /// Write fresh keys for long enough that compaction counts
     Insert,
+    /// Write each data type, a transaction and a script
+    Families,
+    /// Transactions and pipelines over three groups against one
+    Across,
     /// Kill and hang the leader under a client of another node
     Failover,
     /// Count elections under full load
@@ -51,7 +58,7 @@ pub enum Scenario {
 impl Scenario {
     /// The others measure Ringleader alone.
     pub fn compares_stores(self) -> bool {
-        matches!(self, Self::Set | Self::Get | Self::Insert | Self::Hundred | Self::Sizes)
+        matches!(self, Self::Set | Self::Get | Self::Insert | Self::Hundred | Self::Sizes | Self::Families)
     }
 
     pub fn default_stores(self) -> Vec<Kind> {
@@ -63,9 +70,9 @@ impl Scenario {
                 [Kind::Ringleader].into_iter().chain(peers).collect()
             }
             Self::Get => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey), Kind::Peer(Peer::Etcd)],
-            Self::Wan => vec![Kind::Ringleader],
+            Self::Wan | Self::Across => vec![Kind::Ringleader],
             Self::Sizes => vec![Kind::Ringleader, Kind::Peer(Peer::ZooKeeper)],
-            Self::LocalGet => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey)],
+            Self::LocalGet | Self::Families => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey)],
             Self::Insert => vec![Kind::Ringleader, Kind::Peer(Peer::Kvrocks)],
             Self::Failover | Self::Elections | Self::Footprint | Self::Move | Self::Groups | Self::Backup => {
                 vec![Kind::Ringleader]
@@ -80,6 +87,8 @@ impl Scenario {
             Self::Get => throughput::random_access(bench, &stores, Operation::Get),
             Self::Insert => throughput::insert(bench, &stores),
             Self::Hundred => throughput::hundred(bench, &stores),
+            Self::Families => families::families(bench, &stores),
+            Self::Across => across::across(bench),
             Self::Wan => wan::wan(bench),
             Self::Sizes => sizes::sizes(bench, &stores),
             Self::LocalGet => wan::local_get(bench),

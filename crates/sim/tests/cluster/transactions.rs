@@ -1,0 +1,107 @@
+//! The rules of transactions across groups.
+
+use futures::future::{join, join_all};
+use ringleader_sim::Crash;
+
+use crate::*;
+
+/// Gives each group a leader of its own, and returns a key of each.
+async fn spread(sim: &Sim) -> [String; 3] {
+    for group in 1..=3 {
+        set_leader(sim, group, group as MachineId - 1).await;
+    }
+    [1, 2, 3].map(|group| key_in(group, 3))
+}
+
+#[test]
+fn the_death_of_any_leader_blocks_nothing_for_two_seconds_and_tears_nothing() {
+    check_with(Tuning::default(), 0..60, THREE_GROUPS, async |sim| {
+        let ([a, b, c], mut rng) = (spread(sim).await, sim.rng());
+        let (mut client, victim) = (sim.connect(ROUTER), rng.usize(..3));
+        client.send(&[
+            "MULTI".into(),
+            format!("INCR {a}"),
+            format!("INCR {b}"),
+            format!("INCR {c}"),
+            "EXEC".into(),
+        ]);
+        sim.sleep_us(rng.u64(..8_000)).await;
+        if rng.bool() {
+            sim.world().crash(victim, Crash::Kill)
+        } else {
+            sim.world().set_paused(victim, true)
+        }
+        // Nobody is left to ask for the transaction again.
+        drop(client);
+        let balances = sim.within(2_000, sim.call((victim + 1) % 3, &format!("MGET {a} {b} {c}"))).await;
+        let balances = words(&balances.expect("the keys stay locked"));
+        assert!(balances == "1 1 1" || balances == "nil nil nil", "{balances}");
+    });
+}
+
+#[test]
+fn contention_in_opposite_orders_neither_deadlocks_nor_fails() {
+    check(THREE_GROUPS, async |sim| {
+        let keys = spread(sim).await;
+        let count = async |worker: usize| {
+            let (one, other) = (&keys[worker % 3], &keys[(worker + 1 + worker / 3 % 2) % 3]);
+            let mut client = sim.connect(worker % 4);
+            // The second key is not declared, so the locks are taken in every order.
+            let script =
+                format!("EVAL redis.call('INCR',KEYS[1]);return(redis.call('INCR',ARGV[1])) 1 {one} {other}");
+            for _ in 0..10 {
+                let reply = sim.within(2_000, client.call(&script)).await;
+                assert!(matches!(reply, Some(Value::Integer(_))), "{reply:?}");
+            }
+        };
+        join_all((0..12).map(count)).await;
+        assert_eq!(words(&sim.call(0, &format!("MGET {}", keys.join(" "))).await), "80 80 80");
+    });
+}
+
+#[test]
+fn locks_cover_keys_that_do_not_exist() {
+    check_with(Tuning::default(), 0..20, THREE_GROUPS, async |sim| {
+        let [a, b, c] = spread(sim).await;
+        let (one, other) = (format!("MSETNX {a} 1 {c} 1"), format!("MSETNX {b} 2 {c} 2"));
+        let (one, other) = join(sim.call(0, &one), sim.call(1, &other)).await;
+        assert_eq!(one.as_integer().unwrap() + other.as_integer().unwrap(), 1);
+    });
+}
+
+#[test]
+fn watch_sees_a_key_that_came_and_went_or_expired_in_another_group() {
+    check(THREE_GROUPS, async |sim| {
+        let [a, b, _] = spread(sim).await;
+        let (mut client, watch) = (sim.connect(ROUTER), format!("WATCH {b}"));
+        let transaction = ["MULTI".into(), format!("INCR {a}"), "EXEC".into()];
+        client.call(&watch).await;
+        last_reply(&mut sim.connect(0), &[format!("SET {b} v"), format!("DEL {b}")]).await;
+        assert_eq!(last_reply(&mut client, &transaction).await, "nil");
+        last_reply(&mut client, &[&format!("SET {b} v PX 100"), &watch]).await;
+        sim.sleep_ms(110).await;
+        assert_eq!(last_reply(&mut client, &transaction).await, "nil");
+        client.call(&watch).await;
+        assert_eq!(last_reply(&mut client, &transaction).await, "1");
+    });
+}
+
+#[test]
+fn a_transaction_on_keys_that_move_is_whole() {
+    check(Shape { groups: 2, ..TRIO }, async |sim| {
+        let keys: Vec<_> = (0..12).map(|number| format!("key{number}")).collect();
+        let increments = keys.iter().map(|key| format!("INCR {key}"));
+        let transaction: Vec<_> =
+            ["MULTI".into()].into_iter().chain(increments).chain(["EXEC".into()]).collect();
+        let count = async {
+            let mut client = sim.connect(ROUTER);
+            for round in 1..=100 {
+                assert_eq!(
+                    last_reply(&mut client, &transaction).await,
+                    vec![round.to_string(); 12].join(" ")
+                );
+            }
+        };
+        join(count, carry_out(sim, Change::AddGroup { nodes: None, points: None })).await;
+    });
+}
