@@ -9,11 +9,10 @@ use std::ops::Range;
 use bytes::Bytes;
 use ring::Point;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 use storage::Direction;
 use volume::{BLOCK_BYTES, IoError, IoResult, MAX_TRANSFER_BYTES, VolumeId, VolumeKey, Writer};
 
-use crate::rows::{MEMBER_CLASS, RowKey};
+use crate::rows::MEMBER_CLASS;
 use crate::{DATABASES, View};
 
 pub const DATABASE: u8 = DATABASES as u8;
@@ -125,9 +124,7 @@ impl Task {
 
     pub fn run(&self, view: &mut dyn View) -> storage::Result<IoResult> {
         if let Action::Write(writer, ..) | Action::Erase(writer, _) = &self.action
-            && view
-                .get(&self.row(WRITER, &writer.host))?
-                .is_none_or(|token| *token != writer.token.to_be_bytes())
+            && view.get(&self.writer_row(writer))?.is_none_or(|token| *token != writer.token.to_be_bytes())
         {
             return Ok(Err(IoError::Fenced));
         }
@@ -142,18 +139,19 @@ impl Task {
                 clear(self.block_row(blocks.start)..self.block_row(blocks.end), view)?
             }
             Action::Claim(writer) => {
-                view.put(shared(&self.row(WRITER, &writer.host)), shared(&writer.token.to_be_bytes()));
+                view.put(shared(&self.writer_row(writer)), shared(&writer.token.to_be_bytes()));
             }
-            Action::Purge => clear(self.row(BLOCK, &[])..self.row(END, &[]), view)?,
+            Action::Purge => clear::<{ COLUMN_BYTES + 1 }>(self.row(BLOCK, &[])..self.row(END, &[]), view)?,
         }
-        Ok(Ok(Bytes::new()))
+        Ok(Ok(Vec::new()))
     }
 
-    fn read(&self, blocks: Range<u64>, view: &mut dyn View) -> storage::Result<Bytes> {
-        let read = |block| Ok(view.get(&self.block_row(block))?.unwrap_or(Bytes::from_static(&ZEROS)));
-        let parts: SmallVec<[Bytes; 1]> =
-            blocks.take(STRIPE_BLOCKS as usize).map(read).collect::<storage::Result<_>>()?;
-        Ok(parts.into_inner().map_or_else(|parts| parts.concat().into(), |[whole]| whole))
+    fn read(&self, blocks: Range<u64>, view: &mut dyn View) -> storage::Result<Vec<Bytes>> {
+        let rows: Vec<_> = blocks.take(STRIPE_BLOCKS as usize).map(|block| self.block_row(block)).collect();
+        if rows.len() > 1 {
+            view.prefetch(&rows.iter().map(|row| &row[..]).collect::<Vec<_>>());
+        }
+        rows.iter().map(|row| Ok(view.get(row)?.unwrap_or(Bytes::from_static(&ZEROS)))).collect()
     }
 
     fn write(&self, first_block: u64, data: &Bytes, view: &mut dyn View) {
@@ -163,27 +161,26 @@ impl Task {
         }
     }
 
-    fn block_row(&self, block: u64) -> RowKey {
+    fn block_row(&self, block: u64) -> [u8; COLUMN_BYTES + 9] {
         self.row(BLOCK, &block.to_be_bytes())
     }
 
-    fn row(&self, kind: u8, rest: &[u8]) -> RowKey {
-        let mut row = RowKey::new();
-        for part in [
-            &[MEMBER_CLASS, DATABASE][..],
-            &self.point.to_be_bytes(),
-            &self.volume.id.to_be_bytes(),
-            &[kind],
-            rest,
-        ] {
-            row.extend_from_slice(part);
-        }
+    fn writer_row(&self, writer: &Writer) -> [u8; COLUMN_BYTES + 17] {
+        self.row(WRITER, &writer.host)
+    }
+
+    fn row<const BYTES: usize>(&self, kind: u8, rest: &[u8]) -> [u8; BYTES] {
+        let (mut row, [high, low]) = ([0; BYTES], self.point.to_be_bytes());
+        row[..4].copy_from_slice(&[MEMBER_CLASS, DATABASE, high, low]);
+        row[4..COLUMN_BYTES].copy_from_slice(&self.volume.id.to_be_bytes());
+        row[COLUMN_BYTES] = kind;
+        row[COLUMN_BYTES + 1..].copy_from_slice(rest);
         row
     }
 }
 
 /// Writes nothing where there is nothing, as when `mkfs` discards a new volume.
-fn clear(rows: Range<RowKey>, view: &mut dyn View) -> storage::Result<()> {
+fn clear<const BYTES: usize>(rows: Range<[u8; BYTES]>, view: &mut dyn View) -> storage::Result<()> {
     let mut is_empty = true;
     view.scan(&rows.start[..]..&rows.end[..], Direction::Forward, &mut |_, _| {
         is_empty = false;
@@ -235,6 +232,6 @@ mod tests {
         assert_eq!(volume_of_block(&task.block_row(70), &ZEROS), Some(VOLUME.id));
         assert_eq!(volume_of_block(&task.block_row(70), &ZEROS[1..]), None);
         assert_eq!(volume_of_block(&task.block_row(7), &ZEROS), None);
-        assert_eq!(volume_of_block(&task.row(WRITER, &[0; 8]), &ZEROS), None);
+        assert_eq!(volume_of_block(&task.writer_row(&WRITES), &ZEROS), None);
     }
 }

@@ -103,8 +103,8 @@ pub enum Io {
     Claim(Writer),
 }
 
-/// The data of a read, and nothing otherwise.
-pub type IoResult = Result<Bytes, IoError>;
+/// The blocks of a read, and none otherwise. Joining them would cost a copy.
+pub type IoResult = Result<Vec<Bytes>, IoError>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum IoError {

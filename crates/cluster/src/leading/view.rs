@@ -109,6 +109,10 @@ impl ReadRows for DraftView<'_, '_> {
         Ok(value)
     }
 
+    fn prefetch(&self, keys: &[&[u8]]) {
+        self.draft.prefetch(keys);
+    }
+
     fn scan(
         &mut self,
         range: Range<&[u8]>,

@@ -19,6 +19,8 @@ use crate::topology::{CONTROL_GROUP, Topology};
 const RETRY_MS: u64 = 2;
 /// Each costs a leader a seek, so a host that discards terabytes at once must not have all of them out.
 const MAX_ERASURES_OUT: usize = 256;
+/// So that a host takes in the first of many large reads while the others are made, and still in the cache.
+const READ_BYTES_PER_TURN: usize = 512 << 10;
 const PURGE_RETRY_MS: u64 = 1_000;
 /// The number of no piece.
 const UNAWAITED: u64 = 0;
@@ -35,7 +37,7 @@ struct Transfer {
     /// Pieces that are out, and ranges that wait to be erased.
     unfinished: usize,
     /// What a read has found, by piece.
-    parts: SmallVec<[Bytes; 2]>,
+    parts: SmallVec<[Vec<Bytes>; 2]>,
     error: Option<IoError>,
 }
 
@@ -53,7 +55,7 @@ pub(crate) struct Transfers {
     pieces: HashMap<u64, Piece, FixedState>,
     last_piece: u64,
     /// Pieces to send, each to a group or else by the ring.
-    unsent: Vec<(u64, Option<GroupId>)>,
+    unsent: VecDeque<(u64, Option<GroupId>)>,
     /// The same, from a time on. Earliest first.
     resting: VecDeque<(u64, (u64, Option<GroupId>))>,
     erasures: VecDeque<(Owner, VolumeKey, Writer, Range<u64>)>,
@@ -102,7 +104,7 @@ impl Transfers {
     /// Hands the router what is due.
     pub fn run(&mut self, topology: &Topology, router: &mut Router, now_ms: u64) {
         while let Some((_, piece)) = self.resting.pop_front_if(|&mut (due_ms, _)| due_ms <= now_ms) {
-            self.unsent.push(piece);
+            self.unsent.push_back(piece);
         }
         while self.erasures_out < MAX_ERASURES_OUT
             && let Some((owner, volume, writer, range)) = self.erasures.pop_front()
@@ -110,8 +112,10 @@ impl Transfers {
             let is_wanted = self.transfers[&owner].error.is_none() && !range.is_empty();
             self.add(owner, 1, blocks::erasures(volume, writer, range).take_while(|_| is_wanted));
         }
-        for (number, group) in self.unsent.drain(..) {
+        let mut read_bytes = 0;
+        while let Some((number, group)) = self.unsent.pop_front_if(|_| read_bytes < READ_BYTES_PER_TURN) {
             let task = self.pieces[&number].task.clone();
+            read_bytes += if task.is_read() { task.payload_bytes() } else { 0 };
             let group = group.unwrap_or_else(|| topology.ring.owner(task.point));
             let access = if task.is_read() { Access::Read } else { Access::Write };
             router.submit(
@@ -151,7 +155,10 @@ impl Transfers {
         self.erasures_out -= usize::from(matches!(piece.task.action, Action::Erase(..)));
         let transfer = self.transfers.get_mut(&piece.owner).expect("it waits for all of its pieces");
         match result {
-            Ok(data) => transfer.parts.get_mut(piece.index).into_iter().for_each(|part| *part = data.clone()),
+            Ok(blocks) if piece.task.is_read() => transfer.parts[piece.index] = blocks,
+            Ok(_) => {}
+            // The target must hear of it if any piece may yet land.
+            Err(_) if transfer.error == Some(IoError::Unavailable) => {}
             Err(error) => transfer.error = Some(error),
         }
         self.finish(piece.owner, 1);
@@ -162,11 +169,11 @@ impl Transfers {
         let transfer = self.transfers.entry(owner).or_default();
         for (index, task) in tasks.enumerate() {
             transfer.unfinished += 1;
-            transfer.parts.extend(task.is_read().then(Bytes::new));
+            transfer.parts.extend(task.is_read().then(Vec::new));
             self.erasures_out += usize::from(matches!(task.action, Action::Erase(..)));
             self.last_piece += 1;
             self.pieces.insert(self.last_piece, Piece { owner, index, task, delayed_ms: None });
-            self.unsent.push((self.last_piece, None));
+            self.unsent.push_back((self.last_piece, None));
         }
         self.finish(owner, replaced);
     }
@@ -178,10 +185,10 @@ impl Transfers {
         if transfer.unfinished > 0 {
             return;
         }
-        let data =
-            || if let [whole] = &transfer.parts[..] { whole.clone() } else { transfer.parts.concat().into() };
+        let blocks =
+            transfer.parts.drain(..).reduce(|first, second| [first, second].concat()).unwrap_or_default();
         match (owner, transfer.error) {
-            (Owner::Target(tag), error) => self.finished.push((tag, error.map_or_else(|| Ok(data()), Err))),
+            (Owner::Target(tag), error) => self.finished.push((tag, error.map_or(Ok(blocks), Err))),
             (Owner::Purge(volume), None) => self.purged.push(volume),
             (Owner::Purge(_), Some(_)) => {}
         }

@@ -70,7 +70,7 @@ impl Queue {
             transfers: HashMap::default(),
             responses: VecDeque::new(),
         };
-        queue.outbox.push(&Pdu::Initialize(format), Bytes::new(), format);
+        queue.outbox.push(&Pdu::Initialize(format), [], format);
         match queue.next_pdu()? {
             (Pdu::Initialized(agreed), _) if agreed == queue.format => Ok(queue),
             (other, _) => Err(unexpected(other)),
@@ -87,7 +87,7 @@ impl Queue {
             Data::Send(data) => (self.transfers.entry(self.last_id).or_insert(data).len(), Bytes::new()),
         };
         let command = command.with_id(self.last_id).with_buffer(bytes, !carried.is_empty());
-        self.outbox.push(&Pdu::Command(command), carried, self.format);
+        self.outbox.push(&Pdu::Command(command), [carried], self.format);
         self.last_id
     }
 
@@ -154,7 +154,7 @@ impl Queue {
                 (Pdu::ReadyToTransfer(transfer), _) if transfer.offset == 0 => {
                     let data =
                         self.transfers.remove(&transfer.command_id).ok_or_else(|| unexpected(transfer))?;
-                    self.outbox.push(&Pdu::HostData(transfer), data, self.format);
+                    self.outbox.push(&Pdu::HostData(transfer), [data], self.format);
                 }
                 (other, _) => return Err(unexpected(other)),
             }

@@ -89,7 +89,7 @@ impl Port {
         self.sessions.contains_key(&queue)
     }
 
-    pub fn respond(&mut self, queue: QueueId, completion: Completion, data: Bytes) {
+    pub fn respond(&mut self, queue: QueueId, completion: Completion, data: Vec<Bytes>) {
         if let Some(session) = self.sessions.get_mut(&queue) {
             session.respond(completion, data);
             self.to_write.push(queue);

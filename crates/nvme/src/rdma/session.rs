@@ -26,7 +26,7 @@ pub(super) struct Session {
     commands: HashMap<u16, Command>,
     /// What waits for buffers.
     fetches: VecDeque<(Command, Remote)>,
-    responses: VecDeque<(Completion, Bytes)>,
+    responses: VecDeque<(Completion, Vec<Bytes>)>,
     completion_buffers: Vec<verbs::Buffer>,
     data_buffers: Vec<verbs::Buffer>,
     registered_data_buffers: usize,
@@ -79,7 +79,7 @@ impl Session {
         Ok(())
     }
 
-    pub fn respond(&mut self, completion: Completion, data: Bytes) {
+    pub fn respond(&mut self, completion: Completion, data: Vec<Bytes>) {
         self.responses.push_back((completion, data));
     }
 
@@ -154,8 +154,12 @@ impl Session {
         {
             if !data.is_empty() {
                 let mut buffer = self.data_buffers.pop().expect("there is one");
-                buffer[..data.len()].copy_from_slice(&data);
-                self.queue_work(Operation::Write(Remote { address, key }), buffer, data.len(), id);
+                let mut bytes = 0;
+                for part in &data {
+                    buffer[bytes..][..part.len()].copy_from_slice(part);
+                    bytes += part.len();
+                }
+                self.queue_work(Operation::Write(Remote { address, key }), buffer, bytes, id);
             }
             if invalidate {
                 operation = Operation::SendAndInvalidate(key);

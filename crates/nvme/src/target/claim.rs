@@ -110,7 +110,7 @@ impl Controller {
 
     pub fn finish_io(&mut self, slot: Slot, token: Option<u64>, result: IoResult, out: &mut Outputs) {
         let error = match result {
-            Ok(data) => return out.respond(slot, Reply::data(data)),
+            Ok(data) => return out.respond(slot, Reply { data, ..Reply::DONE }),
             Err(error) => error,
         };
         // The write may yet land, so its next try must come under a new token.

@@ -23,30 +23,30 @@ pub(super) struct Slot {
 pub(super) struct Reply {
     pub status: Status,
     pub result: u64,
-    pub data: Bytes,
+    pub data: Vec<Bytes>,
 }
 
 impl Reply {
     pub const DONE: Self = Self::result(0);
 
     pub const fn result(result: u64) -> Self {
-        Self { status: Status::SUCCESS, result, data: Bytes::new() }
+        Self { status: Status::SUCCESS, result, data: Vec::new() }
     }
 
-    pub fn data(data: impl Into<Bytes>) -> Self {
-        Self { status: Status::SUCCESS, result: 0, data: data.into() }
+    pub fn data(data: Vec<u8>) -> Self {
+        Self { status: Status::SUCCESS, result: 0, data: vec![data.into()] }
     }
 }
 
 impl From<Status> for Reply {
     fn from(status: Status) -> Self {
-        Self { status, result: 0, data: Bytes::new() }
+        Self { status, result: 0, data: Vec::new() }
     }
 }
 
 pub(crate) enum Action {
-    /// The data is empty, or fills the command's buffer.
-    Respond { queue: QueueId, completion: Completion, data: Bytes },
+    /// The data's parts are none, or together fill the command's buffer.
+    Respond { queue: QueueId, completion: Completion, data: Vec<Bytes> },
     /// The target has forgotten the queue. Earlier responses should still go out.
     Close(QueueId),
 }

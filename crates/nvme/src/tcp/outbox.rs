@@ -24,15 +24,20 @@ impl Outbox {
         self.parts_bytes + self.tail.len()
     }
 
-    pub fn push(&mut self, pdu: &Pdu, data: Bytes, format: Format) {
+    pub fn push(
+        &mut self,
+        pdu: &Pdu,
+        data: impl AsRef<[Bytes]> + IntoIterator<Item = Bytes>,
+        format: Format,
+    ) {
         if self.tail.capacity() - self.tail.len() < HEADER_ROOM_BYTES / 16 {
             self.tail.reserve(HEADER_ROOM_BYTES);
         }
-        let digest = pdu::encode(pdu, &data, format, &mut self.tail);
-        if !data.is_empty() {
+        let digest = pdu::encode(pdu, data.as_ref(), format, &mut self.tail);
+        for part in data.into_iter().filter(|part| !part.is_empty()) {
             self.end_tail();
-            self.parts_bytes += data.len();
-            self.parts.push_back(data);
+            self.parts_bytes += part.len();
+            self.parts.push_back(part);
         }
         self.tail.extend_from_slice(digest.as_slice().as_flattened());
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::{BufMut, BytesMut};
-use crc32c::crc32c;
+use crc32c::{crc32c, crc32c_append};
 use volume::MAX_TRANSFER_BYTES;
 
 use crate::Transport;
@@ -188,11 +188,17 @@ fn ensure(holds: bool, otherwise: Fatal) -> Result<(), Fatal> {
 /// Appends all that comes before a PDU's data, and returns the digest that must follow that, if any.
 ///
 /// A command's data goes in one PDU, which is thus its last.
-pub fn encode(pdu: &Pdu, data: &[u8], format: Format, out: &mut BytesMut) -> Option<[u8; DIGEST_BYTES]> {
+pub fn encode(
+    pdu: &Pdu,
+    data: &[impl AsRef<[u8]>],
+    format: Format,
+    out: &mut BytesMut,
+) -> Option<[u8; DIGEST_BYTES]> {
     let mut header = [0; MAX_HEADER_BYTES];
     let kind = encode_fields(pdu, &mut header);
     let (header_bytes, _) = shape(kind).expect("every PDU has a shape");
-    let (format, has_data) = (format.for_kind(kind), !data.is_empty());
+    let data_bytes: usize = data.iter().map(|part| part.as_ref().len()).sum();
+    let (format, has_data) = (format.for_kind(kind), data_bytes > 0);
     let (flags, header_digest_bytes, data_digest_bytes) = format.digests(has_data);
     let header_end = header_bytes + header_digest_bytes;
     let start = if has_data {
@@ -205,13 +211,14 @@ pub fn encode(pdu: &Pdu, data: &[u8], format: Format, out: &mut BytesMut) -> Opt
         0,
         [kind, flags | last, header_bytes as u8, if has_data && kind >= COMMAND { start as u8 } else { 0 }],
     );
-    header.set_u32(4, (start + data.len() + data_digest_bytes) as u32);
+    header.set_u32(4, (start + data_bytes + data_digest_bytes) as u32);
     out.put_slice(&header[..header_bytes]);
     if format.header_digest {
         out.put_u32_le(crc32c(&header[..header_bytes]));
     }
     out.put_bytes(0, start - header_end);
-    (data_digest_bytes > 0).then(|| crc32c(data).to_le_bytes())
+    (data_digest_bytes > 0)
+        .then(|| data.iter().fold(0, |sum, part| crc32c_append(sum, part.as_ref())).to_le_bytes())
 }
 
 /// Returns the type.
@@ -251,7 +258,7 @@ fn encode_fields(pdu: &Pdu, header: &mut [u8]) -> u8 {
 /// A whole PDU.
 pub fn to_bytes(pdu: &Pdu, data: &[u8], format: Format) -> Vec<u8> {
     let mut header = BytesMut::new();
-    let digest = encode(pdu, data, format, &mut header);
+    let digest = encode(pdu, &[data], format, &mut header);
     [&header[..], data, digest.as_slice().as_flattened()].concat()
 }
 

@@ -112,7 +112,7 @@ impl Port {
         });
     }
 
-    pub fn respond(&mut self, queue: QueueId, completion: Completion, data: Bytes) {
+    pub fn respond(&mut self, queue: QueueId, completion: Completion, data: Vec<Bytes>) {
         let Some(connection) = self.connections.get_mut(&queue) else { return };
         // Nothing may follow a termination.
         if !connection.has_failed {

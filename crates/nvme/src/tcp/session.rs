@@ -55,12 +55,11 @@ impl Session {
         }
     }
 
-    pub fn respond(&mut self, completion: Completion, data: Bytes) {
+    pub fn respond(&mut self, completion: Completion, data: Vec<Bytes>) {
         self.unanswered -= 1;
-        if !data.is_empty() {
-            let transfer =
-                Transfer { command_id: completion.command_id, tag: 0, offset: 0, bytes: data.len() as u32 };
-            self.send(&Pdu::ControllerData(transfer), data);
+        if let bytes @ 1.. = data.iter().map(Bytes::len).sum::<usize>() as u32 {
+            let transfer = Transfer { command_id: completion.command_id, tag: 0, offset: 0, bytes };
+            self.outbox.push(&Pdu::ControllerData(transfer), data, self.format.unwrap_or_default());
         }
         self.send(&Pdu::Response(completion), Bytes::new());
     }
@@ -156,6 +155,6 @@ impl Session {
     }
 
     fn send(&mut self, pdu: &Pdu, data: Bytes) {
-        self.outbox.push(pdu, data, self.format.unwrap_or_default());
+        self.outbox.push(pdu, [data], self.format.unwrap_or_default());
     }
 }
