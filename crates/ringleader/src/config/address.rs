@@ -32,8 +32,9 @@ impl Address {
         self.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
     }
 
-    pub fn into_path(self, rdma: bool) -> volume::Path {
-        volume::Path { host: self.host, port: self.port, rdma }
+    /// Over TCP. Only listening shows whether RDMA works there too.
+    pub fn into_path(self) -> volume::Path {
+        volume::Path { host: self.host, port: self.port, rdma: false }
     }
 
     pub fn resolve(&self) -> Result<SocketAddr> {

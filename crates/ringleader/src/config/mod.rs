@@ -95,7 +95,7 @@ impl Settings {
         let reached = ports.iter().map(|(address, _, given)| advertise(address, given.as_ref()));
         let reached = reached.collect::<Result<Vec<_>>>()?;
         let [client, http, peer] = std::array::from_fn(|index| reached[index].to_string());
-        let nvme = reached.get(3).map(|address| address.clone().into_path(false));
+        let nvme = reached.get(3).map(|address| address.clone().into_path());
         let advertised = Addresses { client, http, peer, nvme };
         Ok(Self {
             dir,

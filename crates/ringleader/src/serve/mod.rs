@@ -46,8 +46,10 @@ fn serve(mut settings: Settings) -> Result<()> {
     let clients = ports::bind(settings.listen.client, "--listen")?;
     let http = ports::bind(settings.listen.http, "--http-listen (or --listen)")?;
     let peers = ports::bind(settings.listen.peer, "--peer-listen (or --listen)")?;
-    let nvme = settings.listen.nvme.map(|address| ports::bind(address, "--nvme-listen")).transpose()?;
-    let nvme = nvme.map(|tcp| nvme::Listeners { tcp, rdma: None });
+    let nvme = settings.listen.nvme.map(|at| ports::bind_nvme(at, settings.rdma.as_ref())).transpose()?;
+    if let (Some(path), Some(listeners)) = (&mut settings.advertised.nvme, &nvme) {
+        path.rdma = listeners.rdma.is_some();
+    }
     let mut dir = DataDir::open(&settings.dir, settings.name.as_deref(), &settings.advertised.client)?;
 
     let poll = mio::Poll::new()?;
