@@ -72,6 +72,8 @@ test("every page is accessible in light and dark, and fits a narrow window", asy
   const observer = ["--role", "observer", "--site", "far"];
   const [node] = await cluster.start({ members: [[], [], [], observer], groups: 3 });
   await node.addRange({ prefix: "user:", from: 1, to: 20, value: "a value that is too long for a narrow window" });
+  await node.cli("volume", "create", "postgres", "100GiB");
+  const pages = { cluster: "Site far", ring: "Key space", data: "user:20", volumes: "postgres" };
   const looks = [
     ["light", 1280],
     ["dark", 1280],
@@ -80,7 +82,7 @@ test("every page is accessible in light and dark, and fits a narrow window", asy
   for (const [colorScheme, width] of looks) {
     await page.emulateMedia({ colorScheme });
     await page.setViewportSize({ width, height: 900 });
-    for (const [name, content] of Object.entries({ cluster: "Site far", ring: "Key space", data: "user:20" })) {
+    for (const [name, content] of Object.entries(pages)) {
       await page.goto(`${node.url}/#${name}`);
       await expect(page.getByText(content)).toBeVisible();
       await page.screenshot({ path: info.outputPath(`${name}-${colorScheme}-${width}.png`), fullPage: true });

@@ -12,7 +12,7 @@ import { expect } from "@playwright/test";
 
 const BINARY = `${process.env.TARGET_DIR}/debug/ringleader`;
 const HOST = "127.0.0.1";
-const [HTTP_OFFSET, PEER_OFFSET] = [2000, 10_000];
+const [HTTP_OFFSET, NVME_OFFSET, PEER_OFFSET] = [2000, 8000, 10_000];
 
 function isFree(port) {
   return new Promise((resolve) => {
@@ -25,7 +25,7 @@ function isFree(port) {
 async function freePort(taken) {
   for (let tries = 0; tries < 100; tries++) {
     const port = randomInt(20_000, 22_000);
-    const free = await Promise.all([0, HTTP_OFFSET, PEER_OFFSET].map((offset) => isFree(port + offset)));
+    const free = await Promise.all([0, HTTP_OFFSET, NVME_OFFSET, PEER_OFFSET].map((offset) => isFree(port + offset)));
     if (!taken.includes(port) && free.every(Boolean)) return port;
   }
   throw new Error("found no free ports");
@@ -85,14 +85,15 @@ export class Cluster {
   nodes = [];
 
   /** `members` holds each node's further arguments for `serve`. */
-  async start({ members = [[], [], []], groups = 1, password, ports = [] } = {}) {
+  async start({ members = [[], [], []], groups = 1, password, ports = [], servesVolumes } = {}) {
     this.dir = await mkdtemp(join(tmpdir(), "ringleader-"));
     while (ports.length < members.length) ports.push(await freePort(ports));
     const peers = ports.map((port) => `${HOST}:${port + PEER_OFFSET}`).join(",");
     const env = password ? { RINGLEADER_PASSWORD: password } : {};
     this.nodes = members.map((args, index) => {
       const name = `n${index + 1}`;
-      return new Node(name, ports[index], ["--dir", join(this.dir, name), "--join", peers, ...args], env);
+      const nvme = servesVolumes ? [`--nvme-listen=${HOST}:${ports[index] + NVME_OFFSET}`] : [];
+      return new Node(name, ports[index], ["--dir", join(this.dir, name), "--join", peers, ...nvme, ...args], env);
     });
     await Promise.all(this.nodes.map((node) => node.start()));
     await this.nodes[0].cli("init", "--groups", `${groups}`, "--replicas", `${Math.min(members.length, 3)}`);

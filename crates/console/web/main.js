@@ -11,10 +11,11 @@ import { loginPage } from "./ui/login.js";
 import { notices } from "./ui/notices.js";
 import { banner, moveToLiveNode } from "./ui/outage.js";
 import { restoreTheme } from "./ui/theme.js";
+import { volumesPage } from "./volumes/page.js";
 
 /** @import { Page, View } from "./lib/types.js" */
 
-const PAGES = { Cluster: clusterPage, Ring: ringPage, Data: dataPage };
+const PAGES = { Cluster: clusterPage, Ring: ringPage, Data: dataPage, Volumes: volumesPage };
 const NAMES = /** @type {(keyof typeof PAGES)[]} */ (Object.keys(PAGES));
 
 const top = h("header", { class: "top" });

@@ -38,6 +38,8 @@ export function size(bytes) {
   return scaled(bytes, [
     [2 ** 10, "KiB"],
     [2 ** 20, "MiB"],
+    [2 ** 30, "GiB"],
+    [2 ** 40, "TiB"],
   ]);
 }
 

@@ -57,6 +57,17 @@
  * @property {string | null} preview_base64
  */
 
+/**
+ * @typedef {object} Volume
+ * @property {string} name
+ * @property {number} bytes
+ * @property {string} nqn
+ * @property {"ready" | "restoring"} state
+ * @property {boolean} auth
+ * @property {number} controllers
+ */
+
+/** @typedef {Volume & { paths: { transport: string, connect: string }[] }} VolumeAccess */
 /** @typedef {{ events: { at_ms: number, tone: string, text: string }[], samples: Sample[] }} Activity */
 /** @typedef {{ keys: Entry[], cursor: number | null, progress: number }} KeyPage */
 /** @typedef {{ point: number, slot: number, group: number, leader: string | null }} Landing */
