@@ -75,6 +75,16 @@ impl Process {
         Ok(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
     }
 
+    /// What it has written to files so far. Linux only.
+    pub fn written_bytes(&self) -> Result<u64> {
+        let io = fs::read_to_string(format!("/proc/{}/io", self.id()))?;
+        Ok(io
+            .lines()
+            .find_map(|line| line.strip_prefix("write_bytes: "))
+            .context("unreadable I/O statistics")?
+            .parse()?)
+    }
+
     fn status_bytes(&self, field: &str) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
         let kibibytes = status.split_whitespace().skip_while(|word| *word != field).nth(1);

@@ -48,6 +48,9 @@ pub struct Options {
     /// How much data move moves
     #[arg(long, default_value = "1GiB")]
     move_size: ByteSize,
+    /// How large the volume of volumes is
+    #[arg(long, default_value = "256MiB")]
+    volume_size: ByteSize,
     /// How many keys backup saves, restores and lists a page of
     #[arg(long, default_value_t = 5_000_000, value_parser = value_parser!(u64).range(10_000..))]
     backup_keys: u64,

@@ -10,6 +10,7 @@ mod groups;
 mod moving;
 mod sizes;
 mod throughput;
+mod volumes;
 mod wan;
 
 use anyhow::Result;
@@ -53,6 +54,8 @@ pub enum Scenario {
     Groups,
     /// Back up, restore, import from Valkey, and list a page of keys
     Backup,
+    /// Read and write a volume over NVMe/TCP, beside keys and the disk itself
+    Volumes,
 }
 
 impl Scenario {
@@ -70,7 +73,7 @@ impl Scenario {
                 [Kind::Ringleader].into_iter().chain(peers).collect()
             }
             Self::Get => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey), Kind::Peer(Peer::Etcd)],
-            Self::Wan | Self::Across => vec![Kind::Ringleader],
+            Self::Wan | Self::Across | Self::Volumes => vec![Kind::Ringleader],
             Self::Sizes => vec![Kind::Ringleader, Kind::Peer(Peer::ZooKeeper)],
             Self::LocalGet | Self::Families => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey)],
             Self::Insert => vec![Kind::Ringleader, Kind::Peer(Peer::Kvrocks)],
@@ -98,6 +101,7 @@ impl Scenario {
             Self::Move => moving::moving(bench),
             Self::Groups => groups::groups(bench),
             Self::Backup => backup::backup(bench),
+            Self::Volumes => volumes::volumes(bench),
         }
     }
 }
