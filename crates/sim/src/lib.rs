@@ -14,6 +14,7 @@ mod operator;
 mod scenario;
 mod script;
 mod shape;
+mod volumes;
 mod world;
 
 pub use clients::Load;

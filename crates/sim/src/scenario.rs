@@ -8,8 +8,9 @@ use fastrand::Rng;
 use futures::future::join_all;
 
 use crate::faults::Faults;
+use crate::script::PATIENCE_MS;
 use crate::shape::pick;
-use crate::{Load, Shape, Sim, Tuning, Weather, operator, simulate};
+use crate::{Load, Shape, Sim, Tuning, Weather, operator, simulate, volumes};
 
 const FAULTY_MS: u64 = 10_000;
 /// The load goes on after the faults, so that a run that was one long outage is checked too.
@@ -61,16 +62,20 @@ async fn run(sim: Sim, weather: Weather) -> Summary {
     tracing::info!("{weather:?} {shape:?} {:?}", sim.world().tuning);
     operator::found_clumsily(&sim, shape).await;
     let load = Load::start(&sim, weather, pick(&mut rng, [10, 10, 1_000, 20_000])).await;
+    let volume = sim.create_volume().await;
 
     let (end_ms, faults) = (sim.now_ms() + FAULTY_MS, Faults::new(&sim, shape, weather));
     let at_once = if weather == Weather::Stormy { rng.usize(1..=4) } else { 1 };
     let changes = sim.spawn(operator::change_until(sim.clone(), shape, weather, end_ms));
+    let host = sim.spawn(volumes::write_until(sim.clone(), volume, end_ms));
     join_all((0..at_once).map(|_| faults.clone().inject_until(end_ms))).await;
     let changes = changes.await.expect("the operator ends");
 
     sim.world().note(format_args!("faults are over"));
     sim.sleep_ms(CALM_MS).await;
     let replies = load.finish().await;
+    let blocks = sim.within(PATIENCE_MS, host).await.expect("no progress: a block is never written");
+    blocks.expect("the host ends").check_all().await;
     sim.check_at_rest().await;
     let world = sim.world();
     let snapshots = world.machines().map(|id| world.snapshots_installed(id)).sum();

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use cluster::{Answer, ClientId, ClusterId, Fault, Node, Output, Refusal, Request, RequestId};
 use futures::channel::{mpsc, oneshot};
+use volume::{Catalog, Io, IoResult, VolumeKey};
 
 use super::network::LinkId;
 use super::{MachineId, World, machine_named};
@@ -36,6 +37,7 @@ pub(super) struct Process {
     turns: (u64, u32),
     clients: BTreeMap<ClientId, mpsc::UnboundedSender<Bytes>>,
     requests: BTreeMap<RequestId, oneshot::Sender<Result<Answer, Refusal>>>,
+    block_io: BTreeMap<u64, oneshot::Sender<IoResult>>,
 }
 
 impl Process {
@@ -55,6 +57,7 @@ impl Process {
             turns: (0, 0),
             clients: BTreeMap::new(),
             requests: BTreeMap::new(),
+            block_io: BTreeMap::new(),
         }
     }
 }
@@ -81,6 +84,25 @@ impl World {
             self.tell(id, move |node| node.request(request_id, request));
         }
         answer
+    }
+
+    /// What the machine's NVMe target would serve.
+    pub(crate) fn catalog(&self, id: MachineId) -> Option<Catalog> {
+        self.machines[id].process.as_ref()?.node.catalog_after(0)
+    }
+
+    pub(crate) fn start_io(
+        &mut self,
+        id: MachineId,
+        volume: VolumeKey,
+        io: Io,
+    ) -> oneshot::Receiver<IoResult> {
+        let (tag, (sender, result)) = (self.serial(), oneshot::channel());
+        if let Some(process) = &mut self.machines[id].process {
+            process.block_io.insert(tag, sender);
+            self.tell(id, move |node| node.start_io(tag, volume, io));
+        }
+        result
     }
 
     /// Gives the node an input before its next turn, if it runs.
@@ -150,6 +172,9 @@ impl World {
         worked
             .and_then(|()| node.turn(now, &mut outputs))
             .unwrap_or_else(|fault| panic!("n{id} stopped: {fault}"));
+        for (tag, result) in node.take_finished_io() {
+            drop(process.block_io.remove(&tag).expect("one result per I/O").send(result));
+        }
         let (due_us, stops) = (node.next_turn_ms() * 1000, process.stopping && node.can_stop());
         drop(span);
         outputs.into_iter().for_each(|output| self.carry_out(id, output));

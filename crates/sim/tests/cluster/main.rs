@@ -13,6 +13,7 @@ mod seeds;
 mod snapshots;
 mod tracking;
 mod transactions;
+mod volumes;
 mod waiting;
 
 use cluster::Change;
