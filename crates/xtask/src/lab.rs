@@ -17,8 +17,10 @@ struct Suite {
     timeout_seconds: u32,
 }
 
-const SUITES: &[Suite] =
-    &[Suite { name: "rdma", targets: &["layouts", "connections", "links", "rdma"], timeout_seconds: 600 }];
+const SUITES: &[Suite] = &[
+    Suite { name: "rdma", targets: &["layouts", "connections", "links", "rdma"], timeout_seconds: 600 },
+    Suite { name: "nvme", targets: &["nvme_lab"], timeout_seconds: 900 },
+];
 
 /// Takes a filter and test programs. Runs them all, and fails if any does.
 const GUEST_SCRIPT: &str = r#"filter=$1; shift; status=0
