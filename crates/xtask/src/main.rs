@@ -22,6 +22,8 @@ enum Task {
     Differential(differential::Options),
     /// Test RDMA and NVMe-oF against a real Linux kernel, in an emulated machine
     Lab(lab::Options),
+    /// Lint the Lua code of the scripts' sandbox
+    Luacheck,
 }
 
 fn main() -> Result<()> {
@@ -30,7 +32,28 @@ fn main() -> Result<()> {
         Task::Browser(options) => browser::run(options),
         Task::Differential(options) => differential::run(options),
         Task::Lab(options) => lab::run(options),
+        Task::Luacheck => luacheck(),
     }
+}
+
+fn luacheck() -> Result<()> {
+    let sandbox = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lua");
+    run_tool(Command::new(find_or_install("luacheck", "lua-check")?).arg("src").current_dir(sandbox))
+}
+
+/// `package` is Debian's.
+fn find_or_install(program: &str, package: &str) -> Result<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let find = || std::env::split_paths(&path).map(|dir| dir.join(program)).find(|file| file.is_file());
+    let advice = || format!("{program} is missing: install it, or run this as root on Debian");
+    if find().is_none() {
+        for args in [&["update"][..], &["install", "--no-install-recommends", package]] {
+            let mut apt = Command::new("apt-get");
+            run_tool(apt.arg("-qqy").args(args).env("DEBIAN_FRONTEND", "noninteractive"))
+                .with_context(advice)?;
+        }
+    }
+    find().with_context(advice)
 }
 
 fn build_ringleader(cargo_options: &[&str]) -> Result<()> {

@@ -84,6 +84,22 @@ fn back_up(cluster: &mut Cluster) -> Result<String> {
     Ok(file)
 }
 
+#[test]
+fn a_backup_holds_functions_and_scripts() -> Result<()> {
+    let library =
+        |result| format!("#!lua name=lib\nredis.register_function('f', function() return {result} end)");
+    let (mut original, mut copy) = (one_node().groups(3).start()?, one_node().groups(2).start()?);
+    let (mut writer, mut reader) = (original.nodes[0].client()?, copy.nodes[0].client()?);
+    writer.call(&["FUNCTION", "LOAD", &library(1)])?;
+    let digest = writer.call(&["SCRIPT", "LOAD", "return 3"])?;
+    reader.call(&["FUNCTION", "LOAD", &library(2)])?;
+    assert_eq!(reader.call(&["FCALL", "f", "0"])?, Value::Integer(2));
+    copy.cli(&["restore", &back_up(&mut original)?])?.success()?;
+    assert_eq!(reader.call(&["FCALL", "f", "0"])?, Value::Integer(1));
+    assert_eq!(reader.call(&[b"EVALSHA", digest.as_bytes().context("no digest")?, b"0"])?, Value::Integer(3));
+    Ok(())
+}
+
 fn key_count(node: &Node) -> Result<i64> {
     node.client()?.call(&["DBSIZE"])?.as_integer().context("no count")
 }
