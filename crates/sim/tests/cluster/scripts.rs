@@ -124,6 +124,18 @@ fn an_endless_script_holds_only_its_own_keys_until_it_is_killed() {
 }
 
 #[test]
+fn fetches_from_other_groups_count_towards_the_time_limit() {
+    check_with(Tuning::default(), 0..1, THREE_GROUPS, async |sim| {
+        let script = lua("for key = 1, 100000 do redis.call('SET', key, 1) end");
+        assert_error(
+            sim.call(ROUTER, &format!("EVAL {script} 0")).await,
+            "ERR Script exceeded the time limit",
+        );
+        assert_eq!(sim.call(ROUTER, "DBSIZE").await, Value::Integer(0));
+    });
+}
+
+#[test]
 fn within_multi_a_limit_undoes_only_the_script_and_its_messages() {
     check(THREE_GROUPS, async |sim| {
         let ([first, second, _], mut listener) = (keys(), sim.connect(0));

@@ -23,6 +23,10 @@ use crate::spread::{Stretch, stretches};
 /// The loop gets a turn after this many rows, or their like in pauses.
 const SLICE_ROWS: usize = 4_000;
 
+/// What a fetch counts as towards a script's limit.
+const OWN_FETCH_ROWS: usize = 10;
+const ROUND_TRIP_ROWS: usize = 200;
+
 const FIRST_PAGE_ROWS: usize = 16;
 const LONGEST_PAGE_ROWS: usize = 8_192;
 /// After this many misses in a row within one collection, its members are fetched by the page.
@@ -127,6 +131,7 @@ impl Remote<'_> {
 
     fn ask(&mut self, group: GroupId, want: Want) -> Result<Found> {
         self.state.cache.make_room();
+        self.state.rows_seen += if group == self.home { OWN_FETCH_ROWS } else { ROUND_TRIP_ROWS };
         let found =
             self.suspend([(group, vec![want])].into()).remove(&group).and_then(|mut found| found.pop());
         found.ok_or_else(|| self.interrupt())
