@@ -107,7 +107,8 @@ impl<'a> Bridge<'a> {
             Value::Number(number) if *number == 0.0 || (1e-7..1e21).contains(&number.abs()) => {
                 write!(words, "{number}")?
             }
-            Value::Number(number) => write!(words, "{number:e}")?,
+            Value::Number(number) if number.abs() < 1.0 => write!(words, "{number:e}")?,
+            Value::Number(number) => write!(words, "{}", format!("{number:e}").replace('e', "e+"))?,
             _ => return Ok(false),
         }
         ends.push(words.len());

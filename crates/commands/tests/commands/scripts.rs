@@ -50,6 +50,7 @@ fn values_convert_as_in_redis() {
         return redis.call('GET', 'k') => '1.5'
         return redis.call('GET', 'none') == false => 1
         redis.call('SET', 'k', 1700000000000 * 4096) return redis.call('GET', 'k') => '6963200000000000'
+        return {redis.call('ECHO', 1e21), redis.call('ECHO', 1e-9)} => ['1e+21' '1e-9']
         return redis.error_reply('MINE oh') => -MINE oh
         return redis.status_reply('FINE') => FINE
         redis.call('HSET', 'h', 'f', 'v') return redis.call('HGETALL', 'h') => ['f' 'v']
@@ -106,7 +107,7 @@ fn the_libraries_work() {
         return (pcall(cjson.decode, '[1,')) => nil
         return cmsgpack.pack({1, -1, 'a'}, {k = true}) => '\x93\x01\xff\xa1a\x81\xa1k\xc3'
         return {cmsgpack.unpack(cmsgpack.pack({1, {2}}, 'b', 2^40))} => [[1 [2]] 'b' 1099511627776]
-        return struct.pack('>HbS', 258, -1, 0) => -ERR...
+        return (pcall(struct.pack, 'S', 0)) => nil
         return struct.pack('>Hbs', 258, -1, 'a') => '\x01\x02\xffa\x00'
         return {struct.unpack('<i2c0', '\2\0abc')} => ['ab' 5]
         return {bit.band(7, 14, 12), bit.lshift(1, 31), bit.tohex(255, 4)} => [4 -2147483648 '00ff']
@@ -143,6 +144,8 @@ fn a_script_can_find_out_how_much_fits_on_the_stack() {
         local n = 1 while pcall(unpack, {}, 1, 2 * n) do n = 2 * n end return n => 4096
         local t = {} for i = 1, 7900 do t[i] = i end return redis.call('RPUSH', 'l', unpack(t)) => 7900
         return #redis.call('LRANGE', 'l', 0, -1) => 7900
+        local function f() return pcall(f) end return (f()) => 1
+        local function f() return coroutine.wrap(f)() end return (pcall(f)) => nil
         ",
     );
 }
