@@ -68,7 +68,7 @@ impl Key<'_> {
     }
 
     fn member_rows(&self) -> Range<Bytes> {
-        Bytes::copy_from_slice(&self.member_row(&[]))..Bytes::copy_from_slice(&self.member_row(&[0xff]))
+        rows::member_range(&self.row_key)
     }
 
     fn has_members(&self) -> bool {

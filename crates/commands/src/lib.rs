@@ -55,4 +55,5 @@ pub const MAX_KEY_BYTES: usize = 1 << 20;
 pub const MAX_STRING_BYTES: usize = resp::MAX_BULK_BYTES;
 /// Bit commands can make a string longer than any argument: as long as in Redis.
 pub const MAX_BITMAP_BYTES: usize = 512 << 20;
+pub const MAX_CONSUMER_NAME_BYTES: usize = 4096;
 pub const MAX_REPLY_BYTES: usize = 512 << 20;

@@ -159,6 +159,12 @@ pub(crate) fn member_prefix(row_key: &[u8]) -> RowKey {
     member
 }
 
+/// The range of all member rows of a key. No member's suffix starts with 0xff.
+pub(crate) fn member_range(row_key: &[u8]) -> Range<Bytes> {
+    let prefix = member_prefix(row_key);
+    Bytes::copy_from_slice(&prefix)..[&prefix[..], &[0xff]].concat().into()
+}
+
 /// A key's type. It may be one that only a newer build knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Kind(u8);

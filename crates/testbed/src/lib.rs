@@ -17,6 +17,7 @@ mod cluster;
 mod node;
 mod ports;
 mod process;
+pub mod samples;
 mod status;
 mod volume;
 

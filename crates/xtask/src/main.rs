@@ -3,6 +3,7 @@
 mod bench;
 mod browser;
 mod differential;
+mod import;
 mod lab;
 
 use std::path::{Path, PathBuf};
@@ -20,6 +21,8 @@ enum Task {
     Browser(browser::Options),
     /// Send the same random commands to Ringleader and Valkey, and compare the replies
     Differential(differential::Options),
+    /// Import every type from a real Valkey, and compare the two
+    Import(import::Options),
     /// Test RDMA and NVMe-oF against a real Linux kernel, in an emulated machine
     Lab(lab::Options),
     /// Lint the Lua code of the scripts' sandbox
@@ -31,6 +34,7 @@ fn main() -> Result<()> {
         Task::Bench(options) => bench::run(*options),
         Task::Browser(options) => browser::run(options),
         Task::Differential(options) => differential::run(options),
+        Task::Import(options) => import::run(options),
         Task::Lab(options) => lab::run(options),
         Task::Luacheck => luacheck(),
     }

@@ -9,13 +9,15 @@ use crate::database::Database;
 use crate::failure::{Checked, Outcome, Refusal, ensure};
 use crate::packed::{self, Malformed, Row};
 use crate::parse::Args;
-use crate::{Counts, code, rows};
+use crate::rows::{self, Record};
+use crate::{Counts, DATABASES, code};
 
 const MALFORMED: Refusal = Refusal::new("ERR the rows are malformed; nothing was written");
 
 /// Replaces the rows that exist, so that loading twice is the same as once.
 ///
-/// A key that has expired is loaded too, and is then reclaimed with its members like any other.
+/// A key that has expired is loaded too, and is then reclaimed with its members like any other. So the members
+/// must come first: nothing would reclaim those that arrive later.
 pub(crate) fn load(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let bytes = joined(args);
     for (row, expires_at_ms) in checked_rows(&bytes)? {
@@ -27,13 +29,17 @@ pub(crate) fn load(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
         let mut change = rows::counts(row.key, row.value);
         if let Some(old) = db.view.get(row.key)? {
             change += -rows::counts(row.key, &old);
+            let has_members = |value| Record::decode(row.key, value).map(|record| record.has_members);
+            if row.is_key() && has_members(&old)? && !has_members(row.value)? {
+                db.view.delete_range(rows::member_range(row.key));
+            }
         }
         db.view.put(Bytes::copy_from_slice(row.key), Bytes::copy_from_slice(row.value));
         if change != Counts::default() {
             db.view.add_counts(row.db, row.point, change);
         }
         if row.is_key() {
-            db.invalidate(rows::Record::decode(row.key, row.value)?.name);
+            db.invalidate(Record::decode(row.key, row.value)?.name);
         }
         if let Some(at_ms) = expires_at_ms {
             db.view.note_expiry(row.point, at_ms);
@@ -43,13 +49,13 @@ pub(crate) fn load(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     Ok(())
 }
 
-/// Counts the keys whose rows are stored exactly as given, and refuses if one is stored otherwise.
+/// Counts the keys whose rows are stored exactly as given, and refuses if one, or a member, is stored otherwise.
 pub(crate) fn compare(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let (bytes, mut equal) = (joined(args), 0);
-    for (row, _) in checked_rows(&bytes)?.into_iter().filter(|(row, _)| row.is_key()) {
+    for (row, _) in checked_rows(&bytes)?.into_iter().filter(|(row, _)| usize::from(row.db) < DATABASES) {
         if let Some(stored) = db.view.get(row.key)? {
             ensure(stored == row.value, Refusal::new("ERR a key was written since these rows were loaded"))?;
-            equal += 1;
+            equal += i64::from(row.is_key());
         }
     }
     out.integer(equal);

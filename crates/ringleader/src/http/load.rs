@@ -1,10 +1,12 @@
-//! The routes through which `restore` and `import` write rows.
+//! The routes through which `restore` and `import` write.
 //!
 //! An ordinary key marks a load that has begun and not ended. So the mark is replicated like the rows, an
 //! operator can see it, and `FLUSHALL` removes it with them.
 
 use axum::Json;
 use axum::extract::DefaultBodyLimit;
+use axum::http::Uri;
+use bytes::Bytes;
 use commands::{DATABASES, packed};
 use resp::Value;
 use serde::{Deserialize, Serialize};
@@ -13,10 +15,27 @@ use utoipa_axum::routes;
 
 use super::Api;
 use super::bodies::{Problem, ProblemKind, RawBody, parse};
-use super::data::{Caller, Database};
+use super::data::{Caller, Database, Query};
 use super::routes::{Routes, Shared};
 
 pub const MARK: &[u8] = b"ringleader:unfinished-load";
+
+/// What `import` builds keys with. None of them waits, or changes the connection.
+const BUILDING_COMMANDS: [&str; 12] = [
+    "DEL",
+    "PEXPIREAT",
+    "HSET",
+    "RPUSH",
+    "SADD",
+    "ZADD",
+    "XADD",
+    "XDEL",
+    "XTRIM",
+    "XSETID",
+    "XGROUP",
+    "XCLAIM",
+];
+const MAX_COMMANDS: usize = 4096;
 
 type Answer<T> = Result<Json<T>, Problem>;
 
@@ -42,7 +61,10 @@ pub struct Compared {
 }
 
 pub fn routes() -> Routes {
-    let with_rows = Routes::default().routes(routes!(load_rows)).routes(routes!(compare_rows));
+    let with_rows = Routes::default()
+        .routes(routes!(load_rows))
+        .routes(routes!(compare_rows))
+        .routes(routes!(run_commands));
     with_rows
         .layer(DefaultBodyLimit::max(packed::MAX_BYTES))
         .routes(routes!(load_state, begin_load, end_load))
@@ -99,6 +121,37 @@ async fn load_rows(api: Shared, caller: Caller, rows: RawBody) -> Answer<()> {
 async fn compare_rows(api: Shared, caller: Caller, rows: RawBody) -> Answer<Compared> {
     let equal = count(&run_on_rows(&api, caller, b"RL.COMPARE", &rows?).await?);
     Ok(Json(Compared { equal }))
+}
+
+/// Run commands that build keys, in order
+///
+/// The body is a pipeline in RESP. It is not atomic: if one command fails, the others still run.
+#[utoipa::path(post, path = "/api/v1/load/commands", tag = "backup",
+    params(("db" = Option<u8>, Query, description = "The database, from 0 to 15")),
+    request_body(content_type = "application/octet-stream"), responses((status = 200, description = "Written")))]
+async fn run_commands(api: Shared, caller: Caller, uri: Uri, body: RawBody) -> Answer<()> {
+    let db = Query::of(&uri, &["db"])?.db()?;
+    let requests = split_requests(&body?).ok_or_else(|| {
+        let names = BUILDING_COMMANDS.join(", ");
+        ProblemKind::Invalid
+            .because(format!("the body must be up to {MAX_COMMANDS} commands in RESP, of {names}"))
+    })?;
+    Database::open(&api, caller, db).await?.run_all(requests).await.map(|_| Json(()))
+}
+
+fn split_requests(mut body: &[u8]) -> Option<Vec<Bytes>> {
+    let mut requests = Vec::new();
+    while !body.is_empty() {
+        let (request, length) = resp::parse_reply(body).ok()??;
+        let words: Vec<_> = request.as_elements()?.iter().map(Value::as_bytes).collect::<Option<_>>()?;
+        let name = str::from_utf8(words.first()?).ok()?;
+        if !BUILDING_COMMANDS.contains(&name) || requests.len() == MAX_COMMANDS {
+            return None;
+        }
+        requests.push(resp::encode_request(&words));
+        body = &body[length..];
+    }
+    Some(requests)
 }
 
 async fn run_on_rows(api: &Api, caller: Caller, command: &[u8], rows: &[u8]) -> Result<Value, Problem> {

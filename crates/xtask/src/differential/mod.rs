@@ -72,12 +72,12 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 /// The debug profile also catches overflows.
-fn build_with_assertions() -> Result<PathBuf> {
+pub fn build_with_assertions() -> Result<PathBuf> {
     crate::build_ringleader(&[])?;
     Ok(crate::target_dir()?.join("debug/ringleader"))
 }
 
-fn start_valkey(dir: &Path) -> Result<(Ports, Process)> {
+pub fn start_valkey(dir: &Path) -> Result<(Ports, Process)> {
     let ports = Ports::reserve()?;
     let mut valkey = Command::new(Peer::Valkey.prefix()?.join("bin/valkey-server"));
     valkey.args(VALKEY_SETTINGS.split(' ')).args([

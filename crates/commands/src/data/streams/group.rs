@@ -9,12 +9,12 @@ use storage::Direction;
 
 use super::id::{self, Edge, Id};
 use super::stream::decode_count;
+use crate::MAX_CONSUMER_NAME_BYTES;
 use crate::database::Database;
 use crate::failure::{Checked, Outcome, Refusal, ensure};
 use crate::tree::{Cursor, DAMAGED, Item, Pages, Reader, Tree, put_number};
 
 /// Every pending delivery repeats its consumer's name.
-const MAX_CONSUMER_NAME_BYTES: usize = 4096;
 const NAME_TOO_LONG: Refusal = Refusal::new("ERR a consumer's name is limited to 4096 bytes");
 
 #[derive(Default)]

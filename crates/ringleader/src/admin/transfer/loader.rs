@@ -1,4 +1,4 @@
-//! Sends packed rows to a cluster, for `restore` and `import`.
+//! Sends packed rows and commands to a cluster, for `restore` and `import`.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -18,8 +18,8 @@ use crate::admin::{Client, Options, Waiter};
 use crate::http::load::{Compared, LoadState, MARK, NewLoad};
 
 /// A batch is one step of its leader's loop, which other clients wait for.
-const BATCH_BYTES: usize = 256 << 10;
-const BATCH_ROWS: usize = 2048;
+pub const BATCH_BYTES: usize = 256 << 10;
+const BATCH_ITEMS: usize = 2048;
 
 /// Longer than a node waits for a leader, so that the node's own error arrives first.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
@@ -42,19 +42,21 @@ impl Target {
         self.call(Method::GET, "load", Vec::new())
     }
 
-    /// Marks the cluster as being loaded from `source`, loads what `produce` adds, calls `finish`, and removes the mark.
-    pub fn load(
-        &self,
-        source: String,
-        found: LoadState,
-        produce: impl FnOnce(&mut Batcher) -> Result<()>,
-        finish: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
+    /// Marks the cluster as being loaded from `source`, does `work`, and removes the mark.
+    pub fn load(&self, source: String, found: LoadState, work: impl FnOnce() -> Result<()>) -> Result<()> {
         self.call::<()>(Method::PUT, "load", json(&NewLoad { source, replaces: found.unfinished }))?;
-        self.send_all(produce, |rows| self.call(Method::POST, "load/rows", rows).map(|()| 0))
-            .and_then(|_| finish())
+        work()
             .and_then(|()| self.call(Method::DELETE, "load", Vec::new()))
             .context("only a part is loaded; run the same command again to finish")
+    }
+
+    /// Returns once all rows that `produce` adds are written, in any order.
+    pub fn write_rows(&self, produce: impl FnOnce(&mut Batcher) -> Result<()>) -> Result<()> {
+        self.send_all(produce, |rows| self.call(Method::POST, "load/rows", rows).map(|()| 0)).map(drop)
+    }
+
+    pub fn replay(&self, db: u8) -> Replay<'_> {
+        Replay { target: self, db, open: BTreeMap::new() }
     }
 
     /// How many of the keys that `produce` adds are in the cluster already, unchanged.
@@ -113,14 +115,21 @@ pub struct Batcher<'a> {
 #[derive(Default)]
 struct Batch {
     bytes: Vec<u8>,
-    rows: usize,
+    items: usize,
 }
 
 impl Batcher<'_> {
     /// Waits while too many batches are in flight.
     pub fn add(&mut self, rows: &[u8]) -> Result<()> {
+        self.add_some(rows, |_| true)
+    }
+
+    pub fn add_some(&mut self, rows: &[u8], is_wanted: impl Fn(&packed::Row) -> bool) -> Result<()> {
         for row in packed::unpack(rows) {
             let row = row.ok().context("a row is malformed")?;
+            if !is_wanted(&row) {
+                continue;
+            }
             if *row.key == *self.mark_row {
                 eprintln!(
                     "warning: the source was itself only partly loaded, by a restore or import that had not ended"
@@ -129,8 +138,8 @@ impl Batcher<'_> {
             }
             let batch = self.open.entry(self.ring.owner(row.point)).or_default();
             packed::push(row.key, row.value, &mut batch.bytes);
-            batch.rows += 1;
-            if batch.rows >= BATCH_ROWS || batch.bytes.len() >= BATCH_BYTES {
+            batch.items += 1;
+            if batch.is_full() {
                 batch.send(&self.batches)?;
             }
         }
@@ -138,11 +147,44 @@ impl Batcher<'_> {
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.open.values_mut().filter(|batch| batch.rows > 0).try_for_each(|batch| batch.send(&self.batches))
+        self.open.values_mut().filter(|batch| batch.items > 0).try_for_each(|batch| batch.send(&self.batches))
+    }
+}
+
+/// Sends commands in batches of one group each. One batch is in flight at a time, so a key's commands keep their order.
+pub struct Replay<'a> {
+    target: &'a Target,
+    db: u8,
+    open: BTreeMap<GroupId, Batch>,
+}
+
+impl Replay<'_> {
+    pub fn add(&mut self, key: &[u8], command: &[&[u8]]) -> Result<()> {
+        let group = self.target.ring.owner(ring::point_of(key));
+        let batch = self.open.entry(group).or_default();
+        batch.bytes.extend_from_slice(&resp::encode_request(command));
+        batch.items += 1;
+        if batch.is_full() { self.send(group) } else { Ok(()) }
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        while let Some(&group) = self.open.keys().next() {
+            self.send(group)?;
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, group: GroupId) -> Result<()> {
+        let batch = self.open.remove(&group).unwrap_or_default();
+        self.target.call(Method::POST, &format!("load/commands?db={}", self.db), batch.bytes)
     }
 }
 
 impl Batch {
+    fn is_full(&self) -> bool {
+        self.items >= BATCH_ITEMS || self.bytes.len() >= BATCH_BYTES
+    }
+
     fn send(&mut self, batches: &SyncSender<Vec<u8>>) -> Result<()> {
         batches.send(std::mem::take(self).bytes).map_err(|_| anyhow!("the cluster took no more rows"))
     }

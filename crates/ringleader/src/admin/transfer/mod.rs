@@ -4,7 +4,6 @@ mod backup;
 mod import;
 mod loader;
 mod restore;
-mod source;
 
 use std::io::{self, IsTerminal};
 use std::time::{Duration, UNIX_EPOCH};

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use cluster::VolumeState;
+use commands::packed;
 use ureq::http::Method;
 
 use super::loader::{Batcher, Target};
@@ -18,6 +19,7 @@ use crate::backup_file::{Contents, Reader, SavedVolume};
 use crate::http::load::LoadState;
 use crate::http::volumes::VolumeSummary;
 
+pub(super) const RESTORE_MARK: &str = "restore of backup";
 const EMPTY_IT: &str = "Nothing was written. Restore into a new cluster, or empty this one with FLUSHALL";
 
 #[derive(Args)]
@@ -32,30 +34,44 @@ pub struct RestoreArgs {
 pub fn restore(args: RestoreArgs, options: &Options) -> Result<()> {
     let refused = || format!("cannot use {}, so nothing was written", args.file.display());
     let file = open(&args.file).with_context(refused)?;
-    let (contents, saved) = read(&file, "Checking", |_| Ok(())).with_context(refused)?;
+    let mut has_members = false;
+    let look_for_members = |rows: &[u8]| {
+        has_members = has_members || packed::unpack(rows).flatten().any(|row| !row.is_key());
+        Ok(())
+    };
+    let (contents, saved) = read(&file, "Checking", look_for_members).with_context(refused)?;
     let summary = Summary::from(contents);
     if args.check {
         return options.print(&summary, &format!("The backup is whole, and holds {}.", summary.describe()));
     }
-    let (target, source) = (Target::connect(options)?, format!("restore of backup {}", summary.checksum));
+    let (target, source) = (Target::connect(options)?, format!("{RESTORE_MARK} {}", summary.checksum));
     let found = target.state()?;
     ensure_no_other_data(&target, &found, &source, &file)?;
     let begun = begun_volumes(&target, found.unfinished.as_ref() == Some(&source), &saved)?;
     let post = |path, body| volumes::change(&target.client, Method::POST, path, body, options).map(drop);
-    let produce = |batcher: &mut Batcher| {
+    let write = |doing, of_keys: bool| {
+        target.write_rows(|batcher| {
+            let (loaded, _) =
+                read(&file, doing, |rows| batcher.add_some(rows, |row| row.is_key() == of_keys))?;
+            ensure!(loaded == contents, "{} changed while it was read", args.file.display());
+            Ok(())
+        })
+    };
+    target.load(source, found, || {
         let mut missing = saved.iter().filter(|volume| !begun.contains(&volume.name));
         missing.try_for_each(|volume| post("load/volumes", json(volume)))?;
-        let (loaded, _) = read(&file, "Restoring", |rows| batcher.add(rows))?;
-        ensure!(loaded == contents, "{} changed while it was read", args.file.display());
-        Ok(())
-    };
-    let finish = || if saved.is_empty() { Ok(()) } else { post("load/volumes/ready", Vec::new()) };
-    target.load(source, found, produce, finish)?;
+        // Members go first, so that a key is whole when it appears, and takes them all along when it expires.
+        if has_members {
+            write("Restoring members", false)?;
+        }
+        write("Restoring keys", true)?;
+        if saved.is_empty() { Ok(()) } else { post("load/volumes/ready", Vec::new()) }
+    })?;
     options.print(&summary, &format!("Restored {}.", summary.describe()))
 }
 
 fn open(path: &Path) -> Result<File> {
-    ensure!(fs::metadata(path)?.is_file(), "it must be a regular file, because it is read twice");
+    ensure!(fs::metadata(path)?.is_file(), "it must be a regular file, because it is read more than once");
     Ok(File::open(path)?)
 }
 
@@ -95,11 +111,12 @@ fn begun_volumes(target: &Target, is_resumed: bool, saved: &[SavedVolume]) -> Re
 /// The cluster may hold only what an interrupted restore of this same file left there.
 fn ensure_no_other_data(target: &Target, found: &LoadState, source: &str, file: &File) -> Result<()> {
     match &found.unfinished {
-        _ if found.keys == 0 => Ok(()),
-        None => bail!("the cluster is not empty: it holds {}. {EMPTY_IT}", counted(found.keys)),
+        // Even without keys, it may have left their members.
         Some(other) if other != source => {
             bail!("the cluster is not empty: it holds an unfinished {}. {EMPTY_IT}", harmless(other))
         }
+        _ if found.keys == 0 => Ok(()),
+        None => bail!("the cluster is not empty: it holds {}. {EMPTY_IT}", counted(found.keys)),
         Some(_) => {
             let compare = |batcher: &mut Batcher| read(file, "Comparing", |rows| batcher.add(rows)).map(drop);
             let equal = target.count_equal(compare)?;

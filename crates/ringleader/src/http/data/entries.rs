@@ -1,6 +1,6 @@
 //! Finding keys and describing them, in bounded time and without their whole values.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use axum::Json;
 use axum::http::Uri;
@@ -13,21 +13,17 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
+use super::collections::Kind;
 use super::query::Query;
-use super::{Caller, Database, checked, no_such_key};
+use super::{
+    Caller, Database, SEARCH_BUDGET, SEARCH_STEP, SHOWN_VALUE_BYTES, checked, no_such_key, unexpected_reply,
+};
 use crate::http::bodies::{Problem, ProblemKind};
 use crate::http::routes::{Routes, Shared};
 use crate::http::watch::glance;
 
-const DEFAULT_PAGE_KEYS: usize = 100;
-const MAX_PAGE_KEYS: usize = 1000;
-/// A search that has found too little by then answers with what it has.
-const SEARCH_BUDGET: Duration = Duration::from_millis(80);
-/// Keys looked at by one `SCAN` of a search. Few enough that other clients don't notice.
-const SEARCH_STEP_KEYS: usize = 2000;
 const SHOWN_KEY_BYTES: usize = 4 << 10;
 const LISTED_VALUE_BYTES: usize = 128;
-const DESCRIBED_VALUE_BYTES: usize = 64 << 10;
 
 pub fn routes() -> Routes {
     Routes::default().routes(routes!(list_keys)).routes(routes!(describe_key)).routes(routes!(locate_key))
@@ -44,8 +40,11 @@ struct Entry {
     #[serde(rename = "type")]
     kind: Option<String>,
     ttl_ms: Option<i64>,
+    /// How many elements a collection or a stream has.
+    length: Option<i64>,
+    /// The length of a string.
     value_bytes: Option<i64>,
-    /// The start of the value.
+    /// The start of a string.
     preview_base64: Option<String>,
 }
 
@@ -77,10 +76,7 @@ struct Location {
     responses((status = 200, description = "The keys, with 128 bytes of each value", body = KeyPage)))]
 async fn list_keys(api: Shared, caller: Caller, uri: Uri) -> Result<Json<KeyPage>, Problem> {
     let query = Query::of(&uri, &["db", "match", "cursor", "count"])?;
-    let count = query.parsed("count", "a number")?.unwrap_or(DEFAULT_PAGE_KEYS);
-    if !(1..=MAX_PAGE_KEYS).contains(&count) {
-        return Err(ProblemKind::Invalid.because(format!("count must be from 1 to {MAX_PAGE_KEYS}")));
-    }
+    let count = query.count()?;
     let from = query.parsed("cursor", "the cursor of the page before")?.unwrap_or(0);
     let mut database = Database::open(&api, caller, query.db()?).await?;
     let (mut names, next) = search(&mut database, query.bytes("match"), from, count).await?;
@@ -98,12 +94,11 @@ async fn search(
     count: usize,
 ) -> Result<(Vec<Bytes>, Option<Position>), Problem> {
     let (start, mut names) = (Instant::now(), Vec::new());
-    let step = if pattern.is_some() { SEARCH_STEP_KEYS } else { count }.to_string();
+    let step = if pattern.is_some() { SEARCH_STEP } else { count }.to_string();
     loop {
         let from = cursor.to_string();
         let scan = [b"SCAN", from.as_bytes(), b"MATCH", pattern.unwrap_or(b"*"), b"COUNT", step.as_bytes()];
-        cursor = read_scan(database.call(&scan).await?, &mut names)
-            .ok_or_else(|| ProblemKind::Unavailable.because("SCAN gave an unexpected reply"))?;
+        cursor = read_scan(database.call(&scan).await?, &mut names).ok_or_else(unexpected_reply)?;
         // Without a pattern, a short page means large values, which are costly to describe.
         let is_enough = names.len() >= if pattern.is_some() { count } else { 1 };
         if cursor == 0 || is_enough || start.elapsed() > SEARCH_BUDGET {
@@ -150,6 +145,7 @@ async fn describe(
     };
     let replies = database.0.pipeline(names.iter().flat_map(questions).collect()).await?;
     let mut entries = Vec::with_capacity(names.len());
+    let (mut collections, mut length_requests) = (Vec::new(), Vec::new());
     for (name, [kind, ttl, length, preview]) in names.iter().zip(replies.as_chunks().0) {
         let kind = match checked(kind.clone()) {
             Ok(Value::Simple(kind)) if kind == "none" => continue,
@@ -157,6 +153,10 @@ async fn describe(
             Err(problem) if problem.kind != ProblemKind::Forbidden => return Err(problem),
             _ => None,
         };
+        if let Some(kind) = kind.as_deref().and_then(Kind::named) {
+            collections.push(entries.len());
+            length_requests.push(encode_request(&[kind.length_command(), name]));
+        }
         let shown = &name[..name.len().min(SHOWN_KEY_BYTES)];
         entries.push(Entry {
             key: String::from_utf8_lossy(shown).into_owned(),
@@ -164,9 +164,13 @@ async fn describe(
             key_bytes: name.len(),
             kind,
             ttl_ms: ttl.as_integer().filter(|&ttl_ms| ttl_ms >= 0),
+            length: None,
             value_bytes: length.as_integer(),
             preview_base64: preview.as_bytes().map(|bytes| BASE64_STANDARD.encode(bytes)),
         });
+    }
+    for (index, length) in collections.into_iter().zip(database.0.pipeline(length_requests).await?) {
+        entries[index].length = length.as_integer();
     }
     Ok(entries)
 }
@@ -181,7 +185,7 @@ async fn describe_key(api: Shared, caller: Caller, uri: Uri) -> Result<Json<Entr
     let query = Query::of(&uri, &["key", "db"])?;
     let name = Bytes::copy_from_slice(query.key()?);
     let mut database = Database::open(&api, caller, query.db()?).await?;
-    describe(&mut database, &[name], DESCRIBED_VALUE_BYTES).await?.pop().map(Json).ok_or_else(no_such_key)
+    describe(&mut database, &[name], SHOWN_VALUE_BYTES).await?.pop().map(Json).ok_or_else(no_such_key)
 }
 
 /// Tell where a key lands, whether or not it exists

@@ -1,23 +1,36 @@
 //! The routes for keys. Each is a few commands on a connection of the caller's, so the caller's rules apply.
 
+mod collections;
 mod entries;
 mod query;
 mod range;
 mod values;
+
+use std::time::Duration;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use bytes::Bytes;
 use resp::Value;
 
+pub(super) use self::query::Query;
 use super::Api;
 use super::Credentials;
 use super::bodies::{Problem, ProblemKind};
 use super::routes::Routes;
 use crate::driver::LocalClient;
 
+const DEFAULT_PAGE_LENGTH: usize = 100;
+const MAX_PAGE_LENGTH: usize = 1000;
+/// A search that has found too little by then answers with what it has.
+const SEARCH_BUDGET: Duration = Duration::from_millis(80);
+/// What one scan of a search looks at. Few enough that other clients don't notice.
+const SEARCH_STEP: usize = 2000;
+/// A longer value or member is cut.
+const SHOWN_VALUE_BYTES: usize = 64 << 10;
+
 pub fn routes() -> Routes {
-    values::routes().merge(entries::routes()).merge(range::routes())
+    values::routes().merge(entries::routes()).merge(collections::routes()).merge(range::routes())
 }
 
 /// Who made the request.
@@ -47,8 +60,8 @@ impl Database {
         checked(self.0.call(arguments).await?)
     }
 
-    async fn run_all(&mut self, requests: Vec<Bytes>) -> Result<(), Problem> {
-        self.0.pipeline(requests).await?.into_iter().try_for_each(|reply| checked(reply).map(drop))
+    pub(super) async fn run_all(&mut self, requests: Vec<Bytes>) -> Result<Vec<Value>, Problem> {
+        self.0.pipeline(requests).await?.into_iter().map(checked).collect()
     }
 }
 
@@ -61,6 +74,10 @@ fn checked(reply: Value) -> Result<Value, Problem> {
         _ => ProblemKind::Unavailable,
     };
     Err(kind.because(error))
+}
+
+fn unexpected_reply() -> Problem {
+    ProblemKind::Unavailable.because("a command gave an unexpected reply")
 }
 
 fn no_such_key() -> Problem {

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use axum::http::Uri;
 use percent_encoding::percent_decode_str;
 
+use super::{DEFAULT_PAGE_LENGTH, MAX_PAGE_LENGTH};
 use crate::http::bodies::{Problem, ProblemKind};
 
 pub struct Query(Vec<(String, Vec<u8>)>);
@@ -37,6 +38,13 @@ impl Query {
         let parse = |bytes| str::from_utf8(bytes).ok().and_then(|text| text.parse().ok());
         let invalid = || ProblemKind::Invalid.because(format!("{name} must be {expected}"));
         self.bytes(name).map(|bytes| parse(bytes).ok_or_else(invalid)).transpose()
+    }
+
+    pub fn count(&self) -> Result<usize, Problem> {
+        match self.parsed("count", "a number")?.unwrap_or(DEFAULT_PAGE_LENGTH) {
+            count @ 1..=MAX_PAGE_LENGTH => Ok(count),
+            _ => Err(ProblemKind::Invalid.because(format!("count must be from 1 to {MAX_PAGE_LENGTH}"))),
+        }
     }
 
     pub fn db(&self) -> Result<u8, Problem> {

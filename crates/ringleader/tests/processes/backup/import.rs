@@ -34,16 +34,16 @@ fn a_killed_import_can_be_run_again() -> Result<()> {
 }
 
 #[test]
-fn keys_of_other_types_are_named_and_fail_the_import() -> Result<()> {
+fn keys_of_unknown_types_are_named_and_fail_the_import() -> Result<()> {
     let (source, mut copy) = (one_node().start()?, one_node().start()?);
     write_keys(&source.nodes[0], 1..=3)?;
-    // No command makes a hash yet, but a row can say that it is one.
-    const HASH_TAG: u8 = 4;
+    // It stands in for the type of a Redis module.
+    const UNKNOWN_TAG: u8 = 31;
     let mut rows = Vec::new();
-    commands::packed::push(&commands::rows::key_row(2, b"user:1"), &[HASH_TAG], &mut rows);
+    commands::packed::push(&commands::rows::key_row(2, b"user:1"), &[UNKNOWN_TAG], &mut rows);
     assert_eq!(source.nodes[0].client()?.call(&[&b"RL.LOAD"[..], &rows])?, ok());
     let output = copy.cli(&["import", &url_of(&source.nodes[0], "")])?;
-    assert_refused(&output, &["not copied", "1 with type hash, such as \"user:1\" in database 2"]);
+    assert_refused(&output, &["not copied", "1 with type unknown, such as \"user:1\" in database 2"]);
     check_keys(&copy.nodes[0], 1..=3)
 }
 

@@ -1,5 +1,10 @@
 //! `ringleader import`: copies a running Redis or Valkey.
 
+mod collections;
+mod source;
+mod streams;
+mod writer;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -9,15 +14,18 @@ use clap::Args;
 use commands::{DATABASES, MAX_KEY_BYTES, MAX_STRING_BYTES, packed};
 use serde::Serialize;
 
-use super::loader::{Batcher, Target};
-use super::source::{Name, Source, Stored};
+use self::collections::{Collection, Kind};
+use self::source::{Expiry, Name, PIPELINE_BYTES, Source, Stored};
+use self::writer::{Fate, KeyWriter};
+use super::loader::{Batcher, Replay, Target};
+use super::restore::RESTORE_MARK;
 use super::{counted, progress_bar};
 use crate::admin::Options;
 use crate::admin::render::harmless;
 use crate::config::SOURCE_PASSWORD;
 
-/// The source holds all replies of a pipeline in memory, so one asks for little more than this.
-const PIPELINE_BYTES: usize = 4 << 20;
+/// The first pages of this many collections are asked for at once.
+const PIPELINE_KEYS: usize = 64;
 const EXAMPLE_BYTES: usize = 100;
 
 #[derive(Args)]
@@ -60,8 +68,17 @@ pub fn import(args: ImportArgs, options: &Options) -> Result<()> {
             "the source is one node of a Redis Cluster, and only its own keys would be copied",
         )?;
     }
+    if source.has_expiring_fields() {
+        options
+            .confirm_risk("the source has hash fields that expire, and their copies would never expire")?;
+    }
     let (target, mark) = (Target::connect(options)?, format!("import from {}", source.address));
     let found = target.state()?;
+    // The members that it has written would get mixed up with those of imported keys.
+    ensure!(
+        !found.unfinished.as_ref().is_some_and(|other| other.starts_with(RESTORE_MARK)),
+        "the cluster holds an unfinished restore. Nothing was written. Finish it, or undo it with FLUSHALL"
+    );
     if found.keys > 0 && found.unfinished.as_ref() != Some(&mark) {
         let keys = counted(found.keys);
         options.confirm_risk(&format!(
@@ -72,20 +89,24 @@ pub fn import(args: ImportArgs, options: &Options) -> Result<()> {
     let produce = |batcher: &mut Batcher| {
         let bar = progress_bar("Importing", databases.iter().map(|&(_, keys)| keys).sum());
         for db in databases.iter().map(|&(db, _)| db as u8) {
-            let mut copier = Copier { source: &mut source, db, batcher, report: &mut report };
+            let mut copier =
+                Copier { source: &mut source, db, batcher, replay: target.replay(db), report: &mut report };
             copier.copy_database(|keys| bar.inc(keys as u64))?;
+            copier.replay.finish()?;
         }
         Ok(())
     };
-    target.load(mark, found, produce, || Ok(()))?;
+    target.load(mark, found, || target.write_rows(produce))?;
     options.print(&report, &format!("Imported {} ({}).", counted(report.keys), ByteSize(report.bytes)))?;
     report.ensure_complete()
 }
 
+/// Strings go as rows, which is faster. The rows of other types depend on one another, so those go as commands.
 struct Copier<'a, 'b> {
     source: &'a mut Source,
     db: u8,
     batcher: &'a mut Batcher<'b>,
+    replay: Replay<'a>,
     report: &'a mut Report,
 }
 
@@ -121,14 +142,65 @@ impl Copier<'_, '_> {
             }
         }
         others.extend(self.copy_strings(strings)?);
-        for (kind, name) in self.source.types(&others)?.iter().zip(&others) {
-            match kind.as_str() {
-                // Deleted since the scan, or written anew since then, as a key that the scan missed may be.
-                "none" | "string" => {}
-                _ => self.report.leave_out(format!("type {kind}"), self.db, name),
+        self.copy_others(others)
+    }
+
+    fn copy_others(&mut self, names: Vec<Name>) -> Result<()> {
+        let (kinds, expiries) = (self.source.types(&names)?, self.source.expiries(&names)?);
+        let mut collections = Vec::new();
+        for ((name, kind), expiry) in names.into_iter().zip(kinds).zip(expiries) {
+            // Deleted since the scan, or written anew since then, as a key that the scan missed may be.
+            let Some(expiry) = expiry.filter(|_| !matches!(&*kind, "none" | "string")) else { continue };
+            match Kind::named(&kind) {
+                _ if !self.admit(&name, 0) => {}
+                Some(kind) => collections.push((Collection::new(name, kind), expiry)),
+                None if kind == "stream" => {
+                    self.replay.add(&name, &[b"DEL", &name])?;
+                    let fate = self.write(&name, streams::copy)?;
+                    self.settle(&name, fate, expiry)?;
+                }
+                None => self.report.leave_out(format!("type {kind}"), self.db, &name),
             }
         }
+        collections.chunks_mut(PIPELINE_KEYS).try_for_each(|some| self.copy_collections(some))
+    }
+
+    /// Most collections fit their first page, so those share a round trip.
+    fn copy_collections(&mut self, collections: &mut [(Collection, Expiry)]) -> Result<()> {
+        collections.iter().try_for_each(|(collection, _)| self.source.request(&collection.request()))?;
+        let mut long = Vec::new();
+        for (collection, expiry) in collections {
+            let name = collection.name.clone();
+            self.replay.add(&name, &[b"DEL", &name])?;
+            match self.write(&name, |source, writer| collection.copy_page(source.receive()?, writer))? {
+                Some(fate) => self.settle(&name, fate, *expiry)?,
+                None => long.push((name, collection, *expiry)),
+            }
+        }
+        for (name, collection, expiry) in long {
+            let fate = self.write(&name, |source, writer| collection.copy_rest(source, writer))?;
+            self.settle(&name, fate, expiry)?;
+        }
         Ok(())
+    }
+
+    fn write<T>(&mut self, name: &[u8], copy: impl FnOnce(&mut Source, &mut KeyWriter) -> T) -> T {
+        copy(self.source, &mut KeyWriter { replay: &mut self.replay, name, bytes: &mut self.report.bytes })
+    }
+
+    /// The expiry comes last, or else later pages could bring back a part of a key that has expired.
+    fn settle(&mut self, name: &[u8], fate: Fate, expiry: Expiry) -> Result<()> {
+        match fate {
+            Fate::Copied => {
+                self.report.keys += 1;
+                self.report.bytes += name.len() as u64;
+                let Some(at_ms) = expiry else { return Ok(()) };
+                return self.replay.add(name, &[b"PEXPIREAT", name, at_ms.to_string().as_bytes()]);
+            }
+            Fate::TooLarge(excess) => self.report.leave_out(excess, self.db, name),
+            Fate::Gone => {}
+        }
+        self.replay.add(name, &[b"DEL", name])
     }
 
     /// Returns the names that turned out to hold no string.
@@ -149,7 +221,7 @@ impl Copier<'_, '_> {
         Ok(missed)
     }
 
-    /// Whether a string is within Ringleader's limits. If not, it is reported.
+    /// Whether a key is within Ringleader's limits. If not, it is reported.
     fn admit(&mut self, name: &[u8], value_bytes: usize) -> bool {
         let excess = match (name.len(), value_bytes) {
             (..=MAX_KEY_BYTES, ..=MAX_STRING_BYTES) => return true,
@@ -187,9 +259,9 @@ mod tests {
     fn keys_that_were_left_out_fail_the_import_and_stay_text() {
         let mut report = Report::default();
         report.ensure_complete().unwrap();
-        report.leave_out("type hash".into(), 2, b"user\x1b[2J");
-        report.leave_out("type hash".into(), 3, b"other");
+        report.leave_out("type ReJSON-RL".into(), 2, b"user\x1b[2J");
+        report.leave_out("type ReJSON-RL".into(), 3, b"other");
         let error = report.ensure_complete().unwrap_err().to_string();
-        assert!(error.ends_with(r#"2 with type hash, such as "user\x1b[2J" in database 2"#), "{error}");
+        assert!(error.ends_with(r#"2 with type ReJSON-RL, such as "user\x1b[2J" in database 2"#), "{error}");
     }
 }

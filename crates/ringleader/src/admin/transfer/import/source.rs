@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use redis::{Connection, FromRedisValue, IntoConnectionInfo, Value};
+use redis::{Cmd, Connection, FromRedisValue, IntoConnectionInfo, Value};
 use resp::{Protocol, Writer};
 
 use crate::admin::render::harmless;
@@ -11,8 +11,37 @@ use crate::admin::render::harmless;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 const PAGE_KEYS: usize = 2000;
+/// The source holds all replies of a pipeline in memory, so one asks for little more than this.
+pub const PIPELINE_BYTES: usize = 4 << 20;
+const FIRST_PAGE_ELEMENTS: usize = 32;
+const MOST_PAGE_ELEMENTS: usize = 4096;
+
+pub const NOT_REDIS: &str = "the source does not answer as Redis does";
 
 pub type Name = Vec<u8>;
+
+/// In Unix milliseconds.
+pub type Expiry = Option<u64>;
+
+/// How many elements of a key to ask for. Only the pages before tell how long they are.
+pub struct PageSize(usize);
+
+impl Default for PageSize {
+    fn default() -> Self {
+        Self(FIRST_PAGE_ELEMENTS)
+    }
+}
+
+impl PageSize {
+    pub fn count(&self) -> usize {
+        self.0
+    }
+
+    pub fn adapt(&mut self, page_bytes: usize) {
+        let fitting = self.0.saturating_mul(PIPELINE_BYTES) / page_bytes.max(1);
+        self.0 = fitting.clamp(1, MOST_PAGE_ELEMENTS.min(4 * self.0));
+    }
+}
 
 pub struct Source {
     connection: Connection,
@@ -23,7 +52,7 @@ pub struct Source {
 
 pub struct Stored {
     pub value: Vec<u8>,
-    pub expires_at_ms: Option<u64>,
+    pub expires_at_ms: Expiry,
 }
 
 impl Source {
@@ -54,6 +83,13 @@ impl Source {
         self.field("cluster_enabled") == Some("1")
     }
 
+    /// Whether some hashes have fields that expire by themselves. Redis and Valkey name their count differently.
+    pub fn has_expiring_fields(&self) -> bool {
+        let counts = self.info.lines().filter(|line| line.starts_with("db")).flat_map(|line| line.split(','));
+        let mut counts = counts.filter_map(|count| count.split_once('='));
+        counts.any(|(name, count)| matches!(name, "subexpiry" | "keys_with_volatile_items") && count != "0")
+    }
+
     /// The databases that held keys when the connection was made, and how many.
     pub fn databases(&self) -> Result<Vec<(u64, u64)>> {
         let is_listed = self.info.lines().any(|line| line == "# Keyspace");
@@ -81,7 +117,7 @@ impl Source {
     /// `None` for a key that is not a string.
     pub fn lengths(&mut self, names: &[Name]) -> Result<Vec<Option<usize>>> {
         self.send(&["STRLEN"], names)?;
-        names.iter().map(|_| self.receive_if_string()).collect()
+        names.iter().map(|_| self.receive_parsed()).collect()
     }
 
     pub fn types(&mut self, names: &[Name]) -> Result<Vec<String>> {
@@ -91,21 +127,60 @@ impl Source {
 
     /// `None` for a key that is gone, or is no longer a string.
     pub fn strings(&mut self, names: &[Name]) -> Result<Vec<Option<Stored>>> {
-        let major = self.field("redis_version").and_then(|version| version.split('.').next()?.parse().ok());
-        // PEXPIRETIME, which no clock here can skew, came with Redis 7.
-        let (ask_expiry, origin_ms) = match major {
-            Some(7_u32..) => ("PEXPIRETIME", 0),
-            _ => ("PTTL", SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as u64),
-        };
+        let (ask_expiry, origin_ms) = self.expiry_command()?;
         self.send(&["GET", ask_expiry], names)?;
         let receive = |_| {
-            let value: Option<Vec<u8>> = self.receive_if_string()?.flatten();
-            let expiry_ms: i64 = parse(self.connection.recv_response().map_err(failed)?)?;
-            let expires_at_ms = u64::try_from(expiry_ms).ok().map(|ms| origin_ms + ms);
-            let is_gone = expiry_ms == -2;
-            Ok(value.filter(|_| !is_gone).map(|value| Stored { value, expires_at_ms }))
+            let value: Option<Vec<u8>> = self.receive_parsed()?.flatten();
+            let expiry = self.receive_expiry(origin_ms)?;
+            Ok(value.zip(expiry).map(|(value, expires_at_ms)| Stored { value, expires_at_ms }))
         };
         names.iter().map(receive).collect()
+    }
+
+    /// `None` for a key that is gone.
+    pub fn expiries(&mut self, names: &[Name]) -> Result<Vec<Option<Expiry>>> {
+        let (ask_expiry, origin_ms) = self.expiry_command()?;
+        self.send(&[ask_expiry], names)?;
+        names.iter().map(|_| self.receive_expiry(origin_ms)).collect()
+    }
+
+    /// `None` if the key or its group is gone, or the key has another type by now.
+    pub fn ask(&mut self, request: &Cmd) -> Result<Option<Value>> {
+        self.request(request)?;
+        self.receive()
+    }
+
+    /// The first half of [`Self::ask`], for a pipeline.
+    pub fn request(&mut self, request: &Cmd) -> Result<()> {
+        self.connection.send_packed_command(&request.get_packed_command()).map_err(failed)
+    }
+
+    /// The second half.
+    pub fn receive(&mut self) -> Result<Option<Value>> {
+        match self.connection.recv_response().map_err(failed)? {
+            Value::ServerError(error)
+                if matches!(error.code(), "WRONGTYPE" | "NOGROUP")
+                    || error.details() == Some("no such key") =>
+            {
+                Ok(None)
+            }
+            reply => parse(reply).map(Some),
+        }
+    }
+
+    /// The command that gives a key's expiry, and the time from which it counts.
+    fn expiry_command(&self) -> Result<(&'static str, u64)> {
+        let major = self.field("redis_version").and_then(|version| version.split('.').next()?.parse().ok());
+        // PEXPIRETIME, which no clock here can skew, came with Redis 7.
+        Ok(match major {
+            Some(7_u32..) => ("PEXPIRETIME", 0),
+            _ => ("PTTL", SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as u64),
+        })
+    }
+
+    fn receive_expiry(&mut self, origin_ms: u64) -> Result<Option<Expiry>> {
+        let expiry_ms: i64 = parse(self.connection.recv_response().map_err(failed)?)?;
+        Ok((expiry_ms != -2).then(|| u64::try_from(expiry_ms).ok().map(|ms| origin_ms + ms)))
     }
 
     /// Sends each of `commands` for each name, as one pipeline.
@@ -125,11 +200,8 @@ impl Source {
         self.connection.send_packed_command(&requests).map_err(failed)
     }
 
-    fn receive_if_string<T: FromRedisValue>(&mut self) -> Result<Option<T>> {
-        match self.connection.recv_response().map_err(failed)? {
-            Value::ServerError(error) if error.code() == "WRONGTYPE" => Ok(None),
-            reply => parse(reply).map(Some),
-        }
+    fn receive_parsed<T: FromRedisValue>(&mut self) -> Result<Option<T>> {
+        self.receive()?.map(parse).transpose()
     }
 
     fn field(&self, name: &str) -> Option<&str> {
@@ -137,11 +209,11 @@ impl Source {
     }
 }
 
-fn parse<T: FromRedisValue>(reply: Value) -> Result<T> {
+pub fn parse<T: FromRedisValue>(reply: Value) -> Result<T> {
     if let Value::ServerError(error) = reply {
         bail!("the source refused a read: {}", harmless(&error.to_string()));
     }
-    T::from_redis_value(reply).ok().context("the source does not answer as Redis does")
+    T::from_redis_value(reply).ok().context(NOT_REDIS)
 }
 
 fn failed(error: redis::RedisError) -> anyhow::Error {
