@@ -7,9 +7,11 @@ import { size } from "../lib/format.js";
 import { openForm } from "../ui/dialog.js";
 import { notify } from "../ui/notices.js";
 import { field, textInput } from "../ui/parts.js";
+import { KINDS } from "./kinds.js";
 import { valueField } from "./value-field.js";
 
 /** @import { Bytes, Entry } from "../lib/types.js" */
+/** @import { Kind } from "./kinds.js" */
 /** @import { Scope } from "./page.js" */
 
 /** @param {number | null} ttlMs */
@@ -25,39 +27,60 @@ export function expiryField(ttlMs) {
 
 /** @param {Scope} scope */
 export function addKey({ db, onChange }) {
-  const name = textInput({ required: true });
+  const name = textInput({ required: true, autofocus: true });
   const [value, expiry] = [valueField(new Uint8Array(), false), expiryField(null)];
+  const types = Object.entries(KINDS).map(([value, { title }]) => h("option", { value }, title));
+  const type = h("select", { onchange: changeType }, h("option", { value: "string" }, "String"), types);
+  const contents = h("div", { class: "stack" }, value.element);
+  /** The first element, unless the type is string. @type {ReturnType<Kind["form"]> | undefined} */
+  let first;
   /** The key that the user was warned about. @type {string | undefined} */
   let replaceable;
-  openForm({
-    title: "Add a key",
-    body: [field("Key", name, "Write any byte as \\xNN, and a backslash as \\\\"), value.element, expiry.element],
-    action: "Save",
-    async submit() {
-      const query = { db, key: fromEscaped(name.value), ttl: expiry.seconds(), if_absent: name.value !== replaceable };
+
+  function changeType() {
+    first = KINDS[type.value]?.form();
+    contents.replaceChildren(...h("div", {}, ...(first?.body ?? [value.element])).childNodes);
+  }
+
+  async function submit() {
+    const query = { db, key: fromEscaped(name.value), ttl: expiry.seconds(), if_absent: true };
+    if (first) {
+      await call("POST", "elements", { query, json: { new: { type: type.value, ...first.read() } } });
+    } else {
+      query.if_absent = name.value !== replaceable;
       await call("PUT", KEY_PATH, { query, bytes: value.read() }).catch((error) => {
         if (!isKind(error, "exists")) throw error;
         replaceable = name.value;
         throw new Error("This key exists already. Save again to replace it.");
       });
-      onChange();
-      return "Key saved";
-    },
-  });
+    }
+    onChange();
+    return "Key saved";
+  }
+
+  const hint = "Write any byte as \\xNN, and a backslash as \\\\";
+  const body = [field("Type", type), field("Key", name, hint), contents, expiry.element];
+  openForm({ title: "Add a key", body, action: "Save", submit });
 }
 
-/** @param {Bytes} key @param {Scope} scope */
-export async function editKey(key, scope) {
+/** @param {Bytes} key @param {Scope} scope @param {(type: string) => void} showElements */
+export async function openKey(key, scope, showElements) {
   try {
     const entry = await call("GET", "describe", { query: { db: scope.db, key } });
+    if (entry.type in KINDS) showElements(entry.type);
     // A double click asks twice.
-    if (!document.querySelector("dialog")) openEditor(key, entry, scope);
+    else if (!document.querySelector("dialog")) openEditor(key, entry, scope);
   } catch (error) {
     notify(messageOf(error));
   }
 }
 
-/** @param {Bytes} key @param {Entry} entry @param {Scope} scope */
+/** @param {Bytes} key @param {number | null} ttlMs @param {Scope} scope */
+export function editExpiry(key, ttlMs, scope) {
+  openEditor(key, { type: "any", ttl_ms: ttlMs, value_bytes: null, preview_base64: null }, scope);
+}
+
+/** @param {Bytes} key @param {Pick<Entry, "type" | "ttl_ms" | "value_bytes" | "preview_base64">} entry @param {Scope} scope */
 function openEditor(key, { type, ttl_ms, value_bytes, preview_base64 }, { db, onChange }) {
   if (type === null) throw new Error("You may not read this key.");
   const start = fromBase64(preview_base64 ?? "");

@@ -1,110 +1,73 @@
 // The keys: search, page, and the ways to change them.
 
-import { messageOf } from "../lib/api.js";
-import { fromBase64, toEscaped } from "../lib/bytes.js";
+import { fromBase64, toEscaped, toPreview } from "../lib/bytes.js";
 import { h, render } from "../lib/dom.js";
 import { count, duration, percent, plural, size, UNKNOWN } from "../lib/format.js";
 import { totalKeys } from "../lib/health.js";
-import { button, field, pageHead, pager, rowButton, table, textInput } from "../ui/parts.js";
-import { addKey, deleteKey, editKey } from "./editor.js";
+import { button, field, pageHead, rowButton, table, textInput } from "../ui/parts.js";
+import { collectionView } from "./collection.js";
+import { addKey, deleteKey, openKey } from "./editor.js";
+import { counted, KINDS } from "./kinds.js";
+import { paging, TYPING_MS } from "./paging.js";
 import { addRange } from "./range.js";
 import { fillPage } from "./search.js";
 
-/** @import { Entry, KeyPage, Page } from "../lib/types.js" */
+/** @import { Bytes, Entry, KeyPage, Page } from "../lib/types.js" */
 /** @typedef {{ db: number, onChange: () => void }} Scope */
 
 const DATABASES = 16;
-const TYPING_MS = 200;
-const REFRESH_MS = 2000;
-/** A page that took longer is not loaded again until the user asks. */
-const CHEAP_MS = 500;
-const PREVIEW_BYTES = 128;
 
 /** @returns {Page} */
 export function dataPage() {
-  /** Where each page up to the shown one starts. */
-  let cursors = [0];
-  /** @type {KeyPage | undefined} */
-  let page;
-  let [isLoading, failure, timer] = [false, "", 0];
-  let loading = new AbortController();
+  const pages = paging(fill, show);
+  /** The key that is shown in place of the list. @type {ReturnType<typeof collectionView> | undefined} */
+  let opened;
 
   const databases = Array.from({ length: DATABASES }, (_, db) => h("option", {}, db));
-  const database = h("select", { onchange: () => restart(0) }, databases);
+  const database = h("select", { onchange: () => pages.restart(0) }, databases);
   const search = textInput({
     type: "search",
     placeholder: "Part of a key, or a pattern like user:*",
-    oninput: () => restart(TYPING_MS),
+    oninput: () => pages.restart(TYPING_MS),
   });
   const [total, list] = [h("span", { class: "muted wide-only" }), h("div")];
-  const scope = () => ({ db: database.selectedIndex, onChange: load });
+  const scope = () => ({ db: database.selectedIndex, onChange: pages.load });
 
-  function stop() {
-    loading.abort();
-    clearTimeout(timer);
-  }
-
-  /** @param {number} delayMs */
-  function restart(delayMs) {
-    stop();
-    [cursors, page, isLoading] = [[0], undefined, true];
-    timer = setTimeout(load, delayMs);
-    show();
-  }
-
-  /** @param {number[]} next */
-  function turnTo(next) {
-    [cursors, isLoading] = [next, true];
-    show();
-    load();
-  }
-
-  async function load() {
-    stop();
-    loading = new AbortController();
-    const [{ signal }, startMs] = [loading, performance.now()];
-    const place = { db: database.selectedIndex, text: search.value, cursor: cursors[cursors.length - 1] };
-    try {
-      for await (const grown of fillPage(place, signal)) {
-        if (signal.aborted) return;
-        [page, isLoading] = [grown, true];
-        // A quick search shows only its end, so that a refresh does not flicker.
-        if (performance.now() - startMs > CHEAP_MS / 2) show();
-      }
-      failure = "";
-    } catch (error) {
-      if (signal.aborted) return;
-      failure = messageOf(error);
-    }
-    isLoading = false;
-    show();
-    if (failure || performance.now() - startMs < CHEAP_MS) timer = setTimeout(refresh, REFRESH_MS);
-  }
-
-  function refresh() {
-    if (document.hidden) timer = setTimeout(refresh, REFRESH_MS);
-    else load();
+  /** @param {number | undefined} cursor @param {AbortSignal} signal @returns {AsyncGenerator<KeyPage>} */
+  function fill(cursor, signal) {
+    return fillPage({ db: database.selectedIndex, text: search.value, cursor: cursor ?? 0 }, signal);
   }
 
   function show() {
-    const { keys = [], cursor = null, progress = 0 } = page ?? {};
-    const summary = isLoading
-      ? search.value
-        ? `Searching… ${percent(progress)}`
-        : "Loading…"
-      : `Page ${cursors.length} · ${plural(keys.length, "key")}`;
+    const { keys = [], progress = 0 } = pages.state.page ?? {};
     const nothing = search.value ? "No key matches." : "There are no keys here. Add one, or a whole range.";
     render(
       list,
-      h("p", { class: "problem", role: "alert" }, failure),
-      pager(
-        summary,
-        cursors.length > 1 && (() => turnTo(cursors.slice(0, -1))),
-        !isLoading && cursor !== null && (() => turnTo([...cursors, cursor])),
-      ),
-      keyTable(keys, scope()),
-      h("p", { class: "empty", hidden: isLoading || keys.length > 0 || failure !== "" }, nothing),
+      pages.controls(search.value ? `Searching… ${percent(progress)}` : "Loading…", plural(keys.length, "key")),
+      keyTable(keys, scope(), (key) => openKey(key, scope(), (type) => enter(key, type))),
+      pages.ifEmpty(keys.length, nothing),
     );
+  }
+
+  /** @param {Bytes} key @param {string} type */
+  function enter(key, type) {
+    if (!element.isConnected) return;
+    stop();
+    const [origin, top] = [document.activeElement, scrollY];
+    opened = collectionView({ db: database.selectedIndex, key, type }, () => {
+      stop();
+      element.replaceChildren(overview);
+      if (origin instanceof HTMLElement) origin.focus();
+      scrollTo({ top });
+      pages.load();
+    });
+    element.replaceChildren(opened.element);
+    opened.firstFocus.focus();
+  }
+
+  function stop() {
+    pages.stop();
+    opened?.close();
   }
 
   const head = pageHead(
@@ -114,16 +77,23 @@ export function dataPage() {
     button("Add key", () => addKey(scope()), { class: "primary" }),
   );
   const tools = h("div", { class: "toolbar" }, field("Database", database), field("Search", search), total);
-  restart(0);
+  const overview = h(
+    "div",
+    { class: "page" },
+    head,
+    h("section", { class: "card keys", "aria-label": "Keys" }, tools, list),
+  );
+  const element = h("div", {}, overview);
+  pages.restart(0);
   return {
-    element: h("div", { class: "page" }, head, h("section", { class: "card keys", "aria-label": "Keys" }, tools, list)),
+    element,
     update: (status) => render(total, `Keys in all databases: ${count(totalKeys(status))}`),
     close: stop,
   };
 }
 
-/** @param {Entry[]} entries @param {Scope} scope */
-function keyTable(entries, scope) {
+/** @param {Entry[]} entries @param {Scope} scope @param {(key: Bytes) => void} open */
+function keyTable(entries, scope, open) {
   const rows = entries.map((entry) => {
     const key = fromBase64(entry.key_base64);
     const isWhole = key.length === entry.key_bytes;
@@ -131,7 +101,7 @@ function keyTable(entries, scope) {
     const shown = name === "" ? h("i", {}, "empty key") : name;
     return [
       isWhole
-        ? h("button", { type: "button", class: "link", title: name, onclick: () => editKey(key, scope) }, shown)
+        ? h("button", { type: "button", class: "link", title: name, onclick: () => open(key) }, shown)
         : h("span", { title: `A key of ${size(entry.key_bytes)} is too long to open here` }, shown),
       preview(entry),
       entry.type ?? UNKNOWN,
@@ -156,8 +126,8 @@ function keyTable(entries, scope) {
 }
 
 /** @param {Entry} entry */
-function preview({ type, preview_base64, value_bytes }) {
+function preview({ type, length, preview_base64, value_bytes }) {
+  if (type !== null && length !== null) return h("i", { class: "muted" }, counted(length, KINDS[type]));
   if (preview_base64 === null) return h("i", { class: "muted" }, type === null ? "no access" : "no preview");
-  const start = fromBase64(preview_base64).subarray(0, PREVIEW_BYTES);
-  return toEscaped(start) + (start.length < (value_bytes ?? 0) ? "…" : "");
+  return toPreview(fromBase64(preview_base64), value_bytes ?? 0);
 }

@@ -8,8 +8,8 @@ import { fromEscaped } from "../lib/bytes.js";
 const PAGE_KEYS = 100;
 const natural = new Intl.Collator("en", { numeric: true });
 
-/** Text without a wildcard is looked for anywhere in a key. @param {string} text */
-function patternOf(text) {
+/** Text without a wildcard is looked for anywhere in a name. @param {string} text */
+export function patternOf(text) {
   if (/[*?[]/.test(text)) return fromEscaped(text);
   const quoted = [...fromEscaped(text)].flatMap((byte) => [0x5c, byte]);
   return Uint8Array.from([0x2a, ...quoted, 0x2a]);

@@ -8,7 +8,7 @@ import { field } from "../ui/parts.js";
 /** @import { Bytes } from "../lib/types.js" */
 
 /** @param {Bytes} initial @param {boolean} isCut Whether that is only the value's start, which is read-only. */
-export function valueField(initial, isCut) {
+export function valueField(initial, isCut, label = "Value") {
   const text = asPlainText(initial, isCut);
   let [isHex, isEdited] = [text === undefined, false];
   const area = h("textarea", { class: "mono", rows: 9, spellcheck: "false", readonly: isCut });
@@ -37,7 +37,7 @@ export function valueField(initial, isCut) {
   const element = h(
     "div",
     { class: "value" },
-    field("Value", area),
+    field(label, area),
     h("label", { class: "as-hex" }, hex, "Hex"),
     problem,
   );

@@ -2,6 +2,7 @@
 
 /** @import { Bytes } from "./types.js" */
 
+const PREVIEW_BYTES = 128;
 const encoder = new TextEncoder();
 /** Controls, direction overrides and other characters that can't be seen. */
 const INVISIBLE = /[\p{C}\p{Zl}\p{Zp}]/u;
@@ -16,6 +17,11 @@ export function utf8(text) {
 /** @param {string} text @returns {Bytes} */
 export function fromBase64(text) {
   return Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+}
+
+/** @param {Bytes} bytes */
+export function toBase64(bytes) {
+  return btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
 }
 
 /** @param {number} byte */
@@ -55,6 +61,12 @@ export function toEscaped(bytes) {
     at += shows ? length : 1;
   }
   return text;
+}
+
+/** The start of something, for a table. @param {Bytes} start @param {number} length The whole length. */
+export function toPreview(start, length) {
+  const shown = start.subarray(0, PREVIEW_BYTES);
+  return toEscaped(shown) + (shown.length < length ? "…" : "");
 }
 
 /** Reverses `toEscaped`. Any other backslash stands for itself. @param {string} text @returns {Bytes} */

@@ -53,6 +53,7 @@
  * @property {number} key_bytes
  * @property {string | null} type
  * @property {number | null} ttl_ms
+ * @property {number | null} length
  * @property {number | null} value_bytes
  * @property {string | null} preview_base64
  */
@@ -68,6 +69,41 @@
  */
 
 /** @typedef {Volume & { paths: { transport: string, connect: string }[] }} VolumeAccess */
+/** @typedef {string | { base64: string, bytes?: number }} Data */
+
+/**
+ * Its type says which of the parts it has.
+ * @typedef {object} Element
+ * @property {string} type
+ * @property {Data} [field]
+ * @property {Data} [value]
+ * @property {Data} [member]
+ * @property {number} [index]
+ * @property {string} [score]
+ * @property {string} [id]
+ * @property {{ field: Data, value: Data }[]} [fields]
+ */
+
+/**
+ * @typedef {object} ElementPage
+ * @property {string} type
+ * @property {number} length
+ * @property {number | null} ttl_ms
+ * @property {Element[]} elements
+ * @property {string | null} cursor
+ * @property {ConsumerGroup[]} [groups] Added by the console, as is the next.
+ * @property {boolean} [isGone]
+ */
+
+/**
+ * @typedef {object} ConsumerGroup
+ * @property {Data} name
+ * @property {string} last_delivered_id
+ * @property {number} consumers
+ * @property {number} pending
+ * @property {number | null} lag
+ */
+
 /** @typedef {{ events: { at_ms: number, tone: string, text: string }[], samples: Sample[] }} Activity */
 /** @typedef {{ keys: Entry[], cursor: number | null, progress: number }} KeyPage */
 /** @typedef {{ point: number, slot: number, group: number, leader: string | null }} Landing */

@@ -11,22 +11,22 @@ import { button } from "./parts.js";
  * @typedef {object} Form
  * @property {string} title
  * @property {Child[]} body
- * @property {string} action The submit button's text.
+ * @property {string} [action] The submit button's text. Without one, the form is only for reading.
  * @property {boolean} [destroys] Then the focus starts on Cancel.
- * @property {(closed: AbortSignal) => Promise<string>} submit Returns a notice. An error keeps the dialog open.
+ * @property {(closed: AbortSignal) => Promise<string>} [submit] Returns a notice. An error keeps the dialog open.
  */
 
 /** @param {Form} form */
 export function openForm({ title, body, action, destroys, submit }) {
   const closing = new AbortController();
   const problem = h("p", { class: "problem", role: "alert" });
-  const cancel = button("Cancel", () => dialog.close(), { autofocus: destroys });
+  const cancel = button(action ? "Cancel" : "Close", () => dialog.close(), { autofocus: destroys });
   const confirm = h("button", { class: destroys ? "danger" : "primary" }, action);
 
   /** @param {Event} event */
   async function onsubmit(event) {
     event.preventDefault();
-    if (confirm.ariaDisabled === "true") return;
+    if (!submit || confirm.ariaDisabled === "true") return;
     confirm.ariaDisabled = "true";
     problem.textContent = "";
     try {
@@ -44,7 +44,7 @@ export function openForm({ title, body, action, destroys, submit }) {
     dialog.remove();
   }
 
-  const buttons = h("div", { class: "actions" }, cancel, confirm);
+  const buttons = h("div", { class: "actions" }, cancel, action && confirm);
   const form = h("form", { onsubmit }, h("h2", {}, title), ...body, problem, buttons);
   const dialog = h("dialog", { "aria-label": title, onclose }, form);
   document.body.append(dialog);
