@@ -143,6 +143,8 @@ pub(crate) mod flag {
     pub const NAMES_PATTERNS: Flags = 1 << 30;
     /// Runs on every node, and the replies are merged.
     pub const EVERY_NODE: Flags = 1 << 31;
+    /// Its options are those of `SORT`, whose patterns make it like [`ANY_KEY`].
+    pub const MAY_LOOK_UP: Flags = 1 << 39;
 
     /// Not in the ACL category of writes, but it may write.
     pub const MAY_WRITE: Flags = 1 << 38;
@@ -265,6 +267,11 @@ impl Command {
     /// The rows that the request carries in place of keys, as far as its first argument holds them whole.
     pub fn packed_rows<'a>(&self, args: &[&'a [u8]]) -> impl Iterator<Item = packed::Row<'a>> + use<'a> {
         packed::unpack(if self.has(flag::PACKED) { args[1] } else { &[] }).flatten()
+    }
+
+    /// Whether the request reaches values without naming their keys.
+    pub(crate) fn reaches_any_key(&self, args: Args) -> bool {
+        self.has(flag::ANY_KEY) || (self.has(flag::MAY_LOOK_UP) && crate::data::sort::has_lookups(args))
     }
 
     /// What the request needs of the key at `index` of [`Self::keys`].

@@ -67,7 +67,7 @@ impl Key<'_> {
         self.entry.iter_mut().for_each(|entry| entry.has_members = false);
     }
 
-    fn member_rows(&self) -> Range<Bytes> {
+    pub fn member_rows(&self) -> Range<Bytes> {
         rows::member_range(&self.row_key)
     }
 

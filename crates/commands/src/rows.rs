@@ -78,6 +78,11 @@ pub fn place(row_key: &[u8]) -> Option<(u8, Point)> {
     }
 }
 
+/// The key that a row would have in another database.
+pub(crate) fn in_database(db: u8, row_key: &[u8]) -> Bytes {
+    [&row_key[..1], &[db], &row_key[2..]].concat().into()
+}
+
 /// What a row adds to the counts of its database.
 pub fn counts(row_key: &[u8], value: &[u8]) -> Counts {
     match (row_key, value) {

@@ -125,7 +125,7 @@ impl User {
         if !command.allowed_before_auth() && !self.may_run(command, args.get(1).copied()) {
             return Err(Denial::Command(command.name));
         }
-        if command.has(flag::ANY_KEY) && !self.has_all_keys() {
+        if command.reaches_any_key(args) && !self.has_all_keys() {
             return Err(Denial::Key(b"*"));
         }
         let is_pattern = command.has(flag::NAMES_PATTERNS);

@@ -10,7 +10,7 @@ mod scores;
 use std::ops::Range;
 
 pub(crate) use self::elements::{Element, Elements};
-pub(crate) use self::scores::Edge;
+pub(crate) use self::scores::{Edge, sortable};
 use crate::Classes;
 use crate::database::{Database, Key};
 use crate::failure::{Checked, Outcome, ensure};

@@ -41,7 +41,7 @@ pub(super) fn from_number(number: u64) -> Checked<f64> {
 }
 
 /// Rises with the score.
-fn sortable(score: f64) -> u64 {
+pub(crate) fn sortable(score: f64) -> u64 {
     if score < 0.0 { !bits(score) } else { bits(score) | SIGN }
 }
 

@@ -92,7 +92,10 @@ pub(crate) fn set(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
         (false, true) => out.ok(),
         (false, false) => out.null(),
     }
-    if applies {
+    if applies && matches!(options.expiry, Some(Expiry::Keep)) {
+        db.update_string(key, args[2]);
+        db.notify(Classes::STRING, "set", args[1]);
+    } else if applies {
         store(db, key, args[2], expires_at_ms);
     }
     Ok(())
@@ -168,10 +171,14 @@ fn put_all(db: &mut Database, pairs: &[[&[u8]; 2]]) -> Outcome {
 }
 
 fn store(db: &mut Database, key: Key, value: &[u8], expires_at_ms: Option<u64>) {
-    let (name, has_new_expiry) = (key.name, expires_at_ms.is_some() && expires_at_ms != key.expires_at_ms());
+    let name = key.name;
+    if expires_at_ms.is_some_and(|at_ms| at_ms <= db.now_ms()) {
+        db.delete(key);
+        return;
+    }
     db.put_string(key, value, expires_at_ms);
     db.notify(Classes::STRING, "set", name);
-    if has_new_expiry {
+    if expires_at_ms.is_some() {
         db.notify(Classes::GENERIC, "expire", name);
     }
 }

@@ -8,6 +8,7 @@ pub(crate) mod connection;
 pub(crate) mod info;
 pub(crate) mod introspection;
 pub(crate) mod pubsub;
+pub(crate) mod server;
 pub(crate) mod slowlog;
 pub(crate) mod tracking;
 

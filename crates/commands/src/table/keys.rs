@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::data::expiry::{EX, EXAT, PX, PXAT, expire, persist, ttl};
-use crate::data::{keys, keyspace, scan};
+use crate::data::{dump, keys, keyspace, object, scan, sort, swap};
+use crate::local::introspection;
 
 pub(super) const FAMILY: Family = Family {
     title: "Keys and databases",
@@ -13,6 +14,7 @@ pub(super) const FAMILY: Family = Family {
 
 const INSPECT: Flags = READ | KEYSPACE;
 const ALTER: Flags = WRITE | KEYSPACE;
+const SORTS: Flags = LIST | SET | SORTED_SET | DANGEROUS | MAY_LOOK_UP;
 
 #[rustfmt::skip]
 const COMMANDS: &[Command] = &[
@@ -34,6 +36,26 @@ const COMMANDS: &[Command] = &[
         "source, target, [DB index], [REPLACE]", "Copies a key."),
     row("move", 3, ALTER | FAST | UNBOUNDED | FETCHES, Keys(ONE_KEY, keys::move_to_database),
         "key, index", "Moves a key to another database."),
+    row("sort", -2, WRITE | GROWS | SORTS | COPIES, Keys(ONE_KEY.and(sort::target), with!(sort::sort, true)),
+        "key, [BY pattern], [LIMIT offset count], [GET pattern]..., [ASC|DESC], [ALPHA], [STORE destination]",
+        "Sorts a list, set or sorted set.")
+        .differs("Patterns reach the keys of every group, at one round trip for each key of another group. A user \
+            who lacks full access to all keys gets `NOPERM` for them. ALPHA orders by bytes, whatever the locale."),
+    row("sort_ro", -2, READ | SORTS, Keys(ONE_KEY, with!(sort::sort, false)),
+        "key, [BY pattern], [LIMIT offset count], [GET pattern]..., [ASC|DESC], [ALPHA]",
+        "Sorts without storing."),
+    row("dump", 2, INSPECT, Keys(ONE_KEY, dump::dump),
+        "key", "Gives a key's value as a payload for `RESTORE`.")
+        .differs("The payload is not compressed. Redis can restore it, unless it holds a stream."),
+    row("restore", -4, ALTER | GROWS | DANGEROUS, Keys(ONE_KEY, dump::restore),
+        "key, milliseconds, payload, [REPLACE], [ABSTTL], [IDLETIME seconds|FREQ frequency]",
+        "Makes a key of a payload.")
+        .differs("Of Redis's payloads it takes those of strings, and of sets, hashes and sorted sets too large for \
+            a compact encoding. IDLETIME and FREQ are checked and have no effect, because nothing is evicted."),
+    row("object", -2, 0, Container(OBJECT, None),
+        "", "Says how a key is kept."),
+    row("memory", -2, 0, Container(MEMORY, None),
+        "", "Says how much room a key takes."),
     row("expire", -3, ALTER | FAST, Keys(ONE_KEY, expire::<EX>),
         "key, seconds, [NX|XX|GT|LT]", "Expires a key in some seconds."),
     row("pexpire", -3, ALTER | FAST, Keys(ONE_KEY, expire::<PX>),
@@ -70,4 +92,37 @@ const COMMANDS: &[Command] = &[
         .differs("SYNC and ASYNC mean the same, also for `FLUSHALL`."),
     row("flushall", -1, ALTER | DANGEROUS, Keyspace(keyspace::flushall),
         "[ASYNC|SYNC]", "Empties every database."),
+    row("swapdb", 3, ALTER | FAST | DANGEROUS, Keyspace(swap::swapdb),
+        "index, index", "Swaps two databases.")
+        .differs("It writes every key of both anew, so its time grows with them, and it refuses if they hold over \
+            256 MiB. It ends every `WATCH` in a database that held any key."),
+];
+
+const SECOND_WORD: KeyPositions = KeyPositions::fixed(2, 2, 1);
+const DESCRIBE: Flags = INSPECT | BOUNDED | METADATA;
+
+#[rustfmt::skip]
+const OBJECT: &[Command] = &[
+    row("object|encoding", 3, DESCRIBE, Keys(SECOND_WORD, object::encoding),
+        "key", "Names a key's encoding.")
+        .differs("It gives Redis's nearest name: `listpack` for a collection that fits one row."),
+    row("object|refcount", 3, DESCRIBE, Keys(SECOND_WORD, object::refcount),
+        "key", "Gives 1, because keys share no values."),
+    row("object|idletime", 3, DESCRIBE, Keys(SECOND_WORD, object::idletime),
+        "key", "Would give the time since a key's last use.")
+        .differs("It is an error for a key that exists, because a read writes nothing."),
+    row("object|freq", 3, DESCRIBE, Keys(SECOND_WORD, object::freq),
+        "key", "Refuses, as Redis does unless it evicts by frequency."),
+    row("object|help", 2, KEYSPACE, Connection(introspection::help),
+        "", "Lists the subcommands."),
+];
+
+#[rustfmt::skip]
+const MEMORY: &[Command] = &[
+    row("memory|usage", -3, READ | METADATA, Keys(SECOND_WORD, object::memory_usage),
+        "key, [SAMPLES count]", "Estimates a key's size.")
+        .differs("It gives the bytes of the key's rows in one replica, before compression. It samples at least 256 \
+            rows, and all for SAMPLES 0."),
+    row("memory|help", 2, 0, Connection(introspection::help),
+        "", "Lists the subcommands."),
 ];

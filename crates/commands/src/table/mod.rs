@@ -10,6 +10,7 @@ macro_rules! with {
 mod bitmaps;
 mod connection;
 mod extensions;
+mod geo;
 mod hashes;
 mod hyperloglog;
 mod keys;
@@ -48,6 +49,7 @@ pub(crate) static FAMILIES: &[Family] = &[
     streams::FAMILY,
     bitmaps::FAMILY,
     hyperloglog::FAMILY,
+    geo::FAMILY,
     keys::FAMILY,
     transactions::FAMILY,
     scripts::FAMILY,

@@ -1,7 +1,7 @@
 //! The commands on the node and the cluster.
 
 use super::*;
-use crate::local::{acl, cluster, config, connection, info, introspection, slowlog};
+use crate::local::{acl, cluster, config, connection, info, introspection, server, slowlog};
 
 pub(super) const FAMILY: Family = Family {
     title: "The server",
@@ -22,6 +22,18 @@ const COMMANDS: &[Command] = &[
     row("time", 1, FAST, Anywhere(connection::time),
         "", "Gives the node's time.")
         .differs("In a pipeline, `MULTI` or script it may read the clock of a leader on another node."),
+    row("role", 1, ADMIN | NO_SCRIPT | FAST, Connection(server::role),
+        "", "Says that the node takes writes.")
+        .differs("Every node is a master without replicas, at offset 0."),
+    row("save", 1, ADMIN | NO_SCRIPT, Connection(server::already_so),
+        "", "Confirms that every acknowledged write is on disk.")
+        .differs("It makes no file; [backups](backup.md) do. `LASTSAVE` gives the present time."),
+    row("lastsave", 1, ADMIN | FAST, Connection(server::lastsave),
+        "", "Gives the time up to which writes are on disk."),
+    row("asking", 1, CONNECTION | FAST, Connection(server::already_so),
+        "", "Does nothing, because any node answers for any key."),
+    row("module", -2, 0, Container(MODULE, None),
+        "", "Shows that there are no modules."),
     row("acl", -2, 0, Container(ACL, None),
         "", "Manages users.")
         .differs("Users belong to the cluster and outlive restarts. See \
@@ -60,6 +72,14 @@ const ACL: &[Command] = &[
     row("acl|whoami", 2, NO_SCRIPT, Connection(acl::whoami),
         "", "Names this connection's user."),
     row("acl|help", 2, 0, Connection(introspection::help),
+        "", "Lists the subcommands."),
+];
+
+#[rustfmt::skip]
+const MODULE: &[Command] = &[
+    row("module|list", 2, ADMIN | NO_SCRIPT, Connection(server::modules),
+        "", "Gives an empty list."),
+    row("module|help", 2, 0, Connection(introspection::help),
         "", "Lists the subcommands."),
 ];
 

@@ -76,6 +76,10 @@ impl Pages {
         Ok(db.remove(key))
     }
 
+    pub fn row_count(&self) -> u64 {
+        self.rows
+    }
+
     pub fn read(&self, db: &mut Database, field: Field) -> Outcome<Bytes> {
         let Some(row) = field.row else { return Ok(field.head) };
         Ok(Some(self.row(db, row)?).filter(|bytes| bytes.len() == field.len).ok_or(DAMAGED)?)

@@ -15,6 +15,7 @@ mod tracking;
 mod transactions;
 mod volumes;
 mod waiting;
+mod whole_keys;
 
 use cluster::Change;
 use resp::Value;

@@ -172,8 +172,8 @@ impl Session {
         self.connection.last_active_ms = server.now_us() / 1000;
         let command = match place::resolve(&args, &self.connection) {
             Ok(command) => command,
-            Err(error) if error.starts_with("NOPERM") && args[0].eq_ignore_ascii_case(b"exec") => {
-                return Ok(self.abort_exec(&error, server, out));
+            Err(error) if !error.starts_with("NOAUTH") && args[0].eq_ignore_ascii_case(b"exec") => {
+                return Ok(self.abort_exec(error.trim_start_matches("ERR "), server, out));
             }
             Err(error) => return Ok(self.refuse(&error, server, out)),
         };

@@ -14,7 +14,6 @@ pub(crate) mod pending;
 mod progress;
 pub(crate) mod read;
 mod reply;
-#[allow(dead_code)]
 pub(crate) mod snapshot;
 mod stream;
 
