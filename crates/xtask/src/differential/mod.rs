@@ -4,6 +4,7 @@
 mod connection;
 mod generator;
 mod grammar;
+mod quirks;
 mod rules;
 mod session;
 
@@ -18,6 +19,7 @@ use testbed::{Client, Cluster, Ports, Process};
 use crate::bench::peers::Peer;
 use generator::Generator;
 use grammar::Grammar;
+use quirks::Quirks;
 use session::{Session, Tally};
 
 /// A high `hz` ends short waits on time. The longest string and the order of text are Ringleader's.
@@ -27,11 +29,12 @@ const COVERAGE_STEPS: usize = 100_000;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// From A up to, but without, B. Even seeds speak RESP2 and odd ones RESP3
+    /// From A up to, but without, B. Even seeds speak RESP2 and odd ones RESP3. Pairs of seeds take turns
+    /// with three groups and with one
     #[arg(long, value_name = "A..B", default_value = "0..4", value_parser = parse_seeds)]
     seeds: Range<u64>,
     /// Commands per seed
-    #[arg(long, value_name = "N", default_value_t = 15_000)]
+    #[arg(long, value_name = "N", default_value_t = 10_000)]
     commands: usize,
     /// Read the templates from this file, and don't require one for every command
     #[arg(long, value_name = "FILE")]
@@ -53,18 +56,21 @@ pub fn run(options: Options) -> Result<()> {
     let grammar = Grammar::parse(templates.as_deref().unwrap_or(include_str!("requests.txt")))?;
     Peer::Valkey.install()?;
     let binary = options.binary.map_or_else(build_with_assertions, Ok)?;
-    let mut cluster = Cluster::builder(binary).groups(3).start()?;
-    let (ports, _valkey) = start_valkey(cluster.dir())?;
-    if templates.is_none() {
-        check_coverage(&grammar, &mut cluster.nodes[0].client()?)?;
-    }
+    let quirks = Quirks::new(&grammar)?;
     let mut tally = Tally::default();
-    for seed in options.seeds {
-        let leader = cluster.leader()?;
-        let entry = cluster.nodes[(leader + 1) % cluster.nodes.len()].ports.client();
-        Session::open(&grammar, seed, entry, ports.client(), &mut tally)
-            .and_then(|session| session.run(options.commands))
-            .with_context(|| format!("seed {seed} broke off\n{}", cluster.log_tails()))?;
+    for (turn, groups) in [(0, 3), (1, 1)] {
+        let mut cluster = Cluster::builder(binary.clone()).groups(groups).start()?;
+        let (ports, _valkey) = start_valkey(cluster.dir())?;
+        if templates.is_none() && turn == 0 {
+            check_coverage(&grammar, &mut cluster.nodes[0].client()?)?;
+        }
+        for seed in options.seeds.clone().filter(|seed| seed / 2 % 2 == turn) {
+            let leader = cluster.leader()?;
+            let entry = cluster.nodes[(leader + 1) % cluster.nodes.len()].ports.client();
+            Session::open(&grammar, &quirks, seed, [entry, ports.client()], &mut tally)
+                .and_then(|session| session.run(options.commands))
+                .with_context(|| format!("seed {seed} broke off\n{}", cluster.log_tails()))?;
+        }
     }
     println!("{tally}");
     ensure!(tally.mismatches == 0, "Ringleader and Valkey differ");

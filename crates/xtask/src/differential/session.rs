@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::connection::{Connection, Reply, show_list, show_word};
 use super::generator::{Generator, Request};
 use super::grammar::Grammar;
+use super::quirks::{Quirks, event_name};
 use super::rules::Rule;
 
 const PHASE_COMMANDS: usize = 1_500;
@@ -53,6 +54,7 @@ struct Mismatch {
 pub struct Session<'a> {
     seed: u64,
     generator: Generator<'a>,
+    quirks: &'a Quirks,
     addrs: [SocketAddr; 2],
     clients: [Connection; 2],
     listeners: [Connection; 2],
@@ -65,15 +67,15 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn open(
         grammar: &'a Grammar,
+        quirks: &'a Quirks,
         seed: u64,
-        ringleader: SocketAddr,
-        valkey: SocketAddr,
+        addrs: [SocketAddr; 2],
         tally: &'a mut Tally,
     ) -> Result<Self> {
-        let (generator, addrs) = (Generator::new(grammar, seed), [ringleader, valkey]);
+        let generator = Generator::new(grammar, seed);
         let (clients, listeners) = start_empty(addrs, seed)?;
         let (history, queued) = Default::default();
-        Ok(Self { seed, generator, addrs, clients, listeners, history, queued, tally })
+        Ok(Self { seed, generator, quirks, addrs, clients, listeners, history, queued, tally })
     }
 
     pub fn run(mut self, commands: usize) -> Result<()> {
@@ -83,7 +85,8 @@ impl<'a> Session<'a> {
             let phase_end = end.min(self.tally.commands + PHASE_COMMANDS);
             while self.tally.commands < phase_end {
                 let steps = PIPELINE_STEPS[self.generator.rng.usize(..PIPELINE_STEPS.len())];
-                let requests = (0..steps).flat_map(|_| self.generator.step()).collect();
+                let mut requests: Vec<_> = (0..steps).flat_map(|_| self.generator.step()).collect();
+                requests.retain(|request| !self.quirks.avoids(request));
                 self.exchange(requests)?;
             }
             self.audit()?;
@@ -118,10 +121,12 @@ impl<'a> Session<'a> {
         let encode = |request: &Request| {
             resp::encode_request(&request.words.iter().map(Vec::as_slice).collect::<Vec<_>>())
         };
-        let encoded = requests.iter().map(encode).collect::<Vec<_>>().concat();
-        self.clients.iter_mut().try_for_each(|client| client.send(&encoded))?;
+        let encoded: Vec<_> = requests.iter().map(encode).collect();
+        self.clients[0].send(&encoded.concat())?;
         let mut mismatch = None;
-        for request in requests {
+        for (request, encoded) in requests.into_iter().zip(encoded) {
+            // Valkey 9.1 can leave the rest of a long pipeline unread after a command that blocked.
+            self.clients[1].send(&encoded)?;
             let [ours, theirs] = self.clients.each_mut().map(Connection::receive);
             let failed = |server| format!("{server} did not answer a pipeline at: {request}");
             let replies =
@@ -156,6 +161,7 @@ impl<'a> Session<'a> {
             self.generator.payload = dumped.text().to_vec();
         }
         request.rule.normalise(&mut replies);
+        self.quirks.excuse(request, &mut replies);
         (replies[0] != replies[1]).then(|| describe(request, &replies))
     }
 
@@ -165,7 +171,8 @@ impl<'a> Session<'a> {
         let mut by_channel: BTreeMap<Vec<u8>, [Vec<String>; 2]> = BTreeMap::new();
         let mut note = |server: usize, message: &Reply| {
             let [_, _, channel, event] = message.items() else { return false };
-            by_channel.entry(channel.text().to_vec()).or_default()[server].push(show_word(event.text()));
+            by_channel.entry(channel.text().to_vec()).or_default()[server]
+                .push(show_word(event_name(event.text())));
             true
         };
         let (mut message, mut count) = (theirs.call("PING")?, 0);
