@@ -71,7 +71,7 @@ fn links_outlive_failed_queue_pairs_and_a_removed_device() -> Result<()> {
     // Without its address, the next send puts a queue pair in error.
     tool("ip address delete 198.51.100.1/24 dev spare0")?;
     write_keys(&cluster.nodes[0], 10..20)?;
-    wait_for_log(&cluster.nodes, "the queue pair failed")?;
+    wait_for_log(&cluster.nodes, "the queue pair is closed or in error")?;
     wait_for_transports(&cluster.nodes[0], &["rdma", "tcp", "tcp"])?;
     tool("ip address add 198.51.100.1/24 dev spare0")?;
     wait_for_rdma(&cluster)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use testbed::{Cluster, Process, wait_until};
 
@@ -102,16 +102,22 @@ fn link_bytes_per_second(cluster: &mut Cluster) -> Result<f64> {
     flows[0]["bytes_per_second"].as_f64().context("no bandwidth")
 }
 
-/// With its default messages of 64 KiB.
+/// With its default messages of 64 KiB. It prints a bandwidth of 0 whenever emulation upsets its estimate of the
+/// CPU's clock, so this goes by its count of messages: those of 4 s, less a margin of 1 s at each end.
 fn ib_send_bw_bytes_per_second(cluster: &Cluster) -> Result<f64> {
-    let line = "ib_send_bw -d rxe0 -R -F -p 18515 -n 1500";
+    const COUNTED_SECONDS: f64 = 2.0;
+    let line = "ib_send_bw -d rxe0 -R -F -p 18515 --duration 4 --margin 1";
     let mut server = Command::new("sh");
     let mut server =
         Process::spawn(server.args(["-c", &format!("exec {line}")]), &cluster.dir().join("server.log"))?;
     wait_until("ib_send_bw", || Ok(tool("rdma resource show cm_id")?.contains("LISTEN")))?;
     let report = tool(&format!("{line} {}", fabric_address()))?;
     server.wait_for_exit()?;
-    let row = report.lines().skip_while(|line| !line.contains("BW average[MB/sec]")).nth(1);
-    let mebibytes = row.and_then(|row| row.split_whitespace().nth(3)).with_context(|| report.clone())?;
-    Ok(mebibytes.parse::<f64>()? * f64::from(1 << 20))
+    let row =
+        report.lines().skip_while(|line| !line.contains("BW average[MB/sec]")).nth(1).unwrap_or_default();
+    let columns: Vec<f64> = row.split_whitespace().map_while(|column| column.parse().ok()).collect();
+    let [bytes, messages, _peak, mebibytes_per_second, ..] = columns[..] else { bail!("{report}") };
+    ensure!(messages > 0.0, "{report}");
+    println!("ib_send_bw says {messages} messages and {mebibytes_per_second} MiB/s");
+    Ok(bytes * messages / COUNTED_SECONDS)
 }
