@@ -89,7 +89,9 @@ impl ReplyWriter<'_, '_> {
             Value::Table(table) => return self.table(table, depth + 1),
             Value::String(text) => self.out.bulk(&*text.as_bytes()),
             Value::Integer(number) => self.out.integer(*number),
-            Value::Number(number) => self.out.integer(*number as i64),
+            Value::Number(number) if *number < i64::MAX as f64 => self.out.integer(*number as i64),
+            // What Redis gives on x86 for a number that does not fit.
+            Value::Number(_) => self.out.integer(i64::MIN),
             Value::Boolean(value) if self.script_protocol == Protocol::Resp3 => self.out.boolean(*value),
             Value::Boolean(true) => self.out.integer(1),
             _ => self.out.null(),

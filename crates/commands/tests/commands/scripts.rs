@@ -51,6 +51,7 @@ fn values_convert_as_in_redis() {
         return redis.call('GET', 'none') == false => 1
         redis.call('SET', 'k', 1700000000000 * 4096) return redis.call('GET', 'k') => '6963200000000000'
         return {redis.call('ECHO', 1e21), redis.call('ECHO', 1e-9)} => ['1e+21' '1e-9']
+        return {2^63, 0/0} => [-9223372036854775808 -9223372036854775808]
         return redis.error_reply('MINE oh') => -MINE oh
         return redis.status_reply('FINE') => FINE
         redis.call('HSET', 'h', 'f', 'v') return redis.call('HGETALL', 'h') => ['f' 'v']
