@@ -1,5 +1,6 @@
 //! `FCALL` and `FUNCTION`.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
@@ -8,12 +9,17 @@ use resp::Writer;
 
 use super::library::{self, Library, Loaded};
 use super::{Mode, check_flush_mode, host, split_keys, store};
+use crate::data::dump::rdb::{Decoder, Encoder};
 use crate::database::Database;
 use crate::failure::{Checked, Outcome, Refusal, ensure, excerpt};
 use crate::glob::Glob;
 use crate::parse::{Args, Keyword, Options};
 
 const ENGINE: &str = "LUA";
+/// Precedes each library in a payload, as in Redis's.
+const LIBRARY_MARK: u8 = 0xf5;
+/// Loading a library can't pause, so enough pauses follow it to give the loop a turn.
+const PAUSES_PER_LIBRARY: usize = 40;
 
 pub(crate) fn fcall(mode: Mode, db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let row = read_row(db)?;
@@ -62,6 +68,56 @@ pub(crate) fn flush(db: &mut Database, args: Args, out: &mut Writer) -> Outcome 
     db.view.flush(store::FUNCTIONS);
     out.ok();
     Ok(())
+}
+
+pub(crate) fn dump(db: &mut Database, _: Args, out: &mut Writer) -> Outcome {
+    let (row, mut payload) = (read_row(db)?, Encoder::default());
+    for library in library::decode(row.as_deref())? {
+        payload.byte(LIBRARY_MARK);
+        payload.string(library.code)?;
+    }
+    out.bulk(payload.finish(db)?);
+    Ok(())
+}
+
+pub(crate) fn restore(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
+    let wrong_policy = "ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.";
+    let policy = Keyword::new(args.get(3).copied().unwrap_or(b"append"));
+    let is_known = args.len() <= 4 && matches!(policy.bytes(), b"flush" | b"append" | b"replace");
+    ensure(is_known, Refusal::new(wrong_policy))?;
+    let (codes, mut restored) = (codes_in(db, args[2])?, Vec::new());
+    for code in &codes {
+        restored.push(Loaded::new(code)?);
+        (0..PAUSES_PER_LIBRARY).try_for_each(|_| db.view.pause())?;
+    }
+    let row = read_row(db)?.filter(|_| policy.bytes() != b"flush");
+    let mut libraries = library::decode(row.as_deref())?;
+    for library in restored.iter().map(Loaded::library) {
+        if let Some(index) = libraries.iter().position(|other| other.name == library.name) {
+            ensure(
+                policy.bytes() == b"replace",
+                format!("ERR Library {} already exists", library.name).into(),
+            )?;
+            libraries.remove(index);
+        }
+        libraries.push(library);
+        db.view.pause()?;
+    }
+    save(db, &libraries)?;
+    out.ok();
+    Ok(())
+}
+
+fn codes_in<'a>(db: &mut Database, payload: &'a [u8]) -> Outcome<Vec<Cow<'a, [u8]>>> {
+    let (mut payload, mut codes, mut bytes) = (Decoder::open(db, payload)?, Vec::new(), 0);
+    while !payload.is_at_end() {
+        ensure(payload.byte()? == LIBRARY_MARK, Refusal::new("ERR given type is not a function"))?;
+        let code = payload.string(db)?;
+        bytes += size_of::<lua::Digest>() + code.len();
+        library::check_size(bytes)?;
+        codes.push(code);
+    }
+    Ok(codes)
 }
 
 pub(crate) fn list(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {

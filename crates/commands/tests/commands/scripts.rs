@@ -228,6 +228,34 @@ fn libraries_are_loaded_listed_and_dropped() {
 }
 
 #[test]
+fn a_dump_of_libraries_is_restored_whole_or_not_at_all() {
+    let load = |node: &mut Node, name: &str, function: &str| {
+        let code =
+            format!("#!lua name={name}\nredis.register_function('{function}', function() return 1 end)");
+        node.call(&[b"FUNCTION", b"LOAD", code.as_bytes()]);
+    };
+    let (mut source, mut target) = (Node::new(), Node::new());
+    load(&mut source, "a", "f");
+    load(&mut source, "b", "g");
+    load(&mut target, "b", "old");
+    load(&mut target, "c", "h");
+    let payload = source.run("FUNCTION DUMP").as_bytes().unwrap().to_vec();
+    let restore = |node: &mut Node, payload: &[u8], policy: &str| {
+        show(&node.call(&[b"FUNCTION", b"RESTORE", payload, policy.as_bytes()]))
+    };
+    assert_eq!(
+        restore(&mut target, &payload[1..], "FLUSH"),
+        "-ERR DUMP payload version or checksum are wrong"
+    );
+    assert_eq!(restore(&mut target, &payload, "APPEND"), "-ERR Library b already exists");
+    target.check("FCALL f 0 => -ERR Function not found");
+    assert_eq!(restore(&mut target, &payload, "REPLACE"), "OK");
+    target.check("FCALL g 0 => 1\nFCALL h 0 => 1\nFCALL old 0 => -ERR Function not found");
+    assert_eq!(restore(&mut target, &payload, "FLUSH"), "OK");
+    assert_eq!(target.run("FUNCTION LIST WITHCODE"), source.run("FUNCTION LIST WITHCODE"));
+}
+
+#[test]
 fn bad_libraries_are_refused() {
     check(
         r##"

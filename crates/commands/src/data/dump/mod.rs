@@ -1,6 +1,6 @@
 //! `DUMP` and `RESTORE`. Payloads are in Redis's plain encodings, except for streams.
 
-mod rdb;
+pub(crate) mod rdb;
 
 use resp::Writer;
 

@@ -30,11 +30,16 @@ const STRING_OVERHEAD_BYTES: usize = 32;
 /// However well a payload is compressed.
 const MAX_UNPACKED_BYTES: usize = 512 << 20;
 
+#[derive(Default)]
 pub(crate) struct Encoder(Vec<u8>);
 
 impl Encoder {
     pub fn new(type_byte: u8) -> Self {
         Self(vec![type_byte])
+    }
+
+    pub fn byte(&mut self, byte: u8) {
+        self.0.push(byte);
     }
 
     pub fn number(&mut self, number: u64) {
@@ -98,8 +103,12 @@ impl<'a> Decoder<'a> {
         Ok(Self { rest, unpacked_bytes: 0 })
     }
 
+    pub fn is_at_end(&self) -> bool {
+        self.rest.is_empty()
+    }
+
     pub fn finish(self) -> Checked {
-        ensure(self.rest.is_empty(), BAD_FORMAT)
+        ensure(self.is_at_end(), BAD_FORMAT)
     }
 
     pub fn byte(&mut self) -> Checked<u8> {
