@@ -60,15 +60,31 @@ pub(crate) struct Wait {
 }
 
 impl Wait {
-    /// Whether `other` has to yield while this one has a head start.
-    pub fn precedes(self, other: Self) -> bool {
-        (self.key, self.rivalry) == (other.key, other.rivalry) && self.caller != other.caller
-    }
     /// One for each key of a request, if it waits or takes what others wait for.
     pub fn of_request(command: &Command, args: &[&[u8]], db: u8, caller: Caller) -> SmallVec<[Self; 4]> {
-        let at =
-            |rivalry| command.keys(args).map(move |key| Self { key: rows::key_id(db, key), rivalry, caller });
+        let at = |rivalry| {
+            command.contested_keys(args).map(move |key| Self { key: rows::key_id(db, key), rivalry, caller })
+        };
         command.rivalry(args).map_or_else(SmallVec::new, |rivalry| at(rivalry).collect())
+    }
+}
+
+/// A waiter's right to a key's next element.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Claim {
+    /// It has been woken, and has a head start.
+    Favourite(Wait),
+    /// It is the next to be woken. Without this, a pipeline that pushes and pops would never wake it.
+    FirstAsleep(Wait),
+}
+
+impl Claim {
+    /// `is_changed` says whether the key has changed since waiters were last woken.
+    pub fn precedes(self, other: Wait, is_changed: bool) -> bool {
+        let (Self::Favourite(wait) | Self::FirstAsleep(wait)) = self;
+        (wait.key, wait.rivalry) == (other.key, other.rivalry)
+            && wait.caller != other.caller
+            && (is_changed || matches!(self, Self::Favourite(_)))
     }
 }
 
@@ -200,7 +216,7 @@ pub(crate) enum Halt {
     Widen { is_long: bool },
     /// It found nothing, and is woken when that may have changed.
     Blocked(Block),
-    /// A client that has waited longer goes first.
+    /// A client that has waited longer goes first, or long work has a group that it needs.
     Yield,
 }
 

@@ -57,6 +57,7 @@ struct Queued {
     waiter: Waiter,
     operation: Operation,
     since_ms: u64,
+    is_hurried: bool,
 }
 
 struct Flight {
@@ -130,8 +131,19 @@ impl Router {
         now_ms: u64,
     ) {
         let queue = self.routes.entry(group).or_default().queues.entry((access, lane)).or_default();
-        queue.push_back(Queued { waiter, operation, since_ms: now_ms });
+        queue.push_back(Queued { waiter, operation, since_ms: now_ms, is_hurried: false });
         self.unflushed = true;
+    }
+
+    /// Puts what was just submitted ahead of all that was not hurried.
+    pub fn hurry(&mut self, group: GroupId, access: Access, lane: Lane) {
+        let queue = self.routes.entry(group).or_default().queues.entry((access, lane)).or_default();
+        if let Some(last) = queue.pop_back() {
+            queue.insert(
+                queue.partition_point(|queued| queued.is_hurried),
+                Queued { is_hurried: true, ..last },
+            );
+        }
     }
 
     /// Drops the waiter's operation if it was never sent. Returns whether it did.
@@ -140,6 +152,17 @@ impl Router {
         queues.any(|queue| {
             queue.iter().position(|queued| queued.waiter == waiter).and_then(|at| queue.remove(at)).is_some()
         })
+    }
+
+    /// Leaves the waiter's commands out if their batch is sent again. Where it has run, its receipt still answers.
+    pub fn never_resend(&mut self, waiter: Waiter) {
+        for flight in self.routes.values_mut().flat_map(|route| route.flights.values_mut()) {
+            if let Some(at) = flight.waiters.iter().position(|&other| other == waiter)
+                && let Operation::Commands(_, frames) = &mut Arc::make_mut(&mut flight.operations)[at]
+            {
+                frames.clear();
+            }
+        }
     }
 
     /// Sends what is queued, and sends again what went to a leader that is gone.

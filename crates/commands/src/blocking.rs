@@ -44,6 +44,12 @@ impl Rivalry {
 }
 
 impl Command {
+    /// The keys that its rivalry is about, which leave out where an element is moved to.
+    pub fn contested_keys<'a>(&self, args: &'a [&'a [u8]]) -> impl Iterator<Item = &'a [u8]> {
+        let moves = matches!(self.name(), "lmove" | "blmove" | "rpoplpush" | "brpoplpush");
+        self.keys(args).take(if moves { 1 } else { usize::MAX })
+    }
+
     /// `None` if the command neither waits nor takes what another waits for.
     pub fn rivalry(&self, args: &[&[u8]]) -> Option<Rivalry> {
         if self.has(flag::LIST | flag::SORTED_SET) {

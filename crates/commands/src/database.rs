@@ -12,6 +12,8 @@ use crate::{Classes, Counts, Event, View};
 
 /// Members are copied in pieces of this size, because a view can't be written while it is scanned.
 const COPY_BYTES: usize = 256 << 10;
+/// A range delete costs every replica a flush, so up to this many members are deleted one by one.
+const FEW_ROWS: usize = 64;
 
 pub(crate) struct Database<'a> {
     pub view: &'a mut dyn View,
@@ -215,11 +217,13 @@ impl Database<'_> {
     }
 
     pub fn drop_members(&mut self, key: &Key) {
-        if !key.has_members() {
-            return;
-        }
-        match crate::tree::few_rows(key) {
-            Some(rows) => rows.for_each(|row_key| self.view.delete(Bytes::copy_from_slice(&row_key))),
+        let few = match key.entry().filter(|entry| entry.has_members) {
+            None => return,
+            Some(entry) if entry.kind == Kind::STRING => key.few_chunk_rows(FEW_ROWS),
+            Some(_) => crate::tree::few_rows(key, FEW_ROWS),
+        };
+        match few {
+            Some(rows) => rows.iter().for_each(|row_key| self.view.delete(Bytes::copy_from_slice(row_key))),
             None => self.view.delete_range(key.member_rows()),
         }
     }

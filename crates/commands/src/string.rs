@@ -43,6 +43,12 @@ impl Key<'_> {
         Ok(self.string()?.unwrap_or(StoredString::Whole(&[])))
     }
 
+    /// Every row that a chunked string can have, unless there are more than `most`.
+    pub fn few_chunk_rows(&self, most: usize) -> Option<Vec<RowKey>> {
+        let chunks = chunked_length(&self.entry()?.payload)?.div_ceil(CHUNK_BYTES);
+        (chunks <= most).then(|| (0..chunks).map(|index| self.chunk_row(index)).collect())
+    }
+
     fn chunk_row(&self, index: usize) -> RowKey {
         self.member_row(&(index as u32).to_be_bytes())
     }
@@ -77,6 +83,8 @@ impl<'a> StoredString<'a> {
             return Ok(bytes[range].into());
         }
         expect_work(db, range.len())?;
+        // Zeros are no rows, but cost as much to copy.
+        (0..range.len() / SLICE_BYTES).try_for_each(|_| db.view.pause())?;
         let mut bytes = vec![0; range.len()];
         self.copy_over_zeros(db, range.start, &mut bytes)?;
         Ok(bytes.into())

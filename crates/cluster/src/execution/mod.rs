@@ -25,8 +25,9 @@ const MAX_EFFECT_BYTES: usize = resp::MAX_REQUEST_BYTES + (64 << 20);
 /// That bounds the receipt, the entry, and what a client that does not read can make a node hold.
 const BATCH_OUTPUT_BYTES: usize = 2 << 20;
 
-/// A command with more words than this is treated as one that may run long.
+/// A command with more words or bytes than this is treated as one that may run long, or write too much.
 const BOUNDED_WORDS: usize = 8;
+const BOUNDED_BYTES: usize = 16 << 20;
 
 /// How many rows a pause counts as.
 pub(crate) const PAUSE_ROWS: usize = 100;
@@ -54,8 +55,8 @@ pub(crate) trait Stage: View {
 
     /// Joins the line at a key, or leaves it.
     fn wait(&mut self, wait: Wait, waits: bool);
-    /// Whether the key's next element is kept for another client.
-    fn must_yield(&self, wait: Wait) -> bool;
+    /// Whether the key's next element is kept for another client. `is_changed` is for changes held back above.
+    fn must_yield(&self, wait: Wait, is_changed: bool) -> bool;
     /// What was emitted and has not left yet.
     fn events(&mut self) -> &mut Vec<Event>;
 }
@@ -139,14 +140,14 @@ impl<'a> Runner<'a> {
             return Ok(Err(halt));
         }
         let waits = Wait::of_request(command, &args, dialect.db, dialect.caller(self.origin));
-        if waits.iter().any(|&wait| stage.must_yield(wait)) {
+        if waits.iter().any(|&wait| stage.must_yield(wait, false)) {
             return Ok(Err(Halt::Yield));
         }
         let (start, mut executed) = (out.position(), Executed::Done);
         let run = |stage: &mut dyn Stage, out: &mut Writer| {
             commands::execute(command, &args, dialect.db, stage, out)
         };
-        if command.is_bounded(&args) && args.len() <= BOUNDED_WORDS {
+        if command.is_bounded(&args) && args.len() <= BOUNDED_WORDS && frame.len() <= BOUNDED_BYTES {
             if let Err(error) = run(stage, &mut out).map(|ended| executed = ended) {
                 // Only `View::expect_long_work` widens here, and that comes before the first write.
                 return stage

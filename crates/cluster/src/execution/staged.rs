@@ -228,8 +228,9 @@ impl Stage for Staged<'_> {
         self.changes.waits.push((wait, waits));
     }
 
-    fn must_yield(&self, wait: Wait) -> bool {
-        self.below.must_yield(wait)
+    fn must_yield(&self, wait: Wait, is_changed: bool) -> bool {
+        let is_filled = self.changes.layer.rows.range(wait.key.key_rows()).any(|(_, value)| value.is_some());
+        self.below.must_yield(wait, is_changed || is_filled)
     }
 
     fn events(&mut self) -> &mut Vec<Event> {

@@ -10,7 +10,7 @@ use commands::Rivalry;
 use commands::rows::KeyId;
 
 use crate::mail::{Letter, Mail};
-use crate::operation::{Caller, Wait};
+use crate::operation::{Caller, Claim, Wait};
 
 /// Doubles with each loss, until it is enough for a client across a WAN.
 const HEAD_START_MS: u64 = 25;
@@ -94,9 +94,19 @@ impl Lines {
         }
     }
 
-    pub fn favourites(&self, key: KeyId) -> impl Iterator<Item = Wait> {
+    pub fn claims(&self, key: KeyId) -> impl Iterator<Item = Claim> {
         let favourites = self.favourites.range((key, Rivalry::FIRST)..=(key, Rivalry::LAST));
-        favourites.map(|(&(key, rivalry), &(caller, _))| Wait { key, rivalry, caller })
+        let rivalry = Rivalry::Elements;
+        let first = self.lines.get(&(key, rivalry)).and_then(|line| line.asleep.values().next());
+        favourites
+            .map(|(&(key, rivalry), &(caller, _))| Claim::Favourite(Wait { key, rivalry, caller }))
+            .chain(first.map(|&caller| Claim::FirstAsleep(Wait { key, rivalry, caller })))
+    }
+
+    /// Whether a wake-up is due at the key that `wait`, a newcomer, would forestall.
+    pub fn is_owed_before(&self, wait: Wait) -> bool {
+        let line = self.lines.get(&(wait.key, wait.rivalry));
+        line.is_some_and(|line| line.owed > 0 && !line.waiters.contains_key(&wait.caller))
     }
 
     pub fn is_stirred(&self) -> bool {

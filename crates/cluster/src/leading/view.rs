@@ -264,8 +264,9 @@ impl Stage for DraftView<'_, '_> {
         if waits { self.shard.lines.join(wait) } else { self.shard.lines.leave(wait) }
     }
 
-    fn must_yield(&self, wait: Wait) -> bool {
-        self.shard.lines.favourites(wait.key).any(|favourite| favourite.precedes(wait))
+    fn must_yield(&self, wait: Wait, is_changed: bool) -> bool {
+        let lines = &self.shard.lines;
+        lines.claims(wait.key).any(|claim| claim.precedes(wait, is_changed || lines.is_owed_before(wait)))
     }
 
     fn events(&mut self) -> &mut Vec<Event> {

@@ -1,6 +1,7 @@
 //! Which of this node's clients get a message or an invalidation.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 
 use bytes::Bytes;
 use commands::{Message, TopicKind, pattern_covers};
@@ -19,6 +20,7 @@ pub(super) struct Listeners {
     /// Who may have each key in a cache.
     readers: Clients,
     read_bytes: usize,
+    last_evicted: Bytes,
 }
 
 impl Listeners {
@@ -58,9 +60,12 @@ impl Listeners {
         }
     }
 
-    /// A key that must be invalidated to make room.
-    pub fn excess_key(&self) -> Option<Bytes> {
-        self.readers.keys().next().filter(|_| self.read_bytes > MAX_READ_BYTES).cloned()
+    /// A key that must be invalidated to make room. All keys take turns.
+    pub fn excess_key(&mut self) -> Option<Bytes> {
+        (self.read_bytes > MAX_READ_BYTES).then_some(())?;
+        let later = self.readers.range::<Bytes, _>((Excluded(&self.last_evicted), Unbounded));
+        self.last_evicted = later.chain(&self.readers).next()?.0.clone();
+        Some(self.last_evicted.clone())
     }
 
     /// They are not told again until they read it again.

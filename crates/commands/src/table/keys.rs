@@ -16,6 +16,8 @@ const INSPECT: Flags = READ | KEYSPACE;
 const ALTER: Flags = WRITE | KEYSPACE;
 const SORTS: Flags = LIST | SET | SORTED_SET | DANGEROUS | MAY_LOOK_UP;
 
+const REWRITES: &str = "It rewrites the whole value, so the limit on what one command writes applies.";
+
 #[rustfmt::skip]
 const COMMANDS: &[Command] = &[
     row("exists", -2, INSPECT | FAST | METADATA, Keys(ALL_KEYS, keys::exists),
@@ -29,13 +31,16 @@ const COMMANDS: &[Command] = &[
     row("unlink", -2, ALTER | FAST, Keys(ALL_KEYS, keys::del),
         "key...", "Deletes keys."),
     row("rename", 3, ALTER | FETCHES, Keys(TWO_KEYS, keys::rename),
-        "key, newkey", "Renames a key."),
+        "key, newkey", "Renames a key.")
+        .differs(REWRITES),
     row("renamenx", 3, ALTER | FAST | UNBOUNDED | FETCHES, Keys(TWO_KEYS, keys::renamenx),
-        "key, newkey", "Renames a key if the new name is free."),
+        "key, newkey", "Renames a key if the new name is free.")
+        .differs(REWRITES),
     row("copy", -3, ALTER | GROWS | COPIES, Keys(TWO_KEYS, keys::copy),
         "source, target, [DB index], [REPLACE]", "Copies a key."),
     row("move", 3, ALTER | FAST | UNBOUNDED | FETCHES, Keys(ONE_KEY, keys::move_to_database),
-        "key, index", "Moves a key to another database."),
+        "key, index", "Moves a key to another database.")
+        .differs(REWRITES),
     row("sort", -2, WRITE | GROWS | SORTS | COPIES, Keys(ONE_KEY.and(sort::target), with!(sort::sort, true)),
         "key, [BY pattern], [LIMIT offset count], [GET pattern]..., [ASC|DESC], [ALPHA], [STORE destination]",
         "Sorts a list, set or sorted set.")

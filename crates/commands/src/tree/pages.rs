@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
@@ -12,8 +11,6 @@ use crate::database::{Database, Entry, Key};
 use crate::failure::{Checked, Outcome, Refusal, ensure};
 use crate::rows::{Kind, RowKey};
 
-/// A range delete costs every replica a flush, so up to this many rows are deleted one by one.
-const FEW_ROWS: u64 = 64;
 /// A unit of work is about what visiting one item takes.
 const WORK_PER_PAUSE: usize = 512;
 const MAX_CHANGED_BYTES: usize = 512 << 20;
@@ -171,11 +168,9 @@ fn row_key(prefix: &[u8], row: u64) -> RowKey {
     row_key
 }
 
-/// All member rows that a collection can have, if they are few.
-pub(crate) fn few_rows(key: &Key) -> Option<impl Iterator<Item = RowKey> + use<>> {
-    let entry = key.entry().filter(|entry| entry.kind != Kind::STRING)?;
-    let rows: RangeInclusive<u64> =
-        1..=take_number(&mut &entry.payload[..]).filter(|&last| last <= FEW_ROWS)?;
+/// Every member row that a collection can have, unless there are more than `most`.
+pub(crate) fn few_rows(key: &Key, most: usize) -> Option<Vec<RowKey>> {
+    let last = take_number(&mut &key.entry()?.payload[..]).filter(|&last| last <= most as u64)?;
     let prefix = key.member_row(&[]);
-    Some(rows.map(move |row| row_key(&prefix, row)))
+    Some((1..=last).map(|row| row_key(&prefix, row)).collect())
 }

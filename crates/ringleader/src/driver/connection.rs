@@ -84,8 +84,9 @@ impl Connection {
         }
     }
 
+    /// After a hang-up little input is left, and the node must learn of its end: the client may be waiting to pop.
     fn wants_read(&self) -> bool {
-        self.is_readable && !self.is_paused && !self.has_input_ended
+        self.is_readable && (!self.is_paused || self.has_hung_up) && !self.has_input_ended
     }
 
     fn wants_write(&self) -> bool {

@@ -121,3 +121,18 @@ fn client_list_and_kill_cover_every_node() {
         assert!(words(&sim.call(2, "CLIENT LIST").await).contains("cmd=client|list"));
     });
 }
+
+#[test]
+fn no_message_follows_the_last_unsubscribe() {
+    check(Shape { observers: 1, ..TRIO }, async |sim| {
+        let mut client = subscriber(sim, 0, "SUBSCRIBE a").await;
+        client.call("SUBSCRIBE b").await;
+        // Its reply waits for the far observer.
+        client.send(&["UNSUBSCRIBE a"]);
+        sim.call(0, "PUBLISH b late").await;
+        client.send(&["UNSUBSCRIBE b", "ECHO end"]);
+        for expected in ["unsubscribe a 1", "message b late", "unsubscribe b 0", "end"] {
+            assert_eq!(next_within(sim, 1_000, &mut client).await, expected);
+        }
+    });
+}

@@ -273,3 +273,15 @@ fn a_long_pipeline_without_a_quorum_waits_only_once() {
         assert!(sim.now_ms() - started_ms < 4_000);
     });
 }
+
+#[test]
+fn a_pipeline_that_fills_every_batch_does_not_starve_the_other_clients() {
+    check(TRIO, async |sim| {
+        sim.call(0, &format!("SET big {}", "x".repeat(1 << 20))).await;
+        // It is the first in every batch that it shares, and is never out of requests.
+        let mut heavy = sim.connect(ROUTER);
+        heavy.send(&["STRLEN big"; 3_000]);
+        let mut light = sim.connect(ROUTER);
+        assert_eq!(sim.within(10, light.call("EXISTS big")).await, Some(Value::Integer(1)));
+    });
+}

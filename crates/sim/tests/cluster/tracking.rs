@@ -85,3 +85,13 @@ fn a_cache_ends_up_current_despite_races_and_a_failover() {
         assert_eq!(join(write, cache).await.1, "20 nil");
     });
 }
+
+#[test]
+fn caching_can_be_asked_for_within_multi() {
+    check(TRIO, async |sim| {
+        let mut client = tracker(sim, ROUTER, "OPTIN").await;
+        last_reply(&mut client, &["MULTI", "CLIENT CACHING yes", "GET k", "EXEC"]).await;
+        sim.call(0, "SET k v").await;
+        assert_eq!(next_within(sim, 500, &mut client).await, "invalidate k");
+    });
+}

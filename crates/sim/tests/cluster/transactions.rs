@@ -105,3 +105,24 @@ fn a_transaction_on_keys_that_move_is_whole() {
         join(count, carry_out(sim, Change::AddGroup { nodes: None, points: None })).await;
     });
 }
+
+#[test]
+fn long_work_in_one_group_does_not_hold_up_the_others_through_a_transaction_that_waits_for_it() {
+    let tuning = Tuning { latency_us: 1_000..=2_000, ..Tuning::default() };
+    check_with(tuning, 0..2, Shape { groups: 4, ..TRIO }, async |sim| {
+        let ([a, b, c, d], mut long) = ([1, 2, 3, 4].map(|group| key_in(group, 4)), sim.connect(ROUTER));
+        set_leader(sim, 3, 0).await;
+        set_leader(sim, 4, 1).await;
+        // Work takes no simulated time, but each of these undeclared keys takes a round trip.
+        long.send(&[format!("EVAL for\ti=1,1500\tdo\tredis.call('GET','{{{d}}}'..i)end 1 {c}")]);
+        sim.sleep_ms(20).await;
+        let mut bridge = sim.connect(ROUTER);
+        bridge.send(&[format!("MSET {a} 1 {c} 1")]);
+        sim.sleep_ms(20).await;
+        let unrelated = sim.within(500, sim.call(ROUTER, &format!("MGET {a} {b}"))).await;
+        assert_eq!(unrelated.as_ref().map(words).as_deref(), Some("nil nil"));
+        assert_eq!(next_within(sim, 3_100, &mut bridge).await, "nothing");
+        assert_eq!(long.receive().await, Some(Value::Null));
+        assert_eq!(next_within(sim, 100, &mut bridge).await, "OK");
+    });
+}

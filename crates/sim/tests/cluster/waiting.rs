@@ -135,3 +135,42 @@ fn a_wait_can_be_ended_from_another_node() {
         assert_error(client.receive().await.unwrap(), "UNBLOCKED");
     });
 }
+
+#[test]
+fn a_try_is_not_sent_to_the_next_leader_for_a_client_that_has_gone() {
+    check(TRIO, async |sim| {
+        sim.call(0, "RPUSH q job").await;
+        let leader = sim.leader(1).await;
+        sim.world().set_paused(leader, true);
+        drop(waiter(sim, ROUTER, "BLPOP q 0").await);
+        sim.sleep_ms(1).await;
+        sim.world().crash(leader, Crash::Kill);
+        assert_eq!(words(&sim.call(ROUTER, "RPUSHX q other").await), "2");
+    });
+}
+
+#[test]
+fn a_mover_does_not_take_the_wake_ups_of_its_destination() {
+    check(TRIO, async |sim| {
+        let _mover = waiter(sim, 0, "BLMOVE source q LEFT RIGHT 0").await;
+        let mut consumer = waiter(sim, 1, "BLPOP q 0").await;
+        sim.call(0, "RPUSH q job").await;
+        assert_eq!(next_within(sim, 100, &mut consumer).await, "q job");
+    });
+}
+
+#[test]
+fn a_waiter_is_not_starved_by_a_pipeline_that_pushes_and_pops() {
+    check(THREE_GROUPS, async |sim| {
+        let (queue, mut greedy) = (key_in(2, 3), sim.connect(0));
+        for elsewhere in [queue.clone(), key_in(1, 3)] {
+            let mut client = waiter(sim, ROUTER, &format!("BLPOP {queue} 0")).await;
+            let pipeline =
+                [format!("EXISTS {elsewhere}"), format!("RPUSH {queue} job"), format!("LPOP {queue}")];
+            for _ in 0..3 {
+                last_reply(&mut greedy, &pipeline).await;
+            }
+            assert_eq!(next_within(sim, 100, &mut client).await, format!("{queue} job"));
+        }
+    });
+}

@@ -17,7 +17,9 @@ const MIN_RUNS_PER_MERGE: usize = 6;
 const MAX_RUNS_PER_MERGE: usize = 24;
 const SAMPLES_PER_RUN: usize = 128;
 /// Range tombstones stay in memory and in the manifest until a merge reaches the oldest run.
-const MAX_DELETED_RANGES: usize = 16_384;
+const TOLERATED_RANGES: u64 = 16_384;
+/// A large store tolerates more, so that each costs no more rewriting than this.
+const BYTES_PER_TOLERATED_RANGE: u64 = 256 << 10;
 
 /// Long merges have a thread of their own, so that short ones keep the number of runs down meanwhile.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,7 +81,8 @@ fn needs_full_merge(version: &Version, budget: &Budget) -> bool {
     let slack_bytes = 2 * budget.buffer_bytes as u64;
     hidden_bytes > total_bytes / 5
         || hidden_bytes + replaced_bytes > slack_bytes.max(total_bytes / 2)
-        || version.runs.iter().map(|run| run.deleted.len()).sum::<usize>() > MAX_DELETED_RANGES
+        || version.runs.iter().map(|run| run.deleted.len() as u64).sum::<u64>()
+            > TOLERATED_RANGES.max(total_bytes / BYTES_PER_TOLERATED_RANGE)
 }
 
 /// The runs from `start` on that are not far bigger than those before them.

@@ -16,14 +16,25 @@ pub(super) struct Cache {
     /// Ranges whose every row is in `rows`, by start. They neither overlap nor touch.
     complete: BTreeMap<Bytes, Bytes>,
     bytes: usize,
+    has_overflowed: bool,
 }
 
 impl Cache {
     /// Call before a fetch, so that what the fetch brings is there afterwards.
     pub fn make_room(&mut self) {
         if self.bytes > CACHE_BYTES {
-            *self = Self::default();
+            *self = Self { has_overflowed: true, ..Self::default() };
         }
+    }
+
+    pub fn has_overflowed(&self) -> bool {
+        self.has_overflowed
+    }
+
+    /// Cuts a range short where rows begin that are all known.
+    pub fn unknown_start_of(&self, range: Range<Bytes>) -> Range<Bytes> {
+        let known_start = self.complete.range(range.clone()).next().map(|(start, _)| start.clone());
+        range.start..known_start.unwrap_or(range.end)
     }
 
     pub fn insert(&mut self, key: Bytes, value: Option<Bytes>) {

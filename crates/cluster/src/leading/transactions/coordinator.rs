@@ -11,7 +11,7 @@ use replication::{Fault, NodeId, Replica, read_record, record_bytes};
 use ring::{GroupId, Ring};
 
 use self::program::{Evaluated, Program, Stack, Yielded};
-use super::protocol::{Note, Step, TransactionId};
+use super::protocol::{Application, Note, Step, TransactionId};
 use super::remote::{Findings, Wants};
 use crate::execution::Changes;
 use crate::frontier::Frontier;
@@ -25,6 +25,8 @@ use crate::peers::Leader;
 /// A transaction takes no further batch once its requests are this large.
 const BOARDING_BYTES: usize = 512 << 10;
 const RESTART_MS: u64 = 1;
+/// A transaction that has given the loop more turns than this is a long one.
+const SHORT_PAUSES: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Coordinator {
@@ -45,6 +47,7 @@ struct Transaction {
     parties: BTreeMap<GroupId, Leader>,
     /// How many of them have yet to answer.
     awaited: usize,
+    pauses: usize,
     findings: Findings,
     frontier: Frontier,
     failure: Option<Step>,
@@ -93,9 +96,13 @@ impl Coordinator {
         };
         transaction.awaited = transaction.awaited.saturating_sub(1);
         match step {
-            Step::Found(found) => transaction.findings.extend(found.map(|found| (from, found))),
+            Step::Found(found) => transaction.findings.found.extend(found.map(|found| (from, found))),
             Step::Prepared(frontier) => transaction.frontier.merge(&frontier),
-            Step::Stuck => transaction.parties.retain(|&party, _| party != from),
+            Step::Stuck => drop(transaction.parties.remove(&from)),
+            Step::Busy => {
+                transaction.parties.remove(&from);
+                transaction.findings.busy.insert(from);
+            }
             failure => transaction.failure = Some(failure),
         }
     }
@@ -131,6 +138,7 @@ impl Leading {
             {
                 Yielded::Wants(wants) => {
                     paused = wants.is_empty();
+                    transaction.pauses += usize::from(paused);
                     self.ask(&mut transaction, wants, scene);
                 }
                 // A move froze a locked key before a bounded command had read its members. Nothing holds
@@ -191,7 +199,8 @@ impl Leading {
             ring,
             parties: BTreeMap::new(),
             awaited: 0,
-            findings: Findings::new(),
+            pauses: 0,
+            findings: Findings::default(),
             frontier: Frontier::default(),
             failure: None,
         });
@@ -212,12 +221,19 @@ impl Leading {
 
     fn ask(&mut self, transaction: &mut Transaction, wants: Wants, scene: &mut Scene) {
         let holds_no_other = transaction.parties.is_empty() && wants.len() == 1;
+        let is_long = transaction.pauses > SHORT_PAUSES
+            || transaction.batches.iter().any(|(_, batch)| batch.lane == Lane::Long);
         for (group, wants) in wants {
             let step = match (transaction.parties.entry(group), scene.peers.leader(group)) {
                 (Entry::Occupied(_), _) => Step::Read(wants),
                 (Entry::Vacant(party), Some(leader)) => {
                     party.insert(leader);
-                    Step::Sit { age: self.coordinator.age.unwrap_or(0), holds_no_other, wants }
+                    Step::Sit(Application {
+                        age: self.coordinator.age.unwrap_or(0),
+                        holds_no_other,
+                        is_long,
+                        wants,
+                    })
                 }
                 (Entry::Vacant(_), None) => continue,
             };

@@ -9,7 +9,7 @@ use ring::{Arcs, Point};
 use storage::{Direction, ReadRows};
 
 use super::protocol::{Found, Note, Step, TransactionId, Want};
-use super::seat::{Holder, Seat};
+use super::seat::{Applicant, Holder, Seat};
 use crate::execution::Changes;
 use crate::frontier::Frontier;
 use crate::leading::evaluate::draft_of;
@@ -34,7 +34,12 @@ impl Leading {
     ) -> Result<(), Fault> {
         let Note { from: sender, id, .. } = note;
         match note.step {
-            Step::Sit { age, .. } => self.shard_mut().seat.line.push((from, age, note)),
+            Step::Sit(application) => self.shard_mut().seat.line.push(Applicant {
+                id,
+                node: from,
+                since_ms: scene.now_ms,
+                application,
+            }),
             Step::Read(wants) => self.read(from, id, wants, replica, scene)?,
             Step::Prepare(share) => self.prepare(from, id, *share, replica, scene)?,
             Step::Commit(after) => self.resolve(id, Some(&after), replica, scene)?,
@@ -51,32 +56,14 @@ impl Leading {
         replica: &mut Replica,
         scene: &mut Scene,
     ) -> Result<(), Fault> {
-        let seat = &mut self.shard_mut().seat;
-        let rank = |age: u64, id: TransactionId| (age, id.home);
-        let oldest = (0..seat.line.len()).min_by_key(|&at| rank(seat.line[at].1, seat.line[at].2.id));
-        if let Some((from, age, Note { id, step: Step::Sit { wants, .. }, .. })) =
-            oldest.filter(|_| seat.holder.is_none()).map(|at| seat.line.swap_remove(at))
-        {
-            seat.holder = Some(Holder::new(id, age, scene.now_ms));
-            self.read(from, id, wants, replica, scene)?;
+        if let Some(Applicant { id, node, application, .. }) = self.shard_mut().seat.admit(scene.now_ms) {
+            self.read(node, id, application.wants, replica, scene)?;
         }
         self.take_pin(replica, scene);
         let seat = &mut self.shard_mut().seat;
-        if seat.awaited_home().is_some_and(|home| scene.peers.leader(home).is_none()) {
-            for (from, _, note) in std::mem::take(&mut seat.line) {
-                self.reply(from, note.id, Step::Stuck, scene);
-            }
-        }
-        let Seat { holder, line } = &mut self.shard_mut().seat;
-        // A prepared holder waits for no seat, and one that holds no other seat is waited for by none.
-        let Some(holder) = holder.as_ref().filter(|holder| holder.prepared.is_none()) else { return Ok(()) };
-        let may_wait = |age, note: &Note| {
-            rank(age, note.id) < rank(holder.age, holder.id)
-                || matches!(note.step, Step::Sit { holds_no_other: true, .. })
-        };
-        for (from, _, note) in line.extract_if(.., |(_, age, note)| !may_wait(*age, note)).collect::<Vec<_>>()
-        {
-            self.reply(from, note.id, Step::Unseated, scene);
+        let is_stuck = seat.awaited_home().is_some_and(|home| scene.peers.leader(home).is_none());
+        for (node, id, step) in seat.turn_away(is_stuck, scene.now_ms) {
+            self.reply(node, id, step, scene);
         }
         Ok(())
     }
@@ -227,9 +214,8 @@ impl Shard {
         holder.lock(points_of(want).unwrap_or(0..=Point::MAX));
         Ok(match want {
             Want::Row(key) => {
-                let favourites =
-                    rows::KeyId::of_row(key).into_iter().flat_map(|key| self.lines.favourites(key));
-                Found::Row(draft.get(key)?, favourites.collect())
+                let claims = rows::KeyId::of_row(key).into_iter().flat_map(|key| self.lines.claims(key));
+                Found::Row(draft.get(key)?, claims.collect())
             }
             Want::Page { rows: range, backward, most_rows, .. } => {
                 let (mut rows, mut bytes, mut is_last) = (Vec::new(), 0, true);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::execution::Changes;
 use crate::frontier::Frontier;
-use crate::operation::{Caller, DatabaseCounts, Wait};
+use crate::operation::{Caller, Claim, DatabaseCounts};
 
 /// One try at a transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,11 +32,7 @@ pub(crate) struct Note {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Step {
     /// Takes the seat, then reads.
-    Sit {
-        age: u64,
-        holds_no_other: bool,
-        wants: Vec<Want>,
-    },
+    Sit(Application),
     Read(Vec<Want>),
     /// A share that changes no row frees the seat at once.
     Prepare(Box<Changes>),
@@ -51,9 +47,20 @@ pub(super) enum Step {
     Unseated,
     /// The seat is taken until a group that has no leader gets one.
     Stuck,
+    /// The seat is taken by long work.
+    Busy,
     DiskFull(String),
     /// Asks for `Commit` or `Abort`. A transaction that still runs gets no answer.
     Inquire,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Application {
+    pub age: u64,
+    pub holds_no_other: bool,
+    /// Whether it has done too much work to give up easily, or is known to need that much.
+    pub is_long: bool,
+    pub wants: Vec<Want>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,12 +81,8 @@ pub(super) enum Want {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Found {
-    /// With the waiters that have a head start at its key.
-    Row(Option<Bytes>, Vec<Wait>),
-    Page {
-        rows: Vec<(Bytes, Bytes)>,
-        is_last: bool,
-    },
+    Row(Option<Bytes>, Vec<Claim>),
+    Page { rows: Vec<(Bytes, Bytes)>, is_last: bool },
     Whole(Arcs, Box<DatabaseCounts>),
     Flag(bool),
 }

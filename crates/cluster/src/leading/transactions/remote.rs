@@ -17,7 +17,7 @@ use super::protocol::{Found, Want};
 use crate::audience::SharedAudience;
 use crate::execution::{PAUSE_ROWS, Stage, rows_in};
 use crate::leading::code::CodeCache;
-use crate::operation::{Caller, DatabaseCounts, Halt, Wait};
+use crate::operation::{Caller, Claim, DatabaseCounts, Halt, Wait};
 use crate::spread::{Stretch, stretches};
 
 /// The loop gets a turn after this many rows, or their like in pauses.
@@ -29,13 +29,20 @@ const ROUND_TRIP_ROWS: usize = 200;
 
 const FIRST_PAGE_ROWS: usize = 16;
 const LONGEST_PAGE_ROWS: usize = 8_192;
-/// After this many misses in a row within one collection, its members are fetched by the page.
+/// After this many misses in a row within one collection, another group's members are fetched by the page.
 const MISSES_BEFORE_PAGING: usize = 8;
 
 /// What the coroutine asks of each group. With nothing, it only gives the loop a turn.
 pub(super) type Wants = BTreeMap<GroupId, Vec<Want>>;
 /// A group that can't serve its wants now is left out.
-pub(super) type Findings = BTreeMap<GroupId, Vec<Found>>;
+type Answers = BTreeMap<GroupId, Vec<Found>>;
+
+#[derive(Default)]
+pub(super) struct Findings {
+    pub found: Answers,
+    /// The groups that are left out because long work has their seat.
+    pub busy: BTreeSet<GroupId>,
+}
 
 /// Only reads reach it: a transaction's writes are all held back above it.
 pub(super) struct Remote<'a> {
@@ -59,8 +66,10 @@ pub(super) struct State {
     unavailable: BTreeSet<GroupId>,
     /// Known once every group is locked whole.
     counts: Option<DatabaseCounts>,
-    /// The waiters that have a head start at the declared keys.
-    favourites: Vec<Wait>,
+    busy: BTreeSet<GroupId>,
+    /// At the declared keys.
+    claims: BTreeMap<KeyId, Vec<Claim>>,
+    intact_watches: BTreeSet<(KeyId, Caller)>,
     clock_readings: u64,
     events: Vec<Event>,
     halt: Option<Halt>,
@@ -76,23 +85,33 @@ pub(super) struct State {
 }
 
 impl Remote<'_> {
-    /// Locks and fetches the rows of keys in one round.
-    pub fn prefetch(&mut self, key_rows: BTreeSet<Bytes>) {
-        let mut keys: BTreeMap<GroupId, Vec<Bytes>> = BTreeMap::new();
+    /// Locks and fetches the rows of keys, and asks after watches, in one round.
+    pub fn prefetch(&mut self, key_rows: BTreeSet<Bytes>, watches: Vec<(KeyId, Caller)>) {
+        let mut wants = Wants::new();
         for key in key_rows {
-            keys.entry(self.owner(&key)).or_default().push(key);
+            wants.entry(self.owner(&key)).or_default().push(Want::Row(key));
         }
-        let wants = keys.iter().map(|(&group, keys)| (group, keys.iter().cloned().map(Want::Row).collect()));
-        let mut findings = self.suspend(wants.collect());
-        for (group, keys) in keys {
-            let Some(found) = findings.remove(&group) else {
+        for (key, caller) in watches {
+            wants.entry(self.ring.owner(key.point())).or_default().push(Want::Watched(key, caller));
+        }
+        let mut answers = self.suspend(wants.clone());
+        for (group, wants) in wants {
+            let Some(found) = answers.remove(&group) else {
                 self.state.unavailable.insert(group);
                 continue;
             };
-            for (key, found) in keys.into_iter().zip(found) {
-                if let Found::Row(value, favourites) = found {
-                    self.state.favourites.extend(favourites);
-                    self.state.cache.insert(key, value);
+            for pair in wants.into_iter().zip(found) {
+                match pair {
+                    (Want::Row(key), Found::Row(value, claims)) => {
+                        if !claims.is_empty() {
+                            self.state.claims.extend(KeyId::of_row(&key).map(|key| (key, claims)));
+                        }
+                        self.state.cache.insert(key, value);
+                    }
+                    (Want::Watched(key, caller), Found::Flag(true)) => {
+                        self.state.intact_watches.insert((key, caller));
+                    }
+                    _ => {}
                 }
             }
         }
@@ -119,13 +138,16 @@ impl Remote<'_> {
         self.state.counts
     }
 
-    fn suspend(&mut self, wants: Wants) -> Findings {
+    fn suspend(&mut self, mut wants: Wants) -> Answers {
+        wants.retain(|group, _| !self.state.busy.contains(group));
         let findings = if self.state.is_cancelled { None } else { self.yielder.suspend(wants) };
         self.state.is_cancelled = findings.is_none();
-        findings.unwrap_or_default()
+        let Findings { found, busy } = findings.unwrap_or_default();
+        self.state.busy.extend(busy);
+        found
     }
 
-    fn ask_all(&mut self, want: &Want) -> Findings {
+    fn ask_all(&mut self, want: &Want) -> Answers {
         self.suspend(self.ring.groups().into_iter().map(|group| (group, vec![want.clone()])).collect())
     }
 
@@ -138,8 +160,13 @@ impl Remote<'_> {
     }
 
     fn interrupt(&mut self) -> StorageError {
-        self.state.halt = Some(Halt::Elsewhere(None));
+        self.state.halt = Some(self.lack());
         StorageError::Interrupted
+    }
+
+    /// Why a group's rows are not to be had. Only waiting for long work has no time limit.
+    fn lack(&self) -> Halt {
+        if self.state.busy.is_empty() { Halt::Elsewhere(None) } else { Halt::Yield }
     }
 
     fn owner(&self, key: &[u8]) -> GroupId {
@@ -247,21 +274,23 @@ impl ReadRows for Remote<'_> {
             (self.owner(key), Bytes::copy_from_slice(key), KeyId::of_member_row(key));
         let (last, count) = self.state.misses;
         self.state.misses = (collection, if last == collection { count + 1 } else { 1 });
-        match collection.filter(|_| self.state.misses.1 > MISSES_BEFORE_PAGING) {
+        match collection.filter(|_| group != self.home && self.state.misses.1 > MISSES_BEFORE_PAGING) {
             Some(id) => {
-                let rest = Stretch {
-                    group,
-                    points: id.point()..=id.point(),
-                    rows: key.clone()..id.member_rows().end,
-                };
-                self.fetch_page(&rest, false, self.state.misses.1.min(LONGEST_PAGE_ROWS))?;
+                let rows = self.state.cache.unknown_start_of(key.clone()..id.member_rows().end);
+                // Members may be read in any order, so reading far ahead pays only while all of it is kept.
+                let most_rows =
+                    if self.state.cache.has_overflowed() { FIRST_PAGE_ROWS } else { LONGEST_PAGE_ROWS };
+                let rest = Stretch { group, points: id.point()..=id.point(), rows };
+                self.fetch_page(&rest, false, self.state.misses.1.min(most_rows))?;
             }
             None => match self.ask(group, Want::Row(key.clone()))? {
                 Found::Row(value, _) => self.state.cache.insert(key.clone(), value),
                 _ => return Err(self.interrupt()),
             },
         }
-        Ok(self.state.cache.get(&key).flatten())
+        let value = self.state.cache.get(&key).flatten();
+        self.spend(value.as_deref().map_or(0, rows_in))?;
+        Ok(value)
     }
 
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
@@ -341,11 +370,7 @@ impl View for Remote<'_> {
 
 impl Stage for Remote<'_> {
     fn admit(&mut self, point: Point) -> std::result::Result<(), Halt> {
-        if self.state.unavailable.contains(&self.ring.owner(point)) {
-            Err(Halt::Elsewhere(None))
-        } else {
-            Ok(())
-        }
+        if self.state.unavailable.contains(&self.ring.owner(point)) { Err(self.lack()) } else { Ok(()) }
     }
 
     fn allow_interruption(&mut self, allowed: bool) {
@@ -363,13 +388,16 @@ impl Stage for Remote<'_> {
     fn watch(&mut self, _: KeyId, _: Caller) {}
 
     fn is_watched(&mut self, key: KeyId, caller: Caller) -> Result<bool> {
-        Ok(matches!(self.ask(self.ring.owner(key.point()), Want::Watched(key, caller))?, Found::Flag(true)))
+        match self.admit(key.point()) {
+            Ok(()) => Ok(self.state.intact_watches.contains(&(key, caller))),
+            Err(_) => Err(self.interrupt()),
+        }
     }
 
     fn wait(&mut self, _: Wait, _: bool) {}
 
-    fn must_yield(&self, wait: Wait) -> bool {
-        self.state.favourites.iter().any(|favourite| favourite.precedes(wait))
+    fn must_yield(&self, wait: Wait, is_changed: bool) -> bool {
+        self.state.claims.get(&wait.key).into_iter().flatten().any(|claim| claim.precedes(wait, is_changed))
     }
 
     fn events(&mut self) -> &mut Vec<Event> {

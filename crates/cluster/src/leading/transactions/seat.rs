@@ -7,13 +7,18 @@ use replication::{Barrier, Draft, Fault, NodeId, read_record, record_bytes};
 use ring::{Arcs, GroupId, POINTS, Point};
 use storage::ReadRows;
 
-use super::protocol::{Note, TransactionId};
+use super::protocol::{Application, Step, TransactionId};
 use crate::execution::Changes;
 use crate::operation::Caller;
 
 /// The prepared transaction and its points, apart from its share so that local reads needn't parse that.
 const LOCKED_ROW: &[u8] = b"\0locked";
 const SHARE_ROW: &[u8] = b"\0share";
+
+/// Behind one that has held the seat this long, a short transaction waits only a while, and then goes on
+/// without this group. It has locked keys elsewhere, and holds up its home's other transactions.
+const LONG_HOLD_MS: u64 = 100;
+const PATIENCE_MS: u64 = 40;
 
 pub(super) struct Holder {
     pub id: TransactionId,
@@ -46,11 +51,33 @@ impl Holder {
     }
 }
 
+pub(super) struct Applicant {
+    pub id: TransactionId,
+    pub node: NodeId,
+    pub since_ms: u64,
+    pub application: Application,
+}
+
+impl Applicant {
+    fn rank(&self) -> (u64, GroupId) {
+        (self.application.age, self.id.home)
+    }
+
+    /// Why it must stop waiting for `holder`, if it must.
+    fn refusal(&self, holder: &Holder, now_ms: u64) -> Option<Step> {
+        if !self.application.is_long && now_ms - holder.since_ms > LONG_HOLD_MS {
+            return (now_ms - self.since_ms > PATIENCE_MS).then_some(Step::Busy);
+        }
+        // One that holds no other seat is waited for by none.
+        let may_wait = self.rank() < (holder.age, holder.id.home) || self.application.holds_no_other;
+        (!may_wait).then_some(Step::Unseated)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Seat {
     pub(super) holder: Option<Holder>,
-    /// Requests to sit, with each one's node and age.
-    pub(super) line: Vec<(NodeId, u64, Note)>,
+    pub(super) line: Vec<Applicant>,
 }
 
 /// The points of the transaction that is prepared in these rows.
@@ -89,6 +116,29 @@ impl Seat {
         self.holder.as_ref().filter(|holder| holder.prepared.is_some()).map(|holder| holder.id.home)
     }
 
+    /// Gives a free seat to the oldest in line.
+    pub(super) fn admit(&mut self, now_ms: u64) -> Option<Applicant> {
+        let oldest = (0..self.line.len()).min_by_key(|&at| self.line[at].rank());
+        let applicant = self.line.swap_remove(oldest.filter(|_| self.holder.is_none())?);
+        self.holder = Some(Holder::new(applicant.id, applicant.application.age, now_ms));
+        Some(applicant)
+    }
+
+    /// Takes those out of the line who must not wait for the holder, each with what to tell it.
+    pub(super) fn turn_away(&mut self, is_stuck: bool, now_ms: u64) -> Vec<(NodeId, TransactionId, Step)> {
+        let mut refused = Vec::new();
+        let Some(holder) = &self.holder else { return refused };
+        self.line.retain(|applicant| {
+            // A prepared holder waits for no seat, so all may wait for it.
+            let refusal = match holder.prepared {
+                Some(_) => is_stuck.then_some(Step::Stuck),
+                None => applicant.refusal(holder, now_ms),
+            };
+            refusal.map(|step| refused.push((applicant.node, applicant.id, step))).is_none()
+        });
+        refused
+    }
+
     pub(super) fn held_by(&mut self, id: TransactionId) -> Option<&mut Holder> {
         self.holder.as_mut().filter(|holder| holder.id == id)
     }
@@ -101,7 +151,7 @@ impl Seat {
 
     /// Frees the seat if `id` holds it, and returns its prepared share.
     pub(super) fn vacate(&mut self, id: TransactionId, draft: &mut Draft) -> Option<Changes> {
-        self.line.retain(|(_, _, note)| note.id != id);
+        self.line.retain(|applicant| applicant.id != id);
         let share = self.holder.take_if(|holder| holder.id == id)?.prepared?;
         draft.delete(LOCKED_ROW.into());
         draft.delete(SHARE_ROW.into());

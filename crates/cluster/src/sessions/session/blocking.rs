@@ -76,15 +76,20 @@ impl Session {
         }
     }
 
-    /// A try that has not left this node, as during a failover, must not pop for a client that is gone.
+    /// A try that waits for a new leader must not pop for a client that is gone. Returns whether it never left.
     pub(super) fn withdraw_try(&mut self, server: &mut NodeServer) -> bool {
         let may_block = |frame: &bytes::Bytes| {
             resp::arguments(frame)
                 .is_some_and(|args| commands::resolve(&args).is_ok_and(|command| command.may_block()))
         };
-        self.in_flight.is_some()
-            && self.requests.get(0).is_some_and(may_block)
-            && server.router.withdraw(Waiter::Client(self.connection.id))
+        if self.in_flight.is_none() || self.first.is_withdrawn || !self.requests.get(0).is_some_and(may_block)
+        {
+            return false;
+        }
+        self.first.is_withdrawn = true;
+        let waiter = Waiter::Client(self.connection.id);
+        server.router.never_resend(waiter);
+        server.router.withdraw(waiter)
     }
 
     /// A try that succeeded has left the lines already, but one that failed has not.

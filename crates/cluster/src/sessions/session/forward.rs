@@ -6,7 +6,7 @@ use resp::Writer;
 use ring::GroupId;
 
 use super::place::{self, Others, Place, Reach};
-use super::{Next, Session};
+use super::{Next, Session, track_reads};
 use crate::Output;
 use crate::operation::{Dialect, Halt, Lane, Operation, Outcome};
 use crate::router::{Access, Failure, Waiter};
@@ -72,7 +72,7 @@ impl Session {
                 break;
             }
             reach = reach.with(next);
-            self.track_reads(command, &args, server);
+            track_reads(&self.connection, command, &args, server);
             frames.push(frame.clone());
         }
         let commands = frames.len();
@@ -99,6 +99,9 @@ impl Session {
             Waiter::Client(self.connection.id),
             server.facts.now_ms,
         );
+        if self.first.was_passed_over {
+            server.router.hurry(group, reach.access, lane);
+        }
         Next::Wait
     }
 
@@ -183,6 +186,7 @@ impl Session {
         match result {
             Ok(Outcome::Replies { count, bytes, halt, messages }) => {
                 self.pushes.has_published |= !messages.is_empty();
+                self.first.was_passed_over = count == 0 && matches!(halt, None | Some(Halt::Yield));
                 if count > 0 {
                     self.note_served();
                     // Any other reply to EXEC says that nothing ran.

@@ -22,7 +22,7 @@ pub(super) use self::canvass::reply_to;
 use self::forward::InFlight;
 use self::pins::Pinned;
 use self::place::Place;
-use self::pushes::Pushes;
+use self::pushes::{Pushes, track_reads};
 use self::transaction::Transaction;
 use super::requests::Requests;
 use super::server::NodeServer;
@@ -82,6 +82,10 @@ struct FirstRequest {
     /// The lane that it has turned out to need.
     lane: Lane,
     blocked: Option<Blocked>,
+    /// It may block, and its client has hung up, so it is not tried again.
+    is_withdrawn: bool,
+    /// Others used up its batch, or went first, so it leads the next one.
+    was_passed_over: bool,
     canvass: Option<Canvass>,
     /// It is a read that could not be answered locally.
     must_forward: bool,
@@ -145,7 +149,7 @@ impl Session {
             return Ok(self.await_amendment(changed, server, out));
         }
         self.connection.follow_users(server);
-        if self.connection.closing {
+        if self.connection.closing || self.first.is_withdrawn {
             return Ok(Next::Close);
         }
         if self.requests.is_blocked() || server.facts.stopping {
@@ -209,7 +213,7 @@ impl Session {
                 self.refuse(forward::CLUSTER_DOWN, server, out)
             }
             (Place::Data(reach), _) => {
-                self.track_reads(command, &args, server);
+                track_reads(&self.connection, command, &args, server);
                 self.forward_run(frame, reach, server)
             }
             (Place::Keys, Some(topology)) => self.start_keys(topology, server),

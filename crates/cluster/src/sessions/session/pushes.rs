@@ -1,7 +1,7 @@
 //! What a client is sent without asking: messages and invalidations.
 
 use bytes::Bytes;
-use commands::{Command, Message, TopicKind};
+use commands::{Command, Connection, Message, TopicKind};
 use resp::{Protocol, Writer};
 
 use super::{Next, Session, TURN_REPLY_BYTES};
@@ -9,6 +9,8 @@ use crate::sessions::server::NodeServer;
 
 /// A client that leaves more than this unread is dropped.
 const MAX_UNREAD_BYTES: usize = 32 << 20;
+/// So is one that is due this much before it could read any, as through many patterns that all match.
+const MAX_BURST_BYTES: usize = 128 << 20;
 /// Past this, the whole cache is invalidated instead.
 const MAX_STALE_KEYS: usize = 4096;
 
@@ -37,6 +39,18 @@ impl Pushes {
             Some(key) if self.stale_keys.len() < MAX_STALE_KEYS => self.stale_keys.push(key.clone()),
             _ => self.is_all_stale = true,
         }
+    }
+}
+
+/// Call before the request is sent, so that any change that its reply misses is reported.
+pub(super) fn track_reads(
+    connection: &Connection,
+    command: &Command,
+    args: &[&[u8]],
+    server: &mut NodeServer,
+) {
+    if connection.tracking.is_some_and(|tracking| tracking.remembers_reads()) && command.is_cacheable() {
+        command.keys(args).for_each(|key| server.listeners.remember_read(connection.id, key));
     }
 }
 
@@ -69,15 +83,6 @@ impl Session {
         let Some(keys) = keys else { return out.null() };
         out.array(keys.len());
         keys.iter().for_each(|key| out.bulk(key));
-    }
-
-    /// Call before the request is sent, so that any change that its reply misses is reported.
-    pub(super) fn track_reads(&self, command: &Command, args: &[&[u8]], server: &mut NodeServer) {
-        if self.connection.tracking.is_some_and(|tracking| tracking.remembers_reads())
-            && command.is_cacheable()
-        {
-            command.keys(args).for_each(|key| server.listeners.remember_read(self.connection.id, key));
-        }
     }
 
     /// Keeps the replies back if the last command changed the node's topics.
@@ -117,7 +122,8 @@ impl Session {
         if self.in_flight.is_none() {
             self.report_stale_keys(server);
         }
-        if self.pushes.unconfirmed.is_none() && !self.requests.is_blocked() && !self.pushes.is_empty() {
+        if !self.requests.is_blocked() && !self.pushes.is_empty() {
+            // Also while replies are withheld: a message must not follow the reply to a later UNSUBSCRIBE.
             replies.append(&mut std::mem::take(&mut self.pushes.encoded));
         }
         None
@@ -148,7 +154,9 @@ impl Session {
     }
 
     fn push_writer(&mut self) -> Option<Writer<'_>> {
-        self.is_expelled |= self.requests.is_blocked() && self.pushes.encoded.len() > MAX_UNREAD_BYTES;
+        let limit_bytes = if self.requests.is_blocked() { MAX_UNREAD_BYTES } else { MAX_BURST_BYTES };
+        let withheld_bytes = self.pushes.unconfirmed.as_ref().map_or(0, |(_, withheld)| withheld.len());
+        self.is_expelled |= self.pushes.encoded.len() + withheld_bytes > limit_bytes;
         (!self.is_expelled).then(|| Writer::new(&mut self.pushes.encoded, self.connection.protocol))
     }
 }

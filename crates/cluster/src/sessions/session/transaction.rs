@@ -9,7 +9,7 @@ use resp::Writer;
 
 use super::forward::Errand;
 use super::place::{Reach, access_for};
-use super::{Next, Session};
+use super::{Next, Session, track_reads};
 use crate::operation::{Exec, Operation, Step};
 use crate::router::Access;
 use crate::sessions::server::NodeServer;
@@ -154,11 +154,16 @@ impl Session {
             return self.refuse(ABORTED, server, out);
         }
         let frames = std::mem::take(&mut queue.frames);
-        let exec = queue.planned.get_or_insert_with(|| self.plan(frames, server)).0.clone();
-        self.transaction.queue = Some(queue);
-        for (_, args) in exec.requests().take_while(|_| self.connection.tracking.is_some()) {
-            self.track_reads(commands::resolve(&args).expect("it was queued"), &args, server);
+        let (exec, afterwards) = queue.planned.get_or_insert_with(|| self.plan(frames, server));
+        // A `CLIENT CACHING` may be among the commands.
+        for connection in [&self.connection, afterwards].into_iter().filter(|state| state.tracking.is_some())
+        {
+            for (_, args) in exec.requests() {
+                track_reads(connection, commands::resolve(&args).expect("it was queued"), &args, server);
+            }
         }
+        let exec = exec.clone();
+        self.transaction.queue = Some(queue);
         if let Some(reach) = reach_of(&exec, topology) {
             return self.forward(Errand::Exec, 1, reach, Operation::Exec(self.dialect(), exec), server);
         }

@@ -80,7 +80,10 @@ pub(crate) fn xread<const IN_GROUP: bool>(db: &mut Database, args: Args, out: &m
     for (name, &start) in request.keys.iter().zip(&starts) {
         let Some(most_bytes @ 1..) = HANDOUT_BYTES.checked_sub(streams.bytes().len()) else { break };
         let entries = Elements::new(out.protocol());
-        let mut batch = Batch { entries, most_entries: count_or_all(request.count), most_bytes };
+        // Each pending entry stores its consumer's name.
+        let name_bytes = request.member.map_or(0, |(_, consumer)| consumer.len());
+        let most_entries = count_or_all(request.count).min(most_bytes.div_ceil(name_bytes.max(1)));
+        let mut batch = Batch { entries, most_entries, most_bytes };
         request.read(db, name, start, &mut batch)?;
         if batch.entries.count > 0 || (IN_GROUP && start.is_some()) {
             let out = &mut streams.push();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use commands::acl::Users;
+use commands::rows::key_id;
 pub(super) use corosensei::stack::DefaultStack as Stack;
 use corosensei::{Coroutine, CoroutineResult};
 use replication::NodeId;
@@ -104,11 +105,17 @@ fn evaluate(
             fetched_code: Vec::new(),
         });
     }
-    let mut key_rows = BTreeSet::new();
-    for operation in requests.iter().flat_map(|(_, operations)| operations.iter()) {
-        operation.for_each_row_key(&mut |key| key_rows.extend([Bytes::copy_from_slice(key)]));
+    let (mut key_rows, mut watches) = (BTreeSet::new(), Vec::new());
+    for (origin, operations) in requests {
+        for operation in operations.iter() {
+            operation.for_each_row_key(&mut |key| key_rows.extend([Bytes::copy_from_slice(key)]));
+            if let Operation::Exec(dialect, exec) = operation {
+                watches
+                    .extend(exec.watched.iter().map(|(db, key)| (key_id(*db, key), dialect.caller(*origin))));
+            }
+        }
     }
-    remote.prefetch(key_rows);
+    remote.prefetch(key_rows, watches);
     let mut stage = Staged::unlimited(&mut remote);
     let mut outcomes = Vec::new();
     for (origin, operations) in requests {
