@@ -51,11 +51,10 @@ impl Quirks {
             // Ringleader's `PFCOUNT` caches nothing.
             let texts = [&mut *ours, &mut *theirs].into_iter().filter_map(|reply| reply.text.as_mut());
             texts.filter_map(|text| text.get_mut(CACHED_COUNT_BYTES)).for_each(|count| count.fill(0));
-        } else if request.words[0].eq_ignore_ascii_case(b"eval") {
-            excuse_rounded_integers(ours, theirs);
         }
         if request.words.iter().take(4).any(|word| gives_scores(word)) {
-            excuse_scores(ours, theirs);
+            let is_scan = request.words.iter().take(4).any(|word| word.eq_ignore_ascii_case(b"zscan"));
+            excuse_scores(is_scan, ours, theirs);
         }
     }
 
@@ -77,26 +76,17 @@ fn gives_scores(command: &[u8]) -> bool {
 }
 
 /// Valkey's digits are not always the fewest that read back, and it keeps some negative zeros.
-fn excuse_scores(ours: &mut Reply, theirs: &mut Reply) {
+/// Its `ZSCAN` has a notation of its own.
+fn excuse_scores(is_scan: bool, ours: &mut Reply, theirs: &mut Reply) {
     let number = |reply: &Reply| str::from_utf8(reply.text()).ok()?.parse::<f64>().ok();
-    let is_odd = theirs.text().len() > SHORT_DOUBLE_BYTES || theirs.text() == b"-0";
+    let is_odd = is_scan || theirs.text().len() > SHORT_DOUBLE_BYTES || theirs.text() == b"-0";
     if is_odd && number(ours).is_some() && number(ours) == number(theirs) {
         theirs.text.clone_from(&ours.text);
     }
     ours.items_mut()
         .iter_mut()
         .zip(theirs.items_mut())
-        .for_each(|(ours, theirs)| excuse_scores(ours, theirs));
-}
-
-/// Lua rounds the greatest integers up to 2^63, and C does not say which integer that is.
-fn excuse_rounded_integers(ours: &mut Reply, theirs: &mut Reply) {
-    let integer = |reply: &Reply| resp::parse_integer(reply.text()).filter(|_| reply.kind == b':');
-    if (integer(ours), integer(theirs)) == (Some(i64::MAX), Some(i64::MIN)) {
-        theirs.text.clone_from(&ours.text);
-    }
-    let pairs = ours.items_mut().iter_mut().zip(theirs.items_mut());
-    pairs.for_each(|(ours, theirs)| excuse_rounded_integers(ours, theirs));
+        .for_each(|(ours, theirs)| excuse_scores(is_scan, ours, theirs));
 }
 
 /// Valkey says that a key has expired where a command gave it a time in the past.
