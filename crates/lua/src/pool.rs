@@ -38,8 +38,14 @@ pub(crate) fn with_state<T>(kind: Kind, work: impl FnOnce(&mut State) -> T) -> T
 /// Ends the long scripts or functions that are suspended on this thread. Returns whether there were any.
 pub fn kill(kind: Kind) -> bool {
     POOL.with_borrow(|pool| {
-        let victims = pool.running.iter().filter(|(running, meter)| *running == kind && meter.has_run_long());
-        victims.map(|(_, meter)| meter.stop(Stop::Killed)).count() > 0
+        let mut has_killed = false;
+        for (_, meter) in
+            pool.running.iter().filter(|(running, meter)| *running == kind && meter.has_run_long())
+        {
+            meter.stop(Stop::Killed);
+            has_killed = true;
+        }
+        has_killed
     })
 }
 

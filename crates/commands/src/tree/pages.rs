@@ -82,11 +82,6 @@ impl Pages {
         Ok(Some(self.row(db, row)?).filter(|bytes| bytes.len() == field.len).ok_or(DAMAGED)?)
     }
 
-    /// Reads a field only if its length matches.
-    pub fn equals(&self, db: &mut Database, field: Field, bytes: &[u8]) -> Outcome<bool> {
-        Ok(field.len == bytes.len() && self.read(db, field)? == bytes)
-    }
-
     /// Pauses now and then.
     pub fn spend(&self, db: &mut Database, work: usize) -> storage::Result<()> {
         let total = self.work.get() + work;

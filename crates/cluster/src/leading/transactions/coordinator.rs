@@ -146,7 +146,7 @@ impl Leading {
                 Yielded::Evaluated(Err(storage::StorageError::Interrupted)) => {
                     transaction.failure = Some(Step::Unseated)
                 }
-                Yielded::Evaluated(evaluated) => self.prepare_parties(&mut transaction, evaluated?, scene),
+                Yielded::Evaluated(evaluated) => self.prepare_parties(&mut transaction, *evaluated?, scene),
             },
             Phase::Preparing(_) => return self.decide(transaction, replica, scene).map(|()| false),
         }

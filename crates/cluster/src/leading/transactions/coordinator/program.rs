@@ -41,7 +41,7 @@ pub(super) struct Evaluated {
 
 pub(super) enum Yielded {
     Wants(Wants),
-    Evaluated(storage::Result<Evaluated>),
+    Evaluated(storage::Result<Box<Evaluated>>),
 }
 
 type Requests = Vec<(NodeId, Arc<Vec<Operation>>)>;
@@ -71,7 +71,7 @@ impl Program {
     pub fn resume(&mut self, findings: Findings) -> Yielded {
         match self.0.as_mut().expect("only dropping takes it").resume(Some(findings)) {
             CoroutineResult::Yield(wants) => Yielded::Wants(wants),
-            CoroutineResult::Return(evaluated) => Yielded::Evaluated(evaluated),
+            CoroutineResult::Return(evaluated) => Yielded::Evaluated(evaluated.map(Box::new)),
         }
     }
 
