@@ -11,7 +11,7 @@ use crate::host::{Disk, tool};
 use crate::{FIRST_PORT, Lab, fabric_address};
 
 const MOUNT: &str = "/run/volume";
-const TIMED_TRANSACTIONS: usize = 60;
+const TIMED_TRANSACTIONS: usize = 150;
 const TRANSACTIONS_PER_RUN: usize = 10;
 
 fn sql(statements: &str) -> Result<String> {
@@ -40,7 +40,7 @@ pub fn outlive_faults(lab: &mut Lab) -> Result<f64> {
     let volume = lab.cluster.create_volume("db", "256MiB")?;
     let secret = volume.secret.as_deref().unwrap_or_default();
     tool(&format!("nvme connect-all {} --dhchap-secret={secret} --reconnect-delay=2", lab.first_path()))?;
-    let disk = Disk::await_paths(&volume.nqn, 3)?;
+    let disk = Disk::await_paths(&volume.nqn, lab.transport, 3)?;
     create(&disk)?;
     let rate = transactions_per_second()?;
 
@@ -108,7 +108,7 @@ pub fn rate_on_kernel_target(transport: &str) -> Result<f64> {
         ln -s {root}/subsystems/{nqn} subsystems/
         nvme connect -t {transport} -a {address} -s {port} -n {nqn}"
     ))?;
-    let disk = Disk::await_paths(&nqn, 1)?;
+    let disk = Disk::await_paths(&nqn, transport, 1)?;
     create(&disk)?;
     let rate = transactions_per_second()?;
     tool(&format!("umount {MOUNT}"))?;

@@ -28,7 +28,7 @@ pub fn discover_and_connect(lab: &mut Lab) -> Result<Disk> {
     for path in volume.paths.iter().filter(|path| path.transport == lab.transport) {
         tool(&format!("{} {digests}", path.connect))?;
     }
-    let disk = Disk::await_paths(&volume.nqn, 3)?;
+    let disk = Disk::await_paths(&volume.nqn, lab.transport, 3)?;
     ensure!(disk.bytes()? == volume.bytes, "the device has {} bytes", disk.bytes()?);
     Ok(disk)
 }

@@ -41,7 +41,7 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn await_paths(nqn: &str, count: usize) -> Result<Self> {
+    pub fn await_paths(nqn: &str, transport: &str, count: usize) -> Result<Self> {
         let disk = retry("the block device", || {
             let is_it = |dir: &PathBuf| read(&dir.join("subsysnqn")).is_ok_and(|found| found == nqn);
             let subsystem = nvme_entries(Path::new("/sys/class/nvme-subsystem"))?.into_iter().find(is_it);
@@ -53,6 +53,8 @@ impl Disk {
             Ok(Self { nqn: nqn.into(), subsystem, namespace, device })
         })?;
         disk.await_live_paths(count)?;
+        let transports = tool(&format!("cat {}/nvme*/transport", disk.subsystem.display()))?;
+        ensure!(transports == format!("{transport}\n").repeat(count), "the paths use {transports}");
         Ok(disk)
     }
 
