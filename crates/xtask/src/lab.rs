@@ -15,11 +15,18 @@ struct Suite {
     /// Test targets of any package, as for `cargo test --test`.
     targets: &'static [&'static str],
     timeout_seconds: u32,
+    /// For `FABRIC_LAB_THREAD`.
+    thread: &'static str,
 }
 
 const SUITES: &[Suite] = &[
-    Suite { name: "rdma", targets: &["layouts", "connections", "links", "rdma"], timeout_seconds: 600 },
-    Suite { name: "nvme", targets: &["nvme_lab"], timeout_seconds: 900 },
+    Suite {
+        name: "rdma",
+        targets: &["layouts", "connections", "links", "rdma"],
+        timeout_seconds: 600,
+        thread: "multi",
+    },
+    Suite { name: "nvme", targets: &["nvme_lab"], timeout_seconds: 900, thread: "single" },
 ];
 
 /// Takes a filter and test programs. Runs them all, and fails if any does.
@@ -49,6 +56,7 @@ pub fn run(options: Options) -> Result<()> {
         ensure!(counts.sum::<Result<usize>>()? > 0, "no test of the suite {} matches", suite.name);
         let mut guest = Command::new(&script);
         guest.current_dir(&workspace).env("FABRIC_OUT", target.join("lab").join(suite.name));
+        guest.env("FABRIC_LAB_THREAD", suite.thread);
         guest.args(["run", "--timeout", &suite.timeout_seconds.to_string(), "--"]);
         guest.args(["sh", "-c", GUEST_SCRIPT, "sh", &options.filter]).args(programs);
         let status = guest.status().context("cannot start the lab")?;
