@@ -143,6 +143,8 @@ pub(crate) enum Operation {
     Blocks(commands::blocks::Task),
     /// For the control group.
     Volumes(crate::volumes::Errand),
+    /// Keeps the place of one that must not run any more. It is rejected.
+    Withdrawn,
 }
 
 /// One try at one move. Later tries compare as greater.

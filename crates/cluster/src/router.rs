@@ -146,23 +146,23 @@ impl Router {
         }
     }
 
-    /// Drops the waiter's operation if it was never sent. Returns whether it did.
-    pub fn withdraw(&mut self, waiter: Waiter) -> bool {
-        let mut queues = self.routes.values_mut().flat_map(|route| route.queues.values_mut());
-        queues.any(|queue| {
-            queue.iter().position(|queued| queued.waiter == waiter).and_then(|at| queue.remove(at)).is_some()
-        })
-    }
-
-    /// Leaves the waiter's commands out if their batch is sent again. Where it has run, its receipt still answers.
-    pub fn never_resend(&mut self, waiter: Waiter) {
-        for flight in self.routes.values_mut().flat_map(|route| route.flights.values_mut()) {
-            if let Some(at) = flight.waiters.iter().position(|&other| other == waiter)
-                && let Operation::Commands(_, frames) = &mut Arc::make_mut(&mut flight.operations)[at]
-            {
-                frames.clear();
+    /// Drops these waiters' operations if they were never sent, and returns whether there were any. The others
+    /// are left out if their batch is sent again. Where that has run, its receipt still answers.
+    pub fn withdraw(&mut self, is_gone: impl Fn(Waiter) -> bool) -> bool {
+        let mut has_dropped = false;
+        for route in self.routes.values_mut() {
+            for queue in route.queues.values_mut() {
+                let length = queue.len();
+                queue.retain(|queued| !is_gone(queued.waiter));
+                has_dropped |= queue.len() < length;
+            }
+            for Flight { waiters, operations, .. } in route.flights.values_mut() {
+                for at in (0..waiters.len()).filter(|&at| is_gone(waiters[at])) {
+                    Arc::make_mut(operations)[at] = Operation::Withdrawn;
+                }
             }
         }
+        has_dropped
     }
 
     /// Sends what is queued, and sends again what went to a leader that is gone.

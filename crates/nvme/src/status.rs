@@ -12,6 +12,7 @@ impl Status {
     pub const SUCCESS: Self = Self(0);
     pub const INVALID_OPCODE: Self = Self(0x001 | DO_NOT_RETRY);
     pub const INVALID_FIELD: Self = Self(0x002 | DO_NOT_RETRY);
+    pub const ABORTED: Self = Self(0x007);
     pub const INVALID_NAMESPACE: Self = Self(0x00b | DO_NOT_RETRY);
     pub const SEQUENCE_ERROR: Self = Self(0x00c | DO_NOT_RETRY);
     pub const INVALID_DATA_LENGTH: Self = Self(0x00f | DO_NOT_RETRY);

@@ -28,7 +28,13 @@ impl Evaluation<'_, '_> {
             return Ok(Outcome::NotHere(None));
         }
         if !task.is_read() && self.full_disk.is_some() {
-            return Ok(Outcome::Blocks(Err(IoError::DiskFull)));
+            // A file system gives up at this error, so the host waits instead while other nodes have room.
+            let has_room = self.replica.members().has_quorum(|id| !self.scene.peers.is_disk_full(id.node()));
+            return Ok(if has_room {
+                Outcome::NotHere(None)
+            } else {
+                Outcome::Blocks(Err(IoError::DiskFull))
+            });
         }
         *self.scene.busy_ms = self.scene.now_ms;
         let mut draft = draft_of(self.replica);

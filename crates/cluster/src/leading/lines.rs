@@ -81,7 +81,17 @@ impl Lines {
     }
 
     pub fn touch(&mut self, row_key: &[u8], exists: bool) {
-        let Some(key) = KeyId::of_row(row_key).filter(|_| !self.lines.is_empty()) else { return };
+        if let Some(key) = KeyId::of_row(row_key).filter(|_| !self.lines.is_empty()) {
+            self.stir(key, exists);
+        }
+    }
+
+    pub fn flush(&mut self, db: u8) {
+        let keys: Vec<_> = self.lines.keys().map(|&(key, _)| key).filter(|key| key.db() == db).collect();
+        keys.into_iter().for_each(|key| self.stir(key, false));
+    }
+
+    fn stir(&mut self, key: KeyId, exists: bool) {
         for (&id, line) in self.lines.range_mut((key, Rivalry::FIRST)..=(key, Rivalry::LAST)) {
             line.key_exists = exists;
             line.owed = match (id.1, exists) {

@@ -193,6 +193,7 @@ impl View for DraftView<'_, '_> {
         let Some(counts) = self.shard.counts.get_mut(usize::from(db)) else { return self.shard.code.clear() };
         *counts = Counts::default();
         self.shard.watches.end_where(|key, _| key.db() == db);
+        self.shard.lines.flush(db);
         if self.interest().is_tracking {
             self.emit(Event::AllChanged);
         }

@@ -19,6 +19,18 @@ impl Node {
         self.unfinished = true;
     }
 
+    /// For the I/O of a host that is gone. What has reached a leader may still take effect.
+    pub fn cancel_io(&mut self, tags: &[u64]) {
+        self.transfers.cancel(tags, &mut self.router);
+    }
+
+    /// Whether no live node knows a later topology.
+    pub fn has_latest_catalog(&self) -> bool {
+        let version = self.membership.topology().map_or(0, |topology| topology.version);
+        let known = self.peers.iter().filter_map(|peer| self.peers.pulse_of(peer.member.id)?.topology);
+        known.map(|(_, version)| version).all(|known| known <= version)
+    }
+
     /// Call after each turn.
     pub fn take_finished_io(&mut self) -> impl Iterator<Item = (u64, IoResult)> {
         self.transfers.finished.drain(..)

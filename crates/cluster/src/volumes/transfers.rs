@@ -58,7 +58,8 @@ pub(crate) struct Transfers {
     unsent: VecDeque<(u64, Option<GroupId>)>,
     /// The same, from a time on. Earliest first.
     resting: VecDeque<(u64, (u64, Option<GroupId>))>,
-    erasures: VecDeque<(Owner, VolumeKey, Writer, Range<u64>)>,
+    /// Requests take turns, a range at a time.
+    erasures: VecDeque<(Owner, VolumeKey, Writer, Vec<Range<u64>>)>,
     erasures_out: usize,
     /// The latest purge, and when it began.
     purge: Option<(VolumeKey, u64)>,
@@ -78,10 +79,23 @@ impl Transfers {
             Io::Claim(writer) => self.add(owner, 0, blocks::in_every_column(volume, Action::Claim(writer))),
             Io::Erase { writer, ranges } => {
                 self.transfers.entry(owner).or_default().unfinished = ranges.len();
-                self.erasures.extend(ranges.into_iter().map(|range| (owner, volume, writer, range)));
+                self.erasures.push_back((owner, volume, writer, ranges));
                 self.finish(owner, 0);
             }
         }
+    }
+
+    /// Sends no further part of these requests, also not to a new leader. They never finish.
+    pub fn cancel(&mut self, tags: &[u64], router: &mut Router) {
+        tags.iter().for_each(|&tag| drop(self.transfers.remove(&Owner::Target(tag))));
+        self.erasures.retain(|(owner, ..)| self.transfers.contains_key(owner));
+        for (_, piece) in self.pieces.extract_if(|_, piece| !self.transfers.contains_key(&piece.owner)) {
+            self.erasures_out -= usize::from(matches!(piece.task.action, Action::Erase(..)));
+        }
+        let is_wanted = |number| number == UNAWAITED || self.pieces.contains_key(&number);
+        self.unsent.retain(|&(number, _)| is_wanted(number));
+        self.resting.retain(|&(_, (number, _))| is_wanted(number));
+        router.withdraw(|waiter| matches!(waiter, Waiter::Blocks(number) if !is_wanted(number)));
     }
 
     /// For the control group's leader: removes the rows of deleted volumes, one volume at a time.
@@ -107,8 +121,10 @@ impl Transfers {
             self.unsent.push_back(piece);
         }
         while self.erasures_out < MAX_ERASURES_OUT
-            && let Some((owner, volume, writer, range)) = self.erasures.pop_front()
+            && let Some((owner, volume, writer, mut ranges)) = self.erasures.pop_front()
         {
+            let Some(range) = ranges.pop() else { continue };
+            self.erasures.push_back((owner, volume, writer, ranges));
             let is_wanted = self.transfers[&owner].error.is_none() && !range.is_empty();
             self.add(owner, 1, blocks::erasures(volume, writer, range).take_while(|_| is_wanted));
         }

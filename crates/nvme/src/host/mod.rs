@@ -1,6 +1,6 @@
 //! A small, blocking NVMe/TCP host, for tests and benchmarks.
 //!
-//! It asks for no keep-alive timer, and does nothing unless it is called.
+//! It does nothing unless it is called, and so sends no keep-alives.
 
 mod queue;
 
@@ -28,6 +28,8 @@ pub struct Host {
     pub subsystem: String,
     pub secret: Option<Secret>,
     pub format: Format,
+    /// 0 asks for no timer.
+    pub keep_alive_ms: u32,
 }
 
 /// An enabled controller. Dropping it ends its I/O queues too.
@@ -41,7 +43,13 @@ pub struct Controller {
 
 impl Host {
     pub fn new(name: &str, subsystem: &str, secret: Option<Secret>) -> Self {
-        Self { name: name.into(), subsystem: subsystem.into(), secret, format: Format::default() }
+        Self {
+            name: name.into(),
+            subsystem: subsystem.into(),
+            secret,
+            format: Format::default(),
+            keep_alive_ms: 0,
+        }
     }
 
     pub fn attach(&self, address: SocketAddr) -> Result<Controller> {
@@ -62,7 +70,7 @@ impl Host {
         let connect = Connect {
             queue_number,
             queue_entries: QUEUE_ENTRIES,
-            keep_alive_ms: 0,
+            keep_alive_ms: self.keep_alive_ms,
             controller_id,
             subsystem: self.subsystem.clone(),
             host: self.name.clone(),

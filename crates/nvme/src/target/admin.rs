@@ -6,7 +6,7 @@ use super::controller::Controller;
 use super::outputs::{Outputs, Reply, Slot};
 use crate::command::{Command, admin, feature};
 use crate::pages::{identify, log_page, logs};
-use crate::{MAX_IO_QUEUES, NAMESPACE, Status};
+use crate::{NAMESPACE, Status};
 
 const NOT_ABORTED: u64 = 1;
 
@@ -106,7 +106,10 @@ impl Controller {
         let value = command.dword(11);
         match command.dword(10) as u8 {
             feature::QUEUE_COUNT if !self.io_queues.is_empty() => return Err(Status::SEQUENCE_ERROR),
-            feature::QUEUE_COUNT => self.allowed_io_queues = (value as u16).min(MAX_IO_QUEUES - 1) + 1,
+            feature::QUEUE_COUNT if value as u16 == u16::MAX || value >> 16 == 0xffff => {
+                return Err(Status::INVALID_FIELD);
+            }
+            feature::QUEUE_COUNT => self.allowed_io_queues = (value as u16).min(self.most_io_queues - 1) + 1,
             feature::EVENTS => self.enabled_events = value,
             feature::KEEP_ALIVE_TIMER => self.keep_alive_ms = value,
             _ => {}

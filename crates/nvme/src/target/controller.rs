@@ -34,6 +34,8 @@ pub(super) struct Controller {
     /// By their numbers.
     pub io_queues: BTreeMap<u16, QueueId>,
     pub allowed_io_queues: u16,
+    /// What the host is granted, whatever it asks for.
+    pub most_io_queues: u16,
     /// The property that the host sets.
     pub configuration: u32,
     pub keep_alive_ms: u32,
@@ -71,6 +73,7 @@ impl Controller {
             volume,
             io_queues: BTreeMap::new(),
             allowed_io_queues: MAX_IO_QUEUES,
+            most_io_queues: MAX_IO_QUEUES,
             configuration: 0,
             keep_alive_ms: if has_default_timer { DISCOVERY_KEEP_ALIVE_MS } else { connect.keep_alive_ms },
             heard_ms: 0,

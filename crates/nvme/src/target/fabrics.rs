@@ -2,7 +2,7 @@
 
 use super::controller::Controller;
 use super::outputs::{Reply, Slot};
-use super::{Queue, QueueId, Target};
+use super::{MAX_ADMIN_DATA_BYTES, MAX_QUEUES, Queue, QueueId, Target};
 use crate::auth::{self, Body, Parties};
 use crate::command::{Command, Connect, Parameter, fabrics, property};
 use crate::pages::{VERSION, logs};
@@ -32,7 +32,10 @@ impl Target {
                 _ => Err(Status::SEQUENCE_ERROR),
             };
         };
-        self.controllers.get_mut(&controller).ok_or(Status::SEQUENCE_ERROR)?.heard_ms = self.now_ms;
+        let heard_ms = &mut self.controllers.get_mut(&controller).ok_or(Status::SEQUENCE_ERROR)?.heard_ms;
+        if queue.is_admitted || queue.number == 0 {
+            *heard_ms = self.now_ms;
+        }
         match kind {
             fabrics::CONNECT => Err(Status::SEQUENCE_ERROR),
             fabrics::AUTHENTICATION_SEND | fabrics::AUTHENTICATION_RECEIVE => {
@@ -77,8 +80,8 @@ impl Target {
         if connect.controller_id != Connect::ANY_CONTROLLER {
             return Err(Parameter::CONTROLLER_ID.into());
         }
-        let (volume, path_number) = match self.catalog.own_number {
-            number if connect.subsystem == DISCOVERY_NQN => (None, number.unwrap_or(0)),
+        let (volume, path_number) = match self.catalog.own_number.filter(|_| self.is_catalog_trusted) {
+            _ if connect.subsystem == DISCOVERY_NQN => (None, self.catalog.own_number.unwrap_or(0)),
             // A host gives a path up for good if it is told that the volume does not exist.
             None => return Err(Status::CONTROLLER_BUSY.into()),
             Some(number) => {
@@ -89,6 +92,9 @@ impl Target {
         let id = self.free_controller_id(path_number, &connect.subsystem).ok_or(Status::CONTROLLER_BUSY)?;
         let mut controller = Controller::new(queue, id, self.queues[&queue].transport, connect, volume);
         (controller.heard_ms, controller.is_cut_off) = (self.now_ms, self.is_cut_off());
+        if self.queues.len() > MAX_QUEUES / 2 {
+            (controller.most_io_queues, controller.allowed_io_queues) = (1, 1);
+        }
         self.controllers.insert(queue, controller);
         Ok(queue)
     }
@@ -151,6 +157,9 @@ impl Target {
         let secret = volume.as_ref().and_then(|(_, volume)| volume.secret.as_ref());
         let secret = secret.filter(|_| command.dword(10) == auth::PROTOCOL).ok_or(Status::INVALID_FIELD)?;
         let bytes = command.dword(11) as usize;
+        if bytes > MAX_ADMIN_DATA_BYTES {
+            return Err(Status::INVALID_FIELD);
+        }
         command.expect_buffer(bytes)?;
         let exchange = &mut self.queues.get_mut(&slot.queue).expect("it sent the command").exchange;
         if command.fabrics_kind() == Some(fabrics::AUTHENTICATION_SEND) {
@@ -189,7 +198,9 @@ impl Target {
         controller.configuration = command.dword(12);
         self.may_attachments_differ = true;
         if !controller.is_enabled() {
-            controller.event_request = None;
+            if let Some(request) = controller.event_request.take() {
+                self.outputs.respond(request, Status::ABORTED.into());
+            }
             controller.io_queues.clone().into_values().for_each(|id| self.close(id));
         }
         Ok(Reply::DONE)

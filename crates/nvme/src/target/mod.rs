@@ -30,6 +30,8 @@ pub(crate) type QueueId = u64;
 
 /// Past this, a new queue pushes out one that uses no volume, or is turned away.
 const MAX_QUEUES: usize = 1024;
+/// Each locks memory that admitted hosts need.
+const MAX_RDMA_STRANGERS: usize = 128;
 /// The most data of a command that is no I/O.
 const MAX_ADMIN_DATA_BYTES: usize = 8 << 10;
 const ADMISSION_PATIENCE_MS: u64 = 30_000;
@@ -52,6 +54,8 @@ struct Queue {
 #[derive(Default)]
 pub struct Target {
     catalog: Catalog,
+    /// Until then no host may connect: one that is told an old size shrinks its device, on all of its paths.
+    is_catalog_trusted: bool,
     queues: HashMap<QueueId, Queue>,
     controllers: HashMap<QueueId, Controller>,
     last_queue: QueueId,
@@ -104,6 +108,7 @@ impl Target {
         self.next_tick_ms = now_ms + TICK_MS;
         self.unserved_since_ms = if is_served() { None } else { self.unserved_since_ms.or(Some(now_ms)) };
         let is_cut_off = self.is_cut_off();
+        self.is_catalog_trusted &= !is_cut_off;
         for controller in self.controllers.values_mut() {
             controller.set_cut_off(is_cut_off, &mut self.outputs);
         }
@@ -111,6 +116,16 @@ impl Target {
         let slow = self.strangers().filter(|(_, queue)| now_ms - queue.opened_ms > ADMISSION_PATIENCE_MS);
         let overdue: Vec<_> = silent.map(|(&id, _)| id).chain(slow.map(|(id, _)| id)).collect();
         overdue.into_iter().for_each(|id| self.close(id));
+    }
+
+    /// Asks whether the catalog's version is the latest, if this node has just started or was cut off.
+    pub fn trust_catalog_if(&mut self, is_latest: impl FnOnce(u64) -> bool) {
+        self.is_catalog_trusted = self.is_catalog_trusted || is_latest(self.catalog.version);
+    }
+
+    /// The I/O of controllers that have ended. No more of it should be carried out, and it needs no answer.
+    pub fn take_abandoned_io(&mut self) -> Vec<IoTag> {
+        std::mem::take(&mut self.outputs.abandoned)
     }
 
     /// The I/O to carry out. Each must be answered with [`Self::complete`].
@@ -141,6 +156,10 @@ impl Target {
 
     /// `None` if there is no room.
     pub(crate) fn open(&mut self, transport: Transport) -> Option<QueueId> {
+        let locking = || self.strangers().filter(|(_, queue)| queue.transport == Transport::Rdma);
+        if transport == Transport::Rdma && locking().count() >= MAX_RDMA_STRANGERS {
+            self.close(locking().map(|(id, _)| id).min()?);
+        }
         if self.queues.len() >= MAX_QUEUES {
             let discoverers = self.controllers.iter().filter(|(_, controller)| controller.volume.is_none());
             let oldest = self.strangers().map(|(id, _)| id).chain(discoverers.map(|(&id, _)| id)).min()?;
@@ -167,6 +186,7 @@ impl Target {
         self.outputs.actions.push_back(Action::Close(id));
         if let Some(controller) = self.controllers.remove(&id) {
             self.may_attachments_differ = true;
+            self.outputs.abandon(id);
             controller.io_queues.into_values().for_each(|id| self.close(id));
         } else if let Some(controller) = queue.controller.and_then(|id| self.controllers.get_mut(&id))
             && controller.io_queues.get(&queue.number) == Some(&id)
@@ -175,6 +195,15 @@ impl Target {
             // The host may send that queue's writes again, and they must not be overtaken by their first tries.
             controller.resign(Status::PATH_IN_TRANSITION, &mut self.outputs);
         }
+    }
+
+    /// Anybody can open the other queues, so a transport holds little for those.
+    pub(crate) fn serves_volume(&self, id: QueueId) -> bool {
+        let controller =
+            self.queues.get(&id).and_then(|queue| queue.controller.filter(|_| queue.is_admitted));
+        controller
+            .and_then(|id| self.controllers.get(&id))
+            .is_some_and(|controller| controller.volume.is_some())
     }
 
     /// Whether a transport should fetch the command's data from the host. Strangers can't have much held.

@@ -63,6 +63,7 @@ pub(super) struct Outputs {
     pub io: Vec<(IoTag, VolumeKey, Io)>,
     /// What each I/O in flight is for, and of which controller.
     pub errands: HashMap<IoTag, (QueueId, Errand)>,
+    pub abandoned: Vec<IoTag>,
     last_tag: IoTag,
 }
 
@@ -70,6 +71,11 @@ impl Outputs {
     pub fn respond(&mut self, Slot { queue, command_id }: Slot, Reply { status, result, data }: Reply) {
         let completion = Completion { result, queue_head: 0, queue_number: 0, command_id, status };
         self.actions.push_back(Action::Respond { queue, completion, data });
+    }
+
+    pub fn abandon(&mut self, controller: QueueId) {
+        self.abandoned
+            .extend(self.errands.extract_if(|_, (owner, _)| *owner == controller).map(|(tag, _)| tag));
     }
 
     pub fn start(&mut self, controller: QueueId, errand: Errand, volume: VolumeKey, io: Io) {

@@ -19,6 +19,7 @@ const MAX_ACCEPTS_PER_TURN: usize = 64;
 const ACCEPT_RETRY_MS: u64 = 100;
 /// While more than this waits for a host to read it, its commands are left in the socket.
 const MAX_UNSENT_BYTES: usize = 8 << 20;
+const STRANGERS_UNSENT_BYTES: usize = 16 << 10;
 /// Finds dead hosts that asked for no keep-alive timer.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(20));
@@ -31,6 +32,7 @@ struct Connection {
     has_hung_up: bool,
     /// The target has been told that it ends.
     has_failed: bool,
+    max_unsent_bytes: usize,
 }
 
 pub(crate) struct Port {
@@ -102,6 +104,9 @@ impl Port {
         self.to_read.retain(|&queue| {
             let connection = self.connections.get_mut(&queue).filter(|connection| connection.wants_read());
             let Some(connection) = connection else { return false };
+            if connection.max_unsent_bytes < MAX_UNSENT_BYTES && target.serves_volume(queue) {
+                connection.max_unsent_bytes = MAX_UNSENT_BYTES;
+            }
             if let Err(cause) = connection.read(scratch, target) {
                 tracing::debug!("an NVMe/TCP connection ends: {cause}");
                 connection.has_failed = true;
@@ -155,11 +160,12 @@ impl Connection {
             is_readable: false,
             has_hung_up: false,
             has_failed: false,
+            max_unsent_bytes: STRANGERS_UNSENT_BYTES,
         })
     }
 
     fn wants_read(&self) -> bool {
-        self.is_readable && !self.has_failed && self.session.outbox.bytes() <= MAX_UNSENT_BYTES
+        self.is_readable && !self.has_failed && self.session.outbox.bytes() <= self.max_unsent_bytes
     }
 
     fn read(&mut self, scratch: &mut [u8], target: &mut Target) -> io::Result<()> {

@@ -9,6 +9,9 @@ use crate::command::{Buffer, Command, Completion};
 use crate::target::QueueId;
 use crate::{QUEUE_ENTRIES, Status, Target};
 
+/// How many may be under way for discovery, or before authentication.
+const STRANGERS_COMMANDS: usize = 8;
+
 /// A command whose data was asked for. Its id serves as the transfer's tag.
 struct Fetch {
     command: Command,
@@ -72,7 +75,7 @@ impl Session {
                 self.send(&Pdu::Initialized(Format { alignment: 0, ..format }), Bytes::new());
                 Ok(())
             }
-            (Pdu::Command(command), Some(_)) if self.unanswered < QUEUE_ENTRIES => {
+            (Pdu::Command(command), Some(_)) if self.has_room(target) => {
                 self.unanswered += 1;
                 self.take_command(command, Some(data).filter(|_| parsed.is_data_intact), target)
             }
@@ -81,6 +84,11 @@ impl Session {
             }
             _ => Err(Fatal::OUT_OF_SEQUENCE),
         }
+    }
+
+    fn has_room(&self, target: &Target) -> bool {
+        self.unanswered < STRANGERS_COMMANDS
+            || (self.unanswered < QUEUE_ENTRIES && target.serves_volume(self.queue))
     }
 
     /// `carried` is `None` if it was damaged on the way.

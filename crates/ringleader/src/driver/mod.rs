@@ -147,7 +147,7 @@ impl Driver {
         self.peers.read(&mut self.scratch, &mut self.node)?;
         self.clients.accept(self.poll.registry(), &mut self.node, self.now_ms);
         self.clients.read(&mut self.scratch, &mut self.node);
-        self.volumes.read(&mut self.scratch, &mut self.node, self.now_ms);
+        self.volumes.read(&mut self.scratch, &mut self.node, || self.handle.steady_ms());
         self.turn()?;
         if let Some(position) = self.log.write(self.now_ms)? {
             self.node.log_synced(position);

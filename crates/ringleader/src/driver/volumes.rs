@@ -32,8 +32,11 @@ impl Volumes {
     }
 
     /// Call before a turn.
-    pub fn read(&mut self, scratch: &mut [u8], node: &mut Node, now_ms: u64) {
+    pub fn read(&mut self, scratch: &mut [u8], node: &mut Node, now_ms: impl FnOnce() -> u64) {
         if let Some(server) = &mut self.0 {
+            let now_ms = now_ms();
+            // First, so that a node that was stopped for long takes no write from a host that may be dead.
+            advance(server, node, now_ms);
             server.receive(scratch, now_ms);
             tell(server, node);
         }
@@ -45,15 +48,25 @@ impl Volumes {
         if let Some(catalog) = node.catalog_after(server.target.catalog_version()) {
             server.target.set_catalog(catalog);
         }
-        server.target.advance(now_ms, || node.is_ready());
+        advance(server, node, now_ms);
         node.take_finished_io().for_each(|(tag, result)| server.target.complete(tag, result));
         server.send();
         tell(server, node);
     }
 }
 
+fn advance(server: &mut Server, node: &Node, now_ms: u64) {
+    server.target.advance(now_ms, || node.is_ready());
+    server.target.trust_catalog_if(|version| {
+        node.is_ready() && node.has_latest_catalog() && node.catalog_after(version).is_none()
+    });
+}
+
 fn tell(server: &mut Server, node: &mut Node) {
     server.target.take_io().for_each(|(tag, volume, io)| node.start_io(tag, volume, io));
+    if let abandoned @ [_, ..] = &server.target.take_abandoned_io()[..] {
+        node.cancel_io(abandoned);
+    }
     if let Some(attached) = server.target.take_attachments() {
         node.set_attached(attached);
     }

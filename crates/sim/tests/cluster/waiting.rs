@@ -174,3 +174,13 @@ fn a_waiter_is_not_starved_by_a_pipeline_that_pushes_and_pops() {
         }
     });
 }
+
+#[test]
+fn a_flush_ends_a_consumers_wait_at_once() {
+    check(TRIO, async |sim| {
+        sim.call(0, "XGROUP CREATE s g $ MKSTREAM").await;
+        let mut consumer = waiter(sim, 1, "XREADGROUP GROUP g c BLOCK 0 STREAMS s >").await;
+        sim.call(0, "FLUSHALL").await;
+        assert!(next_within(sim, 100, &mut consumer).await.contains("NOGROUP"));
+    });
+}

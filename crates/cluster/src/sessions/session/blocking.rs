@@ -87,9 +87,7 @@ impl Session {
             return false;
         }
         self.first.is_withdrawn = true;
-        let waiter = Waiter::Client(self.connection.id);
-        server.router.never_resend(waiter);
-        server.router.withdraw(waiter)
+        server.router.withdraw(|waiter| waiter == Waiter::Client(self.connection.id))
     }
 
     /// A try that succeeded has left the lines already, but one that failed has not.

@@ -108,3 +108,36 @@ fn blocks_and_fences_move_with_the_ring_under_load() -> Result<()> {
     assert_eq!(fenced.status_of(request::write(0, random_blocks(3, 1)))?, Status::PATH_IN_TRANSITION);
     verify(&mut cluster)
 }
+
+#[test]
+fn a_dead_hosts_stuck_write_does_not_land_on_another_hosts() -> Result<()> {
+    let mut cluster = three_targets().start()?;
+    let volume = cluster.create_volume("disk", "1MiB")?;
+    let mut dead = Disk::attach(&Host { keep_alive_ms: 1, ..volume.host("a") }, &cluster.nodes[0])?;
+    // Its timer ends after the other's, and so tells when that has run out.
+    let mut witness = Disk::attach(&Host { keep_alive_ms: 500, ..volume.host("c") }, &cluster.nodes[1])?;
+    cluster.nodes[0].pause()?;
+    dead.send(request::write(0, random_blocks(1, 1)))?;
+    assert_eq!(witness.queue.next_response().unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+    let mut standby = Disk::attach(&volume.host("b"), &cluster.nodes[1])?;
+    standby.write(0, &random_blocks(2, 1))?;
+    cluster.nodes[0].resume()?;
+    assert!(dead.queue.next_response().is_err());
+    cluster.wait_until_healthy()?;
+    standby.check(0, &random_blocks(2, 1))
+}
+
+#[test]
+fn a_node_that_missed_a_resize_never_tells_the_old_size() -> Result<()> {
+    let mut cluster = three_targets().start()?;
+    let host = cluster.create_volume("disk", "1MiB")?.host("a");
+    cluster.nodes[2].kill();
+    cluster.cli(&["volume", "resize", "disk", "2MiB"])?.success()?;
+    cluster.kill_all();
+    cluster.nodes[2].start()?;
+    let (_, response) = host.connect(cluster.nodes[2].ports.nvme(), u16::MAX, 0)?;
+    assert_eq!(response.status, Status::CONTROLLER_BUSY);
+    cluster.nodes[0].start()?;
+    assert_eq!(Disk::attach(&host, &cluster.nodes[2])?.controller.volume_blocks()?, 512);
+    Ok(())
+}
