@@ -49,7 +49,9 @@ impl<Id: PeerId> Mesh<Id> {
         for address in addresses {
             links.push(self.open_probe(address, transport).await.map_err(io::Error::other)?);
         }
-        let start = |link| self.start_probe(link, move |link| measure(link, time.min(MAX_PROBE_TIME)));
+        let time = time.min(MAX_PROBE_TIME);
+        let floods_start = Instant::now() + time / 4;
+        let start = |link| self.start_probe(link, move |link| measure(link, floods_start, time));
         let probes = links.into_iter().map(start).collect::<io::Result<Vec<_>>>()?;
         let mut measurements = Vec::new();
         for probe in probes {
@@ -99,11 +101,12 @@ impl<Id: PeerId> Mesh<Id> {
     }
 }
 
-fn measure(link: &mut BlockingLink, time: Duration) -> io::Result<Measurement> {
-    let (start, mut round_trips) = (Instant::now(), Vec::new());
-    while round_trips.is_empty() || (start.elapsed() < time / 4 && round_trips.len() < MAX_PINGS) {
+fn measure(link: &mut BlockingLink, floods_start: Instant, time: Duration) -> io::Result<Measurement> {
+    let mut round_trips = Vec::new();
+    while round_trips.is_empty() || (Instant::now() < floods_start && round_trips.len() < MAX_PINGS) {
         round_trips.push(ask(link, &Order::Ping)?.1);
     }
+    std::thread::sleep(floods_start.saturating_duration_since(Instant::now()));
     let (bytes, elapsed) = ask(link, &Order::Flood(time))?;
     round_trips.sort_unstable();
     Ok(Measurement {

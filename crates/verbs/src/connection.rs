@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
+use std::time::Duration;
 
 use crate::library::{check, text};
 use crate::manager::{Id, parse_address, private_length};
@@ -19,8 +20,15 @@ use crate::{Buffer, Completion, Counters, Event, Operation, Remote, Work};
 const BATCH: usize = 32;
 /// The id of every receive. Other work is numbered from 0.
 const RECEIVE_ID: u64 = u64::MAX;
-/// The most that the field holds. For receiver-not-ready retries, it means no limit.
-const MAX_RETRIES: u8 = 7;
+/// For receiver-not-ready retries, this means no limit.
+const ENDLESS_RETRIES: u8 = 7;
+/// Of a packet that is not acknowledged. Soft-RoCE takes 7 for no limit here too.
+const RETRIES: u8 = 6;
+/// A device waits 2^n of these for an acknowledgement.
+const ACK_UNIT_NS: u128 = 4096;
+/// 67 ms. Under that, passing congestion would end connections.
+const MIN_ACK_EXPONENT: u32 = 14;
+const MAX_ACK_EXPONENT: u32 = 31;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -78,6 +86,15 @@ impl Connection {
         self.queues.domain.allocate(count, bytes_each)
     }
 
+    /// Has the connection fail when a send goes unacknowledged for half of `time` to all of it, and at least
+    /// 0.5 s. An adapter may take four times as long. Call it before [`Self::accept`] or [`Self::connect`].
+    /// An old kernel refuses, and keeps its default.
+    pub fn give_up_after(&mut self, time: Duration) -> io::Result<()> {
+        let units = time.as_nanos() / u128::from(RETRIES + 1) / ACK_UNIT_NS;
+        let exponent = units.max(1).ilog2().clamp(MIN_ACK_EXPONENT, MAX_ACK_EXPONENT);
+        self.id().set_option(RDMA_OPTION_ID_ACK_TIMEOUT, exponent as u8, "set the ACK timeout")
+    }
+
     /// Posts the receives and answers a [`crate::Request`], with up to 196 bytes of private data.
     pub fn accept(&mut self, private_data: &[u8]) -> io::Result<()> {
         let mut parameters = self.prepare(private_data)?;
@@ -104,8 +121,8 @@ impl Connection {
             responder_resources: 0,
             initiator_depth: RDMA_MAX_INIT_DEPTH,
             flow_control: 0,
-            retry_count: MAX_RETRIES,
-            rnr_retry_count: if self.options.peer_retries_when_not_ready { MAX_RETRIES } else { 0 },
+            retry_count: RETRIES,
+            rnr_retry_count: if self.options.peer_retries_when_not_ready { ENDLESS_RETRIES } else { 0 },
             srq: 0,
             qp_num: 0,
         })

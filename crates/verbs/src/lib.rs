@@ -28,7 +28,7 @@ mod work;
 
 pub use connection::{Connection, Options};
 pub use devices::{active_mtu_bytes, device_names};
-pub use manager::{Event, Listener, Request, Route};
+pub use manager::{Event, Listener, Request, Route, check_manager};
 pub use memory::{Buffer, MEMLOCK_REMEDY, lockable_bytes};
 pub use watch::Watch;
 pub use work::{Completion, Counters, Operation, Remote, Work};

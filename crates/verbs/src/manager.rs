@@ -67,12 +67,14 @@ impl Id {
         let status = unsafe { (library.rdma_create_id)(channel, &mut id.raw, null_mut(), RDMA_PS_TCP) };
         check(status, "create an RDMA endpoint")?;
         if let Some(byte) = type_of_service {
-            // SAFETY: the id is live, and this option is one byte.
-            let status =
-                unsafe { (library.rdma_set_option)(id.raw, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &byte, 1) };
-            check(status, "set the type of service")?;
+            id.set_option(RDMA_OPTION_ID_TOS, byte, "set the type of service")?;
         }
         Ok(id)
+    }
+
+    pub fn set_option(&self, option: i32, byte: u8, action: &str) -> io::Result<()> {
+        // SAFETY: the id is live, and the one byte is readable. The call changes nothing in this process.
+        check(unsafe { (self.library.rdma_set_option)(self.raw, RDMA_OPTION_ID, option, &byte, 1) }, action)
     }
 
     /// Takes over the id of a connection request, which so far shares its listener's channel.
@@ -157,6 +159,15 @@ impl Drop for Id {
     }
 }
 
+/// Fails, with advice, if this process cannot use the connection manager.
+pub fn check_manager() -> io::Result<()> {
+    library()?;
+    Id::with_channel().map(drop).map_err(|error| {
+        let advice = "run `modprobe rdma_ucm`, and give this user access to /dev/infiniband/rdma_cm";
+        io::Error::new(error.kind(), format!("{error}: {advice}"))
+    })
+}
+
 /// Reads a Linux `sockaddr_in` or `sockaddr_in6`.
 pub(crate) fn parse_address(storage: &[u8; 128]) -> SocketAddr {
     const AF_INET6: u16 = 10;
@@ -234,12 +245,20 @@ impl Request {
 pub struct Route(Id);
 
 impl Route {
-    pub fn resolve(peer: SocketAddr, type_of_service: Option<u8>) -> io::Result<Self> {
+    /// Without a `source`, the routing table picks the device.
+    pub fn resolve(
+        source: Option<IpAddr>,
+        peer: SocketAddr,
+        type_of_service: Option<u8>,
+    ) -> io::Result<Self> {
         let (id, address) = (Id::new(type_of_service)?, SockAddr::from(peer));
+        let from = source.map(|ip| format!(" from {ip}")).unwrap_or_default();
+        let action = format!("find an RDMA device that reaches {}{from}", peer.ip());
+        let source = source.map(|ip| SockAddr::from(SocketAddr::new(ip, 0)));
+        let raw_source = source.as_ref().map_or(null(), |source| source.as_ptr().cast());
         let resolve = id.library.rdma_resolve_addr;
-        // SAFETY: the id is live, the source may be null, and the address outlives the call.
-        let status = unsafe { resolve(id.raw, null(), address.as_ptr().cast(), RESOLVE_TIMEOUT_MS) };
-        check(status, &format!("find an RDMA device that reaches {}", peer.ip()))?;
+        // SAFETY: the id is live, the source may be null, and both addresses outlive the call.
+        check(unsafe { resolve(id.raw, raw_source, address.as_ptr().cast(), RESOLVE_TIMEOUT_MS) }, &action)?;
         Ok(Self(id))
     }
 

@@ -20,7 +20,22 @@ const PAGE_BYTES: usize = 4096;
 
 /// The limit on this process's locked memory, which registered buffers count against. `None` is no limit.
 pub fn lockable_bytes() -> Option<u64> {
-    getrlimit(Resource::Memlock).current
+    getrlimit(Resource::Memlock).current.filter(|_| !is_exempt_from_memlock())
+}
+
+/// The capability counts only in the first user namespace, which maps every id to itself.
+#[cfg(target_os = "linux")]
+fn is_exempt_from_memlock() -> bool {
+    use rustix::thread::{CapabilitySet, capabilities};
+
+    let maps_every_id = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
+        && std::fs::read_to_string("/proc/self/uid_map").ok().is_none_or(maps_every_id)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_exempt_from_memlock() -> bool {
+    false
 }
 
 /// A protection domain. Each connection has its own, so that its keys mean nothing on another.
@@ -90,23 +105,22 @@ impl Region {
         region.registration =
             unsafe { register(raw_domain, start.as_ptr(), layout.size(), IBV_ACCESS_LOCAL_WRITE) };
         if region.registration.is_null() {
-            return Err(explain_registration(io::Error::last_os_error(), layout.size()));
+            let cause = io::Error::last_os_error();
+            let action = format!("lock {} KiB more for RDMA", layout.size() >> 10);
+            return Err(name_memlock_limit(failed(&action, cause)));
         }
         Ok(region)
     }
 }
 
-fn explain_registration(cause: io::Error, bytes: usize) -> io::Error {
-    match (cause.kind(), lockable_bytes()) {
+/// For calls that lock memory: adds the limit to an error that it may have caused.
+pub(crate) fn name_memlock_limit(error: io::Error) -> io::Error {
+    match (error.kind(), lockable_bytes()) {
         (io::ErrorKind::OutOfMemory | io::ErrorKind::PermissionDenied, Some(limit)) => io::Error::new(
             io::ErrorKind::OutOfMemory,
-            format!(
-                "cannot lock {} KiB more for RDMA under a memlock limit of {} KiB: {MEMLOCK_REMEDY}",
-                bytes >> 10,
-                limit >> 10
-            ),
+            format!("{error}, under a memlock limit of {} KiB: {MEMLOCK_REMEDY}", limit >> 10),
         ),
-        _ => failed("register memory for RDMA", cause),
+        _ => error,
     }
 }
 

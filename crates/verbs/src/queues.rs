@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::Options;
 use crate::library::{check, check_number, check_read, created, set_nonblocking};
-use crate::memory::Domain;
+use crate::memory::{Domain, name_memlock_limit};
 use crate::sys::*;
 
 /// A device does not tell its limit on inline data. It only refuses what is over it.
@@ -45,7 +45,8 @@ impl Queues {
         // SAFETY: the context and the channel are live.
         let completions =
             unsafe { (library.ibv_create_cq)(context, entries, null_mut(), channel.as_ptr(), 0) };
-        queues.completions = created(completions, "create a completion queue")?.as_ptr();
+        queues.completions =
+            created(completions, "create a completion queue").map_err(name_memlock_limit)?.as_ptr();
         let mut outcome = Ok(());
         for inline_bytes in INLINE_BYTES_TO_TRY {
             outcome = queues.create_pair(options, inline_bytes);
@@ -73,7 +74,7 @@ impl Queues {
         let Domain { raw, id } = &*self.domain;
         // SAFETY: the id, the domain and the completion queue are live, and of one device.
         let status = unsafe { (id.library.rdma_create_qp)(id.raw, raw.as_ptr(), &mut attributes) };
-        check(status, "create a queue pair")?;
+        check(status, "create a queue pair").map_err(name_memlock_limit)?;
         (self.pair, self.max_inline_bytes) = (id.fields().qp, inline_bytes as usize);
         Ok(())
     }

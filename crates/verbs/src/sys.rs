@@ -27,6 +27,7 @@ pub const RDMA_CM_EVENT_DEVICE_REMOVAL: u32 = 11;
 pub const RDMA_CM_EVENT_TIMEWAIT_EXIT: u32 = 15;
 pub const RDMA_MAX_INIT_DEPTH: u8 = 0xff;
 pub const RDMA_OPTION_ID: c_int = 0;
+pub const RDMA_OPTION_ID_ACK_TIMEOUT: c_int = 3;
 pub const RDMA_OPTION_ID_TOS: c_int = 0;
 pub const RDMA_PS_TCP: u32 = 0x106;
 

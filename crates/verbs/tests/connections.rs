@@ -23,9 +23,10 @@ fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
 fn call() -> (Connection, Request) {
     let address = SocketAddr::new(std::env::var("FABRIC_ADDR").unwrap().parse().unwrap(), 0);
     let mut listener = Listener::bind(address, None).unwrap();
-    let mut route = Route::resolve(listener.local_address(), Some(104)).unwrap();
+    let mut route = Route::resolve(Some(address.ip()), listener.local_address(), Some(104)).unwrap();
     until(|| route.advance().unwrap().then_some(()));
     let mut caller = route.open(OPTIONS).unwrap();
+    caller.give_up_after(Duration::from_secs(1)).unwrap();
     caller.connect(b"question").unwrap();
     let request = until(|| listener.next_request().unwrap());
     assert!(request.private_data().starts_with(b"question"));
@@ -41,6 +42,7 @@ fn pair(receives: usize) -> (Connection, Connection) {
     let (mut caller, request) = call();
     let mut callee = request.open(OPTIONS).unwrap();
     callee.allocate(64, 4096).unwrap().into_iter().take(receives).for_each(|buffer| callee.receive(buffer));
+    callee.give_up_after(Duration::from_secs(1)).unwrap();
     callee.accept(b"answer").unwrap();
     assert!(
         matches!(event(&mut caller), Event::Established { private_data } if private_data.starts_with(b"answer"))
@@ -74,6 +76,22 @@ fn more_work_than_the_queue_holds_arrives_and_finishes_in_order() {
     }
     drop(caller);
     assert_eq!(event(&mut callee), Event::Disconnected);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn either_side_gives_up_on_a_send_that_nothing_acknowledges() {
+    for side in ["caller", "callee"] {
+        let (caller, callee) = pair(1);
+        let (mut sender, peer) = if side == "caller" { (caller, callee) } else { (callee, caller) };
+        drop(peer);
+        let (buffer, start) = (sender.allocate(1, 4096).unwrap().remove(0), Instant::now());
+        sender.queue(Work { operation: Operation::Send, buffer, range: 0..4096, is_signalled: true, tag: 0 });
+        sender.post().unwrap();
+        let failure = until(|| sender.poll().err()).to_string();
+        println!("the {side} gave up after {:?}", start.elapsed());
+        assert!(failure.contains("transport retry"), "{failure}");
+    }
 }
 
 #[test]

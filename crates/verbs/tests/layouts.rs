@@ -31,7 +31,7 @@ fn the_declarations_match_the_c_headers() {
             RDMA_CM_EVENT_ADDR_RESOLVED RDMA_CM_EVENT_ROUTE_RESOLVED RDMA_CM_EVENT_CONNECT_REQUEST
             RDMA_CM_EVENT_REJECTED RDMA_CM_EVENT_ESTABLISHED RDMA_CM_EVENT_DISCONNECTED
             RDMA_CM_EVENT_DEVICE_REMOVAL RDMA_CM_EVENT_TIMEWAIT_EXIT RDMA_MAX_INIT_DEPTH RDMA_OPTION_ID
-            RDMA_OPTION_ID_TOS RDMA_PS_TCP),
+            RDMA_OPTION_ID_ACK_TIMEOUT RDMA_OPTION_ID_TOS RDMA_PS_TCP),
         facts!(sizes ibv_qp_init_attr ibv_sge ibv_send_wr ibv_recv_wr ibv_wc rdma_conn_param),
         facts!(ibv_context: device, poll_cq in "ops", req_notify_cq in "ops", post_send in "ops", post_recv in "ops"),
         facts!(ibv_comp_channel: fd),

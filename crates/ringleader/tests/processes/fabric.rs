@@ -15,11 +15,15 @@ fn a_node_that_cannot_use_rdma_refuses_to_start() -> Result<()> {
 }
 
 #[test]
-fn check_needs_no_node_and_fails_exactly_if_it_finds_a_problem() -> Result<()> {
+fn check_needs_no_node_and_fails_only_with_a_problem() -> Result<()> {
     let output = testbed::run(testbed::command(BINARY).args(["fabric", "check", "--json"]))?;
     let sections: Value = serde_json::from_str(&output.stdout)?;
     assert_eq!(sections[0]["findings"][0]["name"], "devices");
-    assert_eq!(output.status.success(), !output.stdout.contains("\"problem\""), "{output:?}");
+    let has_problem = |part: &Value| part.to_string().contains("\"problem\"");
+    // A problem of the host always fails it. One of a port does so only if no other port is good.
+    let is_justified =
+        if output.status.success() { !has_problem(&sections[0]) } else { has_problem(&sections) };
+    assert!(is_justified, "{output:?}");
     Ok(())
 }
 

@@ -9,14 +9,17 @@ use testbed::{Node, Process, wait_until};
 
 use crate::support::*;
 
-/// A script that runs the binary under a memlock limit. Root is exempt unless it gives up the capability.
-fn with_memlock(dir: &Path, kibibytes: u32) -> Result<PathBuf> {
-    let path = dir.join(format!("memlock-{kibibytes}"));
-    let script =
-        format!("#!/bin/sh\nulimit -l {kibibytes}\nexec setpriv --bounding-set -ipc_lock '{BINARY}' \"$@\"");
-    std::fs::write(&path, script)?;
+/// A script that runs the binary after `prefix`.
+fn wrapper(dir: &Path, name: &str, prefix: &str) -> Result<PathBuf> {
+    let path = dir.join(name);
+    std::fs::write(&path, format!("#!/bin/sh\n{prefix} '{BINARY}' \"$@\""))?;
     std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755))?;
     Ok(path)
+}
+
+/// Root is exempt from the limit unless it gives up the capability.
+fn with_memlock(dir: &Path, kibibytes: u32) -> Result<PathBuf> {
+    wrapper(dir, "limited", &format!("ulimit -l {kibibytes}\nexec setpriv --bounding-set -ipc_lock"))
 }
 
 fn wait_for_log(nodes: &[Node], phrase: &str) -> Result<()> {
@@ -38,6 +41,31 @@ fn a_node_says_why_it_cannot_start() -> Result<()> {
         assert!(error.contains(cause), "{error}");
     }
     Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_missing_connection_manager_is_named() -> Result<()> {
+    let mut cluster = three_nodes("rdma").build()?;
+    let hide = r#"exec unshare -m sh -c 'mount --bind /dev/null /dev/infiniband/rdma_cm && exec "$@"' sh"#;
+    cluster.nodes[0].binary = wrapper(cluster.dir(), "no-manager", hide)?;
+    let error = cluster.nodes[0].start().unwrap_err().to_string();
+    assert!(error.contains("modprobe rdma_ucm"), "{error}");
+    let check = testbed::run(Command::new(&cluster.nodes[0].binary).args(["fabric", "check"]))?;
+    assert!(!check.status.success() && check.stdout.contains("modprobe rdma_ucm"), "{check:?}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_capability_to_lock_memory_lifts_the_limit() -> Result<()> {
+    let mut cluster = three_nodes("rdma").build()?;
+    let exempt = wrapper(cluster.dir(), "exempt", "ulimit -l 64\nexec")?;
+    tool(&format!("'{}' fabric check", exempt.display()))?;
+    cluster.nodes[0].binary = exempt;
+    cluster.nodes[0].start()?;
+    cluster.nodes[1].start()?;
+    wait_for_transports(&cluster.nodes[0], &["rdma", "rdma"])
 }
 
 #[test]

@@ -40,8 +40,18 @@ fn crosses_the_device(what: &str, bytes: u64, action: impl FnOnce() -> Result<()
 fn replicate(cluster: &mut Cluster) -> Result<()> {
     wait_for_rdma(cluster)?;
     let leader = cluster.leader()?;
+    let link_bytes = |node: usize, name| metrics(&cluster.nodes[node]).map(|page| link_total(&page, name));
+    let follower = (leader + 1) % 3;
+    let (sent, received) = (link_bytes(leader, "sent_bytes")?, link_bytes(follower, "received_bytes")?);
     crosses_the_device("replication", 2 * DATA_BYTES, || write_keys(&cluster.nodes[leader], 0..KEYS))?;
-    assert_eq!(metrics(&cluster.nodes[0])?.matches(r#"transport="rdma",encrypted="true"} 1"#).count(), 2);
+    wait_until("the links' metrics to count the data", || {
+        Ok(link_bytes(leader, "sent_bytes")? >= sent + 2 * DATA_BYTES
+            && link_bytes(follower, "received_bytes")? >= received + DATA_BYTES)
+    })?;
+    assert_eq!(
+        metrics(&cluster.nodes[leader])?.matches(r#"transport="rdma",encrypted="true"} 1"#).count(),
+        2
+    );
     Ok(())
 }
 

@@ -16,7 +16,8 @@ pub(crate) use wire::RdmaWire;
 
 #[derive(Clone, Debug)]
 pub struct RdmaSettings {
-    /// That of the device. Without it, each link uses the local address of its TCP connection.
+    /// That of the device. Without it, a node listens at the local address of a link's TCP connection, and
+    /// calls from where the routing table says.
     pub address: Option<IpAddr>,
     /// Only nodes of the same site try RDMA. RoCE v2 can be routed, but a WAN is not lossless.
     pub site: String,
@@ -29,6 +30,7 @@ impl RdmaSettings {
     /// Fails, with the cause, if this host could not make a single link.
     pub fn check_host(&self) -> io::Result<()> {
         let devices = verbs::device_names()?.join(", ");
+        verbs::check_manager()?;
         if let Some(address) = self.address {
             let is_on_a_device = !address.to_canonical().is_loopback()
                 && verbs::Listener::bind(SocketAddr::new(address, 0), self.type_of_service).is_ok();

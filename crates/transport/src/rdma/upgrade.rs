@@ -11,8 +11,8 @@ use std::time::Duration;
 use ring::rand::{SystemRandom, generate};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-use tokio::time::timeout;
-use verbs::{Event, Listener, Route, Watch};
+use tokio::time::{Instant, timeout, timeout_at};
+use verbs::{Connection, Event, Listener, Route, Watch};
 
 use super::RdmaSettings;
 use super::wire::{Channel, OPTIONS};
@@ -72,9 +72,10 @@ impl<Id: PeerId> Mesh<Id> {
         let Some((ours, theirs)) = both.filter(|(ours, theirs)| ours.site == theirs.site) else {
             return Ok(Err(NoUpgrade::NotOffered));
         };
+        let patience = self.settings.patience;
         let channel = match self.settings.id < hello.id {
-            true => timeout(CONNECT_TIMEOUT * 2, invite(stream, ours)).await??,
-            false => timeout(CONNECT_TIMEOUT * 2, follow_invitation(stream, ours)).await??,
+            true => timeout(CONNECT_TIMEOUT * 2, invite(stream, ours, patience)).await??,
+            false => timeout(CONNECT_TIMEOUT * 2, follow_invitation(stream, ours, patience)).await??,
         };
         if let Err(cause) = &channel {
             self.complain(format!("cannot use RDMA with node {}, only TCP: {cause}", hello.id));
@@ -83,12 +84,16 @@ impl<Id: PeerId> Mesh<Id> {
     }
 }
 
-async fn invite(stream: &mut Stream, settings: &RdmaSettings) -> io::Result<Result<Channel, NoUpgrade>> {
+async fn invite(
+    stream: &mut Stream,
+    settings: &RdmaSettings,
+    patience: Duration,
+) -> io::Result<Result<Channel, NoUpgrade>> {
     let address = settings.address.map_or_else(|| stream.local_ip(), Ok)?;
     let listening = listen(address, settings.type_of_service);
     stream.send(&listening.as_ref().map(|(_, invitation)| invitation).map_err(ToString::to_string)).await?;
     match listening {
-        Ok((listener, invitation)) => agree(stream, answer(listener, invitation)).await,
+        Ok((listener, invitation)) => agree(stream, answer(listener, invitation, patience), false).await,
         Err(error) => Ok(Err(error.into())),
     }
 }
@@ -96,9 +101,10 @@ async fn invite(stream: &mut Stream, settings: &RdmaSettings) -> io::Result<Resu
 async fn follow_invitation(
     stream: &mut Stream,
     settings: &RdmaSettings,
+    patience: Duration,
 ) -> io::Result<Result<Channel, NoUpgrade>> {
     match stream.receive().await? {
-        Ok(invitation) => agree(stream, call(invitation, settings)).await,
+        Ok(invitation) => agree(stream, call(invitation, settings, patience), true).await,
         Err(cause) => Ok(Err(NoUpgrade::There(cause))),
     }
 }
@@ -106,14 +112,14 @@ async fn follow_invitation(
 /// Runs this side's attempt, and exchanges the outcomes. A failure at the peer cuts the attempt short.
 async fn agree(
     stream: &mut Stream,
-    attempt: impl Future<Output = io::Result<Channel>>,
+    connecting: impl Future<Output = io::Result<Channel>>,
+    is_caller: bool,
 ) -> io::Result<Result<Channel, NoUpgrade>> {
     let (framing, peer_gave_up) = (stream.framing(), Notify::new());
     let (mut reader, mut writer) = tokio::io::split(stream.io());
     let here = async {
-        let silent = |_| Err(io::Error::other(format!("no RDMA connection within {CONNECT_TIMEOUT:?}")));
         let outcome = tokio::select! {
-            outcome = timeout(CONNECT_TIMEOUT, attempt) => Some(outcome.unwrap_or_else(silent)),
+            outcome = attempt(connecting, is_caller) => Some(outcome),
             () = peer_gave_up.notified() => None,
         };
         let failure = outcome.as_ref().and_then(|outcome| outcome.as_ref().err()).map(ToString::to_string);
@@ -133,6 +139,31 @@ async fn agree(
     })
 }
 
+async fn attempt(
+    connecting: impl Future<Output = io::Result<Channel>>,
+    is_caller: bool,
+) -> io::Result<Channel> {
+    let deadline = Instant::now() + CONNECT_TIMEOUT;
+    let silent = |_| io::Error::other(format!("no RDMA connection within {CONNECT_TIMEOUT:?}"));
+    let mut channel = timeout_at(deadline, connecting).await.map_err(silent)??;
+    let trial = timeout_at(deadline, channel.try_out(is_caller)).await;
+    trial.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
+        io::Error::other(format!(
+            "RDMA connects, but a full send fails ({error}): check the MTU of every hop"
+        ))
+    })?;
+    Ok(channel)
+}
+
+/// Pulses go on over TCP when only the RDMA path dies, so the queue pair itself must notice.
+fn open_channel(mut connection: Connection, patience: Duration) -> io::Result<Channel> {
+    // An adapter may wait four times as long as it is told to.
+    if let Err(error) = connection.give_up_after(patience / 4) {
+        tracing::debug!("an RDMA link keeps the kernel's timeout: {error}");
+    }
+    Channel::new(connection)
+}
+
 fn listen(address: IpAddr, type_of_service: Option<u8>) -> io::Result<(Listener, Invitation)> {
     let listener = Listener::bind(SocketAddr::new(address, 0), type_of_service)?;
     let secret = || generate(&SystemRandom::new()).map_err(|_| io::Error::other("no random numbers"));
@@ -141,7 +172,7 @@ fn listen(address: IpAddr, type_of_service: Option<u8>) -> io::Result<(Listener,
     Ok((listener, invitation))
 }
 
-async fn answer(mut listener: Listener, invitation: Invitation) -> io::Result<Channel> {
+async fn answer(mut listener: Listener, invitation: Invitation, patience: Duration) -> io::Result<Channel> {
     let requests = Watch::new(&listener)?;
     let request = loop {
         match listener.next_request()? {
@@ -150,19 +181,19 @@ async fn answer(mut listener: Listener, invitation: Invitation) -> io::Result<Ch
             None => requests.changed().await?,
         }
     };
-    let mut channel = Channel::new(request.open(OPTIONS)?)?;
+    let mut channel = open_channel(request.open(OPTIONS)?, patience)?;
     channel.connection.accept(&invitation.answer)?;
     established(&mut channel).await?;
     Ok(channel)
 }
 
-async fn call(invitation: Invitation, settings: &RdmaSettings) -> io::Result<Channel> {
-    let mut route = Route::resolve(invitation.address, settings.type_of_service)?;
+async fn call(invitation: Invitation, settings: &RdmaSettings, patience: Duration) -> io::Result<Channel> {
+    let mut route = Route::resolve(settings.address, invitation.address, settings.type_of_service)?;
     let progress = Watch::new(&route)?;
     while !route.advance()? {
         progress.changed().await?;
     }
-    let mut channel = Channel::new(route.open(OPTIONS)?)?;
+    let mut channel = open_channel(route.open(OPTIONS)?, patience)?;
     channel.connection.connect(&invitation.call)?;
     if !starts_with(&established(&mut channel).await?, &invitation.answer) {
         return Err(io::Error::other(format!("a stranger answered at {}", invitation.address.ip())));

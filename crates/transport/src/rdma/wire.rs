@@ -9,7 +9,7 @@ use std::sync::Arc;
 use mio::event::Event;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
-use verbs::{Buffer, Completion, Connection, Operation, Options, Work};
+use verbs::{Buffer, Completion, Connection, Operation, Options, Watch, Work};
 
 use super::credits::{Credits, RECEIVE_BUFFERS};
 use crate::Meter;
@@ -44,6 +44,41 @@ impl Channel {
         let mut free = connection.allocate(BUFFERS, BUFFER_BYTES)?;
         free.drain(SEND_BUFFERS..).for_each(|buffer| connection.receive(buffer));
         Ok(Self { connection, free })
+    }
+
+    /// Exchanges one full send each way, because a path can pass the small packets that make a connection
+    /// and drop large ones. The side that called must go first, as iWARP demands.
+    pub async fn try_out(&mut self, goes_first: bool) -> io::Result<()> {
+        let completions = Watch::new(self.connection.completion_fd())?;
+        let (mut has_sent, mut has_received) = (false, false);
+        if goes_first {
+            self.send_trial()?;
+        }
+        while !(has_sent && has_received) {
+            self.connection.arm()?;
+            match self.connection.poll()? {
+                None => completions.changed().await?,
+                Some(Completion::Finished(work)) => {
+                    self.free.push(work.buffer);
+                    has_sent = true;
+                }
+                Some(Completion::Received { buffer, bytes: BUFFER_BYTES }) if !has_received => {
+                    self.connection.receive(buffer);
+                    has_received = true;
+                    if !goes_first {
+                        self.send_trial()?;
+                    }
+                }
+                Some(Completion::Received { .. }) => return Err(invalid("the peer sent something else")),
+            }
+        }
+        self.connection.post()
+    }
+
+    fn send_trial(&mut self) -> io::Result<()> {
+        let (buffer, range) = (self.free.pop().expect("a new channel has buffers"), 0..BUFFER_BYTES);
+        self.connection.queue(Work { operation: Operation::Send, buffer, range, is_signalled: true, tag: 0 });
+        self.connection.post()
     }
 }
 

@@ -111,7 +111,7 @@ fn render(report: &Report) -> String {
         let outcome = run.two_to_one.as_ref().map_or("not run, for lack of a second sender".into(), |test| {
             let parts: Vec<_> = test.flows.iter().map(megabytes).collect();
             let verdict = match (test.collapsed, run.transport) {
-                (false, _) => "No collapse",
+                (false, _) => "No collapse, which is conclusive only if the two can overfill the receiver's port",
                 (true, Transport::Tcp) => "COLLAPSE",
                 (true, Transport::Rdma) => {
                     "COLLAPSE: the fabric is probably not lossless. Run `ringleader fabric check` on each host"
@@ -144,9 +144,10 @@ mod tests {
 
     #[test]
     fn sharing_a_link_is_no_collapse_but_losing_much_of_it_is() {
-        for (together, verdict) in
-            [([5e9, 4.5e9], "0.95x one sender. No collapse"), ([2e9, 1e9], "not lossless")]
-        {
+        for (together, verdict) in [
+            ([5e9, 4.5e9], "0.95x one sender. No collapse, which is conclusive only if"),
+            ([2e9, 1e9], "not lossless"),
+        ] {
             let alone = flows([1e10, 9e9]);
             let two_to_one = Some(TwoToOne::judge(&alone, flows(together)));
             let runs = vec![Run { transport: Transport::Rdma, flows: alone, two_to_one }];

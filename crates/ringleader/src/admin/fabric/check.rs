@@ -59,9 +59,12 @@ impl Finding {
     }
 }
 
-pub fn run(type_of_service: u8, options: &Options) -> Result<()> {
+pub fn run(type_of_service: Option<u8>, options: &Options) -> Result<()> {
     let ports = Host { sysfs: Path::new("/sys"), dcb: &run_dcb }.ports();
     let mut findings = vec![devices(), memlock(verbs::lockable_bytes())];
+    if !ports.is_empty() {
+        findings.push(connection_manager());
+    }
     if !ports.is_empty() && !ports.iter().any(is_active) {
         findings.push(Finding::ok("active ports", "none").unless(true, Verdict::Problem, "bring a port up"));
     }
@@ -71,9 +74,16 @@ pub fn run(type_of_service: u8, options: &Options) -> Result<()> {
         findings: judge(port, type_of_service),
     }));
     options.print(&sections, &sections.iter().map(render).collect::<Vec<_>>().join("\n\n"))?;
-    let mut findings = sections.iter().flat_map(|section| &section.findings);
-    ensure!(findings.all(|finding| finding.verdict != Verdict::Problem), "this host is not ready for RDMA");
+    let active = sections[1..].iter().zip(&ports).filter(|(_, port)| is_active(port));
+    let active: Vec<_> = active.map(|(section, _)| &section.findings[..]).collect();
+    ensure!(is_ready(&sections[0].findings, &active), "this host is not ready for RDMA");
     Ok(())
+}
+
+/// A node needs one good port. The others may serve networks that have no use for PFC.
+fn is_ready(host: &[Finding], active_ports: &[&[Finding]]) -> bool {
+    let is_clean = |findings: &[Finding]| findings.iter().all(|finding| finding.verdict != Verdict::Problem);
+    is_clean(host) && (active_ports.is_empty() || active_ports.iter().any(|port| is_clean(port)))
 }
 
 fn render(Section { subject, findings }: &Section) -> String {
@@ -93,6 +103,14 @@ fn devices() -> Finding {
     }
 }
 
+fn connection_manager() -> Finding {
+    const NAME: &str = "connection manager";
+    match verbs::check_manager() {
+        Ok(()) => Finding::ok(NAME, "usable"),
+        Err(cause) => Finding::ok(NAME, "unusable").unless(true, Verdict::Problem, cause.to_string()),
+    }
+}
+
 fn memlock(limit_bytes: Option<u64>) -> Finding {
     let Some(bytes) = limit_bytes else { return Finding::ok("memlock limit", "unlimited") };
     let links = bytes / LOCKED_BYTES_PER_LINK as u64;
@@ -105,7 +123,7 @@ fn is_active(port: &Port) -> bool {
     port.state.as_deref() == Some("ACTIVE")
 }
 
-fn judge(port: &Port, type_of_service: u8) -> Vec<Finding> {
+fn judge(port: &Port, type_of_service: Option<u8>) -> Vec<Finding> {
     let or_unknown = |text: &Option<String>| text.clone().unwrap_or("unknown".into());
     let state = Finding::ok("state", format!("{}, {}", or_unknown(&port.state), or_unknown(&port.rate)));
     if !is_active(port) {
@@ -119,15 +137,32 @@ fn judge(port: &Port, type_of_service: u8) -> Vec<Finding> {
     };
     let mut findings = vec![state, link_type, mtu(port)];
     // InfiniBand is lossless by design, and iWARP runs over TCP.
-    if port.link_type.as_deref() == Some("Ethernet") {
-        findings.extend([roce_version(port), pfc(port), lossless_priority(port, type_of_service)]);
-        findings.extend([ecn(port, type_of_service), pauses(port)]);
-        findings.push(counters(port, "congestion", CONGESTION_COUNTERS).0);
-    }
+    let advice = match port.link_type.as_deref() {
+        Some("Ethernet") => {
+            findings.extend([roce_version(port), pfc(port), lossless_priority(port, type_of_service)]);
+            findings.extend([ecn(port, type_of_service), pauses(port)]);
+            findings.push(counters(port, "congestion", CONGESTION_COUNTERS).0);
+            "check PFC on every hop"
+        }
+        Some("InfiniBand") => {
+            findings.push(infiniband_congestion(port));
+            "look for a bad link with `ibqueryerrors`"
+        }
+        _ => "look for drops at the switches",
+    };
     let (retransmits, total) = counters(port, "retransmits", RETRANSMIT_COUNTERS);
-    let remedy = "packets were lost. If this rises during `ringleader fabric bench`, check PFC on every hop";
+    let remedy = format!("packets were lost. If this rises during `ringleader fabric bench`, {advice}");
     findings.push(retransmits.unless(total > 0, Verdict::Warning, remedy));
     findings
+}
+
+/// Some waiting for credits is normal. Discards are not.
+fn infiniband_congestion(port: &Port) -> Finding {
+    let has_discards = port.counters.get("port_xmit_discards").is_some_and(|&count| count > 0);
+    let remedy =
+        "the port dropped packets while it was congested or down. If this rises, run `ibqueryerrors`";
+    let (finding, _) = counters(port, "congestion", "port_xmit_wait port_xmit_discards");
+    finding.unless(has_discards, Verdict::Warning, remedy)
 }
 
 fn mtu(port: &Port) -> Finding {
@@ -174,8 +209,11 @@ fn priority_of(port: &Port, type_of_service: u8) -> Option<u8> {
     rules.filter(|&&(dscp, _)| dscp == type_of_service >> 2).map(|&(_, priority)| priority).max()
 }
 
-fn lossless_priority(port: &Port, type_of_service: u8) -> Finding {
+fn lossless_priority(port: &Port, type_of_service: Option<u8>) -> Finding {
     const NAME: &str = "ToS is lossless";
+    let Some(type_of_service) = type_of_service else {
+        return Finding::unknown(NAME, "the driver's default applies: give --rdma-tos, here and to the node");
+    };
     let (dscp, interface) = (type_of_service >> 2, interface(port));
     let lossless = port.pfc_priorities.iter().flatten().next().unwrap_or(&3);
     let remedy = match dscp {
@@ -198,13 +236,13 @@ fn lossless_priority(port: &Port, type_of_service: u8) -> Finding {
     Finding::ok(NAME, value).unless(!is_lossless, Verdict::Problem, remedy)
 }
 
-fn ecn(port: &Port, type_of_service: u8) -> Finding {
+fn ecn(port: &Port, type_of_service: Option<u8>) -> Finding {
     const NAME: &str = "ECN priorities";
     let remedy =
         "use the vendor's tool to have the adapter send and obey congestion notices on RDMA's priority";
     let Some(priorities) = &port.ecn_priorities else { return Finding::unknown(NAME, remedy) };
-    let is_off =
-        priority_of(port, type_of_service).map_or(priorities.is_empty(), |n| !priorities.contains(&n));
+    let priority = type_of_service.and_then(|byte| priority_of(port, byte));
+    let is_off = priority.map_or(priorities.is_empty(), |n| !priorities.contains(&n));
     Finding::ok(NAME, list(priorities)).unless(is_off, Verdict::Warning, remedy)
 }
 
@@ -246,7 +284,11 @@ mod tests {
     use super::*;
 
     /// The findings that are not `Ok`, for a well set up RoCE port with these files changed.
-    fn complaints(changes: &[(&str, &str)], pfc_on: u8, type_of_service: u8) -> Vec<(&'static str, Verdict)> {
+    fn complaints(
+        changes: &[(&str, &str)],
+        pfc_on: u8,
+        type_of_service: impl Into<Option<u8>>,
+    ) -> Vec<(&'static str, Verdict)> {
         let sysfs = tempfile::tempdir().unwrap();
         let write = |path: String, text: &str| {
             let path = sysfs.path().join(path);
@@ -261,6 +303,8 @@ mod tests {
             ("gid_attrs/types/1", "RoCE v2"),
             ("hw_counters/np_cnp_sent", "12"),
             ("hw_counters/packet_seq_err", "0"),
+            ("counters/port_xmit_wait", "5"),
+            ("counters/port_xmit_discards", "0"),
         ];
         for (file, text) in files.iter().chain(changes) {
             write(format!("class/infiniband/test0/ports/1/{file}"), text);
@@ -277,7 +321,7 @@ mod tests {
             _ => Some("dscp-prio 0:0 26:3 48:6\n".into()),
         };
         let port = Host { sysfs: sysfs.path(), dcb: &dcb }.ports().remove(0);
-        let findings = judge(&Port { mtu_bytes: Some(4096), ..port }, type_of_service);
+        let findings = judge(&Port { mtu_bytes: Some(4096), ..port }, type_of_service.into());
         assert!(findings.iter().all(|finding| finding.remedy.is_some() == (finding.verdict != Verdict::Ok)));
         findings.iter().filter(|f| f.verdict != Verdict::Ok).map(|f| (f.name, f.verdict)).collect()
     }
@@ -290,6 +334,7 @@ mod tests {
         assert_eq!(complaints(&[], 8, 106), [("PFC priorities", Problem), ("ToS is lossless", Problem)]);
         assert_eq!(complaints(&[], 3, 0), [("ToS is lossless", Problem), ("ECN priorities", Warning)]);
         assert_eq!(complaints(&[], 3, 40), [("ToS is lossless", Unknown)]);
+        assert_eq!(complaints(&[], 3, None), [("ToS is lossless", Unknown)]);
         for (change, finding) in [
             (("state", "1: DOWN"), ("state", Warning)),
             (("gid_attrs/types/1", "IB/RoCE v1"), ("RoCE version", Problem)),
@@ -302,8 +347,18 @@ mod tests {
     }
 
     #[test]
-    fn infiniband_needs_no_pfc() {
-        assert_eq!(complaints(&[("link_layer", "InfiniBand")], 8, 0), []);
+    fn infiniband_needs_no_pfc_and_shows_congestion_by_its_discards() {
+        let changes = [("link_layer", "InfiniBand"), ("counters/port_xmit_discards", "2")];
+        assert_eq!(complaints(&changes[..1], 8, 0), []);
+        assert_eq!(complaints(&changes, 8, 0), [("congestion", Verdict::Warning)]);
+    }
+
+    #[test]
+    fn one_good_port_is_enough() {
+        let (good, bad) = (&[memlock(None)][..], &[memlock(Some(0))][..]);
+        assert!(is_ready(good, &[bad, good]));
+        assert!(!is_ready(good, &[bad, bad]));
+        assert!(!is_ready(bad, &[good]));
     }
 
     #[test]

@@ -33,7 +33,7 @@ pub struct Port {
     pub ecn_priorities: Option<Vec<u8>>,
     /// Sent and received, over all priorities.
     pub pause_frames: Option<(u64, u64)>,
-    /// By the driver's own names.
+    /// InfiniBand's standard ones, and the driver's own.
     pub counters: BTreeMap<String, u64>,
 }
 
@@ -58,7 +58,7 @@ impl Host<'_> {
         let dir = device_dir.join(format!("ports/{number}"));
         let gid = |kind: &str, index: usize| read(&dir.join(format!("gid_attrs/{kind}/{index}")));
         let is_iwarp = read(&device_dir.join("node_type")).is_some_and(|kind| kind.ends_with("RNIC"));
-        let counters = entries(&dir.join("hw_counters")).into_iter();
+        let counters = ["counters", "hw_counters"].into_iter().flat_map(|kind| entries(&dir.join(kind)));
         let mut port = Port {
             device: device.to_owned(),
             number,

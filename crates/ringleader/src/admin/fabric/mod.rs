@@ -14,8 +14,8 @@ pub enum FabricAction {
     /// Report this host's RDMA devices and their settings, with remedies. It needs no node, and changes nothing
     Check {
         /// The type of service that the node runs with
-        #[arg(long, env = "RINGLEADER_RDMA_TOS", value_name = "0..255", default_value_t = 0)]
-        rdma_tos: u8,
+        #[arg(long, env = "RINGLEADER_RDMA_TOS", value_name = "0..255")]
+        rdma_tos: Option<u8>,
     },
     /// Measure TCP and RDMA from other nodes to the one at --api, singly and two at once. It loads the network
     Bench(bench::BenchArgs),

@@ -1,5 +1,7 @@
 //! Meshes on loopback sockets. The tests in `on_both_transports!` also run over RDMA, in the lab.
 
+mod meddling;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -294,6 +296,13 @@ fn nodes_whose_rdma_does_not_work_link_over_tcp() {
 fn a_peer_without_rdma_or_at_another_site_is_reached_over_tcp() {
     check_stays_on_tcp(|rdma| *rdma = None);
     check_stays_on_tcp(|rdma| rdma.as_mut().unwrap().site = "far".into());
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn both_sides_keep_to_their_rdma_address() {
+    // No interface has this address, so it cannot be bound.
+    check_stays_on_tcp(|rdma| rdma.as_mut().unwrap().address = "203.0.113.1".parse().ok());
 }
 
 #[test]
