@@ -18,6 +18,8 @@ const FEW_ROWS: usize = 64;
 pub(crate) struct Database<'a> {
     pub view: &'a mut dyn View,
     pub index: u8,
+    /// Whether a script called the command.
+    pub is_in_script: bool,
 }
 
 /// What a key holds.

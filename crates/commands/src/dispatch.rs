@@ -54,10 +54,19 @@ pub fn execute(
     view: &mut dyn View,
     out: &mut Writer,
 ) -> storage::Result<Executed> {
+    execute_in(&mut Database { view, index: db, is_in_script: false }, command, args, out)
+}
+
+pub(crate) fn execute_in(
+    db: &mut Database,
+    command: &Command,
+    args: Args,
+    out: &mut Writer,
+) -> storage::Result<Executed> {
     let start = out.position();
     let outcome = match command.handler {
-        Handler::Keys(_, run) | Handler::Keyspace(run) => run(&mut Database { view, index: db }, args, out),
-        Handler::Anywhere(run) => run(view, args, out).map_err(Failure::from),
+        Handler::Keys(_, run) | Handler::Keyspace(run) => run(db, args, out),
+        Handler::Anywhere(run) => run(db.view, args, out).map_err(Failure::from),
         _ => Err(wrong_scope(command).into()),
     };
     match outcome {

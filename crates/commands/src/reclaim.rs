@@ -43,7 +43,7 @@ pub fn reclaim_expired(
             return Ok(Reclaimed { rows_seen, resume: Some(ReclaimCursor { db, position: start }) });
         }
         let mut kept = Vec::new();
-        let page = Database { view, index: db }.walk(
+        let page = Database { view, index: db, is_in_script: false }.walk(
             start..span.end,
             row_budget.saturating_sub(rows_seen),
             |position, record| {
@@ -61,7 +61,7 @@ pub fn reclaim_expired(
 
 /// Deletes a key if it has expired.
 pub fn expire_if_due(view: &mut dyn View, db: u8, name: &[u8]) -> storage::Result<()> {
-    Database { view, index: db }.find(name).map(drop)
+    Database { view, index: db, is_in_script: false }.find(name).map(drop)
 }
 
 /// The same, for the key whose row this is.

@@ -87,6 +87,11 @@ pub trait View: ReadRows + Surroundings {
         None
     }
 
+    /// Whether a full disk keeps writes out. Commands that are marked as writes are refused before they run.
+    fn refuses_writes(&self) -> bool {
+        false
+    }
+
     /// How many rows were read, or their like in bytes and pauses. A script's limit counts them.
     fn rows_seen(&self) -> usize {
         0

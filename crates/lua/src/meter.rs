@@ -1,6 +1,7 @@
 //! Counts a script's work and memory, gives the host its pauses, and stops the script at a limit.
 //!
-//! The unit of work is one Lua instruction, taken as 5 ns.
+//! The unit of work is one Lua instruction, taken as 5 ns. An instruction that costs more calls the hook more
+//! often: see `build/edits.rs`.
 
 use std::cell::{Cell, RefCell};
 
@@ -28,8 +29,6 @@ const STEP_WORK: usize = 50_000_000;
 /// More pauses in a row than this tell the host nothing new.
 const MOST_PAUSES: usize = 100;
 const COPIED_BYTES_PER_WORK: usize = 16;
-/// Less growth than this between two hooks is covered by the instructions' own count.
-const NOTABLE_GROWTH_BYTES: usize = 64 << 10;
 
 /// Why a script must end. No `pcall` catches it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,17 +46,13 @@ pub(crate) struct Meter {
     pub bridge: RefCell<Option<Function>>,
     work_left: Cell<usize>,
     work_since_pause: Cell<usize>,
-    memory_bytes: Cell<usize>,
-    largest_growth_bytes: Cell<usize>,
     stopped: Cell<Option<Stop>>,
 }
 
 impl Meter {
-    pub fn start(&self, lua: &Lua, work: usize) {
+    pub fn start(&self, work: usize) {
         self.work_left.set(work);
         self.work_since_pause.set(0);
-        self.memory_bytes.set(lua.used_memory());
-        self.largest_growth_bytes.set(0);
         self.stopped.set(None);
     }
 
@@ -96,19 +91,6 @@ impl Meter {
     /// For what is built outside Lua's allocator.
     pub fn check_size(&self, bytes: usize) -> Result<()> {
         if bytes > MAX_MEMORY_BYTES { Err(self.stop(Stop::Memory)) } else { Ok(()) }
-    }
-
-    /// One instruction can copy or compare a huge string. A copy shows as growth, and counts. What does not
-    /// show can only be as long as the largest growth so far, so pauses come as often as that calls for.
-    pub fn on_hook(&self, lua: &Lua) -> Result<()> {
-        let memory_bytes = lua.used_memory();
-        let growth_bytes = memory_bytes.saturating_sub(self.memory_bytes.replace(memory_bytes));
-        if growth_bytes >= NOTABLE_GROWTH_BYTES {
-            self.largest_growth_bytes.set(self.largest_growth_bytes.get().max(growth_bytes));
-            self.spend(growth_bytes / 8)?;
-        }
-        self.pause_after(self.largest_growth_bytes.get() / COPIED_BYTES_PER_WORK)?;
-        self.spend(HOOK_INSTRUCTIONS as usize)
     }
 
     fn pause_after(&self, work: usize) -> Result<()> {

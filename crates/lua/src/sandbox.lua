@@ -3,10 +3,11 @@
 -- A read-only table is an empty one whose metatable leads to the contents. Whatever writes without
 -- metamethods must therefore refuse it.
 local natives, environment = ...
-local error, pcall, rawset, select, setmetatable, type = error, pcall, rawset, select, setmetatable, type
+local error, pcall, rawget, rawset = error, pcall, rawget, rawset
+local select, setmetatable, type = select, setmetatable, type
 local caught, spend = natives.caught, natives.spend
 
-local globals, is_read_only = {}, {}
+local globals, is_read_only, contents_of = {}, {}, {}
 natives.is_read_only = is_read_only
 
 local function refuse()
@@ -16,12 +17,12 @@ natives.refuse = refuse
 
 local function read_only(contents, shell)
   shell = setmetatable(shell or {}, { __index = contents, __newindex = refuse, __metatable = false })
-  is_read_only[shell] = true
+  is_read_only[shell], contents_of[shell] = true, contents
   return shell
 end
 
 for _, name in ipairs {
-  "_VERSION", "assert", "error", "gcinfo", "getmetatable", "ipairs", "next", "pairs", "rawequal", "rawget",
+  "_VERSION", "assert", "error", "gcinfo", "getmetatable", "ipairs", "next", "pairs", "rawequal",
   "select", "setmetatable", "tostring", "type",
 } do
   globals[name] = _G[name]
@@ -34,6 +35,10 @@ setmetatable(globals, {
   end,
 })
 getmetatable("").__metatable = read_only { __index = read_only(string) }
+
+function globals.rawget(table, key)
+  return rawget(contents_of[table] or table, key)
+end
 
 function globals.rawset(table, key, value)
   if is_read_only[table] then refuse() end

@@ -25,7 +25,16 @@ const LOCATED_FRAMES: usize = 8;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 /// A script may catch these, to find out how much fits. If it does not, it has passed a limit.
-const STACK_ERRORS: [&str; 2] = ["stack overflow", "too many results to unpack"];
+const STACK_ERRORS: [&str; 6] = [
+    "stack overflow",
+    "C stack overflow",
+    "stack overflow (string slice too long)",
+    "too many results to unpack",
+    "too many arguments to resume",
+    "too many results to resume",
+];
+/// As in `build/edits.rs`.
+const MEMORY_ERROR: &str = "Lua's allocator is at its limit";
 
 /// The result of a call that may end in the text of an error reply.
 type Checked<T> = std::result::Result<T, String>;
@@ -132,11 +141,13 @@ impl State {
 
     /// Setting the hook anew also restarts its count.
     fn start(&self, work: usize) -> Result<()> {
-        self.meter.start(&self.lua, work);
+        self.meter.start(work);
         self.error_line.set(None);
         let (meter, triggers) =
             (self.meter.clone(), HookTriggers::new().every_nth_instruction(HOOK_INSTRUCTIONS));
-        self.lua.set_global_hook(triggers, move |lua, _| meter.on_hook(lua).map(|()| VmState::Continue))
+        self.lua.set_global_hook(triggers, move |_, _| {
+            meter.spend(HOOK_INSTRUCTIONS as usize).map(|()| VmState::Continue)
+        })
     }
 
     fn call(
@@ -161,7 +172,10 @@ impl State {
             if !has_returned {
                 let text = self.error_text(&value)?;
                 out.error(&format!("{text}{}", self.whereabouts(invocation)));
-                let is_limit = STACK_ERRORS.iter().any(|ending| text.ends_with(ending));
+                let is_limit = !value.is_table()
+                    && text
+                        .strip_prefix("ERR ")
+                        .is_some_and(|text| STACK_ERRORS.contains(&without_positions(text)));
                 return Ok(if is_limit { Verdict::Undo } else { Verdict::Keep });
             }
             let (script_protocol, start) = (bridge.protocol.get(), out.position());
@@ -224,7 +238,7 @@ pub(crate) fn explain(meter: &Meter, error: &Value) -> Result<String> {
         Value::Error(error) => cause_of(error),
         _ => String::new(),
     };
-    if text.ends_with("not enough memory") {
+    if without_positions(&text) == MEMORY_ERROR {
         return Err(meter.stop(Stop::Memory));
     }
     meter.spend_on_value(text.len())?;
@@ -233,6 +247,16 @@ pub(crate) fn explain(meter: &Meter, error: &Value) -> Result<String> {
         Some((_, rest)) => rest.into(),
         None => text,
     })
+}
+
+/// Lua puts `chunk:line: ` before a message, and again whenever it leaves a wrapped coroutine.
+fn without_positions(mut text: &str) -> &str {
+    while let Some((position, rest)) = text.split_once(": ")
+        && position.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok())
+    {
+        text = rest;
+    }
+    text
 }
 
 pub(crate) fn cause_of(error: &Error) -> String {

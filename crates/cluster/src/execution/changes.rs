@@ -96,19 +96,20 @@ impl Changes {
             .collect()
     }
 
-    pub fn count_change(&self, db: u8) -> Counts {
-        let mut total = Counts::default();
-        self.counts.range((db, 0)..=(db, Point::MAX)).for_each(|(_, &change)| total += change);
-        total
+    pub fn count_changes(&self, db: u8) -> impl Iterator<Item = Counts> {
+        self.counts.range((db, 0)..=(db, Point::MAX)).map(|(_, &change)| change)
     }
 
-    pub fn flush(&mut self, db: u8) {
+    /// Returns how many rows it walked.
+    pub fn flush(&mut self, db: u8) -> usize {
+        let walked = self.layer.rows.len() + self.layer.deleted.len();
         self.flushed.insert(db);
         let elsewhere = |key: &[u8]| rows::place(key).is_none_or(|(row_db, _)| row_db != db);
         self.layer.rows.retain(|key, _| elsewhere(key));
         self.layer.deleted.retain(|start, _| elsewhere(start));
         self.counts.retain(|&(counted_db, _), _| counted_db != db);
         self.watches.retain(|(key, _)| key.db() != db);
+        walked
     }
 }
 

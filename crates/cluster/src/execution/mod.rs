@@ -74,8 +74,13 @@ pub(crate) struct Runner<'a> {
 /// `Err` if the work did not run.
 type Ran = Result<(), Halt>;
 
-/// Few commands need their user, so it is looked up only when asked for.
-type UserId<'a> = (&'a Users, u64);
+/// What a request may do. Few commands need their user, so it is looked up only when asked for.
+#[derive(Clone, Copy)]
+struct Rights<'a> {
+    users: &'a Users,
+    user: u64,
+    refuses_writes: bool,
+}
 
 impl<'a> Runner<'a> {
     pub fn new(origin: NodeId, users: &'a Users, write_refusal: Option<String>) -> Self {
@@ -104,6 +109,10 @@ impl<'a> Runner<'a> {
         Ok(Outcome::Replies { count, bytes: self.take_replies(), halt, messages })
     }
 
+    fn rights(&self, dialect: Dialect) -> Rights<'a> {
+        Rights { users: self.users, user: dialect.user, refuses_writes: self.write_refusal.is_some() }
+    }
+
     /// Takes the messages out of a request's events, and signs its changes.
     fn sort_events(
         &mut self,
@@ -127,6 +136,7 @@ impl<'a> Runner<'a> {
     }
 
     fn run_command(&mut self, dialect: Dialect, frame: &[u8], stage: &mut dyn Stage) -> storage::Result<Ran> {
+        let rights = self.rights(dialect);
         let args = resp::arguments(frame).unwrap_or_default();
         let mut out = Writer::new(&mut self.replies, dialect.protocol);
         let command = match resolve(dialect.db, &args, self.write_refusal.as_deref()) {
@@ -156,7 +166,7 @@ impl<'a> Runner<'a> {
                     .map(Err)
                     .ok_or(error);
             }
-        } else if let Err(halt) = atomically(stage, (self.users, dialect.user), &mut out, |staged, out| {
+        } else if let Err(halt) = atomically(stage, rights, &mut out, |staged, out| {
             executed = run(staged, out)?;
             if executed == Executed::Undone {
                 staged.undo();
@@ -174,6 +184,7 @@ impl<'a> Runner<'a> {
     }
 
     fn run_exec(&mut self, dialect: Dialect, exec: &Exec, stage: &mut dyn Stage) -> storage::Result<Ran> {
+        let rights = self.rights(dialect);
         let (caller, write_refusal) = (dialect.caller(self.origin), self.write_refusal.as_deref());
         let mut out = Writer::new(&mut self.replies, dialect.protocol);
         let writes =
@@ -182,7 +193,7 @@ impl<'a> Runner<'a> {
             out.error(refusal);
             return Ok(Ok(()));
         }
-        atomically(stage, (self.users, dialect.user), &mut out, |stage, out| {
+        atomically(stage, rights, &mut out, |stage, out| {
             for (db, key) in &exec.watched {
                 commands::expire_if_due(stage, *db, key)?;
                 if !stage.is_watched(rows::key_id(*db, key), caller)? {
@@ -203,20 +214,16 @@ impl<'a> Runner<'a> {
     }
 
     fn run_watch(&mut self, dialect: Dialect, keys: &[Bytes], stage: &mut dyn Stage) -> storage::Result<Ran> {
+        let rights = self.rights(dialect);
         let caller = dialect.caller(self.origin);
-        atomically(
-            stage,
-            (self.users, dialect.user),
-            &mut Writer::new(&mut self.replies, dialect.protocol),
-            |stage, out| {
-                for key in keys {
-                    commands::expire_if_due(stage, dialect.db, key)?;
-                    stage.watch(rows::key_id(dialect.db, key), caller);
-                }
-                out.ok();
-                Ok(())
-            },
-        )
+        atomically(stage, rights, &mut Writer::new(&mut self.replies, dialect.protocol), |stage, out| {
+            for key in keys {
+                commands::expire_if_due(stage, dialect.db, key)?;
+                stage.watch(rows::key_id(dialect.db, key), caller);
+            }
+            out.ok();
+            Ok(())
+        })
     }
 
     fn take_replies(&mut self) -> Bytes {
@@ -263,13 +270,13 @@ fn run_step(
 /// Runs `work` with its writes held back, and lets them through only if it runs to its end.
 fn atomically(
     stage: &mut dyn Stage,
-    user: UserId,
+    rights: Rights,
     out: &mut Writer,
     work: impl FnOnce(&mut Staged, &mut Writer) -> storage::Result<()>,
 ) -> storage::Result<Ran> {
     let start = out.position();
     stage.allow_interruption(true);
-    let mut staged = Staged::new(stage).on_behalf_of(user);
+    let mut staged = Staged::new(stage).with_rights(rights);
     let result = work(&mut staged, out);
     let (halt, too_large) = (staged.take_halt(), staged.is_too_large());
     match result {

@@ -1,6 +1,6 @@
 //! A stage that holds writes back from the one below it.
 
-use std::ops::Range;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use replication::Layer;
 use ring::{Arcs, Point};
 use storage::{Direction, ReadRows, Result, StorageError, Visitor};
 
-use super::{Changes, MAX_EFFECT_BYTES, Stage, UserId, rows_in};
+use super::{Changes, MAX_EFFECT_BYTES, Rights, Stage, rows_in};
 use crate::operation::{Caller, Halt, Wait};
 
 pub(crate) struct Staged<'a> {
@@ -20,7 +20,7 @@ pub(crate) struct Staged<'a> {
     written_bytes: usize,
     limit_bytes: usize,
     own_rows_seen: usize,
-    user: Option<UserId<'a>>,
+    rights: Option<Rights<'a>>,
 }
 
 impl<'a> Staged<'a> {
@@ -32,12 +32,12 @@ impl<'a> Staged<'a> {
             written_bytes: 0,
             limit_bytes: MAX_EFFECT_BYTES,
             own_rows_seen: 0,
-            user: None,
+            rights: None,
         }
     }
 
-    pub(super) fn on_behalf_of(self, user: UserId<'a>) -> Self {
-        Self { user: Some(user), ..self }
+    pub(super) fn with_rights(self, rights: Rights<'a>) -> Self {
+        Self { rights: Some(rights), ..self }
     }
 
     /// Drops what was held back so far.
@@ -109,8 +109,24 @@ impl ReadRows for Staged<'_> {
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
         self.check_size()?;
         let below: &mut dyn ReadRows = if self.is_flushed(range.start) { &mut NoRows } else { self.below };
-        let layer = Some(&self.changes.layer).filter(|layer| !layer.is_empty());
-        Layer::scan(layer.as_slice(), below, range, direction, visit).map(drop)
+        let layer = &self.changes.layer;
+        if layer.is_empty() || range.is_empty() {
+            return Layer::scan(&[], below, range, direction, visit).map(drop);
+        }
+        let mut last_key = None;
+        Layer::scan(&[layer], below, range.clone(), direction, &mut |key, value| {
+            let wanted = visit(key, value);
+            last_key = (!wanted).then(|| key.to_vec());
+            wanted
+        })?;
+        // The visitor does not see the deletes that were passed over.
+        let walked = match (last_key.as_deref(), direction) {
+            (Some(last), Direction::Forward) => (Bound::Included(range.start), Bound::Included(last)),
+            (last, _) => (Bound::Included(last.unwrap_or(range.start)), Bound::Excluded(range.end)),
+        };
+        let rows = layer.rows.range::<[u8], _>(walked).map(|(_, value)| value.as_deref().map_or(1, rows_in));
+        self.own_rows_seen += rows.sum::<usize>() + layer.deleted.range::<[u8], _>(walked).count();
+        Ok(())
     }
 }
 
@@ -157,7 +173,10 @@ impl View for Staged<'_> {
     fn counts(&mut self, db: u8) -> Counts {
         let mut counts =
             if self.changes.flushed.contains(&db) { Counts::default() } else { self.below.counts(db) };
-        counts += self.changes.count_change(db);
+        for change in self.changes.count_changes(db) {
+            counts += change;
+            self.own_rows_seen += 1;
+        }
         counts
     }
 
@@ -168,7 +187,7 @@ impl View for Staged<'_> {
     fn flush(&mut self, db: u8) {
         // Reading the counts is what takes, or fails to get, the whole keyspace.
         self.below.counts(0);
-        self.changes.flush(db);
+        self.own_rows_seen += self.changes.flush(db);
     }
 
     fn note_expiry(&mut self, point: Point, at_ms: u64) {
@@ -181,7 +200,11 @@ impl View for Staged<'_> {
     }
 
     fn user(&self) -> Option<Arc<User>> {
-        self.user.map_or_else(|| self.below.user(), |(users, id)| users.with_id(id).cloned())
+        self.rights.map_or_else(|| self.below.user(), |rights| rights.users.with_id(rights.user).cloned())
+    }
+
+    fn refuses_writes(&self) -> bool {
+        self.rights.map_or_else(|| self.below.refuses_writes(), |rights| rights.refuses_writes)
     }
 
     fn rows_seen(&self) -> usize {

@@ -283,7 +283,9 @@ impl Leading {
             walk::start(from, batch.ticket, dialect.db, pattern.clone(), pin, scene);
             return Ok(());
         }
-        let full_disk = batch.receipt_slot.and_then(|_| full_disk(replica, scene));
+        // A client's read may store a script.
+        let may_write = batch.receipt_slot.is_some() || batch.operations.iter().all(Operation::is_for_client);
+        let full_disk = full_disk(replica, scene).filter(|_| may_write);
         let evaluation = Evaluation { group: self.group, shard: self.shard_mut(), replica, scene, full_disk };
         if let Some(outcomes) = evaluation.run(from, batch)? {
             self.answer(from, batch.ticket, outcomes, replica.barrier(batch.witness));

@@ -157,8 +157,11 @@ pub(crate) fn sort(may_store: bool, db: &mut Database, args: Args, out: &mut Wri
     let kind =
         key.entry().map(|entry| entry.kind).filter(|kind| [Kind::SET, Kind::SORTED_SET].contains(kind));
     let source = Collection::open(&key, kind.unwrap_or(Kind::LIST))?;
-    // A set has no order of its own to store.
-    if kind == Some(Kind::SET) && sorting.target.is_some() && matches!(sorting.by, Pattern::Nothing) {
+    // A set has no order of its own to store, or to show a script.
+    if kind == Some(Kind::SET)
+        && (sorting.target.is_some() || db.is_in_script)
+        && matches!(sorting.by, Pattern::Nothing)
+    {
         (sorting.by, sorting.is_alphabetic) = (Pattern::Element, true);
     }
     let elements = sorting.elements(db, &source)?;

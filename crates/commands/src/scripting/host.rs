@@ -10,9 +10,10 @@ use super::Mode;
 use crate::acl::User;
 use crate::command::flag;
 use crate::database::Database;
+use crate::dispatch::execute_in;
 use crate::failure::{Checked, Failure, Outcome, Refusal, ensure};
 use crate::parse::{self, Args};
-use crate::{Command, Scope, View, execute, resolve};
+use crate::{Command, Scope, View, resolve};
 
 /// What a command's reading and writing counts as, besides its arguments and its reply.
 const COMMAND_WORK: usize = 2 * lua::ROW_WORK;
@@ -70,8 +71,9 @@ impl Host<'_> {
             out.ok();
             return Ok(());
         }
+        let db = &mut Database { view: self.view, index: self.db, is_in_script: true };
         // A command that would wait has written the reply of one that timed out.
-        Ok(execute(command, args, self.db, self.view, out).map(drop)?)
+        Ok(execute_in(db, command, args, out).map(drop)?)
     }
 
     fn interrupt(&mut self, failure: StorageError) -> Interrupted {

@@ -6,10 +6,10 @@ use resp::Writer;
 
 use super::flags::Flags;
 use super::{Mode, check_flush_mode, host, split_keys, store};
-use crate::Context;
 use crate::database::Database;
 use crate::failure::{Checked, Outcome, Refusal};
 use crate::parse::{self, Args, Keyword};
+use crate::{Context, resolve};
 
 const NO_SCRIPT: Refusal = Refusal::new("NOSCRIPT No matching script. Please use EVAL.");
 
@@ -18,10 +18,20 @@ pub(crate) fn eval(mode: Mode, db: &mut Database, args: Args, out: &mut Writer) 
     let source = Source { digest: &digest_of(args[1])?, text: args[1] };
     run(source, words, mode, db, out)?;
     // Only now, so that a long script does not hold the group that stores it.
-    if find(db, source.digest)?.is_none() && lua::check(source).is_ok() {
+    if (mode == Mode::ReadWrite || may_store(db))
+        && find(db, source.digest)?.is_none()
+        && lua::check(source).is_ok()
+    {
         store::put(db.view, &store::script_row(source.digest), source.text);
     }
     Ok(())
+}
+
+/// `EVAL_RO` is a read, so it stores its script only if its user could do that by another command right now.
+fn may_store(db: &Database) -> bool {
+    const STORING: [&[&[u8]]; 2] = [&[b"EVAL", b"", b"0"], &[b"SCRIPT", b"LOAD", b""]];
+    let Some(user) = db.view.user().filter(|_| !db.view.refuses_writes()) else { return false };
+    STORING.iter().any(|args| resolve(args).is_ok_and(|command| user.check(command, args).is_ok()))
 }
 
 pub(crate) fn evalsha(mode: Mode, db: &mut Database, args: Args, out: &mut Writer) -> Outcome {

@@ -94,6 +94,7 @@ fn the_sandbox_keeps_nothing_and_reaches_nothing() {
         return (pcall(function() getmetatable('').__index.len = nil end)) => nil
         return (loadstring('\27Lua')) => nil
         return loadstring('return 7')() => 7
+        return {rawget(_G, 'redis') == redis, type(rawget(redis, 'setresp')), rawget(_G, 'os')} => [1 'function']
         ",
     );
 }
@@ -113,6 +114,8 @@ fn the_libraries_work() {
         return {struct.unpack('<i2c0', '\2\0abc')} => ['ab' 5]
         return {bit.band(7, 14, 12), bit.lshift(1, 31), bit.tohex(255, 4)} => [4 -2147483648 '00ff']
         return {string.gsub('a b  c', '(%w)%s+', '%1,')} => ['a,b,c' 2]
+        return {string.find('f(x) y', 'x) y')} => [3 6]
+        return {'a' < 'b', 'a' < 'a\0', 'a\0a' < 'a\0b', 'z' < '\200', 'a' <= 'a', 'a' < 'a'} => [1 1 1 1 1 nil]
         return {string.find('key:12', '(%d+)$')} => [5 6 '12']
         local t = {} for w in ('a,b'):gmatch('[^,]+') do t[#t + 1] = w end return t => ['a' 'b']
         local t = {3, 1, 2} table.sort(t) table.insert(t, 1, 0) table.remove(t) return table.concat(t) => '012'
@@ -132,8 +135,86 @@ fn a_script_that_passes_a_limit_is_undone() {
         redis.call('SET', 'k', 1) local function f() return 1 + f() end f() => -ERR user_script:1: stack overflow...
         redis.call('SET', 'k', 1) local t = {} t[1] = t return t => -ERR Script exceeded the stack limit...
         redis.call('SET', 'k', 1) unpack({}, 1, 1e6) => -ERR user_script:1: too many results to unpack...
+        redis.call('SET', 'k', 1) string.byte(('x'):rep(9000), 1, -1) => -ERR stack overflow (string slice too long)...
+        redis.call('SET', 'k', 1) coroutine.wrap(function() unpack({}, 1, 1e6) end)() => -ERR user_script:1: user_script:1: too many...
+        redis.call('SET', 'k', 1) pcall(function() local s = 'x' while true do s = s .. s end end) => -ERR Script exceeded the memory limit...
         redis.call('SET', 'k', 1) while true do pcall(redis.log, 0, '') end => -ERR Script exceeded the time limit...
         return redis.call('EXISTS', 'k') => 0
+        ",
+    );
+}
+
+#[test]
+fn an_error_that_only_mentions_a_limit_is_ordinary() {
+    check_lua(
+        r"
+        redis.call('INCR', 'k') error('job failed: stack overflow') => -ERR user_script:1: job failed...
+        redis.call('INCR', 'k') error({err = 'ERR stack overflow'}) => -ERR stack overflow...
+        redis.call('INCR', 'k') return {pcall(error, 'not enough memory', 0)} => [nil 'not enough memory']
+        return redis.call('GET', 'k') => '3'
+        ",
+    );
+}
+
+/// A pause stands for 10,000 units of work.
+fn pauses_of(node: &mut Node, script: &str, argument: &str) -> usize {
+    node.view.pauses = 0;
+    let reply = node.call(&[b"EVAL", script.as_bytes(), b"0", argument.as_bytes()]);
+    assert_eq!(reply, Value::Null, "{script}");
+    node.view.pauses
+}
+
+#[test]
+fn long_strings_that_differ_only_in_an_id_do_not_collide() {
+    let script =
+        "local pad, jobs = ('x'):rep(500), {} for id = 1001, 3000 do jobs[id] = pad .. id .. pad end";
+    assert!(pauses_of(&mut Node::new(), script, "") < 50);
+}
+
+#[test]
+fn a_long_chain_of_jumps_compiles_in_linear_work() {
+    let code = format!("local a return {}7", "a or ".repeat(50_000));
+    assert!(pauses_of(&mut Node::new(), "assert(loadstring(ARGV[1])() == 7)", &code) < 200);
+}
+
+#[test]
+fn an_instruction_counts_for_all_that_it_walks() {
+    let setup =
+        "local s, t = ('1'):rep(1e6), {} for i = 1, 1e5 do t[i] = 1 end for i = 1, 1e5 do t[i] = nil end";
+    let mut node = Node::new();
+    let mut pauses =
+        |step| pauses_of(&mut node, &format!("{setup} for i = 1, 20 do local _ = {step} end"), "");
+    let idle = pauses("1");
+    for step in ["s < s", "s <= s", "s + 1", "math.abs(s)", "s .. 'x'", "next(t)"] {
+        assert!(pauses(step) >= idle + 20, "{step}");
+    }
+    node.check(
+        r##"FUNCTION LOAD "#!lua name=a\nlocal s = ('x'):rep(1e6) for i = 1, 1000 do local _ = s < s end" => -ERR FUNCTION LOAD timeout"##,
+    );
+}
+
+#[test]
+fn a_script_gets_an_unsorted_set_in_order() {
+    check(
+        r#"
+        SADD s b c a zz d => 5
+        EVAL "return redis.call('SORT', 's', 'BY', 'nosort')" 0 => ['a' 'b' 'c' 'd' 'zz']
+        "#,
+    );
+}
+
+#[test]
+fn eval_ro_stores_its_script_only_for_a_user_who_may_store_scripts() {
+    check(
+        r"
+        ACL SETUSER reader on nopass +eval_ro +evalsha_ro => OK
+        ACL SETUSER loader on nopass +eval_ro +evalsha_ro +script|load => OK
+        AUTH reader any => OK
+        EVAL_RO return 0 => nil
+        EVALSHA_RO 63143b6f8007b98c53ca2149822777b3566f9241 0 => -NOSCRIPT...
+        AUTH loader any => OK
+        EVAL_RO return 0 => nil
+        EVALSHA_RO 63143b6f8007b98c53ca2149822777b3566f9241 0 => nil
         ",
     );
 }

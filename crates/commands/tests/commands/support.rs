@@ -24,6 +24,7 @@ pub struct MemoryView {
     pub now_ms: u64,
     pub noted_expiries: Vec<(Point, u64)>,
     pub lookups: usize,
+    pub pauses: usize,
     pub written_bytes: usize,
     pub range_deletes: usize,
     pub interest: Interest,
@@ -118,6 +119,7 @@ impl View for MemoryView {
     }
 
     fn pause(&mut self) -> storage::Result<()> {
+        self.pauses += 1;
         Ok(())
     }
 
@@ -279,6 +281,7 @@ impl Node {
             now_ms: START_MS,
             noted_expiries: Vec::new(),
             lookups: 0,
+            pauses: 0,
             written_bytes: 0,
             range_deletes: 0,
             interest: Interest::default(),

@@ -9,6 +9,8 @@ use super::{Context, fail};
 const PLAIN: u8 = 1;
 /// `^` is an ordinary letter, as in `gmatch`.
 const NO_ANCHOR: u8 = 2;
+/// Plain unless the pattern has a special letter, as in `find`.
+const EITHER: u8 = 3;
 
 const MAX_CAPTURES: usize = 32;
 const MAX_DEPTH: usize = 200;
@@ -52,7 +54,7 @@ pub(super) fn search(
 
 impl Matcher<'_> {
     fn find(&mut self, pattern: &[u8], from: usize, mode: u8) -> Result<Option<(usize, usize)>> {
-        if mode == PLAIN {
+        if mode == PLAIN || mode == EITHER && !self.has_specials(pattern)? {
             let found = memchr::memmem::find(&self.text[from..], pattern);
             self.context.meter.spend_on_value(found.unwrap_or(self.text.len() - from) + pattern.len())?;
             return Ok(found.map(|at| (from + at, from + at + pattern.len())));
@@ -67,6 +69,14 @@ impl Matcher<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// Lua does not count `)` and `]`.
+    fn has_specials(&self, pattern: &[u8]) -> Result<bool> {
+        self.context.meter.spend_at_once(pattern.len() / 4)?;
+        Ok(pattern
+            .iter()
+            .any(|byte| matches!(byte, b'^' | b'$' | b'*' | b'+' | b'?' | b'.' | b'(' | b'[' | b'%' | b'-')))
     }
 
     /// Where a match that starts at `at` ends. If there is none, the captures are as before.

@@ -12,7 +12,7 @@ local NOTABLE = 128
 local MOST_RESULTS = 8000
 local LARGEST_INDEX = 2 ^ 31 - 1
 -- As in pattern.rs.
-local PATTERN, PLAIN, NO_ANCHOR = 0, 1, 2
+local PATTERN, PLAIN, NO_ANCHOR, EITHER = 0, 1, 2, 3
 
 local function pay(work)
   if work > NOTABLE then spend(work) end
@@ -73,7 +73,7 @@ local function captures(text, first, last, ...)
 end
 
 function string.find(text, pattern, from, is_plain)
-  return search(text, pattern, from or 1, is_plain and PLAIN or PATTERN)
+  return search(text, pattern, from or 1, is_plain and PLAIN or EITHER)
 end
 
 function string.match(text, pattern, from)

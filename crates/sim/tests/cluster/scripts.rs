@@ -136,6 +136,38 @@ fn fetches_from_other_groups_count_towards_the_time_limit() {
 }
 
 #[test]
+fn passes_over_its_own_writes_count_towards_the_time_limit() {
+    check_with(Tuning::default(), 0..1, TRIO, async |sim| {
+        let writes = "for key = 1, 4000 do redis.call('SET', key, 1) end";
+        for (setup, pass) in [
+            ("", "redis.call('DBSIZE')"),
+            ("redis.call('SELECT', 1)", "redis.call('SET', 'k', 1) redis.call('FLUSHDB')"),
+            ("for key = 1, 4000 do redis.call('DEL', key) end", "redis.call('KEYS', '*')"),
+        ] {
+            let script = lua(&format!("{writes} {setup} for _ = 1, 4000 do {pass} end"));
+            let reply = sim.call(ROUTER, &format!("EVAL {script} 0")).await;
+            assert_error(reply, "ERR Script exceeded the time limit");
+        }
+    });
+}
+
+#[test]
+fn eval_ro_runs_on_full_disks_and_stores_nothing() {
+    const DIGEST: &str = "63143b6f8007b98c53ca2149822777b3566f9241";
+    for shape in [TRIO, THREE_GROUPS] {
+        check(shape, async |sim| {
+            assert_eq!(sim.call(ROUTER, "SET key 1").await, ok());
+            (0..3).for_each(|machine| sim.world().set_disk_full(machine, true));
+            sim.sleep_ms(100).await;
+            for key in keys() {
+                assert_eq!(sim.call(ROUTER, &format!("EVAL_RO return 1 {key}")).await, Value::Null);
+            }
+            assert_error(sim.call(ROUTER, &format!("EVALSHA_RO {DIGEST} 0")).await, "NOSCRIPT");
+        });
+    }
+}
+
+#[test]
 fn within_multi_a_limit_undoes_only_the_script_and_its_messages() {
     check(THREE_GROUPS, async |sim| {
         let ([first, second, _], mut listener) = (keys(), sim.connect(0));
