@@ -74,6 +74,7 @@ pub(crate) struct Leading {
     /// Letters that wait for a barrier.
     held: Vec<(Barrier, NodeId, Letter)>,
     held_events: VecDeque<(Barrier, Vec<Event>)>,
+    lingers_until_ms: Option<u64>,
 }
 
 impl Leading {
@@ -90,6 +91,7 @@ impl Leading {
             coordinator: Coordinator::default(),
             held: Vec::new(),
             held_events: VecDeque::new(),
+            lingers_until_ms: None,
         }
     }
 
@@ -168,7 +170,7 @@ impl Leading {
             return Some(0);
         }
         let export_ms = shard.and_then(|shard| shard.export.as_ref()?.due_ms(replica));
-        [export_ms, self.coordinator.due_ms(replica)].into_iter().flatten().min()
+        [export_ms, self.coordinator.due_ms(replica), self.lingers_until_ms].into_iter().flatten().min()
     }
 
     /// Does the work that waits.
@@ -177,6 +179,7 @@ impl Leading {
             replica.hand_over(host, |node| scene.peers.is_fit(node));
         }
         if !self.load_shard(replica, host, scene)? {
+            replica.linger(false);
             return Ok(());
         }
         // Transactions come first, because one that ends frees locks.
@@ -188,6 +191,9 @@ impl Leading {
         }
         let group = self.group;
         self.hold_events(replica);
+        self.lingers_until_ms =
+            self.shard_mut().seat.prepare_expected_ms().filter(|&at_ms| scene.now_ms < at_ms);
+        replica.linger(self.lingers_until_ms.is_some());
         let shard = self.shard_mut();
         shard.lines.wake(scene.mail, scene.now_ms);
         shard.advance_export(group, replica, scene)

@@ -9,6 +9,8 @@ mod scores;
 
 use std::ops::Range;
 
+use bytes::Bytes;
+
 pub(crate) use self::elements::{Element, Elements};
 pub(crate) use self::scores::{Edge, sortable};
 use crate::Classes;
@@ -121,6 +123,19 @@ impl Collection {
     pub fn replace_at(&mut self, db: &mut Database, rank: usize, element: &[u8]) -> Outcome {
         let place = self.main.place_at(db, &self.pages, rank)?;
         self.main.put(db, &mut self.pages, place, &[], element, 0)
+    }
+
+    /// Removes the element at `rank`, which must exist, and gives its member and score.
+    pub fn take_at(&mut self, db: &mut Database, rank: usize) -> Outcome<(Bytes, f64)> {
+        if self.kind == Kind::LIST {
+            // One way down the tree serves both.
+            let place = self.main.place_at(db, &self.pages, rank)?;
+            let element = self.pages.read(db, place.item().ok_or(DAMAGED)?.value)?;
+            return self.main.remove_from(db, &mut self.pages, place, 1).map(|_| (element, 0.0));
+        }
+        let element = self.at(db, rank)?;
+        let member = self.member(db, &element)?;
+        self.remove_ranks(db, rank..rank + 1).map(|()| (member, element.score))
     }
 
     /// Ranks are as in [`Collection::walk`].

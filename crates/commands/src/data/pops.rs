@@ -49,11 +49,7 @@ impl End {
 
     /// The collection must not be empty.
     fn pop(self, db: &mut Database, collection: &mut Collection) -> Outcome<(Bytes, f64)> {
-        let ranks = self.ranks(1, collection.len());
-        let element = collection.at(db, ranks.start)?;
-        let member = collection.member(db, &element)?;
-        collection.remove_ranks(db, ranks)?;
-        Ok((member, element.score))
+        collection.take_at(db, self.ranks(1, collection.len()).start)
     }
 
     fn pop_into_reply(

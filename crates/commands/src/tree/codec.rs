@@ -7,6 +7,8 @@ use crate::failure::{Checked, Refusal, ensure};
 /// A reply and not a storage failure, because `RL.LOAD` can bring such rows to every replica.
 pub(crate) const DAMAGED: Refusal = Refusal::new("ERR the key's rows are malformed; delete the key");
 
+const MAX_NUMBER_BYTES: usize = 10;
+
 pub(crate) fn put_number(out: &mut impl Extend<u8>, mut number: u64) {
     while number >= 0x80 {
         out.extend([number as u8 | 0x80]);
@@ -15,17 +17,28 @@ pub(crate) fn put_number(out: &mut impl Extend<u8>, mut number: u64) {
     out.extend([number as u8]);
 }
 
-#[inline]
+/// Parsing pages is most of the work of a command on a large collection, and their numbers are mostly short.
+#[inline(always)]
 pub(super) fn take_number(input: &mut &[u8]) -> Option<u64> {
-    let (mut number, mut shift) = (0, 0);
-    loop {
-        let byte = *input.split_off_first()?;
-        number |= u64::from(byte & 0x7f).checked_shl(shift)?;
+    let number;
+    (number, *input) = match **input {
+        [only @ ..0x80, ref rest @ ..] => (only.into(), rest),
+        [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
+        _ => split_long_number(input)?,
+    };
+    Some(number)
+}
+
+#[inline(always)]
+fn split_long_number(input: &[u8]) -> Option<(u64, &[u8])> {
+    let mut number = 0;
+    for (at, &byte) in input.iter().enumerate().take(MAX_NUMBER_BYTES) {
+        number |= u64::from(byte & 0x7f) << (7 * at);
         if byte < 0x80 {
-            return Some(number);
+            return Some((number, &input[at + 1..]));
         }
-        shift += 7;
     }
+    None
 }
 
 /// What is still to be read of a payload or a value.

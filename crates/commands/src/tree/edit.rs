@@ -48,9 +48,9 @@ impl Tree {
             (old.key, Growth::Within)
         } else {
             ensure(self.len < MAX_ITEMS, FULL)?;
-            let growth = match place.rank() {
-                0 => Growth::Front,
-                rank if rank == self.len => Growth::Back,
+            let growth = match (place.is_at_front(), place.is_past_back()) {
+                (true, _) => Growth::Front,
+                (_, true) => Growth::Back,
                 _ => Growth::Within,
             };
             (pages.field(key, HEAD_BYTES)?, growth)

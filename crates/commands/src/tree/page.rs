@@ -48,7 +48,7 @@ impl<'a> Field<&'a [u8]> {
         Self { head: bytes, len: bytes.len(), row: None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(input: &mut &'a [u8], long_head_bytes: usize) -> Option<Self> {
         let tagged = take_number(input)?;
         let len = (tagged >> 1) as usize;
@@ -87,7 +87,7 @@ impl<'a> Entry<'a> {
         Self { key: Field::inline(separator), value, number: count as u64 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(input: &mut &'a [u8]) -> Option<Self> {
         let (key, value) = (Field::take(input, HEAD_BYTES)?, Field::take(input, 0)?);
         Some(Self { key, value, number: take_number(input)? })

@@ -19,6 +19,7 @@ pub(super) struct Step {
     pub page: Page,
     /// The entry that leads on.
     pub at: usize,
+    /// Known only on a way by rank.
     first_rank: usize,
 }
 
@@ -35,7 +36,15 @@ impl Place {
     }
 
     pub fn rank(&self) -> usize {
-        self.leaf.first_rank + self.leaf.at
+        self.steps().map(|step| step.page.count_of(0..step.at)).sum()
+    }
+
+    pub(super) fn is_at_front(&self) -> bool {
+        self.steps().all(|step| step.at == 0)
+    }
+
+    pub(super) fn is_past_back(&self) -> bool {
+        self.leaf.at == self.leaf.page.len() && self.parents.iter().all(|step| step.at + 1 == step.page.len())
     }
 
     pub fn item(&self) -> Option<Item> {
@@ -47,12 +56,15 @@ impl Place {
         Self { is_taken: false, ..self }
     }
 
-    /// Goes to the child at `at`, which has `skipped` items before it in this page.
-    fn descend(&mut self, db: &mut Database, pages: &Pages, at: usize, skipped: usize) -> Outcome {
+    fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.parents.iter().chain([&self.leaf])
+    }
+
+    fn descend(&mut self, db: &mut Database, pages: &Pages, at: usize) -> Outcome {
         pages.spend(db, WORK_PER_PAGE)?;
         let (row, page) = pages.child(db, &self.leaf.page, at)?;
         self.leaf.at = at;
-        let child = Step { row, page, at: 0, first_rank: self.leaf.first_rank + skipped };
+        let child = Step { row, page, at: 0, first_rank: self.leaf.first_rank };
         self.parents.push(std::mem::replace(&mut self.leaf, child));
         Ok(())
     }
@@ -66,7 +78,8 @@ impl Place {
         }
         while self.leaf.page.height > 0 {
             let (at, skipped) = child_at(&self.leaf.page, rank - self.leaf.first_rank);
-            self.descend(db, pages, at, skipped)?;
+            self.descend(db, pages, at)?;
+            self.leaf.first_rank += skipped;
         }
         self.leaf.at = rank - self.leaf.first_rank;
         self.is_taken = self.leaf.at < self.leaf.page.len();
@@ -98,8 +111,7 @@ impl Tree {
                 Ok(at) => at,
                 Err(after) => after - 1,
             };
-            let skipped = page.count_of(0..at);
-            place.descend(db, pages, at, skipped)?;
+            place.descend(db, pages, at)?;
         }
         let page = &place.leaf.page;
         let found = bisect(0..page.len(), |at| compare_key(db, pages, page.entry(at).key, key))?;

@@ -50,6 +50,9 @@ pub(super) struct Leadership {
     round: u64,
     round_wanted: bool,
     confirmed_round: u64,
+    /// The last entry that a barrier waits for. It may be the open one.
+    awaited_index: u64,
+    is_lingering: bool,
     announced_commit: u64,
     quorum_seen_ms: u64,
     pub handover_deadline_ms: u64,
@@ -92,6 +95,13 @@ impl Replica {
         }
     }
 
+    /// While it lingers, effects that no barrier waits for stay in the draft, to share a sync with the next ones.
+    pub fn linger(&mut self, is_lingering: bool) {
+        if let Some(leadership) = &mut self.leadership {
+            leadership.is_lingering = is_lingering;
+        }
+    }
+
     /// Whether writes should wait for earlier ones to be applied.
     pub fn is_saturated(&self) -> bool {
         self.leadership.as_ref().is_some_and(|leadership| leadership.overlay.total_bytes() >= UNAPPLIED_BYTES)
@@ -113,6 +123,7 @@ impl Replica {
             index: if seen.read || seen.written_bytes > 0 { newest } else { 0 },
             round: if needs_round { leadership.round + 1 } else { 0 },
         };
+        leadership.awaited_index = leadership.awaited_index.max(barrier.index);
         if leadership.overlay.open_bytes() >= ENTRY_BYTES {
             self.propose_draft(true);
         }
@@ -140,8 +151,13 @@ impl Replica {
     }
 
     pub(super) fn propose_draft(&mut self, even_if_busy: bool) {
-        let Some(Leadership { overlay, .. }) = &mut self.leadership else { return };
-        if overlay.has_open_effects() && (even_if_busy || overlay.sealed_count() < ENTRIES_IN_FLIGHT) {
+        let Some(Leadership { overlay, awaited_index, is_lingering, .. }) = &mut self.leadership else {
+            return;
+        };
+        let is_due = !*is_lingering || *awaited_index > self.raft.raft_log.last_index();
+        if overlay.has_open_effects()
+            && (even_if_busy || (is_due && overlay.sealed_count() < ENTRIES_IN_FLIGHT))
+        {
             let data = overlay.seal(self.raft.raft_log.last_index() + 1);
             self.append(EntryKind::Effects, data);
         }

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use commands::rows;
 use replication::{Draft, Fault, NodeId, Replica};
 use ring::{Arcs, Point};
-use storage::{Direction, ReadRows};
+use smallvec::SmallVec;
+use storage::{Direction, PREFETCHED_KEYS, ReadRows};
 
 use super::protocol::{Found, Note, Step, TransactionId, Want};
 use super::seat::{Applicant, Holder, Seat};
@@ -115,8 +116,15 @@ impl Leading {
             _ if !can_serve => Step::Found(None),
             _ => {
                 let mut draft = draft_of(replica);
-                let found =
-                    wants.iter().map(|want| shard.find(want, &mut draft)).collect::<Result<_, _>>()?;
+                let mut found = Vec::with_capacity(wants.len());
+                for some in wants.chunks(PREFETCHED_KEYS) {
+                    draft.prefetch(
+                        &some.iter().filter_map(Want::row).collect::<SmallVec<[_; PREFETCHED_KEYS]>>(),
+                    );
+                    for want in some {
+                        found.push(shard.find(want, &mut draft)?);
+                    }
+                }
                 // The barrier of the prepare covers what was read here.
                 replica.forget_reads();
                 *scene.busy_ms = scene.now_ms;

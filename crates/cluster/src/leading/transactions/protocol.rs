@@ -79,6 +79,12 @@ pub(super) enum Want {
     Pin(Caller),
 }
 
+impl Want {
+    pub fn row(&self) -> Option<&[u8]> {
+        if let Self::Row(key) = self { Some(key) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Found {
     Row(Option<Bytes>, Vec<Claim>),

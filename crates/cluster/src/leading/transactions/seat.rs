@@ -19,6 +19,7 @@ const SHARE_ROW: &[u8] = b"\0share";
 /// without this group. It has locked keys elsewhere, and holds up its home's other transactions.
 const LONG_HOLD_MS: u64 = 100;
 const PATIENCE_MS: u64 = 40;
+const LINGER_MS: u64 = 5;
 
 pub(super) struct Holder {
     pub id: TransactionId,
@@ -105,6 +106,14 @@ impl Seat {
     pub fn awaits_flush(&self) -> bool {
         let share = self.holder.as_ref().and_then(|holder| holder.prepared.as_ref());
         share.is_some_and(|share| !share.flushed.is_empty())
+    }
+
+    /// Until when the holder's prepare is worth waiting for, so that the last one's resolve shares its entry.
+    pub fn prepare_expected_ms(&self) -> Option<u64> {
+        self.holder
+            .as_ref()
+            .filter(|holder| holder.prepared.is_none())
+            .map(|holder| holder.since_ms + LINGER_MS)
     }
 
     pub fn is_pinning(&self) -> bool {
