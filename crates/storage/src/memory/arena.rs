@@ -203,7 +203,11 @@ impl Arena {
     /// A small value is copied, so that whoever keeps it does not keep the chunk.
     #[inline]
     pub fn export(&self, at: Location, value: &[u8]) -> Bytes {
-        if value.len() > self.chunk_bytes { self.share(at, value) } else { Bytes::copy_from_slice(value) }
+        if value.len() >= self.chunk_bytes / 16 {
+            self.share(at, value)
+        } else {
+            Bytes::copy_from_slice(value)
+        }
     }
 
     pub fn append(&mut self, record: Record, clock: u64) -> Location {

@@ -86,7 +86,7 @@ pub(super) struct State {
 
 impl Remote<'_> {
     /// Locks and fetches the rows of keys, and asks after watches, in one round.
-    pub fn prefetch(&mut self, key_rows: BTreeSet<Bytes>, watches: Vec<(KeyId, Caller)>) {
+    pub fn prefetch(&mut self, key_rows: Vec<Bytes>, watches: Vec<(KeyId, Caller)>) {
         let mut wants = Wants::new();
         for key in key_rows {
             wants.entry(self.owner(&key)).or_default().push(Want::Row(key));

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use bytes::Bytes;
 use fixedbitset::FixedBitSet;
 use replication::{Barrier, Draft, Fault, NodeId, read_record, record_bytes};
 use ring::{Arcs, GroupId, POINTS, Point};
@@ -13,7 +14,9 @@ use crate::operation::Caller;
 
 /// The prepared transaction and its points, apart from its share so that local reads needn't parse that.
 const LOCKED_ROW: &[u8] = b"\0locked";
-const SHARE_ROW: &[u8] = b"\0share";
+/// The share is cut into numbered rows that are small enough for the memtable to overwrite them in place.
+const SHARE_ROWS: &[u8] = b"\0share";
+const SHARE_PIECE_BYTES: usize = 8 << 10;
 
 /// Behind one that has held the seat this long, a short transaction waits only a while, and then goes on
 /// without this group. It has locked keys elsewhere, and holds up its home's other transactions.
@@ -28,6 +31,7 @@ pub(super) struct Holder {
     points: FixedBitSet,
     /// Its share, once that is logged.
     pub prepared: Option<Changes>,
+    share_pieces: u32,
     /// A snapshot is due once this barrier has passed.
     pub pinning: Option<(Barrier, Caller, NodeId)>,
     /// Whether it has asked for one.
@@ -42,6 +46,7 @@ impl Holder {
             since_ms,
             points: FixedBitSet::with_capacity(POINTS),
             prepared: None,
+            share_pieces: 0,
             pinning: None,
             pins: false,
         }
@@ -81,6 +86,10 @@ pub(crate) struct Seat {
     pub(super) line: Vec<Applicant>,
 }
 
+fn share_row(piece: u32) -> Bytes {
+    [SHARE_ROWS, &piece.to_be_bytes()].concat().into()
+}
+
 /// The points of the transaction that is prepared in these rows.
 pub(crate) fn locked_points(rows: &mut dyn ReadRows) -> Result<Arcs, Fault> {
     Ok(read_record::<(TransactionId, Arcs)>(rows, LOCKED_ROW)?.map(|(_, points)| points).unwrap_or_default())
@@ -93,7 +102,13 @@ impl Seat {
         };
         let mut holder = Holder::new(id, 0, 0);
         points.ranges().for_each(|points| holder.lock(points));
-        holder.prepared = read_record(rows, SHARE_ROW)?;
+        let mut share = Vec::new();
+        while let Some(piece) = rows.get(&share_row(holder.share_pieces))? {
+            share.extend_from_slice(&piece);
+            holder.share_pieces += 1;
+        }
+        let malformed = |error| Fault::Inconsistent(format!("a prepared transaction is malformed: {error}"));
+        holder.prepared = Some(postcard::from_bytes(&share).map_err(malformed)?);
         Ok(Self { holder: Some(holder), line: Vec::new() })
     }
 
@@ -154,16 +169,21 @@ impl Seat {
 
     pub(super) fn prepare(holder: &mut Holder, share: Changes, draft: &mut Draft) {
         draft.put(LOCKED_ROW.into(), record_bytes(&(holder.id, share.points())));
-        draft.put(SHARE_ROW.into(), record_bytes(&share));
+        let bytes = record_bytes(&share);
+        for piece in bytes.chunks(SHARE_PIECE_BYTES) {
+            draft.put(share_row(holder.share_pieces), bytes.slice_ref(piece));
+            holder.share_pieces += 1;
+        }
         holder.prepared = Some(share);
     }
 
     /// Frees the seat if `id` holds it, and returns its prepared share.
     pub(super) fn vacate(&mut self, id: TransactionId, draft: &mut Draft) -> Option<Changes> {
         self.line.retain(|applicant| applicant.id != id);
-        let share = self.holder.take_if(|holder| holder.id == id)?.prepared?;
+        let Holder { prepared, share_pieces, .. } = self.holder.take_if(|holder| holder.id == id)?;
+        let share = prepared?;
         draft.delete(LOCKED_ROW.into());
-        draft.delete(SHARE_ROW.into());
+        (0..share_pieces).for_each(|piece| draft.delete(share_row(piece)));
         Some(share)
     }
 }

@@ -1,6 +1,5 @@
 //! A transaction's batches, run on a stack of their own so that they can stop anywhere.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -105,16 +104,18 @@ fn evaluate(
             fetched_code: Vec::new(),
         });
     }
-    let (mut key_rows, mut watches) = (BTreeSet::new(), Vec::new());
+    let (mut key_rows, mut watches) = (Vec::new(), Vec::new());
     for (origin, operations) in requests {
         for operation in operations.iter() {
-            operation.for_each_row_key(&mut |key| key_rows.extend([Bytes::copy_from_slice(key)]));
+            operation.for_each_row_key(&mut |key| key_rows.push(Bytes::copy_from_slice(key)));
             if let Operation::Exec(dialect, exec) = operation {
                 watches
                     .extend(exec.watched.iter().map(|(db, key)| (key_id(*db, key), dialect.caller(*origin))));
             }
         }
     }
+    key_rows.sort_unstable();
+    key_rows.dedup();
     remote.prefetch(key_rows, watches);
     let mut stage = Staged::unlimited(&mut remote);
     let mut outcomes = Vec::new();
