@@ -126,3 +126,30 @@ fn long_work_in_one_group_does_not_hold_up_the_others_through_a_transaction_that
         assert_eq!(next_within(sim, 100, &mut bridge).await, "OK");
     });
 }
+
+#[test]
+fn a_transaction_that_read_a_prepared_share_commits_only_if_that_did() {
+    let tuning = Tuning { sync_us: 1_000..=3_000, ..Tuning::default() };
+    check_with(tuning, 0..30, THREE_GROUPS, async |sim| {
+        let ([a, b, c], mut rng) = (spread(sim).await, sim.rng());
+        let count = async |_| {
+            let (mut client, mut counts) = (sim.connect(ROUTER), Vec::new());
+            for _ in 0..8 {
+                sim.sleep_between_ms(0..=5).await;
+                let all = [&a, &b, &c].map(|key| format!("INCR {key}"));
+                let transaction = [&["MULTI".into()], &all[..], &["EXEC".into()]].concat();
+                counts.push(last_reply(&mut client, &transaction).await);
+            }
+            counts
+        };
+        let fail = async {
+            sim.sleep_us(rng.u64(5_000..40_000)).await;
+            sim.world().crash(rng.usize(..3), Crash::Kill);
+        };
+        let mut counts = join(join_all((0..4).map(count)), fail).await.0.concat();
+        let mut expected: Vec<_> = (1..=32).map(|count| format!("{count} {count} {count}")).collect();
+        counts.sort();
+        expected.sort();
+        assert_eq!(counts, expected);
+    });
+}

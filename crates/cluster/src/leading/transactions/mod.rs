@@ -14,6 +14,7 @@
 
 mod cache;
 mod coordinator;
+mod line;
 mod participant;
 mod protocol;
 mod remote;

@@ -9,8 +9,9 @@ use ring::{Arcs, Point};
 use smallvec::SmallVec;
 use storage::{Direction, PREFETCHED_KEYS, ReadRows};
 
+use super::line::Applicant;
 use super::protocol::{Found, Note, Step, TransactionId, Want};
-use super::seat::{Applicant, Holder, Seat};
+use super::seat::{Holder, Seat};
 use crate::execution::Changes;
 use crate::frontier::Frontier;
 use crate::leading::evaluate::draft_of;
@@ -33,6 +34,7 @@ impl Leading {
         replica: &mut Replica,
         scene: &mut Scene,
     ) -> Result<(), Fault> {
+        let Some(note) = self.shard_mut().seat.postpone(from, note) else { return Ok(()) };
         let Note { from: sender, id, .. } = note;
         match note.step {
             Step::Sit(application) => self.shard_mut().seat.line.push(Applicant {
@@ -78,7 +80,11 @@ impl Leading {
 
     /// Gets rid of a holder whose coordinator is gone, or whose last word was lost.
     pub(in crate::leading) fn check_on_holder(&mut self, scene: &mut Scene) {
-        let group = self.group;
+        let (group, seat) = (self.group, &mut self.shard_mut().seat);
+        if seat.awaited_home().is_some_and(|home| scene.peers.leader(home).is_none()) {
+            let postponed = seat.end_succession(false, scene.now_ms);
+            self.notes.extend(postponed);
+        }
         let holder = &mut self.shard_mut().seat.holder;
         let Some((id, since_ms)) = holder.as_ref().map(|holder| (holder.id, holder.since_ms)) else { return };
         let home = scene.peers.leader(id.home);
@@ -104,9 +110,9 @@ impl Leading {
     ) -> Result<(), Fault> {
         let shard = self.shard_mut();
         let can_serve = wants.iter().all(|want| shard.can_serve(want));
-        let step = match (shard.seat.held_by(id), &wants[..]) {
+        let step = match (shard.seat.reader().filter(|(reader, _)| reader.id == id), &wants[..]) {
             (None, _) => Step::Unseated,
-            (Some(holder), [Want::Pin(caller)]) => {
+            (Some((holder, _)), [Want::Pin(caller)]) => {
                 // A snapshot is of applied rows, so all that the draft holds must be applied first.
                 draft_of(replica).note_cached_read();
                 holder.pinning = Some((replica.barrier(None), *caller, from));
@@ -184,9 +190,18 @@ impl Leading {
         scene: &Scene,
     ) -> Result<(), Fault> {
         let (shard, mut draft) = (self.shard_mut(), draft_of(replica));
-        if let (Some(share), Some(after)) = (shard.seat.vacate(id, &mut draft), after) {
+        let share = shard.seat.vacate(id, &mut draft);
+        let (was_prepared, is_successor) = (
+            share.is_some(),
+            shard.seat.successor.as_ref().is_some_and(|successor| successor.holder.id == id),
+        );
+        if let (Some(share), Some(after)) = (share, after) {
             shard.apply(share, &mut draft, scene.wall_ms)?;
             shard.save_after(after, &mut draft);
+        }
+        if was_prepared || is_successor {
+            let postponed = shard.seat.end_succession(was_prepared && after.is_some(), scene.now_ms);
+            self.notes.extend(postponed);
         }
         replica.forget_reads();
         Ok(())
@@ -218,12 +233,13 @@ impl Shard {
     }
 
     fn find(&mut self, want: &Want, draft: &mut Draft) -> storage::Result<Found> {
-        let holder = self.seat.holder.as_mut().expect("only the holder reads");
+        let (holder, prepared) = self.seat.reader().expect("only the seated read");
         holder.lock(points_of(want).unwrap_or(0..=Point::MAX));
         Ok(match want {
             Want::Row(key) => {
                 let claims = rows::KeyId::of_row(key).into_iter().flat_map(|key| self.lines.claims(key));
-                Found::Row(draft.get(key)?, claims.collect())
+                let value = prepared.and_then(|prepared| prepared.get(key)).map(Option::<&Bytes>::cloned);
+                Found::Row(value.map_or_else(|| draft.get(key), Ok)?, claims.collect())
             }
             Want::Page { rows: range, backward, most_rows, .. } => {
                 let (mut rows, mut bytes, mut is_last) = (Vec::new(), 0, true);

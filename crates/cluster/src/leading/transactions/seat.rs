@@ -4,11 +4,12 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use fixedbitset::FixedBitSet;
-use replication::{Barrier, Draft, Fault, NodeId, read_record, record_bytes};
+use replication::{Barrier, Draft, Fault, Layer, NodeId, read_record, record_bytes};
 use ring::{Arcs, GroupId, POINTS, Point};
 use storage::ReadRows;
 
-use super::protocol::{Application, Step, TransactionId};
+use super::line::{Applicant, Successor};
+use super::protocol::TransactionId;
 use crate::execution::Changes;
 use crate::operation::Caller;
 
@@ -18,10 +19,6 @@ const LOCKED_ROW: &[u8] = b"\0locked";
 const SHARE_ROWS: &[u8] = b"\0share";
 const SHARE_PIECE_BYTES: usize = 8 << 10;
 
-/// Behind one that has held the seat this long, a short transaction waits only a while, and then goes on
-/// without this group. It has locked keys elsewhere, and holds up its home's other transactions.
-const LONG_HOLD_MS: u64 = 100;
-const PATIENCE_MS: u64 = 40;
 const LINGER_MS: u64 = 5;
 
 pub(super) struct Holder {
@@ -57,32 +54,10 @@ impl Holder {
     }
 }
 
-pub(super) struct Applicant {
-    pub id: TransactionId,
-    pub node: NodeId,
-    pub since_ms: u64,
-    pub application: Application,
-}
-
-impl Applicant {
-    fn rank(&self) -> (u64, GroupId) {
-        (self.application.age, self.id.home)
-    }
-
-    /// Why it must stop waiting for `holder`, if it must.
-    fn refusal(&self, holder: &Holder, now_ms: u64) -> Option<Step> {
-        if !self.application.is_long && now_ms - holder.since_ms > LONG_HOLD_MS {
-            return (now_ms - self.since_ms > PATIENCE_MS).then_some(Step::Busy);
-        }
-        // One that holds no other seat is waited for by none.
-        let may_wait = self.rank() < (holder.age, holder.id.home) || self.application.holds_no_other;
-        (!may_wait).then_some(Step::Unseated)
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Seat {
     pub(super) holder: Option<Holder>,
+    pub(super) successor: Option<Successor>,
     pub(super) line: Vec<Applicant>,
 }
 
@@ -109,12 +84,13 @@ impl Seat {
         }
         let malformed = |error| Fault::Inconsistent(format!("a prepared transaction is malformed: {error}"));
         holder.prepared = Some(postcard::from_bytes(&share).map_err(malformed)?);
-        Ok(Self { holder: Some(holder), line: Vec::new() })
+        Ok(Self { holder: Some(holder), ..Self::default() })
     }
 
     pub fn blocks(&self, points: RangeInclusive<Point>) -> bool {
         let points = usize::from(*points.start())..usize::from(*points.end()) + 1;
-        self.holder.as_ref().is_some_and(|holder| holder.points.contains_any_in_range(points))
+        let successor = self.successor.as_ref().map(|successor| &successor.holder);
+        self.holder.iter().chain(successor).any(|holder| holder.points.contains_any_in_range(points.clone()))
     }
 
     /// Whether a flush is prepared, and so may have been acknowledged.
@@ -140,27 +116,13 @@ impl Seat {
         self.holder.as_ref().filter(|holder| holder.prepared.is_some()).map(|holder| holder.id.home)
     }
 
-    /// Gives a free seat to the oldest in line.
-    pub(super) fn admit(&mut self, now_ms: u64) -> Option<Applicant> {
-        let oldest = (0..self.line.len()).min_by_key(|&at| self.line[at].rank());
-        let applicant = self.line.swap_remove(oldest.filter(|_| self.holder.is_none())?);
-        self.holder = Some(Holder::new(applicant.id, applicant.application.age, now_ms));
-        Some(applicant)
-    }
-
-    /// Takes those out of the line who must not wait for the holder, each with what to tell it.
-    pub(super) fn turn_away(&mut self, is_stuck: bool, now_ms: u64) -> Vec<(NodeId, TransactionId, Step)> {
-        let mut refused = Vec::new();
-        let Some(holder) = &self.holder else { return refused };
-        self.line.retain(|applicant| {
-            // A prepared holder waits for no seat, so all may wait for it.
-            let refusal = match holder.prepared {
-                Some(_) => is_stuck.then_some(Step::Stuck),
-                None => applicant.refusal(holder, now_ms),
-            };
-            refusal.map(|step| refused.push((applicant.node, applicant.id, step))).is_none()
-        });
-        refused
+    /// The one that may read, and the prepared rows that lie over the draft for it.
+    pub(super) fn reader(&mut self) -> Option<(&mut Holder, Option<&Layer>)> {
+        let holder = self.holder.as_mut()?;
+        Some(match &mut self.successor {
+            Some(successor) => (&mut successor.holder, holder.prepared.as_ref().map(|share| &share.layer)),
+            None => (holder, None),
+        })
     }
 
     pub(super) fn held_by(&mut self, id: TransactionId) -> Option<&mut Holder> {
