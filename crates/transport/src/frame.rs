@@ -138,6 +138,8 @@ mod tests {
     fn frames_come_out_the_same_however_the_bytes_are_cut() {
         let payloads = [&b"hello"[..], b"", b"12345678", b"x"];
         let bytes = payloads.map(framed).concat();
+        let is_edge =
+            |at| (1..payloads.len()).any(|count| payloads.map(framed)[..count].concat().len() == at);
         for piece_bytes in 1..=bytes.len() {
             let (mut partial, mut delivered, mut copied_bytes) = (Vec::new(), Vec::new(), 0);
             for piece in bytes.chunks(piece_bytes) {
@@ -148,7 +150,7 @@ mod tests {
                 copied_bytes += FRAMING.split(piece, &mut partial, deliver).unwrap();
             }
             assert_eq!(delivered, payloads);
-            assert_eq!(copied_bytes == 0, piece_bytes == bytes.len());
+            assert_eq!(copied_bytes == 0, (piece_bytes..bytes.len()).step_by(piece_bytes).all(is_edge));
         }
     }
 
