@@ -89,7 +89,8 @@ impl Shard {
         {
             seeks += 1;
             if view.shard.seat.blocks(points.clone()) {
-                points.step_by(POINTS_PER_SLOT).for_each(|point| view.shard.sweeper.note(point, 0));
+                // Not due at once, or this loop would find the same slot until its budget is spent.
+                points.step_by(POINTS_PER_SLOT).for_each(|point| view.shard.sweeper.note(point, wall_ms + 1));
                 continue;
             }
             let reclaimed = commands::reclaim_expired(&mut view, &cursor, points.clone(), rows_left)?;
