@@ -6,6 +6,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 
 use crate::shape::pick;
+use crate::world::machine_named;
 use crate::{Crash, MachineId, Shape, Sim, Weather};
 
 /// How long a fault lasts at most that cuts a node's own clients off. They bear 3 s without an error.
@@ -16,6 +17,8 @@ const LONGEST_FAULT_MS: u64 = 9_000;
 #[derive(Clone, Copy, Debug)]
 enum Fault {
     Crash,
+    /// A sync of the log fails, which stops the node, or the power fails during one.
+    FailedSync,
     Stop,
     Wipe,
     Pause,
@@ -30,14 +33,22 @@ enum Fault {
     PartialPartition,
     Split,
     Blackout,
+    /// Syncs stall on most nodes, and then the power fails there.
+    LostWrites,
 }
 
 /// These leave a majority, as long as they come one at a time and groups have three voters or more.
 const MINORITY_FAULTS: [Fault; 6] =
-    [Fault::Crash, Fault::Crash, Fault::Stop, Fault::Wipe, Fault::Pause, Fault::Isolation];
+    [Fault::Crash, Fault::FailedSync, Fault::Stop, Fault::Wipe, Fault::Pause, Fault::Isolation];
 const HARMLESS_FAULTS: [Fault; 4] = [Fault::LinkResets, Fault::ClockStep, Fault::SlowLog, Fault::Backlog];
-const SEVERE_FAULTS: [Fault; 5] =
-    [Fault::FullDisk, Fault::Congestion, Fault::PartialPartition, Fault::Split, Fault::Blackout];
+const SEVERE_FAULTS: [Fault; 6] = [
+    Fault::FullDisk,
+    Fault::Congestion,
+    Fault::PartialPartition,
+    Fault::Split,
+    Fault::Blackout,
+    Fault::LostWrites,
+];
 
 #[derive(Clone)]
 pub(crate) struct Faults {
@@ -60,7 +71,8 @@ impl Faults {
         let kinds = self.pick_kinds(&mut rng);
         while sim.now_ms() < end_ms {
             sim.sleep_between_ms(0..=pick(&mut rng, [50, 500, 2_000])).await;
-            self.inject(kinds[rng.usize(..kinds.len())], sim.any_machine(), &mut rng).await;
+            let victim = self.pick_victim(&mut rng).await;
+            self.inject(kinds[rng.usize(..kinds.len())], victim, &mut rng).await;
             if self.weather == Weather::Gentle {
                 sim.until_settled().await;
             }
@@ -78,17 +90,26 @@ impl Faults {
         kinds
     }
 
+    /// Half of the time a leader, as far as some node knows one.
+    async fn pick_victim(&self, rng: &mut Rng) -> MachineId {
+        let machine = self.sim.any_machine();
+        let status = self.sim.within(1, self.sim.status(machine)).await.and_then(Result::ok);
+        let leader = status.filter(|_| rng.bool()).and_then(|status| rng.choice(status.groups)?.leader);
+        leader.map_or(machine, |name| machine_named(&name))
+    }
+
     async fn inject(&self, fault: Fault, victim: MachineId, rng: &mut Rng) {
         let sim = &self.sim;
         let mut duration_ms = rng.u64(0..=pick(&mut sim.rng(), [30, 600, 600, LONGEST_FAULT_MS]));
-        if self.weather == Weather::Gentle && !matches!(fault, Fault::Crash | Fault::Stop | Fault::Wipe) {
+        let ends_process = matches!(fault, Fault::Crash | Fault::FailedSync | Fault::Stop | Fault::Wipe);
+        if (self.weather == Weather::Gentle && !ends_process) || matches!(fault, Fault::LostWrites) {
             duration_ms = duration_ms.min(GENTLE_OUTAGE_MS);
         }
         if matches!(fault, Fault::Wipe) && !self.claim_wipe(victim).await {
             return;
         }
         self.begin(fault, victim, rng);
-        if matches!(fault, Fault::Stop) {
+        if matches!(fault, Fault::Stop | Fault::FailedSync) {
             sim.within(LONGEST_FAULT_MS, sim.until("it stops", |world| !world.is_running(victim))).await;
         }
         sim.sleep_ms(duration_ms).await;
@@ -101,6 +122,7 @@ impl Faults {
         let some: Vec<_> = machines.iter().copied().filter(|_| rng.bool()).collect();
         match fault {
             Fault::Crash => world.crash(victim, crash),
+            Fault::FailedSync => world.crash_in_sync(victim, crash),
             Fault::Stop => world.stop(victim),
             Fault::Wipe => world.wipe(victim),
             Fault::Pause => world.set_paused(victim, true),
@@ -123,6 +145,9 @@ impl Faults {
             }
             Fault::Split => world.partition(&some),
             Fault::Blackout => machines.into_iter().for_each(|id| world.crash(id, crash)),
+            Fault::LostWrites => {
+                machines.into_iter().filter(|&id| id != victim).for_each(|id| world.set_log_stalled(id, true))
+            }
         }
     }
 
@@ -130,6 +155,21 @@ impl Faults {
         let mut world = self.sim.world();
         match fault {
             Fault::Crash | Fault::Stop | Fault::Wipe => world.start(victim),
+            Fault::FailedSync => {
+                // An idle node may not have synced yet.
+                world.crash(victim, Crash::Kill);
+                world.start(victim);
+            }
+            Fault::LostWrites => {
+                for id in world.machines().filter(|&id| id != victim) {
+                    world.crash(id, Crash::PowerLoss);
+                    world.set_log_stalled(id, false);
+                    world.start(id);
+                }
+                // The others elect a leader without the one node that has everything.
+                world.set_paused(victim, true);
+                world.after(GENTLE_OUTAGE_MS * 1000, move |world| world.set_paused(victim, false));
+            }
             Fault::Blackout => world.machines().for_each(|id| world.start(id)),
             Fault::Pause => world.set_paused(victim, false),
             Fault::SlowLog => world.set_log_stalled(victim, false),

@@ -11,7 +11,7 @@
 //! `docs/log-format.md` has the byte layout.
 
 mod disk;
-mod frame;
+pub mod frame;
 mod interface;
 mod manifest;
 mod reader;

@@ -1,4 +1,4 @@
-//! The write-ahead log, as synced batches.
+//! The write-ahead log, as synced batches, and what a crash leaves of the one in flight.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -7,10 +7,16 @@ use std::rc::Rc;
 use bytes::Bytes;
 use cluster::Recovery;
 use fastrand::Rng;
+use wal::frame::{HEADER_BYTES, Header, Seed};
 use wal::{Position, ReadLog};
+
+use crate::shape::pick;
 
 /// This many released segments may still be found after a crash.
 const LINGERING_SEGMENTS: u32 = 3;
+
+/// A disk writes this much whole or not at all.
+const SECTOR_BYTES: usize = 512;
 
 #[derive(Clone, Default)]
 pub(crate) struct Log(Rc<RefCell<Segments>>);
@@ -32,6 +38,26 @@ impl Log {
         log.end.offset += batch.len() as u32 + 1;
         log.batches.insert(position, batch);
         position
+    }
+
+    /// Writes `batch` as a real frame, of which any sectors miss the disk. The real checks decide what is left.
+    pub fn append_torn(&self, batch: &[u8], segment_bytes: usize, rng: &mut Rng) {
+        let (seed, bytes) = (Seed::new(rng.u64(..), self.0.borrow().end), batch.len());
+        let header =
+            Header { sequence: 0, is_seal: false, batch_bytes: bytes, batch_offset: 0, payload_bytes: bytes };
+        let mut frame = vec![0; header.frame_bytes()];
+        frame[HEADER_BYTES..][..bytes].copy_from_slice(batch);
+        header.encode(seed, &mut frame);
+        let loss = pick(rng, [0.0, 0.1, 0.5, 1.0]);
+        for sector in frame.chunks_mut(SECTOR_BYTES) {
+            if rng.f64() < loss {
+                // A new segment holds zeros, and a recycled one anything.
+                if rng.bool() { sector.fill(0) } else { rng.fill(sector) }
+            }
+        }
+        if let Some(payload) = Header::decode(seed, &frame).and_then(|header| header.payload(seed, &frame)) {
+            self.append(Bytes::copy_from_slice(payload), segment_bytes);
+        }
     }
 
     pub fn release_before(&self, segment: u32) {

@@ -124,16 +124,24 @@ impl World {
         self.keep_pulsing(id, pulse_interval_us);
     }
 
-    /// Ends the process. The batch that it was writing is kept or lost.
+    /// Ends the process. The batch that it was writing is kept, torn or lost.
     pub fn crash(&mut self, id: MachineId, crash: Crash) {
         let Some(process) = self.machines[id].process.take() else { return };
         self.note(format_args!("n{id} ends: {crash:?}"));
         let machine = &self.machines[id];
-        if let Some(batch) = process.writing.filter(|_| !machine.log_stalled && self.rng.bool()) {
-            machine.log.append(batch, self.tuning.segment_bytes);
+        if let Some(batch) = process.writing.filter(|_| !machine.log_stalled) {
+            machine.log.append_torn(&batch, self.tuning.segment_bytes, &mut self.rng);
         }
         machine.shelf.crash();
         self.drop_links_of(id, crash);
+    }
+
+    /// Ends the process in its next sync of the log, as when that fails or the power does.
+    pub fn crash_in_sync(&mut self, id: MachineId, crash: Crash) {
+        self.note(format_args!("n{id} will not finish its next sync"));
+        if let Some(process) = &mut self.machines[id].process {
+            process.doom = Some(crash);
+        }
     }
 
     /// Lets the node hand its groups over, and then ends it.

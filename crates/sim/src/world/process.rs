@@ -8,7 +8,7 @@ use futures::channel::{mpsc, oneshot};
 use volume::{Catalog, Io, IoResult, VolumeKey};
 
 use super::network::LinkId;
-use super::{MachineId, World, machine_named};
+use super::{Crash, MachineId, World, machine_named};
 
 /// More turns than this at one instant are a busy loop.
 const MAX_TURNS_AT_ONCE: u32 = 200;
@@ -27,6 +27,8 @@ pub(super) struct Process {
     pub stopping: bool,
     /// The batch that is being synced.
     pub writing: Option<Bytes>,
+    /// How it ends in its next sync of the log.
+    pub doom: Option<Crash>,
     pub pulse: Bytes,
     pub cluster: Option<ClusterId>,
     pub dialled: BTreeSet<MachineId>,
@@ -48,6 +50,7 @@ impl Process {
             paused: false,
             stopping: false,
             writing: None,
+            doom: None,
             pulse: Bytes::new(),
             cluster: None,
             dialled: BTreeSet::new(),
@@ -179,7 +182,7 @@ impl World {
         drop(span);
         outputs.into_iter().for_each(|output| self.carry_out(id, output));
         if stops {
-            return self.crash(id, super::Crash::Kill);
+            return self.crash(id, Crash::Kill);
         }
         let work_us = if lua::is_busy() { SCRIPT_SLICE_US } else { 0 };
         self.wake(id, due_us.saturating_sub(now_us).max(work_us));
@@ -233,6 +236,9 @@ impl World {
     fn finish_sync(&mut self, id: MachineId) {
         if self.machines[id].log_stalled {
             return self.after_in_process(id, STALLED_SYNC_RETRY_US, move |world| world.finish_sync(id));
+        }
+        if let Some(crash) = self.process(id).doom {
+            return self.crash(id, crash);
         }
         let batch = self.process(id).writing.take().expect("a batch is being written");
         let position = self.machines[id].log.append(batch, self.tuning.segment_bytes);
