@@ -33,13 +33,10 @@ impl Sim {
 impl Connection {
     /// Sends the commands in one write.
     pub fn send(&mut self, commands: &[impl AsRef<str>]) {
-        let (machine, client, mut bytes) = (self.machine, self.client, Vec::new());
+        let (machine, client, bytes) = (self.machine, self.client, workload::encode(commands));
         let mut world = self.sim.world();
         for command in commands.iter().map(AsRef::as_ref) {
             world.note(format_args!("client {client} > n{machine}: {command:.100}"));
-            bytes.extend_from_slice(&resp::encode_request(
-                &command.split(' ').map(str::as_bytes).collect::<Vec<_>>(),
-            ));
         }
         world.tell(machine, move |node| _ = node.client_received(client, &bytes));
     }

@@ -5,11 +5,10 @@
 //! at random. A check that fails panics. `docs/simulation.md` lists the faults and the checks.
 
 mod admin;
-mod clients;
 mod connection;
 mod disk;
+mod environment;
 mod faults;
-pub mod linearizability;
 mod operator;
 mod scenario;
 mod script;
@@ -17,9 +16,9 @@ mod shape;
 mod volumes;
 mod world;
 
-pub use clients::Load;
 pub use connection::Connection;
 pub use scenario::{Summary, run_seed};
 pub use script::{Sim, print_trace, simulate};
-pub use shape::{Shape, Tuning, Weather};
+pub use shape::{Shape, Tuning};
+pub use workload::{Load, Weather, linearizability};
 pub use world::{Crash, MachineId, World, name_of};

@@ -2,29 +2,24 @@
 
 use std::cell::{RefCell, RefMut};
 use std::ops::RangeInclusive;
-use std::pin::pin;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::executor::{LocalPool, LocalSpawner};
-use futures::future::{Either, select};
-use futures::task::LocalSpawnExt;
+use workload::Environment;
+pub(crate) use workload::PATIENCE_MS;
 
 use crate::{MachineId, Tuning, World};
 
 /// A script that has not ended by then waits for something that never comes.
 const LONGEST_RUN_MS: u64 = 900_000;
 
-/// How long a cluster without faults may take over anything.
-pub(crate) const PATIENCE_MS: u64 = 120_000;
-
 /// A script's handle on the world.
 #[derive(Clone)]
 pub struct Sim {
     world: Rc<RefCell<World>>,
-    spawner: LocalSpawner,
+    pub(crate) spawner: LocalSpawner,
 }
 
 /// Runs `script` to its end, in a world that has no machines yet.
@@ -83,11 +78,7 @@ impl Sim {
 
     /// Runs `task` beside the caller. Dropping the returned future does not stop it.
     pub fn spawn<T: 'static, F: Future<Output = T> + 'static>(&self, task: F) -> oneshot::Receiver<T> {
-        let (sender, result) = oneshot::channel();
-        self.spawner
-            .spawn_local(task.map(|value| drop(sender.send(value))))
-            .expect("the pool outlives scripts");
-        result
+        <dyn Environment>::spawn(self, task)
     }
 
     pub async fn sleep_ms(&self, duration_ms: u64) {
@@ -107,24 +98,12 @@ impl Sim {
 
     /// `None` if `task` takes longer than `limit_ms`.
     pub async fn within<T>(&self, limit_ms: u64, task: impl Future<Output = T>) -> Option<T> {
-        match select(pin!(task), pin!(self.sleep_ms(limit_ms))).await {
-            Either::Left((value, _)) => Some(value),
-            Either::Right(_) => None,
-        }
+        <dyn Environment>::within(self, limit_ms, task).await
     }
 
     /// Tries `attempt` until it succeeds. Panics with its last complaint if that takes too long.
-    pub async fn eventually<T>(&self, mut attempt: impl AsyncFnMut() -> Result<T, String>) -> T {
-        let started_ms = self.now_ms();
-        loop {
-            let result = attempt().await;
-            let waited_ms = self.now_ms() - started_ms;
-            match result {
-                Ok(value) => return value,
-                Err(complaint) => assert!(waited_ms < PATIENCE_MS, "no progress: {complaint}"),
-            }
-            self.sleep_ms(1 + waited_ms / 20).await;
-        }
+    pub async fn eventually<T>(&self, attempt: impl AsyncFnMut() -> Result<T, String>) -> T {
+        <dyn Environment>::eventually(self, attempt).await
     }
 
     pub async fn until(&self, what: &str, holds: impl Fn(&World) -> bool) {

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use cluster::Settings;
 use fastrand::Rng;
+use workload::Weather;
 
 pub(crate) const SITES: usize = 3;
 
@@ -96,15 +97,6 @@ impl Shape {
             replicas,
         }
     }
-}
-
-/// How hard a run is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Weather {
-    /// One fault at a time, and only such as leave every group a majority. No client may see an error.
-    Gentle,
-    /// Faults overlap, and may hit every node.
-    Stormy,
 }
 
 pub(crate) fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {

@@ -11,7 +11,7 @@ use resp::Value;
 use super::EDGE_TAG;
 use super::client::{Client, Shared};
 use super::counters::number;
-use crate::{Connection, Sim, Weather};
+use crate::{Connection, Environment, Weather};
 
 /// The first counter is a set of keys. The others are one key each.
 const COUNTERS: usize = 3;
@@ -99,12 +99,12 @@ impl LocalReads {
             let round = async {
                 let mut open = match kept {
                     Some(open) => open,
-                    None => connect(&self.shared.sim, token.as_deref()).await?,
+                    None => connect(&*self.shared.world, token.as_deref()).await?,
                 };
-                Some((self.round(&mut open, &mut client, floors).await?, open))
+                Some((self.round(&mut *open, &mut client, floors).await?, open))
             };
             // What a broken round has shown is in no token, and so is forgotten.
-            if let Some(Some((seen, open))) = self.shared.sim.within(PATIENCE_MS, round).await {
+            if let Some(Some((seen, open))) = self.shared.world.within(PATIENCE_MS, round).await {
                 (floors, token, connection) = (seen.0, Some(seen.1), Some(open));
             }
         }
@@ -125,7 +125,7 @@ impl LocalReads {
     /// Sends a pipeline and checks its replies. Returns the new floors, and the token that covers them.
     async fn round(
         &self,
-        connection: &mut Connection,
+        connection: &mut dyn Connection,
         client: &mut Client,
         mut floors: Floors,
     ) -> Option<(Floors, String)> {
@@ -144,7 +144,7 @@ impl LocalReads {
     }
 
     fn judge(&self, step: Step, reply: &Value, floors: &mut Floors, told_before: Floors) {
-        let now_ms = self.shared.sim.now_ms();
+        let now_ms = self.shared.world.now_ms();
         if let Value::Error(text) = reply {
             // A copy may lag for as long as a snapshot takes, also in gentle weather.
             let is_outage =
@@ -168,12 +168,10 @@ impl LocalReads {
 }
 
 /// Goes on also if the node has not reached the token, because reads must respect it all the same.
-async fn connect(sim: &Sim, token: Option<&str>) -> Option<Connection> {
-    let machine = sim.any_machine();
-    sim.world().has_joined(machine).then_some(())?;
-    let mut connection = sim.connect(machine);
+async fn connect(world: &dyn Environment, token: Option<&str>) -> Option<Box<dyn Connection>> {
+    let mut connection = world.connect().await?;
     for command in ["READONLY".into()].into_iter().chain(token.map(|token| format!("RL.AFTER {token}"))) {
-        connection.send(&[&command]);
+        connection.send(&[command]);
         if let Value::Error(text) = connection.receive().await? {
             // A node that lost power may have forgotten that it had joined.
             text.starts_with("STALE").then_some(())?;

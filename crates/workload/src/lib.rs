@@ -1,28 +1,32 @@
 //! Clients that keep a cluster busy, and check what it tells them.
+//!
+//! The simulation and the chaos suite run the same clients, each in its own [`Environment`]. A check that
+//! fails panics.
 
 mod bank;
 mod client;
 mod counters;
+mod environment;
 mod flushes;
 mod kept;
+mod ledger;
+pub mod linearizability;
 mod local_reads;
 mod pairs;
 mod queues;
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
 use futures::channel::oneshot;
-use futures::future::join_all;
 
 use self::client::{Client, Shared};
 use self::counters::Counters;
+pub use self::environment::{Connection, Environment, PATIENCE_MS, Weather, encode};
+pub use self::ledger::Ledger;
 use self::local_reads::LocalReads;
 use self::pairs::Pairs;
 use self::queues::Queues;
-use crate::script::PATIENCE_MS;
-use crate::{Sim, Weather};
 
 const PAIR_CLIENTS: usize = 4;
 const COUNTER_CLIENTS: usize = 3;
@@ -51,31 +55,33 @@ pub struct Load {
 
 impl Load {
     /// First stores keys that never change, with values of the given size, so that moves have work to do.
-    pub async fn start(sim: &Sim, weather: Weather, kept_value_bytes: usize) -> Self {
-        let shared =
-            Rc::new(Shared { sim: sim.clone(), weather, stopping: Cell::new(false), replies: Cell::new(0) });
+    pub async fn start(
+        world: &(impl Environment + Clone + 'static),
+        weather: Weather,
+        kept_value_bytes: usize,
+    ) -> Self {
+        let shared = Shared::new(world, weather);
+        let world = shared.world.clone();
         let client = || Client::new(shared.clone());
         kept::store(client(), kept_value_bytes).await;
         let (pairs, counters) = (Rc::new(Pairs::default()), Rc::new(Counters::default()));
         let mut tasks =
-            vec![sim.spawn(kept::keep_listing(client())), sim.spawn(flushes::keep_flushing(client()))];
-        tasks.extend((0..PAIR_CLIENTS).map(|_| sim.spawn(pairs.clone().keep_calling(client()))));
-        tasks.extend((0..COUNTER_CLIENTS).map(|_| sim.spawn(counters.clone().keep_counting(client()))));
+            vec![world.spawn(kept::keep_listing(client())), world.spawn(flushes::keep_flushing(client()))];
+        tasks.extend((0..PAIR_CLIENTS).map(|_| world.spawn(pairs.clone().keep_calling(client()))));
+        tasks.extend((0..COUNTER_CLIENTS).map(|_| world.spawn(counters.clone().keep_counting(client()))));
         let local_reads = Rc::new(LocalReads::new(shared.clone()));
-        tasks.extend((0..LOCAL_CLIENTS).map(|_| sim.spawn(local_reads.clone().keep_reading(client()))));
-        tasks.extend((0..BANK_CLIENTS).map(|_| sim.spawn(bank::keep_banking(client()))));
+        tasks.extend((0..LOCAL_CLIENTS).map(|_| world.spawn(local_reads.clone().keep_reading(client()))));
+        tasks.extend((0..BANK_CLIENTS).map(|_| world.spawn(bank::keep_banking(client()))));
         let queues = Rc::new(Queues::default());
-        tasks.push(sim.spawn(queues.clone().keep_pushing(client())));
-        tasks.extend((0..CONSUMERS).map(|_| sim.spawn(queues.clone().keep_popping(client()))));
+        tasks.push(world.spawn(queues.clone().keep_pushing(client())));
+        tasks.extend((0..CONSUMERS).map(|_| world.spawn(queues.clone().keep_popping(client()))));
         Self { shared, tasks, pairs, counters, local_reads, queues, kept_value_bytes }
     }
 
     /// Stops the clients and checks all that they saw. Faults must be over. Returns the number of replies.
     pub async fn finish(self) -> u64 {
-        let sim = &self.shared.sim;
-        self.shared.stopping.set(true);
-        sim.within(PATIENCE_MS, join_all(self.tasks)).await.expect("no progress: a client is never answered");
-        sim.until_settled().await;
+        self.shared.stop(self.tasks).await;
+        self.shared.world.until_settled().await;
         let mut client = Client::new(self.shared.clone());
         let keys = self.counters.check(&mut client).await
             + self.pairs.check(&mut client).await

@@ -4,15 +4,39 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use fastrand::Rng;
+use futures::channel::oneshot;
+use futures::future::join_all;
 use resp::Value;
 
-use crate::{Connection, Sim, Weather};
+use crate::{Connection, Environment, PATIENCE_MS, Weather};
 
 pub(super) struct Shared {
-    pub sim: Sim,
+    pub world: Rc<dyn Environment>,
     pub weather: Weather,
-    pub stopping: Cell<bool>,
     pub replies: Cell<u64>,
+    stopping: Cell<bool>,
+}
+
+impl Shared {
+    pub fn new(world: &(impl Environment + Clone + 'static), weather: Weather) -> Rc<Self> {
+        Rc::new(Self {
+            world: Rc::new(world.clone()),
+            weather,
+            replies: Cell::new(0),
+            stopping: Cell::new(false),
+        })
+    }
+
+    /// Lets each client end its request. Returns what their tasks return.
+    pub async fn stop<T>(&self, tasks: Vec<oneshot::Receiver<T>>) -> Vec<T> {
+        self.stopping.set(true);
+        let ended = self.world.within(PATIENCE_MS, join_all(tasks)).await;
+        ended
+            .expect("no progress: a client is never answered")
+            .into_iter()
+            .map(|end| end.expect("a client ends"))
+            .collect()
+    }
 }
 
 #[derive(Debug)]
@@ -29,22 +53,22 @@ pub(super) struct Client {
     pub database: usize,
     shared: Rc<Shared>,
     /// With the database that it has selected.
-    connection: Option<(Connection, usize)>,
+    connection: Option<(Box<dyn Connection>, usize)>,
 }
 
 impl Client {
     pub fn new(shared: Rc<Shared>) -> Self {
-        Self { rng: shared.sim.rng(), database: 0, shared, connection: None }
+        Self { rng: shared.world.rng(), database: 0, shared, connection: None }
     }
 
     /// A place in the order of all events.
     pub fn stamp(&self) -> u64 {
-        self.shared.sim.world().serial()
+        self.shared.world.stamp()
     }
 
     /// Pauses for up to `longest_ms`, and returns whether to go on.
     pub async fn rest(&self, longest_ms: u64) -> bool {
-        self.shared.sim.sleep_between_ms(0..=longest_ms).await;
+        self.shared.world.rest(longest_ms).await;
         !self.shared.stopping.get()
     }
 
@@ -67,14 +91,14 @@ impl Client {
         let mut fates = Vec::new();
         // Some clients wait for ever. The others hang up, and so keep the nodes that do answer busy.
         let patience_ms = if self.rng.u8(..4) == 0 { u64::from(u32::MAX) } else { self.rng.u64(100..1_000) };
-        let sim = self.shared.sim.clone();
+        let world = self.shared.world.clone();
         let receive_all = async {
             while fates.len() < commands.len() {
                 fates.push(self.judge(connection.receive().await?, &commands[fates.len()]));
             }
             Some(())
         };
-        sim.within(patience_ms, receive_all).await;
+        world.within(patience_ms, receive_all).await;
         fates.resize_with(commands.len(), || Fate::Unknown);
         if !fates.iter().any(|fate| matches!(fate, Fate::Unknown)) {
             self.connection = Some((connection, self.database));
@@ -92,20 +116,17 @@ impl Client {
 
     /// Repeats a command until it is answered.
     pub async fn insist(&mut self, command: &str) -> Value {
-        let sim = self.shared.sim.clone();
-        sim.eventually(async || match self.call(command).await {
-            Fate::Answered(_, value) => Ok(value),
-            fate => Err(format!("{command:.100}: {fate:?}")),
-        })
-        .await
+        let world = self.shared.world.clone();
+        world
+            .eventually(async || match self.call(command).await {
+                Fate::Answered(_, value) => Ok(value),
+                fate => Err(format!("{command:.100}: {fate:?}")),
+            })
+            .await
     }
 
-    async fn connect(&mut self) -> Option<Connection> {
-        let sim = &self.shared.sim;
-        let machine = sim.any_machine();
-        // As behind a load balancer: a node gets clients only once it has joined.
-        sim.world().has_joined(machine).then_some(())?;
-        let mut connection = sim.connect(machine);
+    async fn connect(&mut self) -> Option<Box<dyn Connection>> {
+        let mut connection = self.shared.world.connect().await?;
         if self.database != 0 {
             connection.send(&[format!("SELECT {}", self.database)]);
             connection.receive().await?;
@@ -124,7 +145,7 @@ impl Client {
                 return Fate::Answered(self.stamp(), reply);
             }
         };
-        let now_ms = self.shared.sim.now_ms();
+        let now_ms = self.shared.world.now_ms();
         assert!(
             self.shared.weather == Weather::Stormy,
             "at {now_ms} ms, despite a majority: {command:.100}: {reply:?}"
