@@ -16,6 +16,11 @@ pub(crate) struct Pulse {
     /// The node's cluster and the version of its topology.
     pub topology: Option<(ClusterId, u64)>,
     pub disk_full: bool,
+    /// The groups whose replicas there are being rebuilt.
+    pub damaged_groups: Vec<GroupId>,
+    /// Whether it keeps a damaged directory, whose replicas are not all rebuilt yet.
+    pub replaces_damaged: bool,
+    pub damage_count: u64,
     pub stopping: bool,
     /// Whether some group has no voter that the node hears from.
     pub cut_off: bool,
@@ -196,6 +201,12 @@ impl Peers {
 
     pub fn is_disk_full(&self, node: NodeId) -> bool {
         self.pulse_of(node).is_some_and(|pulse| pulse.disk_full)
+    }
+
+    /// The replicas that live nodes are rebuilding.
+    pub fn damaged_replicas(&self) -> impl Iterator<Item = (GroupId, NodeId)> {
+        let pulses = self.linked.keys().filter_map(|&node| Some((node, self.pulse_of(node)?)));
+        pulses.flat_map(|(node, pulse)| pulse.damaged_groups.iter().map(move |&group| (group, node)))
     }
 
     /// Whether the node could take on a leadership or a replica.

@@ -220,10 +220,8 @@ impl<'a> Record<'a> {
     }
 
     pub fn decode(row_key: &'a [u8], value: &'a [u8]) -> storage::Result<Self> {
-        Self::try_decode(row_key, value).ok_or_else(|| StorageError::Damaged {
-            path: format!("row {}", row_key.escape_ascii()).into(),
-            cause: "it is cut short".to_owned(),
-        })
+        Self::try_decode(row_key, value)
+            .ok_or_else(|| StorageError::Malformed { row: format!("row {}", row_key.escape_ascii()) })
     }
 
     fn try_decode(row_key: &'a [u8], mut value: &'a [u8]) -> Option<Self> {

@@ -7,15 +7,23 @@ use ring::GroupId;
 use storage::{Builder, Snapshot, StorageError, Stores};
 
 use crate::log::SharedLog;
-use crate::{Checksum, Message, NodeId};
+use crate::{Checksum, Message, NodeId, ReplicaId};
 
-/// Why a node must stop.
+/// Why a node must stop, unless [`crate::Replicas::contain`] can confine it to one replica.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Fault {
     #[error(transparent)]
     Storage(#[from] StorageError),
     #[error("the data directory is damaged: {0}")]
     Inconsistent(String),
+    #[error("the store of group {group} is damaged: its rows end at entry {held}, before its log begins")]
+    LostRows { group: GroupId, held: u64 },
+    #[error(
+        "the log is damaged, or an older copy: it lacks entries of group {group} that this node had acknowledged"
+    )]
+    LostEntries { group: GroupId },
+    #[error("{cause}. No other node has a replica of group {group}, so there is nobody to rebuild it from")]
+    OnlyCopy { group: GroupId, cause: String },
     #[error("{0}")]
     Misconfigured(String),
 }
@@ -65,6 +73,8 @@ pub(crate) enum Outcome {
         last: bool,
     },
     Summed(Checksum),
+    /// A step of the scrub, with the bytes that it read.
+    Inspected(storage::Result<u64>),
 }
 
 pub struct Host {
@@ -76,6 +86,8 @@ pub struct Host {
     pub checksums: Vec<Checksum>,
     /// The nodes that are linked and were heard from lately, this one included.
     pub alive: BTreeSet<NodeId>,
+    /// The replicas on those nodes that are being rebuilt.
+    pub damaged: BTreeSet<(GroupId, NodeId)>,
     pub stores: Box<dyn Stores>,
     pub(crate) settings: Settings,
     pub(crate) log: SharedLog,
@@ -89,6 +101,15 @@ pub struct Host {
 impl Host {
     pub fn election_timeout_ms(&self) -> u64 {
         self.settings.election_timeout_ms
+    }
+
+    /// Whether the replica can take part in its group.
+    pub(crate) fn is_up(&self, group: GroupId, id: ReplicaId) -> bool {
+        self.alive.contains(&id.node()) && !self.damaged.contains(&(group, id.node()))
+    }
+
+    pub(crate) fn send(&mut self, message: Message, urgent: bool) {
+        self.outbox.push(Envelope { to: message.to.node(), message, urgent });
     }
 
     pub(crate) fn spawn(

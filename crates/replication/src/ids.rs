@@ -18,6 +18,11 @@ impl NodeId {
         Self((bits >> SERIAL_BITS).max(1))
     }
 
+    /// The node that a store belongs to.
+    pub fn of_store(store: storage::StoreId) -> Self {
+        ReplicaId(store).node()
+    }
+
     pub fn to_bytes(self) -> [u8; 8] {
         self.0.to_be_bytes()
     }

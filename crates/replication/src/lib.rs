@@ -11,17 +11,21 @@
 //! - A leader offers a draft only after it has applied an entry of its own term.
 //! - Nothing read from a draft may be told to anyone before its [`Barrier`] has passed.
 //! - Only synced, committed entries are applied, and the log is cut only below what a store has flushed.
+//! - A replica whose rows are damaged is as good as down, with its log and its vote kept, until a
+//!   [`Rebuild`] has fetched other rows.
 //!
 //! Idle groups send nothing. Whether a leader lives is learnt per node, through [`Replicas::hear`].
 
 mod effects;
 mod host;
 mod ids;
+mod intake;
 mod layer;
 mod log;
 mod members;
 mod message;
 mod overlay;
+mod rebuild;
 mod replica;
 mod replicas;
 mod rows;
@@ -34,6 +38,7 @@ pub use log::Recovery;
 pub use members::{Forced, Goal, Members};
 pub use message::Message;
 pub use overlay::Draft;
+pub use rebuild::Rebuild;
 pub use replica::{Barrier, Founding, Replica};
 pub use replicas::{Checksum, Replicas};
 pub use rows::{ALL_ROWS, key_after, read_record, record_bytes};

@@ -73,6 +73,12 @@ pub(crate) enum Body {
         transfer: u64,
         complete: bool,
     },
+    /// A damaged replica wants a snapshot at this index or a later one.
+    Rebuild {
+        least_index: u64,
+    },
+    /// The sender is damaged: its feed and its snapshot, if it gave any, end here.
+    Damaged,
 }
 
 /// A piece of a snapshot: rows in rising order, encoded as effects.

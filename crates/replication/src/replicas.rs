@@ -1,5 +1,7 @@
 //! All the replicas of a node.
 
+mod damage;
+mod scrub;
 mod trimming;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,9 +12,14 @@ use serde::{Deserialize, Serialize};
 use storage::Stores;
 use wal::{Position, ReadLog};
 
+use self::scrub::Scrub;
 use self::trimming::Trimming;
+use crate::host::Outcome;
 use crate::log::{Replayed, SharedLog};
-use crate::{Done, Fault, Forced, Founding, Host, Message, NodeId, Recovery, Replica, ReplicaId, Settings};
+use crate::{
+    Done, Fault, Forced, Founding, Goal, Host, Message, NodeId, Rebuild, Recovery, Replica, ReplicaId,
+    Settings,
+};
 
 const TRANSFERS_AT_ONCE: usize = 2;
 /// What a node may have unacknowledged at one follower, shared by the groups that it leads.
@@ -32,6 +39,10 @@ pub struct Checksum {
 pub struct Replicas {
     pub host: Host,
     by_group: BTreeMap<GroupId, Replica>,
+    /// The damaged replicas, which are not among the others.
+    rebuilds: BTreeMap<GroupId, Rebuild>,
+    damage_count: u64,
+    scrub: Scrub,
     /// Groups that may have something to do. The others cost nothing per turn.
     active: BTreeSet<GroupId>,
     /// Logs found on disk whose replica is not open yet.
@@ -59,6 +70,7 @@ impl Replicas {
             jobs: Vec::new(),
             checksums: Vec::new(),
             alive: BTreeSet::new(),
+            damaged: BTreeSet::new(),
             stores,
             settings,
             log: SharedLog::new(reader, recovery.positions),
@@ -69,6 +81,9 @@ impl Replicas {
             trimming: Trimming::new(&mut host),
             host,
             by_group: BTreeMap::new(),
+            rebuilds: BTreeMap::new(),
+            damage_count: 0,
+            scrub: Scrub::new(),
             active: BTreeSet::new(),
             replayed: recovery.replicas,
             note: recovery.note,
@@ -99,31 +114,43 @@ impl Replicas {
         founding: Option<Founding>,
         forced: Option<&Forced>,
     ) -> Result<(), Fault> {
-        let store = self.host.stores.open(id.0)?;
         let replayed = self.replayed.remove(&id).unwrap_or_default();
-        let replica = Replica::open(&mut self.host, group, id, store, replayed, founding, forced)?;
-        assert!(self.by_group.insert(group, replica).is_none(), "two replicas of group {group}");
-        self.active.insert(group);
-        Ok(())
+        self.start(group, id, replayed, founding, forced)
     }
 
     /// Erases a replica for good.
     pub fn destroy(&mut self, group: GroupId) -> Result<(), Fault> {
+        self.scrub.forget(group);
         let id = self.by_group.remove(&group).map(|replica| replica.id());
+        let id = id.or(self.rebuilds.remove(&group).map(|rebuild| rebuild.id()));
         Ok(id.map_or(Ok(()), |id| self.host.stores.destroy(id.0))?)
+    }
+
+    /// Every replica that this node holds, damaged or not.
+    pub fn ids(&self) -> impl Iterator<Item = (GroupId, ReplicaId)> {
+        let intact = self.iter().map(|(group, replica)| (group, replica.id()));
+        intact.chain(self.rebuilds().map(|(group, rebuild)| (group, rebuild.id())))
+    }
+
+    pub fn set_goal(&mut self, group: GroupId, goal: &Goal) {
+        self.rebuilds.entry(group).and_modify(|rebuild| rebuild.goal.clone_from(goal));
+        if let Some((replica, _)) = self.get_mut(group) {
+            replica.set_goal(goal);
+        }
     }
 
     /// Erases what is left on disk of replicas that were not opened after a start.
     pub fn destroy_unopened(&mut self) -> Result<(), Fault> {
         self.replayed.clear();
         for store in self.host.stores.list()? {
-            if !self.by_group.values().any(|replica| replica.id().0 == store) {
+            if !self.ids().any(|(_, id)| id.0 == store) {
                 self.host.stores.destroy(store)?;
             }
         }
         Ok(())
     }
 
+    /// `None` also for a damaged replica.
     pub fn get(&self, group: GroupId) -> Option<&Replica> {
         self.by_group.get(&group)
     }
@@ -144,6 +171,10 @@ impl Replicas {
     }
 
     pub fn receive(&mut self, message: Message) -> Result<(), Fault> {
+        if let Some((rebuild, host)) = self.rebuild_mut(message.group) {
+            rebuild.receive(host, message);
+            return Ok(());
+        }
         self.get_mut(message.group).map_or(Ok(()), |(replica, host)| replica.receive(host, message))
     }
 
@@ -156,12 +187,25 @@ impl Replicas {
 
     pub fn link_changed(&mut self, node: NodeId, up: bool) {
         self.for_each(|replica, host| replica.link_changed(host, node, up));
+        self.rebuilds.values_mut().for_each(|rebuild| rebuild.link_changed(node));
     }
 
     pub fn job_done(&mut self, done: Done) -> Result<(), Fault> {
-        let outcome = done.outcome?;
+        let outcome = match done.outcome {
+            Ok(Outcome::Inspected(outcome)) => {
+                self.inspected(done.group, outcome);
+                return Ok(());
+            }
+            Ok(outcome) => outcome,
+            Err(error) => return self.contain(error.into()),
+        };
+        if let Some((rebuild, host)) = self.rebuild_mut(done.group) {
+            let built = rebuild.job_done(host, outcome);
+            return built.map_or(Ok(()), |built| self.finish_rebuild(done.group, built));
+        }
         let built = self.get_mut(done.group).and_then(|(replica, host)| replica.job_done(host, outcome));
         if let Some(built) = built {
+            self.scrub.forget(done.group);
             let replaced = self.by_group.remove(&done.group).expect("it just took the job's result");
             self.by_group.insert(done.group, replaced.install(&mut self.host, built)?);
         }
@@ -178,7 +222,7 @@ impl Replicas {
     }
 
     /// Call several times per election timeout. Returns a segment before which the log may be released.
-    pub fn tick(&mut self) -> Option<u32> {
+    pub fn tick(&mut self) -> Result<Option<u32>, Fault> {
         let running =
             |to_observers| self.by_group.values().map(|replica| replica.transfer_count(to_observers)).sum();
         self.host.transfer_permits =
@@ -186,12 +230,15 @@ impl Replicas {
         let led = self.by_group.values().filter(|replica| replica.leading_term().is_some()).count();
         self.host.window_bytes = (WINDOW_BYTES / led.max(1) as u64).max(LEAST_WINDOW_BYTES);
         self.for_each(Replica::tick);
-        self.trim_log()
+        self.tend_scrub()?;
+        Ok(self.trim_log())
     }
 
     /// Lets the groups that got input do all that they can, and adds their ids to `advanced`.
     pub fn advance(&mut self, advanced: &mut Vec<GroupId>) -> Result<(), Fault> {
-        self.host.stores.poll()?;
+        while let Err(error) = self.host.stores.poll() {
+            self.contain(error.into())?;
+        }
         for group in std::mem::take(&mut self.active) {
             let Some(replica) = self.by_group.get_mut(&group) else { continue };
             if replica.campaign_due_ms().is_some_and(|due_ms| due_ms <= self.host.now_ms) {

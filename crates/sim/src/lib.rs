@@ -17,6 +17,7 @@ mod volumes;
 mod world;
 
 pub use connection::Connection;
+pub use disk::Damage;
 pub use scenario::{Summary, run_seed};
 pub use script::{Sim, print_trace, simulate};
 pub use shape::{Shape, Tuning};

@@ -1,19 +1,24 @@
 //! What the rest of the node may ask of storage.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::disk::FileName;
+
 /// Row keys are 1 to this many bytes long.
 pub const MAX_ROW_KEY_BYTES: usize = 4096;
 
-/// This machine's storage failed. The node must stop: another replica would not fail the same way.
+/// This machine's storage failed. It is never a command's reply: another replica would not fail the same way.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StorageError {
     #[error("{path} is damaged: {cause}")]
     Damaged { path: PathBuf, cause: String },
+    /// The row passed its checksums, so a copy from another replica would be no better.
+    #[error("{row} cannot be decoded")]
+    Malformed { row: String },
     #[error("cannot {action} {path}: {cause}")]
     Io { action: &'static str, path: PathBuf, cause: Arc<std::io::Error> },
     #[error("{path} has format {found}, but this build reads format {supported}: run a newer ringleader")]
@@ -29,6 +34,17 @@ impl StorageError {
         use std::io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
     }
+
+    /// The store that a damaged file belongs to. The other stores are as good as before.
+    pub fn damaged_store(&self) -> Option<StoreId> {
+        let Self::Damaged { path, .. } = self else { return None };
+        store_of(path)
+    }
+}
+
+/// The store that a file belongs to, by its name.
+pub fn store_of(file: &Path) -> Option<StoreId> {
+    Some(FileName::parse(file.file_name()?.to_str()?)?.store)
 }
 
 /// How many keys are best given to [`ReadRows::prefetch`] at once.
@@ -78,6 +94,11 @@ pub trait ReadRows {
 /// The rows as of one instant. It holds on to files and memory, so drop it soon, and off the event loop.
 pub type Snapshot = Box<dyn ReadRows + Send>;
 
+/// Reads some of a store's files from the disk, past every cache, and checks them. Returns their size.
+///
+/// Run it off the event loop. Until then it holds on to nothing, and it skips files that are no longer in use.
+pub type Inspection = Box<dyn FnOnce() -> Result<u64> + Send>;
+
 /// The rows of one replica. Used on the event loop, so no method waits for background work.
 pub trait Store: ReadRows {
     fn apply(&mut self, effect: Effect);
@@ -93,6 +114,9 @@ pub trait Store: ReadRows {
 
     /// Call between entries.
     fn snapshot(&mut self) -> Snapshot;
+
+    /// Together they cover every file of the store.
+    fn inspections(&self) -> Vec<Inspection>;
 }
 
 /// The rows of a replica that is being built aside from a stream. Runs off the event loop.
@@ -115,6 +139,8 @@ pub trait Stores {
     fn list(&self) -> Result<Vec<StoreId>>;
 
     /// Opens a store, which is empty if it does not exist. At most one handle per id may be alive.
+    ///
+    /// A store that is too damaged to open keeps its files until it is installed anew or destroyed.
     fn open(&mut self, id: StoreId) -> Result<Box<dyn Store>>;
 
     fn builder(&mut self, id: StoreId) -> Box<dyn Builder>;
@@ -126,6 +152,8 @@ pub trait Stores {
     fn destroy(&mut self, id: StoreId) -> Result<()>;
 
     /// Takes in finished background work, and reports any that failed. Call on every turn of the loop.
+    ///
+    /// Damage to a store is reported once, and that store's handle must then be dropped. Other failures stay.
     fn poll(&mut self) -> Result<()>;
 
     /// Whether flushes or compaction are so far behind that nothing more should be applied for now.

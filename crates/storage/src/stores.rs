@@ -14,11 +14,12 @@ use bytes::Bytes;
 use crate::background::{Background, Event, Threads};
 use crate::budget::{Budget, Meter};
 use crate::builder::LsmBuilder;
-use crate::disk::{Directory, Run, Tree, io_error};
+use crate::disk::{DamagedTree, Directory, FileName, Remains, Run, Tree, io_error};
 use crate::node::Node;
 use crate::state::State;
 use crate::{
-    Builder, Direction, Effect, ReadRows, Result, Snapshot, StorageError, Store, StoreId, Stores, Visitor,
+    Builder, Direction, Effect, Inspection, ReadRows, Result, Snapshot, StorageError, Store, StoreId, Stores,
+    Visitor,
 };
 
 /// The stores in one directory. Dropping it gives up unfinished flushes and waits for its threads.
@@ -26,6 +27,7 @@ pub struct LsmStores {
     node: Rc<Node>,
     directory: Arc<Directory>,
     trees: BTreeMap<StoreId, Arc<Tree>>,
+    damaged: BTreeMap<StoreId, DamagedTree>,
     events: Receiver<Event>,
     failure: Option<StorageError>,
     is_disk_full: bool,
@@ -41,7 +43,7 @@ impl LsmStores {
     pub fn open(dir: &Path, memory_bytes: usize, wake: Arc<dyn Fn() + Send + Sync>) -> Result<Self> {
         let budget = Budget::new(memory_bytes);
         let (directory, names) = Directory::open(dir, budget)?;
-        let trees = Tree::recover_all(&directory, &names)?;
+        let (trees, damaged) = Tree::recover_all(&directory, &names)?;
         let (background, threads, events) =
             Background::start(wake).map_err(io_error("start threads for", dir))?;
         let node = Rc::new(Node {
@@ -58,6 +60,7 @@ impl LsmStores {
             node,
             directory,
             trees,
+            damaged,
             events,
             failure: None,
             is_disk_full: false,
@@ -81,7 +84,16 @@ impl LsmStores {
             self.trees.get(&id).cloned().unwrap_or_else(|| Arc::new(Tree::new(self.directory.clone(), id)));
         self.node.background.janitor.discard(tree.replace(index, runs)?);
         self.trees.insert(id, tree);
+        // Only a table, a filter or a marker has a number. The other names are now the new tree's.
+        self.discard_damaged(id, |name| name.number > 0);
         Ok(())
+    }
+
+    fn discard_damaged(&mut self, id: StoreId, is_unused: impl Fn(&FileName) -> bool) {
+        if let Some(DamagedTree { mut files, .. }) = self.damaged.remove(&id) {
+            files.retain(is_unused);
+            self.node.background.janitor.discard(Remains(self.directory.clone(), files));
+        }
     }
 
     fn take_in(&self, event: Event) -> Result<()> {
@@ -101,11 +113,14 @@ impl LsmStores {
 
 impl Stores for LsmStores {
     fn list(&self) -> Result<Vec<StoreId>> {
-        Ok(self.trees.keys().copied().collect())
+        Ok(self.trees.keys().chain(self.damaged.keys()).copied().collect())
     }
 
     fn open(&mut self, id: StoreId) -> Result<Box<dyn Store>> {
         self.assert_closed(id);
+        if let Some(damaged) = self.damaged.get(&id) {
+            return Err(damaged.cause.clone());
+        }
         if !self.trees.contains_key(&id) {
             let tree = Tree::new(self.directory.clone(), id);
             match tree.ensure_manifest() {
@@ -141,6 +156,7 @@ impl Stores for LsmStores {
             self.node.background.janitor.discard(tree.destroy()?);
             self.trees.remove(&id);
         }
+        self.discard_damaged(id, |_| true);
         Ok(())
     }
 
@@ -148,7 +164,10 @@ impl Stores for LsmStores {
         while self.failure.is_none()
             && let Ok(event) = self.events.try_recv()
         {
-            self.failure = self.take_in(event).err();
+            match self.take_in(event) {
+                Err(damage) if damage.damaged_store().is_some() => return Err(damage),
+                outcome => self.failure = outcome.err(),
+            }
         }
         if self.node.has_work_changed.take() {
             self.node.keep_budget();
@@ -237,5 +256,10 @@ impl Store for Handle {
 
     fn snapshot(&mut self) -> Snapshot {
         Box::new(self.with_state(State::snapshot))
+    }
+
+    fn inspections(&self) -> Vec<Inspection> {
+        let state = self.state.borrow();
+        state.session.inspections(&state.version)
     }
 }

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use common::{Fixture, all_rows, files};
-use ringleader_storage::{Effect, Result, StorageError, Stores};
+use ringleader_storage::{Effect, Result, Row, StorageError, Stores};
 use tempfile::TempDir;
 
 const MEMORY_BYTES: usize = 16 << 20;
@@ -36,6 +36,10 @@ fn read_everything(dir: &Path) -> Result<()> {
     }
     assert_eq!(all_rows(&mut *store)?.len(), ROWS as usize);
     Ok(())
+}
+
+fn open_store(dir: &Path) -> Result<()> {
+    common::open(dir, MEMORY_BYTES)?.open(1).map(drop)
 }
 
 fn only_file(dir: &TempDir, extension: &str) -> PathBuf {
@@ -72,9 +76,9 @@ fn a_short_or_missing_file_is_found_on_opening() {
     for path in ["manifest", "table", "filter"].map(|extension| only_file(&dir, extension)) {
         let intact = fs::read(&path).unwrap();
         fs::write(&path, &intact[..intact.len() / 2]).unwrap();
-        assert_damaged(common::open(dir.path(), MEMORY_BYTES).map(drop), &path);
+        assert_damaged(open_store(dir.path()), &path);
         fs::remove_file(&path).unwrap();
-        assert_damaged(common::open(dir.path(), MEMORY_BYTES).map(drop), &path);
+        assert_damaged(open_store(dir.path()), &path);
         fs::write(&path, intact).unwrap();
     }
     read_everything(dir.path()).unwrap();
@@ -92,10 +96,62 @@ fn damage_that_a_merge_meets_is_reported_by_poll() {
     store.apply(Effect::DeleteRange(&10u32.to_be_bytes()..&[0xff]));
     store.end_entry(2);
     store.request_flush();
-    while fixture.stores.poll().is_ok() {
+    let mut outcome = fixture.stores.poll();
+    while outcome.is_ok() {
         std::thread::park();
+        outcome = fixture.stores.poll();
     }
-    assert_damaged(fixture.stores.poll(), &path);
+    assert_damaged(outcome, &path);
+    drop(store);
+    let mut other = fixture.stores.open(2).unwrap();
+    other.apply(Effect::Put { key: b"other", value: b"row" });
+    fixture.flush(&mut *other, 1);
+}
+
+#[test]
+fn an_inspection_finds_a_flipped_bit_in_files_whose_rows_are_cached() {
+    let mut fixture = Fixture::in_dir(stopped_store(), MEMORY_BYTES);
+    let mut store = fixture.stores.open(1).unwrap();
+    all_rows(&mut *store).unwrap();
+    store.get(&0u32.to_be_bytes()).unwrap();
+    let inspect = || store.inspections().into_iter().try_for_each(|inspection| inspection().map(drop));
+    for path in ["manifest", "table", "filter"].map(|extension| only_file(&fixture.dir, extension)) {
+        let intact = fs::read(&path).unwrap();
+        for position in (0..intact.len()).step_by(intact.len() / 300) {
+            let mut damaged = intact.clone();
+            damaged[position] ^= 1 << (position % 8);
+            fs::write(&path, damaged).unwrap();
+            assert_damaged(inspect(), &path);
+        }
+        fs::write(&path, intact).unwrap();
+    }
+    inspect().unwrap();
+}
+
+#[test]
+fn a_store_that_cannot_be_opened_keeps_its_files_until_it_is_replaced() {
+    for is_destroyed in [false, true] {
+        let dir = stopped_store();
+        let [manifest, table] = ["manifest", "table"].map(|extension| only_file(&dir, extension));
+        fs::write(&manifest, "rubbish").unwrap();
+        let mut fixture = Fixture::in_dir(dir, MEMORY_BYTES).restart();
+        assert_eq!(fixture.stores.list().unwrap(), [1]);
+        assert_eq!(fixture.stores.open(1).err().and_then(|error| error.damaged_store()), Some(1));
+        let mut builder = fixture.stores.builder(1);
+        builder.add(vec![Row { key: "new".into(), value: "row".into() }]).unwrap();
+        builder.finish(7).unwrap();
+        assert!(table.exists());
+        if is_destroyed {
+            drop(builder);
+            fixture.stores.destroy(1).unwrap();
+        } else {
+            drop(fixture.stores.install(1, builder).unwrap());
+        }
+        fixture.wait_until(|_| !table.exists());
+        let mut fixture = fixture.restart();
+        let mut store = fixture.stores.open(1).unwrap();
+        assert_eq!(all_rows(&mut *store).unwrap().len(), usize::from(!is_destroyed));
+    }
 }
 
 #[test]

@@ -12,6 +12,7 @@ use ring::MAX_GROUPS;
 
 use super::{Desk, Reply};
 use crate::mail::{Letter, Mail};
+use crate::peers::Peer;
 use crate::topology::Topology;
 use crate::{Accepted, Answer, Refusal, Role};
 
@@ -45,6 +46,14 @@ impl Founding {
         let mut pulses = desk.peers.iter().filter_map(|peer| peer.pulse.as_ref());
         if desk.topology.is_some() || pulses.any(|pulse| pulse.topology.is_some()) {
             return Err(already_founded());
+        }
+        let replaces_damaged = |peer: &&Peer| peer.pulse.as_ref().is_some_and(|pulse| pulse.replaces_damaged);
+        if let Some(peer) = desk.peers.iter().find(replaces_damaged) {
+            return Err(Refusal::Invalid(format!(
+                "node {} keeps the damaged files of an earlier cluster, and waits to be rebuilt by it. To start an \
+                 empty cluster instead, stop the node and move its directory away",
+                peer.member.name
+            )));
         }
         let members: Vec<_> = desk.peers.iter().map(|peer| peer.member.clone()).collect();
         let mut names = BTreeSet::new();

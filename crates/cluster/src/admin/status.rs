@@ -98,6 +98,7 @@ impl Census {
 }
 
 fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
+    let pulse = peers.pulse_of(member.id);
     NodeStatus {
         name: member.name.clone(),
         id: member.id.to_string(),
@@ -109,8 +110,11 @@ fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
         up: peers.is_alive(member.id),
         transport: "none".into(),
         disk_full: peers.is_disk_full(member.id),
-        stale_ms: peers.pulse_of(member.id).and_then(|pulse| pulse.progress.stale_ms),
-        traffic: peers.pulse_of(member.id).map(|pulse| pulse.progress.traffic),
+        damaged_groups: pulse.map(|pulse| pulse.damaged_groups.clone()).unwrap_or_default(),
+        replaces_damaged: pulse.is_some_and(|pulse| pulse.replaces_damaged),
+        damage_count: pulse.map_or(0, |pulse| pulse.damage_count),
+        stale_ms: pulse.and_then(|pulse| pulse.progress.stale_ms),
+        traffic: pulse.map(|pulse| pulse.progress.traffic),
     }
 }
 
@@ -131,6 +135,9 @@ fn work(topology: &Topology, peers: &Peers) -> Vec<Work> {
         if let Some(version) = seat.leaving {
             add(version, format!("node {} ({}) is leaving", seat.member.name, seat.member.id));
         }
+    }
+    for (group, node) in peers.damaged_replicas() {
+        add(0, format!("node {} is rebuilding its damaged replica of group {group}", topology.name_of(node)));
     }
     work
 }

@@ -131,11 +131,24 @@ pub struct NodeStatus {
     /// What the answering node's link to it uses: `tcp`, `rdma` or `none`. For that node itself, its setting.
     pub transport: String,
     pub disk_full: bool,
+    /// The groups whose replicas on it are damaged, and serve nothing until they are rebuilt.
+    #[schema(value_type = Vec<u32>)]
+    pub damaged_groups: Vec<GroupId>,
+    /// Whether it has set a damaged directory aside, whose replicas are not all rebuilt yet.
+    pub replaces_damaged: bool,
+    /// How often it has found damage since it started.
+    pub damage_count: u64,
     /// How far its stalest replica is behind, in steps of 250 ms. `None` if that is not known.
     pub stale_ms: Option<u64>,
     /// `None` while it is down.
     #[serde(skip)]
     pub traffic: Option<Traffic>,
+}
+
+impl NodeStatus {
+    pub fn is_rebuilding(&self) -> bool {
+        self.replaces_damaged || !self.damaged_groups.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -164,7 +177,7 @@ pub struct VirtualNode {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Work {
-    /// The version of the change that this serves.
+    /// The version of the change that this serves, or 0 if it serves none.
     pub version: u64,
     pub description: String,
     /// From 0 to 100, where it can be told.

@@ -41,7 +41,7 @@ impl Node {
             }
         }
         if advanced.contains(&CONTROL_GROUP) {
-            self.read_control_group()?;
+            self.read_control_group().or_else(|fault| self.replicas.contain(fault))?;
         }
         if !advanced.is_empty() {
             self.sessions.replicas_advanced(&self.replicas);
@@ -108,7 +108,7 @@ impl Node {
             if in_term.is_some_and(|replica| wanted(leading, replica))
                 && let Some((replica, host)) = self.replicas.get_mut(group)
             {
-                action(leading, replica, host, &mut scene)?;
+                action(leading, replica, host, &mut scene).or_else(|fault| self.replicas.contain(fault))?;
             }
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use replication::{Fault, Founding, NodeId, Replica, record_bytes};
+use replication::{Fault, Founding, NodeId, record_bytes};
 use serde::{Deserialize, Serialize};
 
 use super::Node;
@@ -122,7 +122,7 @@ impl Node {
             )));
         }
         let planned = |group| topology.replica_for(group, me);
-        let unplanned = self.replicas.iter().filter(|(group, replica)| planned(*group) != Some(replica.id()));
+        let unplanned = self.replicas.ids().filter(|&(group, id)| planned(group) != Some(id));
         for group in unplanned.map(|(group, _)| group).collect::<Vec<_>>() {
             tracing::info!(group, "erasing a replica that has been replaced");
             self.replicas.destroy(group)?;
@@ -130,9 +130,10 @@ impl Node {
             self.sessions.forget_replica(group);
             self.follow_leadership(group);
         }
+        let held: BTreeSet<_> = self.replicas.ids().collect();
         for (&group, plan) in &topology.groups {
             let Some(id) = planned(group) else { continue };
-            let is_new = self.replicas.get(group).map(Replica::id).is_none();
+            let is_new = !held.contains(&(group, id));
             if is_new {
                 let founding = plan.founders.contains(&id).then(|| Founding {
                     goal_version: plan.founded_version,
@@ -141,9 +142,11 @@ impl Node {
                 });
                 self.replicas.open(group, id, founding, plan.forced.as_ref())?;
             }
-            let (replica, host) = self.replicas.get_mut(group).expect("just opened");
-            replica.set_goal(&plan.goal);
-            if is_new && plan.goal.voters.first() != Some(&id) {
+            self.replicas.set_goal(group, &plan.goal);
+            if is_new
+                && plan.goal.voters.first() != Some(&id)
+                && let Some((replica, host)) = self.replicas.get_mut(group)
+            {
                 replica.defer_campaign(host);
             }
         }

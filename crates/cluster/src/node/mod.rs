@@ -1,6 +1,7 @@
 //! The node: its inputs, and the order in which one turn works through them.
 
 mod clock;
+mod damage;
 mod leaderships;
 mod letters;
 mod membership;
@@ -18,6 +19,7 @@ use storage::Stores;
 use wal::{Position, ReadLog};
 
 use self::clock::Clock;
+use self::damage::Damage;
 use self::membership::Membership;
 pub(crate) use self::membership::Standing;
 use crate::admin::{self, Admin, Desk};
@@ -46,6 +48,7 @@ pub struct Node {
     /// What this node last told its peers.
     pulse: Pulse,
     disk_full: bool,
+    damage: Damage,
     stopping: bool,
     membership: Membership,
     replicas: Replicas,
@@ -83,6 +86,7 @@ impl Node {
             peers: Peers::new(config.member.clone()),
             pulse: Pulse { revision: (config.incarnation, 0), ..Pulse::default() },
             disk_full: false,
+            damage: Damage::default(),
             stopping: false,
             membership: Membership::recover(replicas.note())?,
             replicas,
@@ -127,6 +131,7 @@ impl Node {
         if !self.router.completed.is_empty() || !self.audience.borrow().inbox.is_empty() {
             self.serve_requests()?;
         }
+        self.follow_damage();
         self.audience.borrow_mut().send_bulletins(&mut self.mail);
         self.collect_replication_output();
         out.append(&mut self.mail.outputs);
@@ -220,7 +225,9 @@ impl Node {
     pub fn job_done(&mut self, done: Done) -> Result<(), Fault> {
         match done.0 {
             Finished::Replication(done) => self.replicas.job_done(done),
-            Finished::Walk(walk) => self.finish_walk(walk?),
+            Finished::Walk(walk) => {
+                walk.and_then(|walk| self.finish_walk(walk)).or_else(|fault| self.replicas.contain(fault))
+            }
         }
     }
 
@@ -271,7 +278,8 @@ impl Node {
     fn tick(&mut self) -> Result<(), Fault> {
         self.next_tick_ms = self.clock.now_ms + self.config.pulse_interval_ms();
         self.judge_peers();
-        self.mail.outputs.extend(self.replicas.tick().map(Output::ReleaseLog));
+        self.mail.outputs.extend(self.replicas.tick()?.map(Output::ReleaseLog));
+        self.tend_damage()?;
         self.mark_freshness(self.mail.me);
         self.choose_sources();
         self.review_subscribers();
@@ -289,6 +297,7 @@ impl Node {
     fn judge_peers(&mut self) {
         self.replicas.host.alive =
             self.peers.judge(self.clock.now_ms, self.config.replication.election_timeout_ms);
+        self.replicas.host.damaged = self.peers.damaged_replicas().collect();
         self.audience.borrow_mut().set_alive(&self.replicas.host.alive);
     }
 

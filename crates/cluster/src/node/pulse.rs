@@ -7,6 +7,7 @@ use crate::Output;
 use crate::leading::Leading;
 use crate::mail::Letter;
 use crate::peers::{Claim, Progress, Pulse};
+use crate::topology::CONTROL_GROUP;
 
 /// Coarse enough that an idle node's pulse does not change.
 const STALENESS_STEP_MS: u64 = 250;
@@ -71,11 +72,15 @@ impl Node {
         });
         let topology = self.membership.topology();
         let stale_ms = topology
+            .filter(|_| self.damaged_groups().all(|group| group == CONTROL_GROUP))
             .and_then(|topology| self.freshness.worst_ms(topology, &self.replicas, self.clock.steady_ms));
         Pulse {
             revision: self.pulse.revision,
             topology: topology.map(|topology| (topology.cluster, topology.version)),
             disk_full: self.disk_full,
+            damaged_groups: self.damaged_groups().collect(),
+            replaces_damaged: self.damage.former_selves.is_some(),
+            damage_count: self.damage.count + self.replicas.damage_count(),
             stopping: self.stopping,
             cut_off: self.is_cut_off(),
             claims: claims.collect(),

@@ -110,10 +110,9 @@ pub(super) fn decode(row: Option<&[u8]>) -> storage::Result<Vec<Library<'_>>> {
     let libraries =
         row.strip_prefix(&[VERSION]).and_then(|rest| postcard::from_bytes::<Vec<Library>>(rest).ok());
     let is_whole = |library: &Library| library.digest.len() == size_of::<Digest>();
-    libraries.filter(|libraries| libraries.iter().all(is_whole)).ok_or_else(|| StorageError::Damaged {
-        path: "the row of functions".into(),
-        cause: "it can't be decoded".to_owned(),
-    })
+    libraries
+        .filter(|libraries| libraries.iter().all(is_whole))
+        .ok_or_else(|| StorageError::Malformed { row: "the row of functions".to_owned() })
 }
 
 pub(super) fn is_sound(row: &[u8]) -> bool {

@@ -8,10 +8,12 @@ import { plural } from "./format.js";
 export function health({ cluster, nodes, groups, control }) {
   const leaderless = groups.filter(({ leader }) => leader === null).length;
   const full = nodes.filter((node) => node.disk_full).length;
+  const damaged = nodes.filter((node) => node.replaces_damaged || node.damaged_groups.length > 0).length;
   const down = nodes.filter(({ up }) => !up).length;
   if (cluster === null) return { tone: "warn", text: "No cluster yet" };
   if (leaderless > 0) return { tone: "bad", text: `${plural(leaderless, "group")} without a leader` };
   if (full > 0) return { tone: "bad", text: `${plural(full, "disk")} full` };
+  if (damaged > 0) return { tone: "warn", text: `${plural(damaged, "node")} being rebuilt` };
   if (down > 0) return { tone: "warn", text: `${plural(down, "node")} down` };
   return control?.leader ? { tone: "good", text: "Healthy" } : { tone: "warn", text: "No control leader" };
 }

@@ -10,6 +10,8 @@
  * @property {boolean} up
  * @property {"tcp" | "rdma" | "none"} transport
  * @property {boolean} disk_full
+ * @property {number[]} damaged_groups
+ * @property {boolean} replaces_damaged
  * @property {number | null} stale_ms
  */
 

@@ -22,6 +22,8 @@ pub(crate) enum Record {
     Restart { replica: ReplicaId, index: u64 },
     /// What the node as a whole must remember. The last one counts.
     Note { length: u32 },
+    /// The replica's last index. Once its entries are cut, only this and its rows tell how far it had got.
+    End { replica: ReplicaId, index: u64 },
 }
 
 /// Where an entry's data is.

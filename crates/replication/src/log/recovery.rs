@@ -10,13 +10,15 @@ use super::replica_log::Slot;
 use crate::{Fault, ReplicaId, record_bytes};
 
 /// What the write-ahead log holds of one replica.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Replayed {
     pub vote: Vote,
     pub commit: u64,
     /// The index before the first slot.
     pub base_index: u64,
     pub slots: VecDeque<Slot>,
+    /// The last index as of the latest checkpoint.
+    pub end_index: u64,
 }
 
 impl Replayed {
@@ -80,8 +82,9 @@ impl Recovery {
                 Record::Restart { replica, index } => {
                     let log = self.replicas.entry(replica).or_default();
                     log.slots.clear();
-                    log.base_index = index;
+                    (log.base_index, log.end_index) = (index, index);
                 }
+                Record::End { replica, index } => self.replicas.entry(replica).or_default().end_index = index,
                 Record::Note { length } => {
                     let note;
                     (note, rest) = rest.split_at_checked(length as usize)?;

@@ -28,6 +28,10 @@ impl Slot {
         Self { term, kind, location, end_bytes }
     }
 
+    pub fn batch(&self) -> u64 {
+        self.location.batch
+    }
+
     fn start_bytes(&self) -> u64 {
         self.end_bytes - u64::from(self.location.length)
     }
@@ -83,7 +87,13 @@ impl ReplicaLog {
 
     /// What recovery would find, provided that all is synced.
     pub fn replayed(&self, vote: Vote, commit: u64) -> super::Replayed {
-        super::Replayed { vote, commit, base_index: self.base.0, slots: self.slots.clone() }
+        super::Replayed {
+            vote,
+            commit,
+            base_index: self.base.0,
+            slots: self.slots.clone(),
+            end_index: self.last(),
+        }
     }
 
     pub fn base_index(&self) -> u64 {

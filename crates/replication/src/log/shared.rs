@@ -8,8 +8,8 @@ use bytes::Bytes;
 use storage::StorageError;
 use wal::{Position, ReadLog};
 
-use super::record::{Location, Record};
-use crate::record_bytes;
+use super::record::{Location, Record, Vote};
+use crate::{ReplicaId, record_bytes};
 
 /// A batch takes no further record once it is this large.
 const BATCH_BYTES: usize = 32 << 20;
@@ -85,6 +85,13 @@ impl SharedLog {
     pub fn write_note(&mut self, note: Bytes) -> u64 {
         self.begin_group();
         self.write(&Record::Note { length: note.len() as u32 }, note).batch
+    }
+
+    /// All that must be known of a replica once its entries are cut. Returns the batch that holds it.
+    pub fn write_checkpoint(&mut self, replica: ReplicaId, vote: Vote, commit: u64, last_index: u64) -> u64 {
+        self.begin_group();
+        self.write(&Record::State { replica, vote, commit }, Bytes::new());
+        self.write(&Record::End { replica, index: last_index }, Bytes::new()).batch
     }
 
     /// The next batch to write, unless the previous one is still being synced.

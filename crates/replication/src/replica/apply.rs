@@ -86,9 +86,11 @@ impl Replica {
     }
 
     fn start_checksum(&mut self, host: &mut Host, entry: &Entry) {
-        let mut snapshot = self.store.snapshot();
+        let (mut snapshot, inspections) = (self.store.snapshot(), self.store.inspections());
         let mut checksum = Checksum { request: entry.data.clone(), index: entry.index, rows: 0, sum: 0 };
         host.spawn(self.group, move || {
+            // The scan alone would trust caches, and pass over filters and rows that newer ones hide.
+            inspections.into_iter().try_for_each(|inspection| inspection().map(drop))?;
             let mut hasher = Xxh3::new();
             snapshot.scan(ALL_ROWS, Direction::Forward, &mut |key, value| {
                 for field in [key, value] {

@@ -43,7 +43,7 @@ impl Replica {
 
     /// The source, if a snapshot is coming from it. One that was unfollowed stops without a word.
     pub fn snapshot_sender(&self) -> Option<ReplicaId> {
-        self.incoming.as_ref().map(|incoming| incoming.sender).filter(|&sender| self.source() == Some(sender))
+        self.intake.sender().filter(|&sender| self.source() == Some(sender))
     }
 
     /// Makes this replica an observer of `source`.
@@ -53,7 +53,7 @@ impl Replica {
         }
         if let Some(former) = self.source() {
             self.send(host, former, Body::Unfollow, true);
-            self.incoming = None;
+            self.intake.forget_if(|_| true);
         }
         self.feed.source = Some(Source { id: source, ask_ms: Some(0), acknowledged: 0 });
         self.tend_source(host);

@@ -284,7 +284,7 @@ impl Replica {
 
     pub(super) fn tick_leadership(&mut self, host: &mut Host) {
         let Some(leadership) = &mut self.leadership else { return };
-        if self.members.has_quorum(|id| host.alive.contains(&id.node())) {
+        if self.members.has_quorum(|id| host.is_up(self.group, id)) {
             leadership.quorum_seen_ms = host.now_ms;
         }
         if host.now_ms - leadership.quorum_seen_ms > host.settings.election_timeout_ms {
@@ -308,7 +308,24 @@ impl Replica {
                 stalled.push(id);
             }
         }
-        stalled.into_iter().for_each(|id| self.greet(id));
+        for id in stalled {
+            self.greet(id);
+            self.probe_full_window(host, id);
+        }
+    }
+
+    /// A follower may drop appends, and only its refusal of a later one shows that. This one needs no room.
+    fn probe_full_window(&mut self, host: &Host, to: ReplicaId) {
+        let Some(progress) = self.raft.prs().get(to.0) else { return };
+        let index = progress.next_idx - 1;
+        if progress.state == ProgressState::Replicate
+            && index >= self.log().index_within(progress.matched, host.window_bytes)
+            && let Ok(log_term) = self.raft.raft_log.term(index)
+        {
+            let (msg_type, term) = (MessageType::MsgAppend, self.term());
+            let empty = eraftpb::Message { msg_type, to: to.0, term, index, log_term, ..Default::default() };
+            self.raft.msgs.push(empty);
+        }
     }
 
     /// A heartbeat: it names the leader and the commit index, and its answer restarts replication.

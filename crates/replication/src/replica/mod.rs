@@ -17,20 +17,20 @@ use bytes::Bytes;
 use raft::eraftpb::{self, HardState, MessageType};
 use raft::{Raft, RaftState, StateRole};
 use ring::GroupId;
-use storage::{Effect, Snapshot, Store};
+use storage::{Effect, Inspection, Snapshot, Store};
 
 use self::election::Election;
 use self::feed::Feed;
 pub use self::leader::Barrier;
 use self::leader::Leadership;
 use self::persist::Persistence;
-use self::receive_snapshot::Incoming;
 use self::send_snapshot::Outgoing;
 use crate::host::Outcome;
+use crate::intake::{Built, Intake};
 use crate::log::{Replayed, ReplicaLog, Vote};
 use crate::message::{Body, Message};
 use crate::rows::{APPLIED_ROW, MEMBERS_ROW};
-use crate::{Envelope, Fault, Forced, Goal, Host, Members, NodeId, ReplicaId, read_record, record_bytes};
+use crate::{Fault, Forced, Goal, Host, Members, NodeId, ReplicaId, read_record, record_bytes};
 
 const APPEND_BYTES: u64 = 1 << 20;
 const APPENDS_IN_FLIGHT: usize = 1024;
@@ -62,7 +62,7 @@ pub struct Replica {
     transfers: BTreeMap<ReplicaId, Outgoing>,
     /// No snapshot starts before this, because one has just failed.
     next_transfer_ms: u64,
-    incoming: Option<Incoming>,
+    intake: Intake,
 }
 
 impl Replica {
@@ -85,14 +85,11 @@ impl Replica {
                 Members { voters: forced.voters.clone(), forced_term: forced.term(), ..Members::default() };
             store.apply(Effect::Put { key: MEMBERS_ROW, value: &record_bytes(&members) });
         }
-        let Replayed { mut vote, commit, base_index, slots } = replayed;
+        let Replayed { mut vote, commit, base_index, slots, .. } = replayed;
         let logged_last = base_index + slots.len() as u64;
         let mut log = ReplicaLog::new(id, &host.log, base_index, slots, applied);
         if base_index > applied.0 || commit > log.last() {
-            let held = applied.0;
-            return Err(Fault::Inconsistent(format!(
-                "the rows of group {group} end at entry {held}, before its log begins"
-            )));
+            return Err(Fault::LostRows { group, held: applied.0 });
         }
         let least_term = applied.1.max(members.forced_term);
         if vote.term < least_term {
@@ -116,7 +113,7 @@ impl Replica {
             feed: Feed::default(),
             transfers: BTreeMap::new(),
             next_transfer_ms: 0,
-            incoming: None,
+            intake: Intake::new(group, id),
         };
         host.log.begin_group();
         // A founder's first state is rebuilt, not flushed, so the log must not claim that it is on disk.
@@ -155,6 +152,10 @@ impl Replica {
         self.store.snapshot()
     }
 
+    pub(crate) fn inspections(&self) -> Vec<Inspection> {
+        self.store.inspections()
+    }
+
     pub fn set_goal(&mut self, goal: &Goal) {
         if goal.version > self.goal.version {
             self.goal = goal.clone();
@@ -186,6 +187,16 @@ impl Replica {
             Body::Chunk(chunk) => self.receive_chunk(host, from, chunk),
             Body::ChunkStored { transfer } => self.chunk_stored(host, transfer),
             Body::TransferEnded { transfer, complete } => self.end_transfer(host, transfer, complete),
+            Body::Rebuild { least_index } if least_index <= self.applied_index() => {
+                self.start_transfer(host, from)
+            }
+            Body::Rebuild { .. } => {}
+            Body::Damaged => {
+                self.intake.forget_if(|sender| sender == from);
+                if self.source() == Some(from) {
+                    self.ask_source_again();
+                }
+            }
         }
         Ok(())
     }
@@ -193,10 +204,7 @@ impl Replica {
     /// A heartbeat names only entries that this replica has acknowledged.
     fn check_memory(&self, message: &eraftpb::Message) -> Result<(), Fault> {
         if message.msg_type == MessageType::MsgHeartbeat && message.commit > self.raft.raft_log.last_index() {
-            return Err(Fault::Inconsistent(format!(
-                "group {} lacks entries that this node had acknowledged, as in an older copy of the directory; empty it, and the node is rebuilt",
-                self.group
-            )));
+            return Err(Fault::LostEntries { group: self.group });
         }
         Ok(())
     }
@@ -251,20 +259,19 @@ impl Replica {
         if !up && self.leader_node() == Some(node) && self.leadership.is_none() {
             self.forget_leader(host);
         }
-        self.incoming.take_if(|incoming| incoming.sender.node() == node);
+        self.intake.forget_if(|sender| sender.node() == node);
         self.transfers.retain(|to, _| to.node() != node);
         self.feed_link_changed(node);
         self.reset_follower_on(node, up);
     }
 
     /// A builder that is finished comes back, for the caller to install in place of this replica.
-    pub(crate) fn job_done(&mut self, host: &mut Host, outcome: Outcome) -> Option<receive_snapshot::Built> {
+    pub(crate) fn job_done(&mut self, host: &mut Host, outcome: Outcome) -> Option<Built> {
         match outcome {
             Outcome::ChunkRead { transfer, rows, rest } => self.chunk_read(host, transfer, rows, rest),
-            Outcome::ChunkWritten { transfer, builder, last } => {
-                return self.chunk_written(host, transfer, builder, last);
-            }
+            Outcome::ChunkWritten { .. } => return self.chunk_written(host, outcome),
             Outcome::Summed(checksum) => host.checksums.push(checksum),
+            Outcome::Inspected(_) => {}
         }
         None
     }
@@ -277,8 +284,7 @@ impl Replica {
     }
 
     fn send(&self, host: &mut Host, to: ReplicaId, body: Body, urgent: bool) {
-        let message = Message { group: self.group, from: self.id, to, body };
-        host.outbox.push(Envelope { to: to.node(), message, urgent });
+        host.send(Message { group: self.group, from: self.id, to, body }, urgent);
     }
 
     fn log(&self) -> &ReplicaLog {

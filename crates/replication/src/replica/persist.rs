@@ -49,11 +49,10 @@ impl Replica {
         self.write_state(host);
     }
 
-    /// Writes the vote and the commit index again, so that older segments can go.
+    /// Writes the vote, the commit index and the last index again, so that older segments can go.
     pub(crate) fn checkpoint(&mut self, host: &mut Host) {
         self.persist(host);
-        host.log.begin_group();
-        self.write_state(host);
+        host.log.write_checkpoint(self.id, self.vote(), self.committed_index(), self.log().last());
     }
 
     pub(super) fn write_state(&mut self, host: &mut Host) {

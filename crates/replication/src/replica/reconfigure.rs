@@ -52,6 +52,6 @@ impl Replica {
         let close = self.log().bytes_after(self.matched(id)) <= CAUGHT_UP_BYTES;
         // In an idle group nothing ends the probing that follows a new link.
         let has_all = self.matched(id) == self.raft.raft_log.last_index();
-        id == self.id || ((has_all || (streaming && close)) && host.alive.contains(&id.node()))
+        id == self.id || ((has_all || (streaming && close)) && host.is_up(self.group, id))
     }
 }

@@ -1,4 +1,4 @@
-//! Streaming the rows to a follower or an observer whose entries are gone from the log.
+//! Streaming the rows to a follower or an observer whose entries are gone from the log, or whose rows are damaged.
 
 use bytes::Bytes;
 use raft::Storage;
@@ -7,13 +7,12 @@ use storage::{Direction, Effect, Snapshot};
 use super::Replica;
 
 use crate::host::Outcome;
+use crate::intake::STALL_MS;
 use crate::message::{Body, Chunk};
 use crate::{ALL_ROWS, Host, ReplicaId, encode_effect, key_after};
 
 const CHUNKS_IN_FLIGHT: u64 = 8;
 
-/// A transfer starts over after this long without an acknowledgement.
-const STALL_MS: u64 = 60_000;
 const RETRY_MS: u64 = 1_000;
 
 pub(super) struct Outgoing {
@@ -25,7 +24,7 @@ pub(super) struct Outgoing {
     sent: u64,
     stored: u64,
     progress_ms: u64,
-    /// The term in which a leader began it for a follower. `None` for an observer.
+    /// The term in which a leader began it for a follower. `None` for any other.
     leading_term: Option<u64>,
 }
 
@@ -35,7 +34,7 @@ impl Replica {
     }
 
     pub(super) fn tend_transfers(&mut self, host: &mut Host) {
-        self.incoming.take_if(|incoming| host.now_ms - incoming.received_ms > STALL_MS);
+        self.intake.forget_if_stalled(host.now_ms);
         let is_void = |(to, outgoing): &(&ReplicaId, &Outgoing)| {
             let still_led =
                 outgoing.leading_term == self.leading_term() && self.members.all().any(|id| id == **to);
@@ -47,16 +46,22 @@ impl Replica {
             self.end_transfer(host, transfer, false);
         }
         for id in self.log().wanting_snapshot.take() {
-            self.start_transfer(host, id);
+            // A damaged replica chooses its sender itself.
+            if (self.term_of_leading(id).is_some() || self.awaits_snapshot(id)) && host.is_up(self.group, id)
+            {
+                self.start_transfer(host, id);
+            }
         }
     }
 
-    fn start_transfer(&mut self, host: &mut Host, to: ReplicaId) {
-        let leading_term = self.leading_term().filter(|_| self.raft.prs().get(to.0).is_some());
-        let wanted =
-            (leading_term.is_some() || self.awaits_snapshot(to)) && !self.transfers.contains_key(&to);
+    fn term_of_leading(&self, follower: ReplicaId) -> Option<u64> {
+        self.leading_term().filter(|_| self.raft.prs().get(follower.0).is_some())
+    }
+
+    pub(super) fn start_transfer(&mut self, host: &mut Host, to: ReplicaId) {
+        let leading_term = self.term_of_leading(to);
         let audience = usize::from(leading_term.is_none());
-        if !wanted
+        if self.transfers.contains_key(&to)
             || host.now_ms < self.next_transfer_ms
             || host.transfer_permits[audience] == 0
             || !host.alive.contains(&to.node())

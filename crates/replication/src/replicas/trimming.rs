@@ -37,9 +37,15 @@ impl Replicas {
                 replica.observer_segment(&self.host, newest),
             ]
         };
+        let kept_whole = self.rebuilds.values().map(|rebuild| rebuild.first_segment(&self.host));
         // The last full segment stays for followers, should this node come to lead.
-        let keep_from =
-            self.by_group.values().flat_map(needed).flatten().fold(newest.saturating_sub(1), u32::min);
+        let keep_from = self
+            .by_group
+            .values()
+            .flat_map(needed)
+            .chain(kept_whole)
+            .flatten()
+            .fold(newest.saturating_sub(1), u32::min);
         if keep_from <= oldest {
             return None;
         }
@@ -77,6 +83,9 @@ impl Replicas {
         }
         let first = self.host.log.write_note(self.note.clone()?);
         self.for_each(Replica::checkpoint);
+        for rebuild in self.rebuilds.values() {
+            rebuild.checkpoint(&mut self.host);
+        }
         self.trimming.checkpoint = Some((first, self.host.log.newest_batch()));
         None
     }

@@ -1,6 +1,7 @@
 //! Starts a node: ports first, then its data, then its threads.
 
 mod background;
+mod damage;
 pub mod ports;
 
 use std::cell::RefCell;
@@ -8,13 +9,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use cluster::{Config, Fault, InfoFields, Member, Node, Recovery};
-use storage::{LsmStores, StorageError};
+use anyhow::Result;
+use cluster::{Config, InfoFields, Member, Node, Recovery};
+use storage::LsmStores;
 use transport::Mesh;
 
+use self::damage::Remedy;
 use crate::config::Settings;
-use crate::data_dir::{DataDir, REBUILD_ADVICE};
+use crate::data_dir::{DataDir, quarantine};
 use crate::driver::{Driver, Handle, Parts, SharedStores};
 use crate::http::{Api, Logins};
 use crate::process;
@@ -27,21 +29,8 @@ const MIN_STUCK_AFTER: Duration = Duration::from_secs(3);
 const MIN_LINK_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Returns only with an error: a clean stop ends the process.
-pub fn run(settings: Settings) -> Result<()> {
+pub fn run(mut settings: Settings) -> Result<()> {
     process::purge_memory_promptly();
-    let dir = settings.dir.display().to_string();
-    serve(settings).map_err(|error| {
-        let storage = error.downcast_ref::<StorageError>().cloned().map(Fault::Storage);
-        match storage.as_ref().or(error.downcast_ref()) {
-            Some(Fault::Inconsistent(_) | Fault::Storage(StorageError::Damaged { .. })) => {
-                anyhow!("cannot go on with {dir}: {error}. {REBUILD_ADVICE}")
-            }
-            _ => error,
-        }
-    })
-}
-
-fn serve(mut settings: Settings) -> Result<()> {
     settings.max_clients = fit_file_limit(settings.max_clients);
     let clients = ports::bind(settings.listen.client, "--listen")?;
     let http = ports::bind(settings.listen.http, "--http-listen (or --listen)")?;
@@ -50,7 +39,10 @@ fn serve(mut settings: Settings) -> Result<()> {
     if let (Some(path), Some(listeners)) = (&mut settings.advertised.nvme, &nvme) {
         path.rdma = listeners.rdma.is_some();
     }
-    let mut dir = DataDir::open(&settings.dir, settings.name.as_deref(), &settings.advertised.client)?;
+    let (remedy, peer_port) = (Remedy::new(&settings), peers.try_clone()?);
+    let at_start = |error| remedy.apply(error, || damage::is_called(&peer_port));
+    let mut dir = DataDir::open(&settings.dir, settings.name.as_deref(), &settings.advertised.client)
+        .map_err(at_start)?;
 
     let poll = mio::Poll::new()?;
     let (handle, inputs) = Handle::new(&poll, settings.election_timeout.max(MIN_STUCK_AFTER))?;
@@ -58,7 +50,8 @@ fn serve(mut settings: Settings) -> Result<()> {
     let (log, log_reader) = wal::open(&dir.log(), &mut |position, batch| {
         recovery.replay(position, &batch);
         Ok(())
-    })?;
+    })
+    .map_err(|error| at_start(error.into()))?;
     let waker = handle.clone();
     let stores =
         LsmStores::open(&dir.stores(), settings.memory_bytes / 4 * 3, Arc::new(move || waker.wake()))?;
@@ -67,7 +60,15 @@ fn serve(mut settings: Settings) -> Result<()> {
 
     let config = node_config(&settings, &dir)?;
     let mesh = Mesh::new(mesh_settings(&mut settings, &config)?, handle.clone());
-    let node = Node::new(config, recovery, Box::new(log_reader), Box::new(stores.clone()), handle.now())?;
+    let mut node = Node::new(config, recovery, Box::new(log_reader), Box::new(stores.clone()), handle.now())
+        .map_err(|fault| at_start(fault.into()))?;
+    if dir.was_mended {
+        node.count_damage();
+    }
+    if let Some(former_selves) = quarantine::former_selves(&settings.dir)? {
+        node.replace_damaged(former_selves);
+        damage::discard_when_rebuilt(settings.dir.clone(), dir.identity.id, handle.clone())?;
+    }
     let Settings { max_clients, password, stop_with_stdin, advertised, certificate, .. } = settings;
     let api = Api {
         node: handle.clone(),
@@ -83,21 +84,22 @@ fn serve(mut settings: Settings) -> Result<()> {
         poll,
         handle,
         inputs,
-        mesh,
+        mesh: mesh.clone(),
         log,
         stores,
         clients,
         max_clients,
         certificate,
         nvme,
-    })?;
+    })
+    .map_err(at_start)?;
     background::start(api, http, peers, stop_with_stdin)?;
 
     let (name, id) = (&dir.identity.name, dir.identity.id);
     let cluster::Addresses { client, http, peer, nvme } = advertised;
     let nvme = nvme.map(|path| format!(", NVMe {} port {}", path.host, path.port)).unwrap_or_default();
     tracing::info!("node {name} ({id}) is up: clients {client}, HTTP {http}, peers {peer}{nvme}");
-    driver.run()?;
+    driver.run().map_err(|error| remedy.apply(error, || !mesh.meters().is_empty()))?;
     tracing::info!("node {name} has stopped");
     // All that matters is durable. Jobs and compactions could take minutes to wind down.
     std::process::exit(0)

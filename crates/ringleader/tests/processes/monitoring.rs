@@ -7,7 +7,7 @@ use crate::http_data::{get_json, send};
 use crate::support::*;
 
 /// The value of the sample with exactly this name and these labels.
-fn metric(node: &Node, series: &str) -> Result<Option<f64>> {
+pub fn metric(node: &Node, series: &str) -> Result<Option<f64>> {
     let text = String::from_utf8(send(node, "GET /metrics", b"")?.2)?;
     Ok(text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()))
 }

@@ -12,9 +12,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytes::Bytes;
 use fastrand::Rng;
 use storage::{
-    Builder, Direction, Effect, ReadRows, Result, Row, Snapshot, StorageError, Store, StoreId, Stores,
-    Visitor,
+    Builder, Direction, Effect, Inspection, ReadRows, Result, Row, Snapshot, StorageError, Store, StoreId,
+    Stores, Visitor,
 };
+
+use super::Damage;
 
 /// A store flushes unasked after one in this many entries, as when its memory is full.
 const ENTRIES_PER_OWN_FLUSH: u32 = 200;
@@ -35,6 +37,8 @@ struct Contents {
     /// Flushes end in order, each no sooner than its time.
     flushing: VecDeque<(u64, StoreId, Image)>,
     open: BTreeSet<StoreId>,
+    /// It lasts until the store is replaced.
+    damaged: BTreeMap<StoreId, Damage>,
     flush_us: RangeInclusive<u64>,
     now_us: u64,
     rng: Rng,
@@ -50,6 +54,7 @@ impl Shelf {
             flushed: BTreeMap::new(),
             flushing: VecDeque::new(),
             open: BTreeSet::new(),
+            damaged: BTreeMap::new(),
             flush_us,
             now_us: 0,
             rng,
@@ -82,6 +87,17 @@ impl Shelf {
         shelf.flushed.extend(shelf.flushing.drain(..).take(ended).map(|(_, id, image)| (id, image)));
     }
 
+    /// `nth` counts round the stores, oldest first. Does nothing if there is none.
+    pub fn damage(&self, nth: usize, damage: Damage) {
+        let shelf = &mut *self.0.borrow_mut();
+        let id = shelf.flushed.keys().nth(nth % shelf.flushed.len().max(1));
+        shelf.damaged.extend(id.map(|&id| (id, damage)));
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        !self.0.borrow().damaged.is_empty()
+    }
+
     pub fn store_count(&self) -> usize {
         self.0.borrow().flushed.len()
     }
@@ -98,6 +114,9 @@ impl Stores for Shelf {
 
     fn open(&mut self, id: StoreId) -> Result<Box<dyn Store>> {
         let shelf = &mut *self.0.borrow_mut();
+        if shelf.damaged.get(&id) == Some(&Damage::Manifest) {
+            return Err(Damage::Manifest.error(id));
+        }
         assert!(shelf.open.insert(id), "store {id} was opened twice");
         let image = shelf.flushed.entry(id).or_default().clone();
         Ok(Box::new(OpenStore { id, image, within_entry: false, shelf: self.clone() }))
@@ -121,13 +140,17 @@ impl Stores for Shelf {
         assert!(!shelf.open.contains(&id), "store {id} was destroyed while open");
         shelf.flushing.retain(|(_, store, _)| *store != id);
         shelf.flushed.remove(&id);
+        shelf.damaged.remove(&id);
         Ok(())
     }
 
     fn poll(&mut self) -> Result<()> {
         let has_room = !self.is_full();
-        let Contents { flushing, flushed, now_us, .. } = &mut *self.0.borrow_mut();
+        let Contents { flushing, flushed, damaged, now_us, .. } = &mut *self.0.borrow_mut();
         while let Some((_, id, image)) = flushing.pop_front_if(|(due_us, ..)| has_room && due_us <= now_us) {
+            if damaged.get(&id) == Some(&Damage::HiddenRows) {
+                return Err(Damage::HiddenRows.error(id));
+            }
             flushed.insert(id, image);
         }
         Ok(())
@@ -143,6 +166,12 @@ struct OpenStore {
     image: Image,
     within_entry: bool,
     shelf: Shelf,
+}
+
+impl OpenStore {
+    fn damage(&self) -> Option<(StoreId, Damage)> {
+        Some((self.id, *self.shelf.0.borrow().damaged.get(&self.id)?))
+    }
 }
 
 impl Store for OpenStore {
@@ -179,7 +208,12 @@ impl Store for OpenStore {
 
     fn snapshot(&mut self) -> Snapshot {
         assert!(!self.within_entry, "a snapshot within an entry");
-        Box::new(self.image.clone())
+        Box::new(Frozen { image: self.image.clone(), damage: self.damage() })
+    }
+
+    fn inspections(&self) -> Vec<Inspection> {
+        let damage = self.damage();
+        vec![Box::new(move || damage.map_or(Ok(0), |(id, damage)| Err(damage.error(id))))]
     }
 }
 
@@ -191,28 +225,57 @@ impl Drop for OpenStore {
 
 impl ReadRows for OpenStore {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
-        self.image.get(key)
+        self.image.get(key, self.damage())
     }
 
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
-        self.image.scan(range, direction, visit)
+        self.image.scan(range, direction, visit, self.damage())
     }
 }
 
-impl ReadRows for Image {
+struct Frozen {
+    image: Image,
+    damage: Option<(StoreId, Damage)>,
+}
+
+impl ReadRows for Frozen {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
-        Ok(self.rows.get(key).cloned())
+        self.image.get(key, self.damage)
     }
 
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
-        let bounds = (Bound::Included(range.start), Bound::Excluded(range.end.max(range.start)));
-        let mut rows = self.rows.range::<[u8], _>(bounds);
-        match direction {
-            Direction::Forward => rows.all(|(key, value)| visit(key, value)),
-            Direction::Backward => rows.rev().all(|(key, value)| visit(key, value)),
-        };
-        Ok(())
+        self.image.scan(range, direction, visit, self.damage)
     }
+}
+
+impl Image {
+    fn get(&self, key: &[u8], damage: Option<(StoreId, Damage)>) -> Result<Option<Bytes>> {
+        check(key, damage).map(|()| self.rows.get(key).cloned())
+    }
+
+    fn scan(
+        &self,
+        range: Range<&[u8]>,
+        direction: Direction,
+        visit: &mut Visitor,
+        damage: Option<(StoreId, Damage)>,
+    ) -> Result<()> {
+        let bounds = (Bound::Included(range.start), Bound::Excluded(range.end.max(range.start)));
+        let (mut rows, mut outcome) = (self.rows.range::<[u8], _>(bounds), Ok(()));
+        let visit = |(key, value): (&Bytes, &Bytes)| {
+            outcome = check(key, damage);
+            outcome.is_ok() && visit(key, value)
+        };
+        match direction {
+            Direction::Forward => rows.all(visit),
+            Direction::Backward => rows.rev().all(visit),
+        };
+        outcome
+    }
+}
+
+fn check(key: &[u8], damage: Option<(StoreId, Damage)>) -> Result<()> {
+    damage.filter(|(_, damage)| damage.spoils(key)).map_or(Ok(()), |(id, damage)| Err(damage.error(id)))
 }
 
 struct Aside {

@@ -1,6 +1,7 @@
 //! What can go wrong with a machine that keeps running, and what can be seen of its disk.
 
 use super::{MachineId, World};
+use crate::Damage;
 
 impl World {
     /// A paused process takes no input and sends no pulse.
@@ -33,6 +34,19 @@ impl World {
     pub fn set_disk_full(&mut self, id: MachineId, full: bool) {
         self.machines[id].shelf.set_full(full);
         self.tell(id, move |node| node.set_disk_full(full));
+    }
+
+    /// `nth` counts round the machine's stores, oldest first. In a new cluster that is the order of their groups.
+    ///
+    /// A node that finds the only replica of a group damaged stops, which fails the run.
+    pub fn damage_store(&mut self, id: MachineId, nth: usize, damage: Damage) {
+        self.note(format_args!("n{id} store {nth} is damaged: {damage:?}"));
+        self.machines[id].shelf.damage(nth, damage);
+    }
+
+    /// Whether the machine has a damaged store, found or not.
+    pub fn is_damaged(&self, id: MachineId) -> bool {
+        self.machines[id].shelf.is_damaged()
     }
 
     pub fn store_count(&self, id: MachineId) -> usize {

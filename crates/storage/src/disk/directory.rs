@@ -49,7 +49,7 @@ impl FileName {
         Self { kind, ..self }
     }
 
-    fn parse(name: &str) -> Option<Self> {
+    pub fn parse(name: &str) -> Option<Self> {
         let (stem, extension) = name.split_once('.')?;
         let (store, number) = stem.split_once('-').unwrap_or((stem, "0"));
         let (kind, _) = EXTENSIONS.into_iter().find(|(_, known)| *known == extension)?;
@@ -130,6 +130,24 @@ impl Directory {
     pub fn sync(&self) -> Result<()> {
         sync_directory(&self.path)
     }
+}
+
+/// Files that are deleted when this is dropped.
+pub struct Remains(pub Arc<Directory>, pub Vec<FileName>);
+
+impl Drop for Remains {
+    fn drop(&mut self) {
+        self.1.iter().for_each(|&name| self.0.remove(name));
+    }
+}
+
+/// Drops a file from the kernel's cache, so that the next read of it asks the disk. Only Linux can.
+pub fn uncache(path: &Path) -> Result<()> {
+    let _file = File::open(path).map_err(read_error(path))?;
+    // Where this fails, the cached copy is all that can be checked.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(&_file, 0, None, rustix::fs::Advice::DontNeed);
+    Ok(())
 }
 
 /// The space left on the disk that holds `dir`.

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use lsm_tree::GlobalTableId;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::directory::{Directory, FileName, damaged, read_error};
+use super::directory::{Directory, FileName, damaged, read_error, uncache};
 use crate::Result;
 use crate::budget::Lease;
 
@@ -119,6 +119,12 @@ impl Filter {
             Some((lines, _)) => Ok(lines[position].has(probe)),
             None => Ok(self.read_line(position)?.has(probe)),
         }
+    }
+
+    /// Checks the file as it is on the disk.
+    pub fn inspect(&self) -> Result<()> {
+        uncache(&self.directory.path(self.name))?;
+        self.read(0, &mut vec![[0; LINE_BYTES]; self.lines])
     }
 
     #[cold]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::directory::{Directory, FileName, damaged, read_error};
+use super::directory::{Directory, FileName, damaged, read_error, uncache};
 use super::run::{Run, Version};
 use super::table::{Table, TableFiles, TableInfo};
 use crate::keys::DeletedRanges;
@@ -41,8 +41,13 @@ pub fn encode(store: StoreId, version: &Version) -> Vec<u8> {
     bytes
 }
 
-/// Reads a store's manifest and opens its tables. Returns its log index and its runs.
-pub fn load(directory: &Arc<Directory>, store: StoreId) -> Result<(u64, Vec<Arc<Run>>)> {
+/// Checks the manifest as it is on the disk.
+pub fn inspect(directory: &Directory, store: StoreId) -> Result<()> {
+    uncache(&directory.path(FileName::manifest(store)))?;
+    read(directory, store).map(drop)
+}
+
+fn read(directory: &Directory, store: StoreId) -> Result<Manifest<'static>> {
     let path = directory.path(FileName::manifest(store));
     let bytes = std::fs::read(&path).map_err(read_error(&path))?;
     let (checked, _) = bytes
@@ -61,6 +66,12 @@ pub fn load(directory: &Arc<Directory>, store: StoreId) -> Result<(u64, Vec<Arc<
     if manifest.store != store {
         return Err(damaged(&path, format!("it belongs to store {}", manifest.store)));
     }
+    Ok(manifest)
+}
+
+/// Reads a store's manifest and opens its tables. Returns its log index and its runs.
+pub fn load(directory: &Arc<Directory>, store: StoreId) -> Result<(u64, Vec<Arc<Run>>)> {
+    let manifest = read(directory, store)?;
     let open_table = |info: Cow<TableInfo>| {
         Table::open(TableFiles::listed(directory.clone(), store, info.number), info.into_owned())
     };

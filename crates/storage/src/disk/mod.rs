@@ -10,7 +10,7 @@ mod tree;
 mod writer;
 
 pub use compaction::{Lane, plan};
-pub use directory::{Directory, FileKind, FileName, free_bytes, io_error};
+pub use directory::{Directory, FileKind, FileName, Remains, free_bytes, io_error};
 pub use run::{Run, Version};
-pub use tree::{Session, Tree};
+pub use tree::{DamagedTree, Session, Tree};
 pub use writer::RunWriter;

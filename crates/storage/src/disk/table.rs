@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
-use lsm_tree::{Checksum, InternalValue, SeqNo, Slice};
+use lsm_tree::{Cache, Checksum, DescriptorTable, InternalValue, SeqNo, Slice};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::directory::{Directory, FileKind, FileName, damaged, read_error};
+use super::directory::{Directory, FileKind, FileName, damaged, read_error, uncache};
 use super::filter::Filter;
 use crate::budget::Lease;
 use crate::keys::{KeyRange, all_keys};
@@ -98,22 +98,24 @@ pub struct Table {
 impl Table {
     pub fn open(files: TableFiles, info: TableInfo) -> Result<Self> {
         let directory = &files.directory;
-        let [name, filter_name] = files.names();
-        let path = directory.path(name);
-        if measure(&path)? != (info.file_bytes, info.tail_checksum) {
-            return Err(damaged(&path, "its length or its end differs from what the manifest says"));
-        }
+        let [_, filter_name] = files.names();
         let (cache, open_files) = (directory.block_cache.clone(), Some(directory.open_files.clone()));
-        // The library only stores the checksum of the whole file. It checks those of the blocks.
-        let unused = Checksum::from_raw(0);
-        let reader =
-            lsm_tree::Table::recover(path.clone(), unused, 0, name.store, cache, open_files, false, false)
-                .map_err(|error| table_error(&path, error))?;
+        let reader = open_reader(&files, &info, cache, open_files)?;
         let filter = Filter::open(directory.clone(), filter_name, reader.metadata.item_count as usize)?;
         let sample_bytes: usize = info.samples.iter().map(|it| size_of::<Sample>() + it.key.len() + 16).sum();
         let bounds_bytes = reader.metadata.key_range.min().len() + reader.metadata.key_range.max().len();
         let bytes = OVERHEAD_BYTES + sample_bytes + bounds_bytes + reader.pinned_block_index_size();
         Ok(Self { _memory: directory.resident.lease(bytes), reader, filter, info, files })
+    }
+
+    /// Checks both files as they are on the disk.
+    pub fn inspect(&self) -> Result<()> {
+        uncache(&self.reader.path)?;
+        let no_cache = Arc::new(Cache::with_capacity_bytes(0));
+        let reader = open_reader(&self.files, &self.info, no_cache, None)?;
+        // Unlike a scan, this goes through the index.
+        reader.iter().try_for_each(|item| self.convert(item).map(drop))?;
+        self.filter.inspect()
     }
 
     pub fn first_key(&self) -> &[u8] {
@@ -149,6 +151,22 @@ impl Table {
         let value = (!item.is_tombstone()).then(|| Bytes::from(item.value));
         Ok(Entry { key: item.key.user_key.into(), value })
     }
+}
+
+fn open_reader(
+    files: &TableFiles,
+    info: &TableInfo,
+    cache: Arc<Cache>,
+    open_files: Option<Arc<DescriptorTable>>,
+) -> Result<lsm_tree::Table> {
+    let path = files.directory.path(files.name);
+    if measure(&path)? != (info.file_bytes, info.tail_checksum) {
+        return Err(damaged(&path, "its length or its end differs from what the manifest says"));
+    }
+    // The library only stores the checksum of the whole file. It checks those of the blocks.
+    let unused = Checksum::from_raw(0);
+    lsm_tree::Table::recover(path.clone(), unused, 0, files.name.store, cache, open_files, false, false)
+        .map_err(|error| table_error(&path, error))
 }
 
 fn table_error(path: &Path, error: lsm_tree::Error) -> StorageError {

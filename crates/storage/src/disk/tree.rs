@@ -11,7 +11,15 @@ use super::run::{Run, Version};
 use super::writer::RunWriter;
 use crate::keys::{DeletedRanges, all_keys};
 use crate::merge::{Layer, Merge};
-use crate::{Direction, Result, StoreId};
+use crate::{Direction, Inspection, Result, StorageError, StoreId};
+
+/// A store that can't be opened.
+pub struct DamagedTree {
+    pub cause: StorageError,
+    pub files: Vec<FileName>,
+}
+
+type Recovered = (BTreeMap<StoreId, Arc<Tree>>, BTreeMap<StoreId, DamagedTree>);
 
 pub struct Tree {
     directory: Arc<Directory>,
@@ -31,36 +39,48 @@ impl Tree {
         Self { directory, store, version, session, has_manifest }
     }
 
-    /// Opens every store, and then removes what interrupted work left behind.
-    pub fn recover_all(
-        directory: &Arc<Directory>,
-        names: &[FileName],
-    ) -> Result<BTreeMap<StoreId, Arc<Self>>> {
-        let mut trees = BTreeMap::new();
+    /// Opens every store that it can, and then removes what interrupted work left behind in those.
+    pub fn recover_all(directory: &Arc<Directory>, names: &[FileName]) -> Result<Recovered> {
+        let (mut trees, mut causes) = (BTreeMap::new(), BTreeMap::new());
         let mut in_use = HashSet::new();
         for &name in names.iter().filter(|name| name.kind == FileKind::Manifest) {
-            let (index, runs) = manifest::load(directory, name.store)?;
-            let version = Version { sequence: 0, index, garbage: Garbage::estimate(&runs)?, runs };
-            in_use.extend(version.tables().flat_map(|table| table.files.names()).chain([name]));
-            let (version, has_manifest) = (Mutex::new(Arc::new(version)), AtomicBool::new(true));
-            let tree = Self { version, has_manifest, ..Self::new(directory.clone(), name.store) };
-            trees.insert(name.store, Arc::new(tree));
+            match Self::recover(directory, name.store) {
+                Ok(tree) => {
+                    in_use.extend(tree.lock().tables().flat_map(|table| table.files.names()).chain([name]));
+                    trees.insert(name.store, Arc::new(tree));
+                }
+                Err(cause @ StorageError::Damaged { .. }) => drop(causes.insert(name.store, cause)),
+                Err(error) => return Err(error),
+            }
         }
         let (markers, strays): (Vec<FileName>, Vec<_>) =
             names.iter().filter(|name| !in_use.contains(name)).partition(|name| name.kind == FileKind::Aside);
         let is_known =
             |store| trees.contains_key(&store) || markers.iter().any(|marker| marker.store == store);
-        if let Some(orphan) = strays.iter().find(|name| name.kind == FileKind::Table && !is_known(name.store))
-        {
+        for orphan in strays.iter().filter(|name| name.kind == FileKind::Table && !is_known(name.store)) {
             let path = directory.path(FileName::manifest(orphan.store));
-            return Err(damaged(&path, "the file is missing, but the store has tables"));
+            causes
+                .entry(orphan.store)
+                .or_insert_with(|| damaged(&path, "the file is missing, but the store has tables"));
         }
         // The last process may have died before it synced a rename. And markers must outlast their tables.
         for names in [strays, markers] {
             directory.sync()?;
-            names.into_iter().for_each(|name| directory.remove(name));
+            let unused = names.into_iter().filter(|name| !causes.contains_key(&name.store));
+            unused.for_each(|name| directory.remove(name));
         }
-        Ok(trees)
+        let with_files = |(store, cause)| {
+            let files = names.iter().copied().filter(|name| name.store == store).collect();
+            (store, DamagedTree { cause, files })
+        };
+        Ok((trees, causes.into_iter().map(with_files).collect()))
+    }
+
+    fn recover(directory: &Arc<Directory>, store: StoreId) -> Result<Self> {
+        let (index, runs) = manifest::load(directory, store)?;
+        let version = Version { sequence: 0, index, garbage: Garbage::estimate(&runs)?, runs };
+        let (version, has_manifest) = (Mutex::new(Arc::new(version)), AtomicBool::new(true));
+        Ok(Self { version, has_manifest, ..Self::new(directory.clone(), store) })
     }
 
     fn lock(&self) -> MutexGuard<'_, Arc<Version>> {
@@ -156,6 +176,26 @@ impl Session {
     pub fn end(&self) {
         // It fails only if the session is over already.
         let _ = self.tree.session.compare_exchange(self.number, self.number + 1, SeqCst, SeqCst);
+    }
+
+    /// One for each table of `version`, and one for the manifest.
+    pub fn inspections(&self, version: &Version) -> Vec<Inspection> {
+        let of_table = |run: &Arc<Run>, position: usize| -> Inspection {
+            let run = Arc::downgrade(run);
+            Box::new(move || {
+                let Some(run) = run.upgrade() else { return Ok(0) };
+                run.tables[position].inspect().map(|()| run.tables[position].info.file_bytes)
+            })
+        };
+        let tree = Arc::downgrade(&self.tree);
+        let of_manifest: Inspection = Box::new(move || match tree.upgrade() {
+            Some(tree) if tree.has_manifest.load(SeqCst) => {
+                manifest::inspect(&tree.directory, tree.store).map(|()| 0)
+            }
+            _ => Ok(0),
+        });
+        let of_tables = version.runs.iter().flat_map(|run| (0..run.tables.len()).map(move |at| (run, at)));
+        of_tables.map(|(run, position)| of_table(run, position)).chain([of_manifest]).collect()
     }
 
     /// Writes a buffer as the newest run.

@@ -40,11 +40,14 @@ impl Session {
             // Only a leader knows when to wake it.
             (None, Ok(Executed::WouldBlock(_))) => Obstacle::Unsuitable,
             (Some(obstacle), Ok(_) | Err(StorageError::Interrupted)) => obstacle,
-            (_, Err(failure)) => return Err(failure.into()),
+            (_, Err(failure)) => Obstacle::Fault(failure.into()),
         };
         out.rewind(start);
         match obstacle {
-            Obstacle::Fault(fault) => Err(fault),
+            Obstacle::Fault(fault) => {
+                self.first.must_forward = true;
+                server.replicas.contain(fault).map(|()| Next::Continue)
+            }
             Obstacle::Stale => Ok(self.refuse(STALE, server, out)),
             Obstacle::Behind if self.delay_ms(server.facts.now_ms) < LAG_PATIENCE_MS => Ok(Next::Lag),
             Obstacle::Behind | Obstacle::Unsuitable => {

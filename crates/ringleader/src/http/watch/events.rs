@@ -18,7 +18,11 @@ type Change = (Tone, String);
 pub fn between(old: &Status, new: &Status) -> Vec<Change> {
     let mut changes = Vec::new();
     for node in &new.nodes {
-        changes.extend(node_change(old.nodes.iter().find(|other| other.name == node.name), node));
+        let before = old.nodes.iter().find(|other| other.name == node.name);
+        changes.extend(node_change(before, node));
+        if node.damage_count > before.map_or(0, |before| before.damage_count) {
+            changes.push((Tone::Bad, format!("Node {} has found damaged files", node.name)));
+        }
     }
     for node in old.nodes.iter().filter(|node| new.nodes.iter().all(|other| other.name != node.name)) {
         changes.push((Tone::Neutral, format!("Node {} left", node.name)));

@@ -61,6 +61,13 @@ fn add_nodes(page: &mut Page, nodes: &[NodeStatus]) {
     add("ringleader_node_staleness_seconds", "How far the node's stalest replica is behind", |node| {
         Some(node.stale_ms? as f64 / 1e3)
     });
+    add("ringleader_node_rebuilding", "1 while the node waits for damaged data to be rebuilt", |node| {
+        Some(node.is_rebuilding().into())
+    });
+    page.family("ringleader_node_damage_total", "counter", "How often the node has found damaged files");
+    for node in nodes.iter().filter(|node| node.up) {
+        page.sample("", &[("node", &node.name), ("site", &node.site)], node.damage_count);
+    }
 }
 
 fn add_links(page: &mut Page, links: &[(String, Arc<Meter>)]) {

@@ -1,58 +1,52 @@
 //! The data directory: its lock, and the identity that ties a node to it.
 
+mod identity;
+pub mod quarantine;
+
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use cluster::NodeId;
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use storage::StorageError;
 
-const FORMAT: u32 = 1;
+use self::identity::Identity;
 
 const LOCK: &str = "lock";
 const IDENTITY: &str = "identity";
 const IDENTITY_DRAFT: &str = "identity.new";
 const LOG: &str = "log";
 const STORES: &str = "stores";
+const QUARANTINE: &str = "damaged";
 
-/// What a directory that is new to us may hold: a first start's remains, and a mount point's.
-const HARMLESS: [&str; 3] = [LOCK, IDENTITY_DRAFT, "lost+found"];
+/// What a directory that is new to us may hold: the remains of a first start, of damage, and a mount point's.
+const HARMLESS: [&str; 4] = [LOCK, IDENTITY_DRAFT, QUARANTINE, "lost+found"];
 
 pub const REBUILD_ADVICE: &str = "If the other nodes are healthy, move the directory away and start this node \
      again with an empty one: it is rebuilt from them";
-
-#[derive(Serialize, Deserialize)]
-pub struct Identity {
-    format: u32,
-    pub id: NodeId,
-    pub name: String,
-    /// Counts starts. While it is 0, the log and the stores may not exist yet.
-    pub incarnation: u64,
-}
 
 /// Locked for as long as this lives.
 pub struct DataDir {
     path: PathBuf,
     pub identity: Identity,
+    /// Whether the identity was damaged, and is that of its copy.
+    pub was_mended: bool,
     _lock: File,
 }
 
 impl DataDir {
     /// A new directory gets `name`, or else `default_name`.
     pub fn open(path: &Path, name: Option<&str>, default_name: &str) -> Result<Self> {
-        if !path.join(IDENTITY).exists() {
+        if !path.join(IDENTITY).exists() && !quarantine::is_pending(path) {
             check_unused(path)?;
         }
         let _lock = lock(path)?;
-        let identity = match fs::read(path.join(IDENTITY)) {
-            Ok(bytes) => Identity::decode(&bytes, path)?,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                create(path, name.unwrap_or(default_name))?
-            }
-            Err(error) => {
-                return Err(error).context(format!("cannot read {}", path.join(IDENTITY).display()));
+        quarantine::carry_out(path)?;
+        let (identity, was_mended) = match Identity::load(path)? {
+            Some(loaded) => loaded,
+            None => {
+                let former_name = quarantine::former_name(path)?;
+                (Identity::create(path, name.or(former_name.as_deref()).unwrap_or(default_name))?, false)
             }
         };
         if let Some(name) = name.filter(|&name| name != identity.name) {
@@ -61,7 +55,7 @@ impl DataDir {
                 "{path} belongs to node {owner}, not {name}: start it with --name {owner}, or use another --dir"
             );
         }
-        let dir = Self { path: path.to_owned(), identity, _lock };
+        let dir = Self { path: path.to_owned(), identity, was_mended, _lock };
         dir.check_complete()?;
         Ok(dir)
     }
@@ -69,6 +63,7 @@ impl DataDir {
     /// Creates nothing where no node has run.
     pub fn open_existing(path: &Path) -> Result<Self> {
         ensure!(path.join(IDENTITY).exists(), "{} is not a node's directory: check --dir", path.display());
+        ensure!(!quarantine::is_pending(path), "{} is damaged, and being set aside", path.display());
         Self::open(path, None, "")
     }
 
@@ -96,6 +91,11 @@ impl DataDir {
         }
         Ok(())
     }
+}
+
+/// Whether `error` is damage to a file in `dir` that all replicas depend on.
+pub fn is_vital_damage(dir: &Path, error: &StorageError) -> bool {
+    matches!(error, StorageError::Damaged { path, .. } if path.starts_with(dir.join(LOG)) || *path == dir.join(IDENTITY))
 }
 
 /// Creates `dir` if need be, and keeps other processes out of it until the file is dropped.
@@ -137,54 +137,10 @@ fn entries(dir: &Path) -> Result<Vec<String>> {
     }
 }
 
-fn create(dir: &Path, name: &str) -> Result<Identity> {
-    let id = NodeId::from_random(getrandom::u64()?);
-    let identity = Identity { format: FORMAT, id, name: name.to_owned(), incarnation: 0 };
-    identity.store(dir)?;
-    File::open(dir.join(".."))
-        .and_then(|parent| parent.sync_all())
-        .context("cannot sync the parent of --dir")?;
-    Ok(identity)
+fn sync(dir: &Path) -> io::Result<()> {
+    File::open(dir)?.sync_all()
 }
 
 fn damaged(dir: &Path, cause: &str) -> anyhow::Error {
     anyhow!("{} is damaged: {cause}. {REBUILD_ADVICE}", dir.display())
-}
-
-impl Identity {
-    fn encode(&self) -> String {
-        let fields = toml::to_string(self).expect("the fields are plain");
-        format!("{fields}checksum = \"{:016x}\"\n", xxh3_64(fields.as_bytes()))
-    }
-
-    fn decode(bytes: &[u8], dir: &Path) -> Result<Self> {
-        let text = String::from_utf8_lossy(bytes);
-        // Every format keeps this first line, whatever else it changes.
-        let format = text.lines().next().and_then(|line| line.strip_prefix("format = ")?.parse().ok());
-        let format: u32 = format.unwrap_or(FORMAT);
-        ensure!(
-            format <= FORMAT,
-            "{} has format {format}, but this build reads format {FORMAT}: run a newer ringleader",
-            dir.display()
-        );
-        let identity = toml::from_str(&text).ok().filter(|identity: &Self| identity.encode() == text);
-        identity.ok_or_else(|| damaged(dir, "its identity file has a wrong checksum"))
-    }
-
-    fn store(&self, dir: &Path) -> Result<()> {
-        let (text, draft, path) = (self.encode(), dir.join(IDENTITY_DRAFT), dir.join(IDENTITY));
-        let replace = || {
-            let mut file = File::options().write(true).create(true).truncate(false).open(&draft)?;
-            file.write_all(text.as_bytes())?;
-            file.set_len(text.len() as u64)?;
-            file.sync_all()?;
-            drop(file);
-            fs::rename(&draft, &path)?;
-            File::open(dir)?.sync_all()
-        };
-        replace().with_context(|| format!("cannot write {}", path.display()))?;
-        // Holds a block for the next start, which may find the disk full. Nothing reads it.
-        let _ = fs::write(&draft, "\n");
-        Ok(())
-    }
 }

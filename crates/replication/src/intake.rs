@@ -1,0 +1,156 @@
+//! Building a streamed snapshot aside.
+
+use std::collections::VecDeque;
+
+use ring::GroupId;
+use storage::{Builder, Effect, Row};
+
+use crate::host::Outcome;
+use crate::message::{Body, Chunk};
+use crate::{Effects, Host, Message, ReplicaId};
+
+/// A transfer starts over after this long without progress.
+pub(crate) const STALL_MS: u64 = 60_000;
+
+/// Where one replica takes snapshots in, one at a time.
+pub(crate) struct Intake {
+    group: GroupId,
+    id: ReplicaId,
+    incoming: Option<Incoming>,
+}
+
+struct Incoming {
+    sender: ReplicaId,
+    transfer: u64,
+    /// The index and term of the snapshot.
+    at: (u64, u64),
+    received: u64,
+    received_ms: u64,
+    waiting: VecDeque<Chunk>,
+    /// `None` while a job has it.
+    builder: Option<Box<dyn Builder>>,
+}
+
+pub(crate) struct Built {
+    pub sender: ReplicaId,
+    pub transfer: u64,
+    pub builder: Box<dyn Builder>,
+}
+
+impl Intake {
+    pub fn new(group: GroupId, id: ReplicaId) -> Self {
+        Self { group, id, incoming: None }
+    }
+
+    pub fn sender(&self) -> Option<ReplicaId> {
+        self.incoming.as_ref().map(|incoming| incoming.sender)
+    }
+
+    /// Drops the snapshot without a word, if its sender has dropped it too.
+    pub fn forget_if(&mut self, has_dropped: impl Fn(ReplicaId) -> bool) {
+        self.incoming.take_if(|incoming| has_dropped(incoming.sender));
+    }
+
+    pub fn forget_if_stalled(&mut self, now_ms: u64) {
+        self.incoming.take_if(|incoming| now_ms - incoming.received_ms > STALL_MS);
+    }
+
+    /// Drops the snapshot, and tells its sender.
+    pub fn give_up(&mut self, host: &mut Host) {
+        if let Some(Incoming { sender, transfer, .. }) = self.incoming.take() {
+            self.end(host, sender, transfer, false);
+        }
+    }
+
+    pub fn end(&self, host: &mut Host, sender: ReplicaId, transfer: u64, complete: bool) {
+        self.send(host, sender, Body::TransferEnded { transfer, complete });
+    }
+
+    /// A first chunk replaces any snapshot that is under way.
+    pub fn receive(&mut self, host: &mut Host, sender: ReplicaId, chunk: Chunk) {
+        let transfer = chunk.transfer;
+        if chunk.number == 0 {
+            self.incoming = Some(Incoming {
+                sender,
+                transfer,
+                at: (chunk.index, chunk.term),
+                received: 0,
+                received_ms: host.now_ms,
+                waiting: VecDeque::new(),
+                builder: Some(host.stores.builder(self.id.0)),
+            });
+        }
+        match &mut self.incoming {
+            Some(incoming) if (incoming.transfer, incoming.received) == (transfer, chunk.number) => {
+                incoming.received += 1;
+                incoming.received_ms = host.now_ms;
+                incoming.waiting.push_back(chunk);
+                self.write_next_chunk(host);
+            }
+            _ => self.end(host, sender, transfer, false),
+        }
+    }
+
+    /// Goes on after a job has written a chunk, unless the snapshot's index and term have become needless.
+    pub fn job_done(
+        &mut self,
+        host: &mut Host,
+        outcome: Outcome,
+        is_needless: impl Fn((u64, u64)) -> bool,
+    ) -> Option<Built> {
+        let Outcome::ChunkWritten { transfer, builder, last } = outcome else { return None };
+        let mut incoming = self.incoming.take_if(|incoming| incoming.transfer == transfer)?;
+        let (sender, complete) = (incoming.sender, is_needless(incoming.at));
+        match builder.filter(|_| !complete) {
+            None => self.end(host, sender, transfer, complete),
+            Some(builder) if last => return Some(Built { sender, transfer, builder }),
+            builder => {
+                incoming.builder = builder;
+                self.incoming = Some(incoming);
+                self.send(host, sender, Body::ChunkStored { transfer });
+                self.write_next_chunk(host);
+            }
+        }
+        None
+    }
+
+    fn write_next_chunk(&mut self, host: &mut Host) {
+        let Some(incoming) = self.incoming.as_mut().filter(|incoming| incoming.builder.is_some()) else {
+            return;
+        };
+        let Some(chunk) = incoming.waiting.pop_front() else { return };
+        let mut builder = incoming.builder.take().expect("checked above");
+        host.spawn(self.group, move || {
+            let builder = match write_chunk(builder.as_mut(), &chunk) {
+                Ok(intact) => intact.then_some(builder),
+                Err(error) if error.is_disk_full() => None,
+                Err(error) if error.damaged_store().is_some() => {
+                    tracing::error!("{error}; the snapshot that it was written for starts over");
+                    None
+                }
+                Err(error) => return Err(error),
+            };
+            Ok(Outcome::ChunkWritten { transfer: chunk.transfer, builder, last: chunk.last })
+        });
+    }
+
+    fn send(&self, host: &mut Host, to: ReplicaId, body: Body) {
+        host.send(Message { group: self.group, from: self.id, to, body }, true);
+    }
+}
+
+/// Returns whether the chunk was well formed.
+fn write_chunk(builder: &mut dyn Builder, chunk: &Chunk) -> storage::Result<bool> {
+    let row = |effect| match effect {
+        Ok(Effect::Put { key, value }) => {
+            Some(Row { key: chunk.rows.slice_ref(key), value: chunk.rows.slice_ref(value) })
+        }
+        _ => None,
+    };
+    let Some(rows) = Effects(&chunk.rows).map(row).collect() else { return Ok(false) };
+    builder.add(rows)?;
+    if chunk.last {
+        builder.finish(chunk.index)?;
+    }
+    Ok(true)
+}

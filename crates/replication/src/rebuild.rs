@@ -1,0 +1,114 @@
+//! A replica whose rows are damaged, until it has new ones.
+//!
+//! To its group it is down: it neither votes nor acknowledges. It keeps its vote and its whole log, and asks
+//! any intact replica for a snapshot that this log continues. With that it starts as after a crash. It has
+//! forgotten nothing, so it keeps its id, and it needs neither a leader nor a majority.
+//!
+//! Nothing on disk changes before the snapshot is installed. After a crash the damage is simply found again.
+
+use ring::GroupId;
+
+use crate::host::Outcome;
+use crate::intake::{Built, Intake};
+use crate::log::Replayed;
+use crate::message::Body;
+use crate::{Goal, Host, Message, NodeId, ReplicaId};
+
+pub struct Rebuild {
+    group: GroupId,
+    id: ReplicaId,
+    pub(crate) log: Replayed,
+    pub(crate) goal: Goal,
+    cause: String,
+    /// The log is whole on disk once this batch is synced.
+    last_batch: u64,
+    source: Option<ReplicaId>,
+    ask_ms: u64,
+    pub(crate) intake: Intake,
+}
+
+impl Rebuild {
+    pub(crate) fn new(
+        host: &mut Host,
+        group: GroupId,
+        id: ReplicaId,
+        mut log: Replayed,
+        goal: Goal,
+        cause: String,
+    ) -> Self {
+        if log.slots.is_empty() {
+            // The new rows must stand in for every entry that this replica has acknowledged.
+            log.base_index = log.base_index.max(log.end_index).max(log.commit);
+        }
+        let intake = Intake::new(group, id);
+        let mut rebuild =
+            Self { group, id, log, goal, cause, last_batch: 0, source: None, ask_ms: 0, intake };
+        rebuild.last_batch = rebuild.checkpoint(host);
+        rebuild
+    }
+
+    pub fn id(&self) -> ReplicaId {
+        self.id
+    }
+
+    /// Names the damaged file.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    /// Only a replica that has applied this entry can give the snapshot.
+    pub fn least_index(&self) -> u64 {
+        self.log.base_index.max(1)
+    }
+
+    /// The replica whose snapshot is under way.
+    pub fn sender(&self) -> Option<ReplicaId> {
+        self.intake.sender()
+    }
+
+    /// Call on every tick. A source that is sending ignores the request, and one that has given up starts again.
+    pub fn ask(&mut self, host: &mut Host, source: ReplicaId) {
+        if self.source.replace(source) != Some(source) {
+            self.intake.give_up(host);
+            self.ask_ms = 0;
+        }
+        self.intake.forget_if_stalled(host.now_ms);
+        if self.ask_ms <= host.now_ms && host.log.is_synced(self.last_batch) {
+            self.ask_ms = host.now_ms + host.settings.election_timeout_ms;
+            let body = Body::Rebuild { least_index: self.least_index() };
+            host.send(Message { group: self.group, from: self.id, to: source, body }, true);
+        }
+    }
+
+    pub(crate) fn receive(&mut self, host: &mut Host, Message { from, to, body, .. }: Message) {
+        match body {
+            Body::Chunk(chunk) if to == self.id => {
+                let is_asked = self.source == Some(from) && host.log.is_synced(self.last_batch);
+                match is_asked && chunk.index >= self.least_index() {
+                    true => self.intake.receive(host, from, chunk),
+                    false => self.intake.end(host, from, chunk.transfer, false),
+                }
+            }
+            Body::Damaged => self.intake.forget_if(|sender| sender == from),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn link_changed(&mut self, node: NodeId) {
+        self.intake.forget_if(|sender| sender.node() == node);
+    }
+
+    pub(crate) fn job_done(&mut self, host: &mut Host, outcome: Outcome) -> Option<Built> {
+        self.intake.job_done(host, outcome, |_| false)
+    }
+
+    /// The segment of the first entry. The others may be down or damaged too, so every entry is kept.
+    pub(crate) fn first_segment(&self, host: &Host) -> Option<u32> {
+        Some(host.log.synced.borrow().position(self.log.slots.front()?.batch())?.segment)
+    }
+
+    pub(crate) fn checkpoint(&self, host: &mut Host) -> u64 {
+        let Replayed { vote, commit, base_index, ref slots, .. } = self.log;
+        host.log.write_checkpoint(self.id, vote, commit, base_index + slots.len() as u64)
+    }
+}
