@@ -146,19 +146,30 @@ fn set_leader(group: GroupId, name: &str, topology: &mut Topology, peers: &Peers
 fn remove_node(name: &str, topology: &mut Topology, peers: &Peers) -> Checked {
     let (node, version) = (node_named(name, topology)?, topology.version);
     topology.nodes.entry(node).and_modify(|seat| seat.leaving = Some(version));
+    if topology.nodes[&node].member.role != Role::Voter {
+        return Ok(());
+    }
     let staying = topology.voters_by_load();
-    for (group, plan) in
-        topology.data_groups().filter(|(_, plan)| plan.voter_nodes().any(|voter| voter == node))
-    {
-        let spare = |&other: &NodeId| peers.is_fit(other) && plan.voter_nodes().all(|voter| voter != other);
-        ensure(staying.iter().any(spare), || {
-            format!(
-                "no other node can take {name}'s place in group {group}: start one with --join, or use `group set-voters`"
-            )
-        })?;
-        ensure_quorum(group, topology, peers)?;
+    for (group, plan) in topology.data_groups() {
+        let is_member = |node| plan.voter_nodes().any(|voter| voter == node);
+        let spares: Vec<_> = staying.iter().copied().filter(|&other| !is_member(other)).collect();
+        if is_member(node) {
+            ensure(spares.iter().any(|&spare| peers.is_fit(spare)), || no_successor(name, group))?;
+            ensure_quorum(group, topology, peers)?;
+        }
+        // Others that are leaving may have counted on this node, or on the same spare.
+        if let Some(stranded) = plan.voter_nodes().filter(|voter| !staying.contains(voter)).nth(spares.len())
+        {
+            return Err(Refusal::Invalid(no_successor(&topology.name_of(stranded), group)));
+        }
     }
     Ok(())
+}
+
+fn no_successor(name: &str, group: GroupId) -> String {
+    format!(
+        "no other node can take {name}'s place in group {group}: start one with --join, or use `group set-voters`"
+    )
 }
 
 fn data_group(group: GroupId, topology: &Topology) -> Checked<&GroupPlan> {

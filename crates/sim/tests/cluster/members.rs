@@ -120,3 +120,15 @@ fn data_flows_while_the_control_group_has_no_leader() {
         assert_eq!(sim.call(2, "SET key value").await, ok());
     });
 }
+
+#[test]
+fn the_spare_that_a_leaving_node_waits_for_is_not_removed() {
+    check(Shape { voters: 4, ..TRIO }, async |sim| {
+        let (leaving, spare) = (2, 3);
+        let remove = async |machine| sim.change(0, Change::RemoveNode { node: name_of(machine) }).await;
+        remove(leaving).await.unwrap();
+        let refusal = remove(spare).await.unwrap_err().to_string();
+        assert!(refusal.contains("no other node can take"), "{refusal}");
+        assert_eq!(sim.until_settled().await.groups[0].voters.len(), 3);
+    });
+}
