@@ -184,7 +184,10 @@ impl Shard {
             Stage::Give(_) | Stage::Commit => {
                 export.stage = Stage::Commit;
                 let gift = self.ownership.given.as_ref().expect("the arcs were given up");
-                export.send_import(Import::Commit(Box::new(gift.counts), self.after.clone()), scene);
+                // Whoever reads the arcs in the target must not read the rest of a transaction from an older source.
+                let mut after = self.after.clone();
+                after.advance(export.order.from, replica.applied_index());
+                export.send_import(Import::Commit(Box::new(gift.counts), after), scene);
             }
             Stage::Report => export.send(CONTROL_GROUP, Operation::Moved(export.order.id), scene),
             Stage::Finished | Stage::Broken => {}

@@ -207,3 +207,26 @@ fn no_log_is_kept_without_bound_for_dead_observers() {
         sim.check_at_rest().await;
     });
 }
+
+#[test]
+fn a_local_read_shows_no_half_of_a_transaction_whose_keys_have_moved_apart() {
+    let shape = Shape { voters: 3, routers: 0, observers: 1, groups: 2, replicas: 1 };
+    check(shape, async |sim| {
+        let (observer, source) = (3, Ring::even(2).owner(1));
+        let keys = (0..).map(|number| format!("moving{number}"));
+        let moving = keys.into_iter().find(|key| ring::point_of(key.as_bytes()) == 1).unwrap();
+        let (staying, holder) = (key_in(source, 2), sim.leader(source).await);
+        assert_eq!(sim.call(holder, &format!("MSET {moving} old {staying} old")).await, ok());
+        let mut reader = read_locally(sim, observer).await;
+        assert_eq!(reader.call("RL.SYNC").await, ok());
+
+        sim.world().congest(holder, observer);
+        assert_eq!(sim.call(holder, &format!("MSET {moving} new {staying} new")).await, ok());
+        carry_out(sim, Change::AddPoint { point: 1, group: 3 - source }).await;
+        sim.sleep_ms(1_000).await;
+        reader.send(&[format!("MGET {moving} {staying}")]);
+        sim.sleep_ms(50).await;
+        sim.world().heal_network();
+        assert_eq!(next_within(sim, 5_000, &mut reader).await, "new new");
+    });
+}
