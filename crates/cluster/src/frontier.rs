@@ -18,7 +18,7 @@ const FOREIGN: &str = "ERR the token is from another cluster";
 
 /// A local read may use a replica only if that has reached the frontier.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Frontier {
+pub struct Frontier {
     /// The latest move whose result was seen. A ring from before it may name a key's former group.
     pub move_id: u64,
     /// A log index per group, by rising group.

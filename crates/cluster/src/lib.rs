@@ -32,6 +32,7 @@ mod topology;
 mod volumes;
 
 pub use api::*;
+pub use frontier::Frontier;
 pub use job::{Done, Job};
 pub use mail::{MAX_MESSAGE_BYTES, PeerMessage, WIRE_FORMAT};
 pub use node::Node;

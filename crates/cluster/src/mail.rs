@@ -64,12 +64,20 @@ impl Letter {
         }
         Self::Packed(lz4_flex::compress_prepend_size(&record_bytes(&message)).into())
     }
+}
 
-    pub fn unpacked(bytes: &[u8]) -> Option<Self> {
-        let (size, compressed) = lz4_flex::block::uncompressed_size(bytes)
+impl PeerMessage {
+    /// The message as it was before any compression. `None` if that is malformed.
+    pub fn unpacked(self) -> Option<Self> {
+        let Letter::Packed(bytes) = &self.0 else { return Some(self) };
+        let (size, compressed) = lz4_flex::block::uncompressed_size(bytes).ok()?;
+        if size >= 2 * PACKED_BYTES.end {
+            return None;
+        }
+        postcard::from_bytes(&lz4_flex::decompress(compressed, size).ok()?)
             .ok()
-            .filter(|(size, _)| *size < 2 * PACKED_BYTES.end)?;
-        postcard::from_bytes(&lz4_flex::decompress(compressed, size).ok()?).ok().map(Self::Replica)
+            .map(Letter::Replica)
+            .map(Self)
     }
 }
 

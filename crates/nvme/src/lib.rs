@@ -24,7 +24,7 @@ pub mod tcp;
 pub use pages::{AnaState, log_page};
 pub use server::{Listeners, Server};
 pub use status::Status;
-pub use target::{IoTag, Target};
+pub use target::{Action, IoTag, QueueId, Target};
 
 pub const DISCOVERY_NQN: &str = "nqn.2014-08.org.nvmexpress.discovery";
 
@@ -36,7 +36,7 @@ pub const QUEUE_ENTRIES: usize = 128;
 const MAX_IO_QUEUES: u16 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Transport {
+pub enum Transport {
     Tcp,
     Rdma,
 }

@@ -3,12 +3,10 @@
 //! - [`serve`] starts a node from its [`config`] and its [`data_dir`].
 //! - [`driver`] is the event loop that does the I/O of a `cluster::Node`.
 //! - [`http`] is the node's API, and [`admin`] the commands that call it.
-//! - [`backup_file`] is the format that the API writes and `restore` reads.
 //! - [`dev`] runs a cluster of `serve` processes.
 //! - [`recover`] works on the directory of a stopped node.
 
 mod admin;
-mod backup_file;
 mod config;
 mod data_dir;
 mod dev;

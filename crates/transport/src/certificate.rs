@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use framing::invalid;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -11,7 +12,6 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use crate::Cipher;
-use crate::frame::invalid;
 use crate::stream::Duplex;
 
 /// None of these quotes a file, which may hold a key.

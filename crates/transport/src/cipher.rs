@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, IoSlice, Write};
 
-use crate::frame::invalid;
+use framing::invalid;
 
 /// How much is encrypted ahead of the socket.
 const BUFFER_BYTES: usize = 256 << 10;

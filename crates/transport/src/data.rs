@@ -5,12 +5,12 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use framing::{Framing, discard};
 use mio::event::Event;
 use mio::{Registry, Token};
 use tokio::sync::oneshot;
 use verbs::Watch;
 
-use crate::frame::{Framing, discard};
 use crate::rdma::{RdmaWire, Upgrade};
 use crate::stream::{Stream, closed};
 use crate::wire::{TcpWire, Wire};

@@ -4,10 +4,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use framing::Lane;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::handshake::{Failure, Lane, Side};
+use crate::handshake::{Failure, Side};
 use crate::links::Answer;
 use crate::{Event, Mesh, PeerId, Transport};
 

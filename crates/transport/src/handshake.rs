@@ -2,29 +2,13 @@
 
 use std::io;
 
-use bytes::{Buf, BufMut, Bytes};
+use framing::{Lane, PREAMBLE_BYTES, Preamble};
 use rustls::pki_types::ServerName;
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::rdma::Offer;
 use crate::stream::Stream;
 use crate::{ClusterId, ClusterKey};
-
-const MAGIC: &[u8; 8] = b"RINGLINK";
-/// The version of the handshake and the framing.
-const LINK_FORMAT: u32 = 1;
-const PREAMBLE_BYTES: usize = 17;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Lane {
-    Pulse,
-    Data,
-    /// These two are for one measurement, and take no place among a peer's links.
-    TcpProbe,
-    RdmaProbe,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
@@ -36,18 +20,6 @@ impl Side {
     pub fn lane(self) -> Option<Lane> {
         if let Self::Dialer(lane) = self { Some(lane) } else { None }
     }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Hello<Id> {
-    /// Given by the side that dialed.
-    pub lane: Option<Lane>,
-    pub id: Id,
-    pub incarnation: u64,
-    pub process: u64,
-    pub cluster: Option<ClusterId>,
-    pub introduction: Bytes,
-    pub rdma: Option<Offer>,
 }
 
 /// Why a connection did not become a link.
@@ -99,7 +71,7 @@ pub async fn secure(
     message_format: u32,
     key: Option<&ClusterKey>,
 ) -> Result<Stream, Failure> {
-    exchange_preambles(&mut socket, message_format, key.is_some()).await?;
+    exchange_preambles(&mut socket, Preamble::new(message_format, key.is_some())).await?;
     let Some(key) = key else { return Ok(Stream::Plain(socket)) };
     let tls = match side {
         Side::Acceptor => key.acceptor.accept(socket).await.map(Into::into),
@@ -115,25 +87,15 @@ pub async fn secure(
     }
 }
 
-async fn exchange_preambles(
-    socket: &mut TcpStream,
-    message_format: u32,
-    has_key: bool,
-) -> Result<(), Failure> {
-    let mut preamble = MAGIC.to_vec();
-    preamble.put_u32_le(LINK_FORMAT);
-    preamble.put_u32_le(message_format);
-    preamble.put_u8(has_key.into());
-    socket.write_all(&preamble).await?;
-
+async fn exchange_preambles(socket: &mut TcpStream, ours: Preamble) -> Result<(), Failure> {
+    socket.write_all(&ours.encode()).await?;
     let mut received = [0; PREAMBLE_BYTES];
     socket.read_exact(&mut received).await?;
-    let mut fields = received.strip_prefix(MAGIC).ok_or(Failure::NotAPeer)?;
-    let (ours, theirs) = ((LINK_FORMAT, message_format), (fields.get_u32_le(), fields.get_u32_le()));
-    if ours != theirs {
-        return Err(Failure::OtherFormat { ours, theirs });
+    let theirs = Preamble::decode(&received).ok_or(Failure::NotAPeer)?;
+    if ours.formats != theirs.formats {
+        return Err(Failure::OtherFormat { ours: ours.formats, theirs: theirs.formats });
     }
-    match (has_key, fields.get_u8() != 0) {
+    match (ours.has_key, theirs.has_key) {
         (true, false) => Err(Failure::KeyOnlyHere),
         (false, true) => Err(Failure::KeyOnlyThere),
         _ => Ok(()),

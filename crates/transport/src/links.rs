@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use framing::Lane;
 use tokio::sync::oneshot;
 
-use crate::handshake::Lane;
 use crate::{ClusterId, Meter, PeerId};
 
 struct Link {

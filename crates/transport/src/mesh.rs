@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
+use framing::{ClusterId, Hello, Lane, Pulse, invalid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpListener, TcpStream};
@@ -15,11 +16,9 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use crate::complaints::Complaints;
-use crate::frame::invalid;
-use crate::handshake::{self, Failure, Hello, Lane, Side};
+use crate::handshake::{self, Failure, Side};
 use crate::links::Links;
 use crate::probe::MAX_PROBES;
-use crate::pulse::Pulse;
 use crate::rdma::NoUpgrade;
 use crate::stream::{self, Stream};
 use crate::{ClusterKey, DataLink, Meter, RdmaSettings, Transport};
@@ -27,8 +26,6 @@ use crate::{ClusterKey, DataLink, Meter, RdmaSettings, Transport};
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_INCOMING_HANDSHAKES: usize = 128;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
-pub type ClusterId = u64;
 
 /// Names a node. Of two nodes, the one with the lower id decides which connections they keep.
 pub trait PeerId: Copy + Ord + Display + Serialize + DeserializeOwned + Send + Sync + 'static {}

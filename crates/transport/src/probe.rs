@@ -4,12 +4,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use framing::{Hello, Lane, invalid};
 use serde::{Deserialize, Serialize};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::data::Tether;
-use crate::frame::invalid;
-use crate::handshake::{Failure, Hello, Lane, Side};
+use crate::handshake::{Failure, Side};
 use crate::stream::Stream;
 use crate::{BlockingLink, DataLink, Mesh, PeerId, Transport};
 

@@ -3,23 +3,13 @@
 use std::convert::Infallible;
 use std::io;
 
-use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use framing::{Framing, Pulse};
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use crate::frame::Framing;
 use crate::handshake::Failure;
 use crate::stream::{self, Stream};
-use crate::{ClusterId, Event, Mesh, PeerId};
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Pulse {
-    /// Repeated here because two nodes can link first, and join different clusters later.
-    pub cluster: Option<ClusterId>,
-    /// Empty until the node has something to say.
-    pub payload: Bytes,
-}
+use crate::{Event, Mesh, PeerId};
 
 impl<Id: PeerId> Mesh<Id> {
     /// Returns when the lane fails.

@@ -4,14 +4,13 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use framing::{Framing, invalid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
-
-use crate::frame::{Framing, invalid};
 
 /// The limit for hellos and pulses.
 const MAX_SMALL_MESSAGE_BYTES: usize = 1 << 20;

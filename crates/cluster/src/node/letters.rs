@@ -4,7 +4,7 @@ use replication::{Fault, NodeId};
 
 use super::Node;
 use crate::leading;
-use crate::mail::Letter;
+use crate::mail::{Letter, PeerMessage};
 
 impl Node {
     pub(super) fn read_local_mail(&mut self) -> Result<(), Fault> {
@@ -18,8 +18,8 @@ impl Node {
         match letter {
             Letter::Replica(message) if message.sender() == from => self.replicas.receive(message)?,
             Letter::Replica(_) => {}
-            Letter::Packed(bytes) => {
-                Letter::unpacked(&bytes).map_or(Ok(()), |letter| self.read_letter(from, letter))?
+            Letter::Packed(_) => {
+                PeerMessage(letter).unpacked().map_or(Ok(()), |message| self.read_letter(from, message.0))?
             }
             Letter::Batch(batch) => match self.leading.get_mut(&batch.ticket.group) {
                 Some(leading) if leading.term == batch.ticket.term => leading.enqueue(from, batch),

@@ -1,159 +1,15 @@
 //! A node whose rows are a `BTreeMap`, and the transcript runner.
 
-use std::collections::BTreeMap;
-use std::ops::{Bound, Range};
-use std::sync::Arc;
-
 use bytes::{Bytes, BytesMut};
 use resp::{Framer, Value, Writer};
 use ring::{Arcs, Point};
-use ringleader_commands::acl::{User, UserChange, Users};
+use ringleader_commands::acl::{UserChange, Users};
 use ringleader_commands::{
-    self as commands, Classes, Connection, Context, Counts, DATABASES, Event, Executed, Interest,
-    Interruption, NodeCommand, Scope, Server, SlotMap, SlotNode, Slowlog, Surroundings, TopicKind, View,
-    rows,
+    self as commands, Classes, Connection, Context, Counts, DATABASES, Event, Executed, Interruption,
+    MemoryView, NodeCommand, Scope, Server, SlotMap, SlotNode, Slowlog, Surroundings, TopicKind,
 };
-use storage::{Direction, MAX_ROW_KEY_BYTES, ReadRows, Visitor};
 
 pub const START_MS: u64 = 1_700_000_000_000;
-
-#[derive(Clone)]
-pub struct MemoryView {
-    pub rows: BTreeMap<Bytes, Bytes>,
-    pub arcs: Arcs,
-    pub now_ms: u64,
-    pub noted_expiries: Vec<(Point, u64)>,
-    pub lookups: usize,
-    pub pauses: usize,
-    pub written_bytes: usize,
-    pub range_deletes: usize,
-    pub interest: Interest,
-    pub events: Vec<Event>,
-    user: Arc<User>,
-    counts: BTreeMap<(u8, Point), Counts>,
-    rng: fastrand::Rng,
-}
-
-impl ReadRows for MemoryView {
-    fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
-        self.lookups += 1;
-        Ok(self.rows.get(key).cloned())
-    }
-
-    fn scan(
-        &mut self,
-        range: Range<&[u8]>,
-        direction: Direction,
-        visit: &mut Visitor,
-    ) -> storage::Result<()> {
-        let mut rows = self.rows.range::<[u8], _>((Bound::Included(range.start), Bound::Excluded(range.end)));
-        match direction {
-            Direction::Forward => rows.all(|(key, value)| visit(key, value)),
-            Direction::Backward => rows.rev().all(|(key, value)| visit(key, value)),
-        };
-        Ok(())
-    }
-}
-
-impl Surroundings for MemoryView {
-    fn clock_us(&mut self) -> u64 {
-        self.now_ms * 1000
-    }
-
-    fn listeners(&self, _: TopicKind, _: &[u8]) -> usize {
-        0
-    }
-
-    fn receivers(&self, _: TopicKind, _: &[u8]) -> usize {
-        0
-    }
-
-    fn emit(&mut self, event: Event) {
-        self.events.push(event);
-    }
-}
-
-impl View for MemoryView {
-    fn interest(&self) -> Interest {
-        self.interest
-    }
-
-    fn put(&mut self, key: Bytes, value: Bytes) {
-        assert!(key.len() <= MAX_ROW_KEY_BYTES);
-        self.written_bytes += key.len() + value.len();
-        self.rows.insert(key, value);
-    }
-
-    fn delete(&mut self, key: Bytes) {
-        self.written_bytes += key.len();
-        self.rows.remove(&key);
-    }
-
-    fn delete_range(&mut self, range: Range<Bytes>) {
-        self.range_deletes += 1;
-        self.rows.retain(|key, _| !range.contains(key));
-    }
-
-    fn arcs(&self) -> &Arcs {
-        &self.arcs
-    }
-
-    fn counts(&mut self, db: u8) -> Counts {
-        let held =
-            self.counts.range((db, 0)..=(db, Point::MAX)).filter(|((_, at), _)| self.arcs.contains(*at));
-        held.fold(Counts::default(), |sum, (_, counts)| add(sum, *counts))
-    }
-
-    fn add_counts(&mut self, db: u8, point: Point, change: Counts) {
-        add_at(&mut self.counts, (db, point), change);
-    }
-
-    fn flush(&mut self, db: u8) {
-        let arcs = self.arcs.clone();
-        arcs.ranges().flat_map(|points| rows::ranges(db, points)).for_each(|range| self.delete_range(range));
-        self.counts.retain(|&(index, point), _| index != db || !arcs.contains(point));
-    }
-
-    fn note_expiry(&mut self, point: Point, at_ms: u64) {
-        self.noted_expiries.push((point, at_ms));
-    }
-
-    fn pause(&mut self) -> storage::Result<()> {
-        self.pauses += 1;
-        Ok(())
-    }
-
-    fn user(&self) -> Option<Arc<User>> {
-        Some(self.user.clone())
-    }
-
-    fn now_ms(&self) -> u64 {
-        self.now_ms
-    }
-
-    fn random(&mut self) -> u64 {
-        self.rng.u64(..)
-    }
-}
-
-impl MemoryView {
-    pub fn assert_counts_are_exact(&self) {
-        let mut recounted = BTreeMap::new();
-        for (key, value) in &self.rows {
-            add_at(&mut recounted, rows::place(key).unwrap(), rows::counts(key, value));
-        }
-        assert_eq!(self.counts, recounted);
-    }
-}
-
-fn add(a: Counts, b: Counts) -> Counts {
-    Counts { keys: a.keys + b.keys, expiring: a.expiring + b.expiring }
-}
-
-fn add_at(counts: &mut BTreeMap<(u8, Point), Counts>, place: (u8, Point), change: Counts) {
-    let sum = add(counts.remove(&place).unwrap_or_default(), change);
-    counts.extend((sum != Counts::default()).then_some((place, sum)));
-}
 
 pub struct FakeServer {
     pub password: Option<&'static str>,
@@ -275,21 +131,6 @@ impl Node {
             nodes: vec![node("a", 1, true), node("b", 2, true), node("c", 3, false)],
             ranges: vec![(0..=0, 0), (1..=99, 1), (100..=16383, 0)],
         };
-        let view = MemoryView {
-            rows: BTreeMap::new(),
-            arcs: Arcs::whole_ring().clone(),
-            now_ms: START_MS,
-            noted_expiries: Vec::new(),
-            lookups: 0,
-            pauses: 0,
-            written_bytes: 0,
-            range_deletes: 0,
-            interest: Interest::default(),
-            events: Vec::new(),
-            user: Arc::default(),
-            counts: BTreeMap::new(),
-            rng: fastrand::Rng::with_seed(1),
-        };
         let others = vec![connection(2), connection(3)];
         let server = FakeServer {
             password: None,
@@ -300,7 +141,7 @@ impl Node {
             database_counts: None,
             rng: fastrand::Rng::with_seed(2),
         };
-        Self { view, executed: Executed::Done, connection: connection(1), server }
+        Self { view: MemoryView::new(START_MS), executed: Executed::Done, connection: connection(1), server }
     }
 
     pub fn encoded_reply(&mut self, args: &[&[u8]]) -> Vec<u8> {
@@ -317,11 +158,7 @@ impl Node {
             }
             Ok((command, Scope::Keys | Scope::Keyspace)) => {
                 self.view.user = self.connection.user.clone();
-                let before = command.may_be_undone().then(|| self.view.clone());
-                self.executed = commands::execute(command, args, db, &mut self.view, out).unwrap();
-                if self.executed == Executed::Undone {
-                    self.view = before.unwrap();
-                }
+                self.executed = self.view.execute(command, args, db, out).unwrap();
             }
             Ok((_, Scope::Node(command))) => match self.server.change_users(command, args) {
                 Ok(Some(deleted)) => out.integer(deleted as i64),

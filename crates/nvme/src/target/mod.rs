@@ -17,8 +17,7 @@ use foldhash::HashMap;
 use volume::{Catalog, Io, IoResult, MAX_TRANSFER_BYTES, VolumeId, VolumeKey};
 
 use self::controller::Controller;
-pub(crate) use self::outputs::Action;
-pub use self::outputs::IoTag;
+pub use self::outputs::{Action, IoTag};
 use self::outputs::{Errand, Outputs, Reply, Slot};
 use crate::auth::Exchange;
 use crate::command::Command;
@@ -26,7 +25,7 @@ use crate::pages::Event;
 use crate::{Status, Transport};
 
 /// Never reused. A controller goes by the id of its admin queue.
-pub(crate) type QueueId = u64;
+pub type QueueId = u64;
 
 /// Past this, a new queue pushes out one that uses no volume, or is turned away.
 const MAX_QUEUES: usize = 1024;
@@ -155,7 +154,7 @@ impl Target {
     }
 
     /// `None` if there is no room.
-    pub(crate) fn open(&mut self, transport: Transport) -> Option<QueueId> {
+    pub fn open(&mut self, transport: Transport) -> Option<QueueId> {
         let locking = || self.strangers().filter(|(_, queue)| queue.transport == Transport::Rdma);
         if transport == Transport::Rdma && locking().count() >= MAX_RDMA_STRANGERS {
             self.close(locking().map(|(id, _)| id).min()?);
@@ -181,7 +180,7 @@ impl Target {
     }
 
     /// An admin queue takes its controller's other queues with it.
-    pub(crate) fn close(&mut self, id: QueueId) {
+    pub fn close(&mut self, id: QueueId) {
         let Some(queue) = self.queues.remove(&id) else { return };
         self.outputs.actions.push_back(Action::Close(id));
         if let Some(controller) = self.controllers.remove(&id) {
@@ -228,7 +227,7 @@ impl Target {
         }
     }
 
-    pub(crate) fn next_action(&mut self) -> Option<Action> {
+    pub fn next_action(&mut self) -> Option<Action> {
         let mut action = self.outputs.actions.pop_front()?;
         if let Action::Respond { queue, completion, .. } = &mut action
             && let Some(queue) = self.queues.get(queue)

@@ -44,7 +44,7 @@ impl From<Status> for Reply {
     }
 }
 
-pub(crate) enum Action {
+pub enum Action {
     /// The data's parts are none, or together fill the command's buffer.
     Respond { queue: QueueId, completion: Completion, data: Vec<Bytes> },
     /// The target has forgotten the queue. Earlier responses should still go out.

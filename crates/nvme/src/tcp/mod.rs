@@ -5,5 +5,6 @@ pub mod pdu;
 mod port;
 mod session;
 
-pub(crate) use outbox::Outbox;
+pub use outbox::Outbox;
 pub(crate) use port::Port;
+pub use session::Session;

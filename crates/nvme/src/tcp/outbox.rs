@@ -12,7 +12,7 @@ const MAX_PARTS_PER_WRITE: usize = 1024;
 const HEADER_ROOM_BYTES: usize = 4096;
 
 #[derive(Default)]
-pub(crate) struct Outbox {
+pub struct Outbox {
     parts: VecDeque<Bytes>,
     parts_bytes: usize,
     /// The headers and digests since the last data.

@@ -19,7 +19,7 @@ struct Fetch {
     is_intact: bool,
 }
 
-pub(super) struct Session {
+pub struct Session {
     queue: QueueId,
     /// `None` until the host's first PDU.
     format: Option<Format>,

@@ -50,6 +50,11 @@ impl Recovery {
         self.positions.push_back(position);
     }
 
+    /// Why the log can't be used, if a batch was unreadable.
+    pub fn fault(&self) -> Option<&Fault> {
+        self.fault.as_ref()
+    }
+
     /// The last note in the log.
     pub fn note(&self) -> Option<&Bytes> {
         self.note.as_ref()

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use backup_file::{Encoder, SavedVolume};
 use bytes::Bytes;
 use cluster::VolumeState;
 use http_body_util::channel::{Channel, Sender};
@@ -17,7 +18,6 @@ use utoipa_axum::routes;
 use super::data::{Caller, Database};
 use super::routes::{Reply, Routes, Shared};
 use super::volumes;
-use crate::backup_file::{Encoder, SavedVolume};
 
 /// Together these stay below the minute after which an unread snapshot is dropped.
 const KEEP_INTERVAL: Duration = Duration::from_secs(15);

@@ -5,6 +5,7 @@ use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::http::header::CACHE_CONTROL;
 use axum::response::IntoResponse;
+use backup_file::SavedVolume;
 use cluster::{Accepted, Answer, Request, VolumeChange, VolumeList, VolumeState, VolumeStatus};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -15,7 +16,6 @@ use super::Api;
 use super::bodies::{Problem, ProblemKind, RawBody, parse};
 use super::changes::ask;
 use super::routes::{Reply, Routes, Shared};
-use crate::backup_file::SavedVolume;
 
 /// By default Linux tries a lost path every 10 s, and gives it up after 10 minutes.
 const CONNECT_OPTIONS: &str = "--reconnect-delay=2 --ctrl-loss-tmo=-1";

@@ -9,7 +9,7 @@
 
 use std::io;
 
-use crate::frame::invalid;
+use framing::invalid;
 
 const WINDOW: u32 = 30;
 const MIN_BARE_RETURN: u32 = WINDOW / 2;

@@ -10,7 +10,7 @@ mod wire;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-pub(crate) use upgrade::{NoUpgrade, Offer, Upgrade};
+pub(crate) use upgrade::{NoUpgrade, Upgrade};
 pub use wire::LOCKED_BYTES_PER_LINK;
 pub(crate) use wire::RdmaWire;
 

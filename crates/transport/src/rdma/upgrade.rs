@@ -8,6 +8,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use framing::{Hello, Offer};
 use ring::rand::{SystemRandom, generate};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -16,7 +17,6 @@ use verbs::{Connection, Event, Listener, Route, Watch};
 
 use super::RdmaSettings;
 use super::wire::{Channel, OPTIONS};
-use crate::handshake::Hello;
 use crate::stream::{self, Stream};
 use crate::{Mesh, PeerId};
 
@@ -24,13 +24,6 @@ use crate::{Mesh, PeerId};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 type Secret = [u8; 16];
-
-/// What a node that has RDMA says in its hello.
-#[derive(Serialize, Deserialize)]
-pub struct Offer {
-    site: String,
-    encrypts: bool,
-}
 
 impl From<&RdmaSettings> for Offer {
     fn from(settings: &RdmaSettings) -> Self {

@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
+use framing::invalid;
 use mio::event::Event;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
@@ -13,7 +14,6 @@ use verbs::{Buffer, Completion, Connection, Operation, Options, Watch, Work};
 
 use super::credits::{Credits, RECEIVE_BUFFERS};
 use crate::Meter;
-use crate::frame::invalid;
 use crate::stream::closed;
 use crate::wire::{Sink, Wire, is_hang_up};
 

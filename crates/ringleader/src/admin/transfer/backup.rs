@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use backup_file::{Contents, Reader};
 use bytesize::ByteSize;
 use clap::Args;
 use rustix::fs::OFlags;
@@ -13,7 +14,6 @@ use ureq::http::Method;
 
 use super::{Summary, progress_bar};
 use crate::admin::{Client, Options, Waiter};
-use crate::backup_file::{Contents, Reader};
 
 /// A group's snapshot dies with its leader, and then the backup starts over.
 const ATTEMPTS: usize = 3;

@@ -9,6 +9,7 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
+use backup_file::Contents;
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
@@ -19,7 +20,6 @@ pub use restore::{RestoreArgs, restore};
 
 use super::Options;
 use super::render::harmless;
-use crate::backup_file::Contents;
 use crate::process;
 
 /// Describes a backup file.

@@ -5,6 +5,7 @@ use std::io::{BufReader, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use backup_file::{Contents, Reader, SavedVolume};
 use clap::Args;
 use cluster::VolumeState;
 use commands::packed;
@@ -15,7 +16,6 @@ use super::{Summary, byte_progress_bar, counted};
 use crate::admin::client::json;
 use crate::admin::render::harmless;
 use crate::admin::{Options, volumes};
-use crate::backup_file::{Contents, Reader, SavedVolume};
 use crate::http::load::LoadState;
 use crate::http::volumes::VolumeSummary;
 

@@ -1,0 +1,188 @@
+//! A view whose rows are a `BTreeMap` and which counts what is done to it, for tests and fuzzing.
+
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use resp::Writer;
+use ring::{Arcs, Point};
+use storage::{Direction, MAX_ROW_KEY_BYTES, ReadRows, StorageError, Visitor};
+
+use crate::acl::{User, Users};
+use crate::{Command, Counts, Event, Executed, Interest, Surroundings, TopicKind, View, rows};
+
+#[derive(Clone)]
+pub struct MemoryView {
+    pub rows: BTreeMap<Bytes, Bytes>,
+    pub arcs: Arcs,
+    pub now_ms: u64,
+    pub noted_expiries: Vec<(Point, u64)>,
+    pub lookups: usize,
+    pub pauses: usize,
+    /// Further pauses interrupt the command.
+    pub max_pauses: usize,
+    pub written_bytes: usize,
+    pub range_deletes: usize,
+    pub interest: Interest,
+    pub events: Vec<Event>,
+    pub user: Arc<User>,
+    counts: BTreeMap<(u8, Point), Counts>,
+    rng: fastrand::Rng,
+}
+
+impl ReadRows for MemoryView {
+    fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
+        self.lookups += 1;
+        Ok(self.rows.get(key).cloned())
+    }
+
+    fn scan(
+        &mut self,
+        range: Range<&[u8]>,
+        direction: Direction,
+        visit: &mut Visitor,
+    ) -> storage::Result<()> {
+        let mut rows = self.rows.range::<[u8], _>((Bound::Included(range.start), Bound::Excluded(range.end)));
+        match direction {
+            Direction::Forward => rows.all(|(key, value)| visit(key, value)),
+            Direction::Backward => rows.rev().all(|(key, value)| visit(key, value)),
+        };
+        Ok(())
+    }
+}
+
+impl Surroundings for MemoryView {
+    fn clock_us(&mut self) -> u64 {
+        self.now_ms * 1000
+    }
+
+    fn listeners(&self, _: TopicKind, _: &[u8]) -> usize {
+        0
+    }
+
+    fn receivers(&self, _: TopicKind, _: &[u8]) -> usize {
+        0
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.events.push(event);
+    }
+}
+
+impl View for MemoryView {
+    fn interest(&self) -> Interest {
+        self.interest
+    }
+
+    fn put(&mut self, key: Bytes, value: Bytes) {
+        assert!(key.len() <= MAX_ROW_KEY_BYTES);
+        self.written_bytes += key.len() + value.len();
+        self.rows.insert(key, value);
+    }
+
+    fn delete(&mut self, key: Bytes) {
+        self.written_bytes += key.len();
+        self.rows.remove(&key);
+    }
+
+    fn delete_range(&mut self, range: Range<Bytes>) {
+        self.range_deletes += 1;
+        self.rows.retain(|key, _| !range.contains(key));
+    }
+
+    fn arcs(&self) -> &Arcs {
+        &self.arcs
+    }
+
+    fn counts(&mut self, db: u8) -> Counts {
+        let held =
+            self.counts.range((db, 0)..=(db, Point::MAX)).filter(|((_, at), _)| self.arcs.contains(*at));
+        held.fold(Counts::default(), |sum, (_, counts)| add(sum, *counts))
+    }
+
+    fn add_counts(&mut self, db: u8, point: Point, change: Counts) {
+        add_at(&mut self.counts, (db, point), change);
+    }
+
+    fn flush(&mut self, db: u8) {
+        let arcs = self.arcs.clone();
+        arcs.ranges().flat_map(|points| rows::ranges(db, points)).for_each(|range| self.delete_range(range));
+        self.counts.retain(|&(index, point), _| index != db || !arcs.contains(point));
+    }
+
+    fn note_expiry(&mut self, point: Point, at_ms: u64) {
+        self.noted_expiries.push((point, at_ms));
+    }
+
+    fn pause(&mut self) -> storage::Result<()> {
+        self.pauses += 1;
+        if self.pauses > self.max_pauses { Err(StorageError::Interrupted) } else { Ok(()) }
+    }
+
+    fn user(&self) -> Option<Arc<User>> {
+        Some(self.user.clone())
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.now_ms
+    }
+
+    fn random(&mut self) -> u64 {
+        self.rng.u64(..)
+    }
+}
+
+impl MemoryView {
+    pub fn new(now_ms: u64) -> Self {
+        Self {
+            rows: BTreeMap::new(),
+            arcs: Arcs::whole_ring().clone(),
+            now_ms,
+            noted_expiries: Vec::new(),
+            lookups: 0,
+            pauses: 0,
+            max_pauses: usize::MAX,
+            written_bytes: 0,
+            range_deletes: 0,
+            interest: Interest::default(),
+            events: Vec::new(),
+            user: Users::initial().default_user().clone(),
+            counts: BTreeMap::new(),
+            rng: fastrand::Rng::with_seed(1),
+        }
+    }
+
+    /// Like [`crate::execute`], and drops the writes of a command that is undone.
+    pub fn execute(
+        &mut self,
+        command: &Command,
+        args: &[&[u8]],
+        db: u8,
+        out: &mut Writer,
+    ) -> storage::Result<Executed> {
+        let before = command.may_be_undone().then(|| self.clone());
+        let executed = crate::execute(command, args, db, self, out)?;
+        if executed == Executed::Undone {
+            *self = before.expect("the command may be undone");
+        }
+        Ok(executed)
+    }
+
+    pub fn assert_counts_are_exact(&self) {
+        let mut recounted = BTreeMap::new();
+        for (key, value) in &self.rows {
+            add_at(&mut recounted, rows::place(key).unwrap(), rows::counts(key, value));
+        }
+        assert_eq!(self.counts, recounted);
+    }
+}
+
+fn add(a: Counts, b: Counts) -> Counts {
+    Counts { keys: a.keys + b.keys, expiring: a.expiring + b.expiring }
+}
+
+fn add_at(counts: &mut BTreeMap<(u8, Point), Counts>, place: (u8, Point), change: Counts) {
+    let sum = add(counts.remove(&place).unwrap_or_default(), change);
+    counts.extend((sum != Counts::default()).then_some((place, sum)));
+}

@@ -1,0 +1,12 @@
+//! The bytes on a link between nodes, without sockets or TLS.
+//!
+//! A [`Preamble`] comes first. Then [`Framing`] carries a [`Hello`], and after that [`Pulse`]s or the node's
+//! own messages. `docs/wire-format.md` has the layout.
+
+mod frame;
+mod messages;
+mod preamble;
+
+pub use frame::{Framing, discard, invalid};
+pub use messages::{ClusterId, Hello, Lane, Offer, Pulse};
+pub use preamble::{PREAMBLE_BYTES, Preamble};
