@@ -10,6 +10,8 @@
 //!
 //! `docs/log-format.md` has the byte layout.
 
+#![allow(unexpected_cfgs, reason = "cargo-fuzz sets `fuzzing`")]
+
 mod disk;
 pub mod frame;
 mod interface;
@@ -31,8 +33,8 @@ pub use interface::*;
 pub use reader::LogReader;
 pub use writer::LogWriter;
 
-/// The size of every segment file. This crate's unit tests use tiny ones, to cross many edges.
-pub const SEGMENT_BYTES: u32 = if cfg!(test) { 64 << 10 } else { 16 << 20 };
+/// The size of every segment file. This crate's unit tests and the fuzzer use tiny ones, to cross many edges.
+pub const SEGMENT_BYTES: u32 = if cfg!(any(test, fuzzing)) { 64 << 10 } else { 16 << 20 };
 
 /// Gets each batch of the log, oldest first.
 pub type Replay<'a> = dyn FnMut(Position, Bytes) -> Result<()> + 'a;

@@ -3,6 +3,7 @@
 mod bench;
 mod browser;
 mod differential;
+mod fuzz;
 mod import;
 mod lab;
 
@@ -21,6 +22,8 @@ enum Task {
     Browser(browser::Options),
     /// Send the same random commands to Ringleader and Valkey, and compare the replies
     Differential(differential::Options),
+    /// Fuzz the parsers with cargo-fuzz, one target after another
+    Fuzz(fuzz::Options),
     /// Import every type from a real Valkey, and compare the two
     Import(import::Options),
     /// Test RDMA and NVMe-oF against a real Linux kernel, in an emulated machine
@@ -34,6 +37,7 @@ fn main() -> Result<()> {
         Task::Bench(options) => bench::run(*options),
         Task::Browser(options) => browser::run(options),
         Task::Differential(options) => differential::run(options),
+        Task::Fuzz(options) => fuzz::run(options),
         Task::Import(options) => import::run(options),
         Task::Lab(options) => lab::run(options),
         Task::Luacheck => luacheck(),

@@ -32,6 +32,8 @@ pub struct World {
     machines: Vec<Machine>,
     network: Network,
     digest: u64,
+    /// If set, collects all that goes into the digest.
+    pub recording: Option<Vec<Vec<u8>>>,
 }
 
 /// A machine's node name, which is also its address.
@@ -46,7 +48,17 @@ pub(crate) fn machine_named(name: &str) -> MachineId {
 impl World {
     pub(crate) fn new(tuning: Tuning, rng: Rng) -> Self {
         let (events, machines, network) = Default::default();
-        let mut world = Self { tuning, rng, now_us: 0, events, last_serial: 0, machines, network, digest: 0 };
+        let mut world = Self {
+            tuning,
+            rng,
+            now_us: 0,
+            events,
+            last_serial: 0,
+            machines,
+            network,
+            digest: 0,
+            recording: None,
+        };
         world.tend_links();
         world
     }
@@ -87,6 +99,7 @@ impl World {
     }
 
     fn absorb(&mut self, bytes: &[u8]) {
+        self.recording.iter_mut().for_each(|recording| recording.push(bytes.to_vec()));
         self.digest = xxh3_64_with_seed(bytes, self.digest ^ self.now_us);
     }
 }
