@@ -14,4 +14,5 @@ pub mod resp;
 mod target;
 pub mod token;
 
+pub use input::join;
 pub use target::Target;

@@ -21,6 +21,8 @@ const VOLUMES: u8 = 3;
 /// A frame's kind, the length of its payload, and the length of its rows once decompressed.
 const FRAME_HEAD_BYTES: usize = 9;
 const CHECKSUM_BYTES: usize = 8;
+/// No byte of LZ4 stands for more. A frame that claims more gets no buffer.
+const LZ4_MAX_RATIO: usize = 255;
 
 /// A volume's definition.
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
@@ -158,7 +160,7 @@ impl<R: Read> Reader<R> {
         self.check_sum()?;
         let payload = &self.part[FRAME_HEAD_BYTES..][..payload_bytes];
         match kind {
-            ROWS => {
+            ROWS if row_bytes <= payload_bytes.saturating_mul(LZ4_MAX_RATIO) => {
                 let rows = lz4_flex::decompress(payload, row_bytes).ok();
                 let rows = rows.filter(|rows| rows.len() == row_bytes).context(damaged.clone())?;
                 self.contents.keys += count_keys(&rows, &self.volumes).ok().context(damaged)?;
@@ -244,6 +246,14 @@ mod tests {
         assert_eq!(blocks, sample());
         assert_eq!((contents.taken_at_ms, contents.keys, contents.file_bytes), (1234, 3, file.len() as u64));
         assert!(contents.file_bytes < contents.row_bytes);
+    }
+
+    #[test]
+    fn rows_that_compress_as_well_as_any_can_read_back() {
+        let mut rows = Vec::new();
+        packed::push_string(0, b"key", &vec![0; 4 << 20], None, &mut rows);
+        let blocks = [rows, Vec::new()];
+        assert_eq!(read(&parts(&blocks).concat()).unwrap().0, blocks);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use replication::record_bytes;
-use ring::GroupId;
+use ring::{GroupId, MAX_GROUPS};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -58,10 +58,19 @@ impl Frontier {
         let (body, _) =
             bytes.split_last_chunk().filter(|(body, sum)| check(body) == **sum).ok_or(MALFORMED)?;
         match postcard::from_bytes::<(u8, u32, Self)>(body) {
-            Ok((TOKEN_FORMAT, issuer, frontier)) if issuer == cluster as u32 => Ok(frontier),
-            Ok((TOKEN_FORMAT, ..)) => Err(FOREIGN),
+            Ok((TOKEN_FORMAT, issuer, _)) if issuer != cluster as u32 => Err(FOREIGN),
+            Ok((TOKEN_FORMAT, _, frontier)) if frontier.indexes.is_sorted_by(|a, b| a.0 < b.0) => {
+                Ok(frontier)
+            }
             _ => Err(MALFORMED),
         }
+    }
+
+    /// Refuses groups far beyond the `next_group` that a node knows of. Made-up tokens could otherwise grow a
+    /// connection's frontier without end.
+    pub fn if_plausible(self, next_group: GroupId) -> Result<Self, &'static str> {
+        let is_near = |&(group, _): &(GroupId, u64)| group.saturating_sub(next_group) < MAX_GROUPS as GroupId;
+        if self.indexes.last().is_none_or(is_near) { Ok(self) } else { Err(MALFORMED) }
     }
 
     fn search(&self, group: GroupId) -> Result<usize, usize> {
@@ -90,6 +99,14 @@ mod tests {
             let mut changed = token.clone();
             changed[at] = if token[at] == b'A' { b'Q' } else { b'A' };
             assert_eq!(Frontier::from_token(&changed, 42), Err(MALFORMED));
+        }
+    }
+
+    #[test]
+    fn a_token_names_each_group_once_and_in_order() {
+        for indexes in [vec![(2, 1), (1, 1)], vec![(1, 1), (1, 2)]] {
+            let token = Frontier { move_id: 0, indexes }.token(42);
+            assert_eq!(Frontier::from_token(token.as_bytes(), 42), Err(MALFORMED));
         }
     }
 }

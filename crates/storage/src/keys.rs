@@ -68,6 +68,11 @@ impl DeletedRanges {
         self.bytes
     }
 
+    /// Only ranges that were decoded can fail this.
+    pub fn are_disjoint(&self) -> bool {
+        self.by_start.iter().flat_map(|(start, deletion)| [start, &deletion.end]).is_sorted()
+    }
+
     /// Adds a range that is not empty, over any that it overlaps.
     pub fn insert(&mut self, range: KeyRange, epoch: Epoch) {
         while let Some((start, old)) = self.take_last_overlap(&range) {

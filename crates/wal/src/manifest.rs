@@ -19,6 +19,9 @@ const FORMAT: u32 = 1;
 const MANIFEST_BYTES: usize = 512;
 const CHECKED_BYTES: usize = MANIFEST_BYTES - 8;
 
+/// Leaves room for the spares that come after it.
+const MAX_SEGMENT: u32 = u32::MAX - (1 << 16);
+
 pub struct Manifest {
     path: PathBuf,
     pub salt: u64,
@@ -95,6 +98,10 @@ impl Manifest {
         if found > FORMAT {
             return Err(StorageError::NewerFormat { path, found, supported: FORMAT });
         }
-        Ok(Self { path, salt: fields.get_u64_le(), segments: fields.get_u32_le()..fields.get_u32_le() })
+        let (salt, segments) = (fields.get_u64_le(), fields.get_u32_le()..fields.get_u32_le());
+        if segments.start > segments.end || segments.end > MAX_SEGMENT {
+            return Err(damaged(&path, "its list of segments is impossible"));
+        }
+        Ok(Self { path, salt, segments })
     }
 }

@@ -69,7 +69,7 @@ fn replay_frames(window: &mut Window, manifest: &Manifest, replay: &mut Replay) 
                 replay(*start, bytes)?;
             }
         }
-        next_sequence = Some(header.sequence + 1);
+        next_sequence = Some(header.sequence.wrapping_add(1));
         position = position.after(header.frame_bytes());
     }
     Ok(Tail { position, sequence: next_sequence.unwrap_or(0) })

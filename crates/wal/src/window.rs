@@ -84,9 +84,13 @@ pub struct Assembly(Vec<u8>);
 impl Assembly {
     /// Adds a frame's payload, or returns false if it is not the next part of the batch.
     pub fn add(&mut self, header: &Header, payload: &[u8]) -> bool {
-        let is_next = !header.is_seal && header.batch_offset == self.0.len();
+        let end = self.0.len() + payload.len();
+        let is_next = !header.is_seal && header.batch_offset == self.0.len() && end <= header.batch_bytes;
         if is_next {
-            self.0.reserve_exact(header.batch_bytes.saturating_sub(self.0.len()));
+            // The batch's size is only a claim until its frames have come.
+            if end > self.0.capacity() {
+                self.0.reserve_exact(header.batch_bytes.min(4 * end) - self.0.len());
+            }
             self.0.extend_from_slice(payload);
         }
         is_next

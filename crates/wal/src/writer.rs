@@ -111,7 +111,7 @@ impl LogWriter {
         Segment::cached(&mut self.segment, &self.dir, position.segment)
             .and_then(|segment| segment.write_and_sync(frame, position.offset))
             .map_err(|error| self.failure.insert(disk::permanent(error)).clone())?;
-        self.tail = Tail { position: position.after(frame.len()), sequence: header.sequence + 1 };
+        self.tail = Tail { position: position.after(frame.len()), sequence: header.sequence.wrapping_add(1) };
         self.is_sealed = header.is_seal;
         Ok(())
     }

@@ -9,6 +9,9 @@ use super::record::{Location, Record, Vote};
 use super::replica_log::Slot;
 use crate::{Fault, ReplicaId, record_bytes};
 
+/// No log gets this far, and counting on from below it cannot overflow.
+const MAX_INDEX: u64 = 1 << 62;
+
 /// What the write-ahead log holds of one replica.
 #[derive(Clone, Default)]
 pub(crate) struct Replayed {
@@ -71,6 +74,9 @@ impl Recovery {
             let record;
             (record, rest) = postcard::take_from_bytes(rest).ok()?;
             match record {
+                Record::Entry { index: 0 | MAX_INDEX.., .. } | Record::Restart { index: MAX_INDEX.., .. } => {
+                    return None;
+                }
                 Record::Entry { replica, index, term, kind, length } => {
                     let offset = (batch.len() - rest.len()) as u32;
                     let location = Location { batch: self.positions.len() as u64, offset, length };
@@ -98,5 +104,28 @@ impl Recovery {
             }
         }
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::EntryKind;
+
+    #[test]
+    fn an_index_that_no_entry_can_have_is_a_fault() {
+        let replica = ReplicaId(1);
+        let entry = |index| Record::Entry { replica, index, term: 1, kind: EntryKind::Effects, length: 0 };
+        let is_fault = |record: Record| {
+            let mut recovery = Recovery::default();
+            recovery.replay(Position::default(), &[record_bytes(&record), record_bytes(&entry(2))].concat());
+            recovery.fault().is_some()
+        };
+        assert!(!is_fault(entry(1)));
+        assert!(
+            [entry(0), entry(u64::MAX), Record::Restart { replica, index: u64::MAX }]
+                .into_iter()
+                .all(is_fault)
+        );
     }
 }

@@ -1,6 +1,7 @@
 //! The file that says which tables make up a store. See `docs/storage.md` for its bytes.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -79,5 +80,20 @@ pub fn load(directory: &Arc<Directory>, store: StoreId) -> Result<(u64, Vec<Arc<
         let tables = run.tables.into_iter().map(open_table).collect::<Result<_>>()?;
         Ok(Arc::new(Run::new(tables, run.deleted.into_owned())))
     };
-    Ok((manifest.index, manifest.runs.into_iter().map(open_run).collect::<Result<_>>()?))
+    let runs: Vec<_> = manifest.runs.into_iter().map(open_run).collect::<Result<_>>()?;
+    if !are_sound(&runs) {
+        let path = directory.path(FileName::manifest(store));
+        return Err(damaged(&path, "it describes runs that no store can have"));
+    }
+    Ok((manifest.index, runs))
+}
+
+/// What reads and merges take for granted.
+fn are_sound(runs: &[Arc<Run>]) -> bool {
+    let mut numbers = HashSet::new();
+    runs.iter().all(|run| {
+        run.tables.iter().all(|table| numbers.insert(table.info.number) && !table.info.samples.is_empty())
+            && run.tables.is_sorted_by(|left, right| left.last_key() < right.first_key())
+            && run.deleted.are_disjoint()
+    })
 }

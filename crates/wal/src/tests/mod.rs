@@ -1,5 +1,6 @@
 mod crashes;
 mod damage;
+mod impossible;
 mod space;
 
 use std::fs::{self, File};

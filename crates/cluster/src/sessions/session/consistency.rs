@@ -92,7 +92,9 @@ impl Session {
         server: &mut NodeServer,
         out: &mut Writer,
     ) -> Next {
-        match Frontier::from_token(token, topology.cluster) {
+        match Frontier::from_token(token, topology.cluster)
+            .and_then(|frontier| frontier.if_plausible(topology.next_group))
+        {
             Ok(frontier) => {
                 // Merged even if the wait fails, so that no later read is older than the token.
                 self.frontier.merge(&frontier);
