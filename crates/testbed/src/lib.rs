@@ -14,6 +14,7 @@
 
 mod client;
 mod cluster;
+pub mod fixture;
 mod node;
 mod ports;
 mod process;
@@ -32,7 +33,7 @@ pub use node::{Node, Output, command, run};
 pub use ports::Ports;
 pub use process::Process;
 pub use resp::Value;
-pub use status::{GroupStatus, NodeStatus, Status};
+pub use status::{GroupStatus, NodeStatus, Status, VirtualNode};
 pub use wan::{Site, Wan};
 
 /// How long anything is waited for. Generous, because only a failing test waits it out.

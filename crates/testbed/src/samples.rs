@@ -1,10 +1,10 @@
 //! Small and large values of every type, and a way to compare two servers' data. Both work with Valkey too.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::{Context, Result, ensure};
 use resp::Value;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Client;
 
@@ -68,24 +68,30 @@ const LARGE_EXTRAS: &str = "
 
 /// Leaves the client in database 0.
 pub fn write(client: &mut Client) -> Result<()> {
+    DATABASES.into_iter().rev().try_for_each(|db| write_database(client, db, LARGE_LENGTH))
+}
+
+/// Large collections get `length` elements. Leaves the client in `db`.
+pub(crate) fn write_database(client: &mut Client, db: u8, length: usize) -> Result<()> {
     let mut script = SMALL_VALUES.to_owned();
-    let list = |element: fn(usize) -> String| (1..=LARGE_LENGTH).map(element).collect::<String>();
+    let list = |element: fn(usize) -> String| (1..=length).map(element).collect::<String>();
     script += &format!("HSET large-hash {}\n", list(|n| format!("field-{n}% value-{n} ")));
     script += &format!("RPUSH large-list {}\n", list(|n| format!("element-{}% ", n % 1000)));
     script += &format!("SADD large-set {}\n", list(|n| format!("member-{n}% ")));
     script += &format!("ZADD large-zset {}\n", list(|n| format!("{} member-{n}% ", (n % 700) as f64 / 7.0)));
-    script += &format!("PFADD large-counter {}\n", list(|n| format!("{n} {n}% ")));
+    script += &format!(
+        "PFADD large-counter {}\n",
+        (1..=LARGE_LENGTH).map(|n| format!("{n} {n}% ")).collect::<String>()
+    );
     script += &list(|n| format!("XADD large-stream {n}-1 number {n} % %\n"));
     script += LARGE_EXTRAS;
     let requests: Vec<Vec<_>> =
         script.lines().map(|line| line.split_whitespace().map(expand).collect()).collect();
-    for db in DATABASES.into_iter().rev() {
-        client.run(&["SELECT", &db.to_string()])?;
-        for pipeline in requests.chunks(PAGE) {
-            let pipeline = || pipeline.iter().filter(|request| !request.is_empty());
-            pipeline().try_for_each(|request| client.send(request))?;
-            pipeline().try_for_each(|_| checked(client.receive()?).map(drop))?;
-        }
+    client.run(&["SELECT", &db.to_string()])?;
+    for pipeline in requests.chunks(PAGE) {
+        let pipeline = || pipeline.iter().filter(|request| !request.is_empty());
+        pipeline().try_for_each(|request| client.send(request))?;
+        pipeline().try_for_each(|_| checked(client.receive()?).map(drop))?;
     }
     Ok(())
 }
@@ -98,23 +104,32 @@ fn expand(word: &str) -> Vec<u8> {
     }
 }
 
-/// By database and key: the type, the expiry time and a hash of the value.
+/// By database and key.
 #[derive(Debug, PartialEq)]
-pub struct Contents(BTreeMap<(u8, Vec<u8>), (Value, Value, u64)>);
+pub struct Contents(pub(crate) BTreeMap<(u8, Vec<u8>), Summary>);
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Summary {
+    pub kind: Value,
+    pub expiry: Value,
+    pub digest: u64,
+    /// Of a stream's pending entries. Unlike the rest, they change as time passes.
+    idle_hours: Vec<i64>,
+}
 
 impl Contents {
     /// Reads large values in pages, so that a node's own copy can answer. Leaves the client in database 0.
     pub fn read(client: &mut Client) -> Result<Self> {
         let mut contents = BTreeMap::new();
-        for db in DATABASES.into_iter().rev() {
+        for db in (0..16).rev() {
             client.run(&["SELECT", &db.to_string()])?;
             let names = scan(client, &[b"SCAN"])?;
             ensure!(ask(client, &[b"DBSIZE"])? == Value::Integer(names.len() as i64), "DBSIZE is wrong");
             for name in names.iter().filter_map(Value::as_bytes) {
                 let (kind, expiry) = (ask(client, &[b"TYPE", name])?, ask(client, &[b"PEXPIRETIME", name])?);
-                let mut hasher = DefaultHasher::new();
-                read_value(client, name, &kind)?.iter().for_each(|part| hash(part, &mut hasher));
-                contents.insert((db, name.to_vec()), (kind, expiry, hasher.finish()));
+                let mut idle_hours = Vec::new();
+                let digest = digest(&read_value(client, name, &kind, &mut idle_hours)?);
+                contents.insert((db, name.to_vec()), Summary { kind, expiry, digest, idle_hours });
             }
         }
         Ok(Self(contents))
@@ -131,7 +146,12 @@ impl Contents {
     }
 }
 
-fn read_value(client: &mut Client, name: &[u8], kind: &Value) -> Result<Vec<Value>> {
+fn read_value(
+    client: &mut Client,
+    name: &[u8],
+    kind: &Value,
+    idle_hours: &mut Vec<i64>,
+) -> Result<Vec<Value>> {
     let sorted = |words: Vec<Value>, words_per_element| {
         let mut elements: Vec<_> = words.chunks(words_per_element).collect();
         elements.sort_by_key(|element| element[0].as_bytes());
@@ -142,12 +162,12 @@ fn read_value(client: &mut Client, name: &[u8], kind: &Value) -> Result<Vec<Valu
         b"set" => sorted(scan(client, &[b"SSCAN", name])?, 1),
         b"list" => ranks(client, &[b"LRANGE", name], &[])?,
         b"zset" => ranks(client, &[b"ZRANGE", name], &[b"WITHSCORES"])?,
-        b"stream" => read_stream(client, name)?,
+        b"stream" => read_stream(client, name, idle_hours)?,
         _ => vec![ask(client, &[b"GET", name])?],
     })
 }
 
-fn read_stream(client: &mut Client, name: &[u8]) -> Result<Vec<Value>> {
+fn read_stream(client: &mut Client, name: &[u8], idle_hours: &mut Vec<i64>) -> Result<Vec<Value>> {
     let history = ["length", "last-generated-id", "max-deleted-entry-id", "entries-added"];
     let mut parts = fields(&ask(client, &[b"XINFO", b"STREAM", name])?, &history)?;
     parts.push(ask(client, &[b"XRANGE", name, b"-", b"+"])?);
@@ -159,7 +179,7 @@ fn read_stream(client: &mut Client, name: &[u8]) -> Result<Vec<Value>> {
         }
         for pending in elements(ask(client, &[b"XPENDING", name, group, b"-", b"+", b"100000"])?)? {
             let mut pending = elements(pending)?;
-            pending[2] = Value::Integer(pending[2].as_integer().context("no idle time")? / HOUR_MS);
+            idle_hours.push(pending.remove(2).as_integer().context("no idle time")? / HOUR_MS);
             parts.extend(pending);
         }
         parts.extend(described);
@@ -192,7 +212,7 @@ fn ranks(client: &mut Client, start: &[&[u8]], options: &[&[u8]]) -> Result<Vec<
     }
 }
 
-fn fields(info: &Value, names: &[&str]) -> Result<Vec<Value>> {
+pub(crate) fn fields(info: &Value, names: &[&str]) -> Result<Vec<Value>> {
     let pairs = info.as_elements().context("no fields")?.as_chunks().0;
     let field = |name: &&str| pairs.iter().find(|[other, _]| other.as_bytes() == Some(name.as_bytes()));
     names
@@ -201,12 +221,18 @@ fn fields(info: &Value, names: &[&str]) -> Result<Vec<Value>> {
         .collect()
 }
 
-fn hash(value: &Value, hasher: &mut DefaultHasher) {
-    (value.as_bytes(), value.as_integer(), value.as_elements().map(<[_]>::len)).hash(hasher);
-    value.as_elements().into_iter().flatten().for_each(|element| hash(element, hasher));
+/// Upgrade fixtures hold these, so how they are made must never change.
+pub(crate) fn digest(values: &[Value]) -> u64 {
+    let digest_of = |value: &Value| match (value.as_bytes(), value.as_integer(), value.as_elements()) {
+        (Some(bytes), ..) => xxh3_64(bytes),
+        (_, Some(number), _) => number as u64,
+        (.., Some(elements)) => digest(elements),
+        _ => u64::MAX,
+    };
+    xxh3_64(&values.iter().flat_map(|value| digest_of(value).to_le_bytes()).collect::<Vec<_>>())
 }
 
-fn ask(client: &mut Client, request: &[&[u8]]) -> Result<Value> {
+pub(crate) fn ask(client: &mut Client, request: &[&[u8]]) -> Result<Value> {
     checked(client.call(request)?)
 }
 
@@ -215,6 +241,6 @@ fn checked(reply: Value) -> Result<Value> {
     Ok(reply)
 }
 
-fn elements(reply: Value) -> Result<Vec<Value>> {
+pub(crate) fn elements(reply: Value) -> Result<Vec<Value>> {
     reply.as_elements().map(<[_]>::to_vec).context("no list")
 }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 pub struct Status {
     pub nodes: Vec<NodeStatus>,
     pub groups: Vec<GroupStatus>,
+    pub ring: Vec<VirtualNode>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -27,4 +28,10 @@ pub struct GroupStatus {
     pub term: u64,
     pub voters: Vec<String>,
     pub keys: Option<u64>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct VirtualNode {
+    pub point: ring::Point,
+    pub group: ring::GroupId,
 }

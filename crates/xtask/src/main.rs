@@ -3,6 +3,7 @@
 mod bench;
 mod browser;
 mod differential;
+mod fixtures;
 mod fuzz;
 mod import;
 mod lab;
@@ -22,6 +23,8 @@ enum Task {
     Browser(browser::Options),
     /// Send the same random commands to Ringleader and Valkey, and compare the replies
     Differential(differential::Options),
+    /// Keep a data directory and a backup of the current formats, for later builds to read
+    Fixtures(fixtures::Options),
     /// Fuzz the parsers with cargo-fuzz, one target after another
     Fuzz(fuzz::Options),
     /// Import every type from a real Valkey, and compare the two
@@ -37,6 +40,7 @@ fn main() -> Result<()> {
         Task::Bench(options) => bench::run(*options),
         Task::Browser(options) => browser::run(options),
         Task::Differential(options) => differential::run(options),
+        Task::Fixtures(options) => fixtures::run(options),
         Task::Fuzz(options) => fuzz::run(options),
         Task::Import(options) => import::run(options),
         Task::Lab(options) => lab::run(options),
