@@ -81,6 +81,31 @@ fn verify_finds_every_kind_of_damage_and_waits_for_the_rebuild() {
 }
 
 #[test]
+fn damage_that_a_snapshot_meets_is_not_passed_on() {
+    check(TRIO, async |sim| {
+        let (leader, behind) = (sim.leader(1).await, snapshots::leave_behind(sim).await);
+        sim.world().damage_store(leader, 1, Damage::SomeRows(0));
+        sim.world().start(behind);
+        sim.within(3_000, until_rebuilt(sim, leader)).await.expect("it is found before the scrub");
+        sim.check_at_rest().await;
+        set_leader(sim, 1, behind).await;
+        check_keys(&mut sim.connect(ROUTER)).await;
+    });
+}
+
+#[test]
+fn damage_that_background_work_meets_is_rebuilt() {
+    check(TRIO, async |sim| {
+        let leader = sim.leader(1).await;
+        sim.world().damage_store(leader, 1, Damage::HiddenRows);
+        fill(sim, ROUTER, KEYS, VALUE_BYTES).await;
+        sim.within(3_000, until_rebuilt(sim, leader)).await.expect("it is found before the scrub");
+        check_keys(&mut sim.connect(ROUTER)).await;
+        sim.check_at_rest().await;
+    });
+}
+
+#[test]
 fn the_scrub_finds_cold_damage_but_leaves_a_replica_that_the_group_needs() {
     check(TRIO, async |sim| {
         fill(sim, ROUTER, KEYS, VALUE_BYTES).await;

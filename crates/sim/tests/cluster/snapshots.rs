@@ -5,7 +5,7 @@ use ringleader_sim::Crash;
 use crate::*;
 
 /// Leaves a follower down, and so far behind that it needs a snapshot of many chunks.
-async fn leave_behind(sim: &Sim) -> MachineId {
+pub async fn leave_behind(sim: &Sim) -> MachineId {
     let (leader, [follower, _]) = roles(sim).await;
     sim.world().crash(follower, Crash::Kill);
     fill(sim, ROUTER, 200, 4_000).await;

@@ -33,7 +33,7 @@ fn verify_finds_a_flipped_bit_in_each_file_of_a_leader_and_a_follower() -> Resul
         {
             let (log, file, table) = (node.log(), store_file(node, extension)?, oldest_table(node)?);
             flip(&file)?;
-            nodes[2].cli(&["verify"])?.success()?;
+            retry("equal replicas", || nodes[2].cli(&["verify"])?.success())?;
             check_rebuilt(node, &log, &file, &table)?;
         }
         Ok(())
