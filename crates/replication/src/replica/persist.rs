@@ -102,7 +102,9 @@ impl Replica {
 
     /// The log's segment from which this replica would replay after a crash.
     pub(crate) fn replay_segment(&self) -> Option<u32> {
-        self.log().segment_after(self.store.flushed_index().max(self.log().base_index()))
+        let flushed = self.store.flushed_index().max(self.log().base_index());
+        // An unsynced entry may replace others, which a crash would bring back. They must not lose their start.
+        (flushed < self.log().last()).then(|| self.log().segment_after(flushed).unwrap_or(0))
     }
 
     /// The segment from which a replica that has the entries through `index` goes on, if that is within bounds.

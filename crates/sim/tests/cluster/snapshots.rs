@@ -74,3 +74,35 @@ fn a_follower_that_dropped_a_whole_window_of_entries_catches_up() {
         assert_eq!(sim.call(follower, "RL.SYNC").await, ok());
     });
 }
+
+#[test]
+fn replaced_entries_stay_in_the_log_until_their_successors_are_synced() {
+    for delay_ms in (0..1_500).step_by(100) {
+        simulate(delay_ms, Tuning::default(), async move |sim| {
+            sim.found(TRIO).await;
+            let leader = sim.leader(1).await;
+            fill(&sim, leader, 20, 4_000).await;
+            sim.world().partition(&[leader]);
+            let mut clients: Vec<_> = (0..20).map(|_| sim.connect(leader)).collect();
+            for client in &mut clients {
+                client.send(&[format!("SET lost {}", "x".repeat(4_000))]);
+                sim.sleep_ms(2).await;
+            }
+            // Long enough for the store to flush all that was applied.
+            sim.sleep_ms(6_000).await;
+            sim.world().crash(leader, Crash::Kill);
+            sim.world().start(leader);
+            sim.sleep_ms(200).await;
+
+            sim.world().tuning.sync_us = 200_000..=200_000;
+            sim.world().heal_network();
+            sim.sleep_ms(delay_ms).await;
+            sim.world().set_log_stalled(leader, true);
+            sim.world().crash(leader, Crash::PowerLoss);
+            sim.world().set_log_stalled(leader, false);
+            sim.world().tuning = Tuning::default();
+            sim.world().start(leader);
+            sim.check_at_rest().await;
+        });
+    }
+}
