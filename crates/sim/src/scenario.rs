@@ -25,6 +25,8 @@ thread_local! {
 pub struct Summary {
     pub shape: Shape,
     pub weather: Weather,
+    /// The chance that each kind of client had of taking part.
+    pub load_percent: u8,
     pub replies: u64,
     pub changes: u32,
     pub snapshots: u64,
@@ -35,10 +37,10 @@ pub struct Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Self { shape, weather, replies, changes, snapshots, simulated_ms, digest } = self;
+        let Self { shape, weather, load_percent, replies, changes, snapshots, simulated_ms, digest } = self;
         write!(
             formatter,
-            "{weather:?} {shape:?}, {replies} replies, {changes} changes, {snapshots} snapshots, \
+            "{weather:?} {shape:?}, {load_percent}% load, {replies} replies, {changes} changes, {snapshots} snapshots, \
              {simulated_ms} ms, trace {digest:016x}"
         )
     }
@@ -61,7 +63,8 @@ async fn run(sim: Sim, weather: Weather) -> Summary {
     let shape = Shape::random(&mut rng);
     tracing::info!("{weather:?} {shape:?} {:?}", sim.world().tuning);
     operator::found_clumsily(&sim, shape).await;
-    let load = Load::start(&sim, weather, pick(&mut rng, [10, 10, 1_000, 20_000])).await;
+    let load_percent = pick(&mut rng, [100, 60, 30]);
+    let load = Load::start_some(&sim, weather, pick(&mut rng, [10, 10, 1_000, 20_000]), load_percent).await;
     let volume = sim.create_volume().await;
 
     let (end_ms, faults) = (sim.now_ms() + FAULTY_MS, Faults::new(&sim, shape, weather));
@@ -82,6 +85,7 @@ async fn run(sim: Sim, weather: Weather) -> Summary {
     Summary {
         shape,
         weather,
+        load_percent,
         replies,
         changes,
         snapshots,

@@ -55,7 +55,10 @@ pub(crate) async fn write_until(sim: Sim, volume: VolumeKey, end_ms: u64) -> Hos
     while host.sim.now_ms() < end_ms {
         number += 1;
         let (place, other_place) = (host.rng.usize(..PLACES), host.rng.usize(..PLACES));
-        while host.try_write(place, number).await.is_none() {
+        let mut patience_ms = WRITE_PATIENCE_MS;
+        while host.try_write(place, number, patience_ms).await.is_none() {
+            // On the slowest disks no write is as quick as the first try wants.
+            patience_ms = CLAIM_PATIENCE_MS.min(2 * patience_ms);
             host.sim.sleep_between_ms(1..=50).await;
         }
         host.written[place] = number;
@@ -74,13 +77,13 @@ impl Host {
     }
 
     /// A failure gives the path up.
-    async fn try_write(&mut self, place: usize, number: u64) -> Option<()> {
+    async fn try_write(&mut self, place: usize, number: u64, patience_ms: u64) -> Option<()> {
         let (machine, writer) = match self.path.take() {
             Some(path) => path,
             None => self.claim().await?,
         };
         let write = Io::Write { writer, first_block: first_block(place), data: data_of(number).into() };
-        self.sim.within(WRITE_PATIENCE_MS, self.sim.block_io(machine, self.volume, write)).await?.ok()?;
+        self.sim.within(patience_ms, self.sim.block_io(machine, self.volume, write)).await?.ok()?;
         self.path = Some((machine, writer));
         Some(())
     }

@@ -3,7 +3,7 @@
 use resp::Value;
 
 use super::EDGE_TAG;
-use super::client::{Client, Fate};
+use super::client::{Client, Fate, multi};
 use super::counters::number;
 
 const ACCOUNTS: usize = 6;
@@ -18,10 +18,6 @@ fn account(index: usize) -> String {
 
 fn all_accounts() -> String {
     (0..ACCOUNTS).map(account).collect::<Vec<_>>().join(" ")
-}
-
-fn multi(commands: impl IntoIterator<Item = String>) -> Vec<String> {
-    ["MULTI".into()].into_iter().chain(commands).chain(["EXEC".into()]).collect()
 }
 
 #[track_caller]

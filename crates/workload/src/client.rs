@@ -153,3 +153,7 @@ impl Client {
         fate
     }
 }
+
+pub(super) fn multi(commands: impl IntoIterator<Item = String>) -> Vec<String> {
+    ["MULTI".into()].into_iter().chain(commands).chain(["EXEC".into()]).collect()
+}

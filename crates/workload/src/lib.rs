@@ -5,6 +5,7 @@
 
 mod bank;
 mod client;
+mod collections;
 mod counters;
 mod environment;
 mod flushes;
@@ -21,6 +22,7 @@ use std::sync::LazyLock;
 use futures::channel::oneshot;
 
 use self::client::{Client, Shared};
+use self::collections::Collections;
 use self::counters::Counters;
 pub use self::environment::{Connection, Environment, PATIENCE_MS, Weather, encode};
 pub use self::ledger::Ledger;
@@ -32,6 +34,7 @@ const PAIR_CLIENTS: usize = 4;
 const COUNTER_CLIENTS: usize = 3;
 const LOCAL_CLIENTS: usize = 3;
 const BANK_CLIENTS: usize = 3;
+const COLLECTION_CLIENTS: usize = 2;
 const CONSUMERS: usize = 2;
 
 /// A hash tag at point 1, so that the smallest possible move has keys to move.
@@ -50,6 +53,7 @@ pub struct Load {
     counters: Rc<Counters>,
     local_reads: Rc<LocalReads>,
     queues: Rc<Queues>,
+    collections: Rc<Collections>,
     kept_value_bytes: usize,
 }
 
@@ -60,22 +64,39 @@ impl Load {
         weather: Weather,
         kept_value_bytes: usize,
     ) -> Self {
+        Self::start_some(world, weather, kept_value_bytes, 100).await
+    }
+
+    /// Each kind of client takes part with a chance of `percent`. A quiet cluster has faults of its own.
+    pub async fn start_some(
+        world: &(impl Environment + Clone + 'static),
+        weather: Weather,
+        kept_value_bytes: usize,
+        percent: u8,
+    ) -> Self {
         let shared = Shared::new(world, weather);
-        let world = shared.world.clone();
+        let (world, mut rng) = (shared.world.clone(), world.rng());
         let client = || Client::new(shared.clone());
         kept::store(client(), kept_value_bytes).await;
-        let (pairs, counters) = (Rc::new(Pairs::default()), Rc::new(Counters::default()));
-        let mut tasks =
-            vec![world.spawn(kept::keep_listing(client())), world.spawn(flushes::keep_flushing(client()))];
-        tasks.extend((0..PAIR_CLIENTS).map(|_| world.spawn(pairs.clone().keep_calling(client()))));
-        tasks.extend((0..COUNTER_CLIENTS).map(|_| world.spawn(counters.clone().keep_counting(client()))));
+        let (pairs, counters, queues, collections): (Rc<Pairs>, Rc<Counters>, Rc<Queues>, Rc<Collections>) =
+            Default::default();
         let local_reads = Rc::new(LocalReads::new(shared.clone()));
-        tasks.extend((0..LOCAL_CLIENTS).map(|_| world.spawn(local_reads.clone().keep_reading(client()))));
-        tasks.extend((0..BANK_CLIENTS).map(|_| world.spawn(bank::keep_banking(client()))));
-        let queues = Rc::new(Queues::default());
-        tasks.push(world.spawn(queues.clone().keep_pushing(client())));
-        tasks.extend((0..CONSUMERS).map(|_| world.spawn(queues.clone().keep_popping(client()))));
-        Self { shared, tasks, pairs, counters, local_reads, queues, kept_value_bytes }
+        let mut some = |count| 0..if rng.u8(..100) < percent { count } else { 0 };
+        let mut tasks = Vec::new();
+        tasks.extend(some(1).map(|_| world.spawn(kept::keep_listing(client()))));
+        tasks.extend(some(1).map(|_| world.spawn(flushes::keep_flushing(client()))));
+        tasks.extend(some(PAIR_CLIENTS).map(|_| world.spawn(pairs.clone().keep_calling(client()))));
+        tasks.extend(some(COUNTER_CLIENTS).map(|_| world.spawn(counters.clone().keep_counting(client()))));
+        tasks.extend(some(LOCAL_CLIENTS).map(|_| world.spawn(local_reads.clone().keep_reading(client()))));
+        tasks.extend(some(BANK_CLIENTS).map(|_| world.spawn(bank::keep_banking(client()))));
+        tasks.extend(
+            some(COLLECTION_CLIENTS).map(|_| world.spawn(collections.clone().keep_sliding(client()))),
+        );
+        for _ in some(1) {
+            tasks.push(world.spawn(queues.clone().keep_pushing(client())));
+            tasks.extend((0..CONSUMERS).map(|_| world.spawn(queues.clone().keep_popping(client()))));
+        }
+        Self { shared, tasks, pairs, counters, local_reads, queues, collections, kept_value_bytes }
     }
 
     /// Stops the clients and checks all that they saw. Faults must be over. Returns the number of replies.
@@ -87,6 +108,7 @@ impl Load {
             + self.pairs.check(&mut client).await
             + self.local_reads.check(&mut client).await
             + self.queues.check(&mut client).await
+            + self.collections.check(&mut client).await
             + bank::check(&mut client).await;
         assert_eq!(client.insist("DBSIZE").await.as_integer(), Some(keys as i64), "DBSIZE is wrong");
         kept::check(client, self.kept_value_bytes).await;

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use resp::Value;
 
 use super::EDGE_TAG;
-use super::client::{Client, Shared};
+use super::client::{Client, Shared, multi};
 use super::counters::number;
 use crate::{Connection, Environment, Weather};
 
@@ -62,8 +62,7 @@ impl Step {
         let stamps = keys("stamp", SET_KEYS);
         vec![match self {
             Self::Increment(0) => {
-                let increments = counter_keys(0).into_iter().map(|key| format!("INCR {key}"));
-                return ["MULTI".into()].into_iter().chain(increments).chain(["EXEC".into()]).collect();
+                return multi(counter_keys(0).into_iter().map(|key| format!("INCR {key}")));
             }
             Self::Increment(counter) => format!("INCR {}", counter_keys(counter)[0]),
             Self::ReadOne(counter) => {
