@@ -7,6 +7,7 @@ mod fixtures;
 mod fuzz;
 mod import;
 mod lab;
+mod planted;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -33,6 +34,8 @@ enum Task {
     Lab(lab::Options),
     /// Lint the Lua code of the scripts' sandbox
     Luacheck,
+    /// Plant known bugs, one at a time, and check that the simulation finds each
+    Planted(planted::Options),
 }
 
 fn main() -> Result<()> {
@@ -45,6 +48,7 @@ fn main() -> Result<()> {
         Task::Import(options) => import::run(options),
         Task::Lab(options) => lab::run(options),
         Task::Luacheck => luacheck(),
+        Task::Planted(options) => planted::run(options),
     }
 }
 
