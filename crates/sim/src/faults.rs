@@ -3,11 +3,12 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use cluster::Request;
 use fastrand::Rng;
 
 use crate::shape::pick;
 use crate::world::machine_named;
-use crate::{Crash, MachineId, Shape, Sim, Weather};
+use crate::{Crash, Damage, MachineId, Shape, Sim, Weather};
 
 /// How long a fault lasts at most that cuts a node's own clients off. They bear 3 s without an error.
 const GENTLE_OUTAGE_MS: u64 = 1_200;
@@ -21,6 +22,8 @@ enum Fault {
     FailedSync,
     Stop,
     Wipe,
+    /// A flipped bit in a store.
+    Damage,
     Pause,
     Isolation,
     LinkResets,
@@ -38,8 +41,15 @@ enum Fault {
 }
 
 /// These leave a majority, as long as they come one at a time and groups have three voters or more.
-const MINORITY_FAULTS: [Fault; 6] =
-    [Fault::Crash, Fault::FailedSync, Fault::Stop, Fault::Wipe, Fault::Pause, Fault::Isolation];
+const MINORITY_FAULTS: [Fault; 7] = [
+    Fault::Damage,
+    Fault::Crash,
+    Fault::FailedSync,
+    Fault::Stop,
+    Fault::Wipe,
+    Fault::Pause,
+    Fault::Isolation,
+];
 const HARMLESS_FAULTS: [Fault; 4] = [Fault::LinkResets, Fault::ClockStep, Fault::SlowLog, Fault::Backlog];
 const SEVERE_FAULTS: [Fault; 6] = [
     Fault::FullDisk,
@@ -105,7 +115,7 @@ impl Faults {
         if (self.weather == Weather::Gentle && !ends_process) || matches!(fault, Fault::LostWrites) {
             duration_ms = duration_ms.min(GENTLE_OUTAGE_MS);
         }
-        if matches!(fault, Fault::Wipe) && !self.claim_wipe(victim).await {
+        if matches!(fault, Fault::Wipe | Fault::Damage) && !self.can_lose_a_copy().await {
             return;
         }
         self.begin(fault, victim, rng);
@@ -114,6 +124,14 @@ impl Faults {
         }
         sim.sleep_ms(duration_ms).await;
         self.end(fault, victim);
+        // Nobody may have met it yet.
+        while matches!(fault, Fault::Damage)
+            && self.weather == Weather::Gentle
+            && sim.world().is_damaged(victim)
+        {
+            drop(sim.request(victim, Request::Verify).await);
+            sim.sleep_ms(100).await;
+        }
     }
 
     fn begin(&self, fault: Fault, victim: MachineId, rng: &mut Rng) {
@@ -124,7 +142,11 @@ impl Faults {
             Fault::Crash => world.crash(victim, crash),
             Fault::FailedSync => world.crash_in_sync(victim, crash),
             Fault::Stop => world.stop(victim),
-            Fault::Wipe => world.wipe(victim),
+            Fault::Wipe => {
+                self.wiped.set(Some(victim));
+                world.wipe(victim);
+            }
+            Fault::Damage => world.damage_store(victim, rng.usize(..8), Damage::random(rng)),
             Fault::Pause => world.set_paused(victim, true),
             Fault::Isolation => world.partition(&[victim]),
             Fault::LinkResets => {
@@ -178,21 +200,18 @@ impl Faults {
             Fault::Isolation | Fault::Congestion | Fault::PartialPartition | Fault::Split => {
                 world.heal_network()
             }
-            Fault::LinkResets | Fault::ClockStep => {}
+            Fault::LinkResets | Fault::ClockStep | Fault::Damage => {}
         }
     }
 
-    /// A disk may be lost only once the cluster has made up for the one before.
-    async fn claim_wipe(&self, victim: MachineId) -> bool {
+    /// Only once the cluster has made up for the copy before.
+    async fn can_lose_a_copy(&self) -> bool {
         let status = self.sim.status(self.sim.any_machine()).await;
         let is_replaced = |machine| {
             let id = self.sim.world().node_id(machine).to_string();
             status.is_ok_and(|status| status.work.is_empty() && status.nodes.iter().any(|node| node.id == id))
         };
-        let allowed = self.redundant && self.wiped.get().is_none_or(is_replaced);
-        if allowed {
-            self.wiped.set(Some(victim));
-        }
-        allowed
+        let is_damaged = self.sim.machines().into_iter().any(|id| self.sim.world().is_damaged(id));
+        self.redundant && !is_damaged && self.wiped.get().is_none_or(is_replaced)
     }
 }

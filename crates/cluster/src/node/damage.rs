@@ -13,7 +13,7 @@ const COMPLAINT_INTERVAL_MS: u64 = 60_000;
 #[derive(Default)]
 pub(super) struct Damage {
     /// How often damage was found outside the stores.
-    pub count: u64,
+    count: u64,
     /// Who this node was before its directory was damaged, until the cluster has made up for them.
     pub former_selves: Option<Vec<NodeId>>,
     complain_ms: Option<u64>,
@@ -23,6 +23,11 @@ impl Node {
     /// Adds damage that the driver has found to this node's count.
     pub fn count_damage(&mut self) {
         self.damage.count += 1;
+    }
+
+    /// How often damage was found since the start, anywhere.
+    pub fn damage_count(&self) -> u64 {
+        self.damage.count + self.replicas.damage_count()
     }
 
     /// Says that this node's directory replaces damaged ones, which held the replicas of `former_selves`.

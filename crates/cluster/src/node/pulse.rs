@@ -80,7 +80,7 @@ impl Node {
             disk_full: self.disk_full,
             damaged_groups: self.damaged_groups().collect(),
             replaces_damaged: self.damage.former_selves.is_some(),
-            damage_count: self.damage.count + self.replicas.damage_count(),
+            damage_count: self.damage_count(),
             stopping: self.stopping,
             cut_off: self.is_cut_off(),
             claims: claims.collect(),

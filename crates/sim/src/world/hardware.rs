@@ -41,6 +41,7 @@ impl World {
     /// A node that finds the only replica of a group damaged stops, which fails the run.
     pub fn damage_store(&mut self, id: MachineId, nth: usize, damage: Damage) {
         self.note(format_args!("n{id} store {nth} is damaged: {damage:?}"));
+        self.machines[id].was_damaged = true;
         self.machines[id].shelf.damage(nth, damage);
     }
 

@@ -31,6 +31,8 @@ pub(super) struct Machine {
     pub shelf: Shelf,
     /// While set, no sync of the log ends.
     pub log_stalled: bool,
+    /// Until this is set, a node that finds damage has made it itself.
+    pub was_damaged: bool,
     pub wall_origin_us: u64,
     pub process: Option<Process>,
 }
@@ -171,6 +173,7 @@ impl World {
             log: Log::default(),
             shelf: Shelf::new(self.tuning.job_us.clone(), self.rng.fork()),
             log_stalled: false,
+            was_damaged: false,
             wall_origin_us: WALL_ORIGIN_US,
             process: None,
         }
