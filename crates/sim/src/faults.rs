@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use cluster::Request;
+use cluster::{Change, Request};
 use fastrand::Rng;
 
 use crate::shape::pick;
 use crate::world::machine_named;
-use crate::{Crash, Damage, MachineId, Shape, Sim, Weather};
+use crate::{Crash, Damage, MachineId, Shape, Sim, Weather, name_of};
 
 /// How long a fault lasts at most that cuts a node's own clients off. They bear 3 s without an error.
 const GENTLE_OUTAGE_MS: u64 = 1_200;
@@ -38,6 +38,8 @@ enum Fault {
     Blackout,
     /// Syncs stall on most nodes, and then the power fails there.
     LostWrites,
+    /// A leader drafts entries that reach nobody, is deposed, and is soon asked to lead again.
+    Comeback,
 }
 
 /// These leave a majority, as long as they come one at a time and groups have three voters or more.
@@ -51,13 +53,14 @@ const MINORITY_FAULTS: [Fault; 7] = [
     Fault::Isolation,
 ];
 const HARMLESS_FAULTS: [Fault; 4] = [Fault::LinkResets, Fault::ClockStep, Fault::SlowLog, Fault::Backlog];
-const SEVERE_FAULTS: [Fault; 6] = [
+const SEVERE_FAULTS: [Fault; 7] = [
     Fault::FullDisk,
     Fault::Congestion,
     Fault::PartialPartition,
     Fault::Split,
     Fault::Blackout,
     Fault::LostWrites,
+    Fault::Comeback,
 ];
 
 #[derive(Clone)]
@@ -123,6 +126,9 @@ impl Faults {
             sim.within(LONGEST_FAULT_MS, sim.until("it stops", |world| !world.is_running(victim))).await;
         }
         sim.sleep_ms(duration_ms).await;
+        if matches!(fault, Fault::Comeback) {
+            return self.depose_and_recall(victim).await;
+        }
         self.end(fault, victim);
         // Nobody may have met it yet.
         while matches!(fault, Fault::Damage)
@@ -158,6 +164,7 @@ impl Faults {
             Fault::Backlog => world.set_backlogged(victim, true),
             Fault::FullDisk => world.set_disk_full(victim, true),
             Fault::Congestion => some.into_iter().for_each(|peer| world.congest(victim, peer)),
+            Fault::Comeback => machines.into_iter().for_each(|peer| world.congest(victim, peer)),
             Fault::PartialPartition => {
                 let (outward, inward) = pick(rng, [(true, false), (false, true), (true, true)]);
                 for peer in some {
@@ -197,10 +204,26 @@ impl Faults {
             Fault::SlowLog => world.set_log_stalled(victim, false),
             Fault::Backlog => world.set_backlogged(victim, false),
             Fault::FullDisk => world.set_disk_full(victim, false),
-            Fault::Isolation | Fault::Congestion | Fault::PartialPartition | Fault::Split => {
-                world.heal_network()
-            }
+            Fault::Isolation
+            | Fault::Congestion
+            | Fault::PartialPartition
+            | Fault::Split
+            | Fault::Comeback => world.heal_network(),
             Fault::LinkResets | Fault::ClockStep | Fault::Damage => {}
+        }
+    }
+
+    async fn depose_and_recall(&self, victim: MachineId) {
+        let (sim, node) = (&self.sim, name_of(victim));
+        let groups = sim.within(1, sim.status(victim)).await.and_then(Result::ok).map(|status| status.groups);
+        sim.world().partition(&[victim]);
+        sim.sleep_between_ms(300..=GENTLE_OUTAGE_MS).await;
+        sim.machines().into_iter().for_each(|peer| sim.world().reset_link(victim, peer, 0, 0));
+        self.end(Fault::Comeback, victim);
+        sim.sleep_ms(100).await;
+        for group in groups.into_iter().flatten().filter(|group| group.leader.as_ref() == Some(&node)) {
+            let recall = Change::SetLeader { group: group.id, node: node.clone() };
+            sim.within(100, sim.change(sim.any_machine(), recall)).await;
         }
     }
 

@@ -10,8 +10,9 @@ use volume::{Catalog, Io, IoResult, VolumeKey};
 use super::network::LinkId;
 use super::{Crash, MachineId, World, machine_named};
 
-/// More turns than this at one instant are a busy loop.
-const MAX_TURNS_AT_ONCE: u32 = 200;
+/// More turns than this at one instant are a busy loop. A transaction among one node's groups takes two for
+/// each row that it fetches.
+const MAX_TURNS_AT_ONCE: u32 = 5_000;
 /// Inputs that come within this time may share a turn.
 const WAKE_US: u64 = 60;
 /// Other work takes no time, but an endless script must let the clock move.
