@@ -85,6 +85,10 @@ impl World {
         self.machines[id].member.id
     }
 
+    pub fn site(&self, id: MachineId) -> usize {
+        self.machines[id].site
+    }
+
     pub fn is_running(&self, id: MachineId) -> bool {
         self.machines[id].process.is_some()
     }
