@@ -17,6 +17,9 @@ use crate::frontier::Frontier;
 use crate::leading::TransactionId;
 use crate::{Accepted, Change, ClientId, Refusal};
 
+/// A client needs no room in its node's budget for a request or a reply of up to this size.
+pub(crate) const SMALL_BYTES: usize = 4 << 10;
+
 /// The part of a connection's state that a command depends on.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Dialect {
@@ -26,6 +29,8 @@ pub(crate) struct Dialect {
     pub serial: u64,
     /// The id of its user, whose rights hold for what a script calls.
     pub user: u64,
+    /// The room that its node keeps for the replies, besides the batch's window.
+    pub reserved_bytes: usize,
 }
 
 /// A connection, and which of its sets of watches is meant.
@@ -220,6 +225,8 @@ pub(crate) enum Halt {
     Blocked(Block),
     /// A client that has waited longer goes first, or long work has a group that it needs.
     Yield,
+    /// It was undone, because the client's node may have no room for its reply.
+    NoRoom { reply_bytes: usize },
 }
 
 /// How a leader runs a batch.
@@ -255,6 +262,8 @@ pub(crate) struct Batch {
     pub receipt_slot: Option<u8>,
     /// The sender's replica, if that knew no later term when the batch left.
     pub witness: Option<ReplicaId>,
+    /// The sender has room for replies until the leader has made this many bytes of them for it in this term.
+    pub window_end: u64,
     pub operations: Arc<Vec<Operation>>,
 }
 
@@ -265,6 +274,24 @@ pub(crate) struct BatchAnswer {
     pub outcomes: Option<Vec<Outcome>>,
     /// How far the groups had come.
     pub seen: Option<Arc<Frontier>>,
+    /// The bytes of replies that the leader has sent to this node in this term, these included.
+    pub window_start: u64,
+}
+
+impl BatchAnswer {
+    pub fn new(ticket: Ticket, outcomes: Option<Vec<Outcome>>) -> Self {
+        Self { ticket, outcomes, seen: None, window_start: 0 }
+    }
+
+    pub fn reply_bytes(&self) -> u64 {
+        self.outcomes.iter().flatten().map(Outcome::reply_bytes).sum::<usize>() as u64
+    }
+}
+
+impl Outcome {
+    pub fn reply_bytes(&self) -> usize {
+        if let Self::Replies { bytes, .. } = self { bytes.len() } else { 0 }
+    }
 }
 
 impl Batch {

@@ -22,6 +22,8 @@ const QUEUE_PATIENCE_MS: u64 = 60_000;
 
 const BATCH_BYTES: usize = 1 << 20;
 const BATCH_OPERATIONS: usize = 1024;
+/// A queue sends no further batch while this much of it is unanswered. That bounds what a leader holds for a node.
+const FLYING_BYTES: usize = 16 << 20;
 
 /// Who gets an operation's outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +55,12 @@ pub(crate) struct Completion {
     pub result: Result<Outcome, Failure>,
 }
 
+impl Completion {
+    pub fn reply_bytes(&self) -> usize {
+        self.result.as_ref().map_or(0, Outcome::reply_bytes)
+    }
+}
+
 struct Queued {
     waiter: Waiter,
     operation: Operation,
@@ -61,7 +69,9 @@ struct Queued {
 }
 
 struct Flight {
+    access: Access,
     lane: Lane,
+    bytes: usize,
     receipt_slot: Option<u8>,
     waiters: Vec<Waiter>,
     operations: Arc<Vec<Operation>>,
@@ -76,6 +86,7 @@ struct Flight {
 struct Route {
     queues: BTreeMap<(Access, Lane), VecDeque<Queued>>,
     flights: BTreeMap<u64, Flight>,
+    flying_bytes: BTreeMap<(Access, Lane), usize>,
     taken_slots: BTreeSet<u8>,
     /// The leader that all flights were last sent to, and when it was last seen.
     leader: Option<Leader>,
@@ -88,6 +99,8 @@ pub(crate) struct Router {
     /// Numbers batches and sendings.
     counter: u64,
     routes: BTreeMap<GroupId, Route>,
+    /// The term and the [`BatchAnswer::window_start`] of each group's last answer.
+    window_starts: BTreeMap<GroupId, (u64, u64)>,
     /// Whether anything was queued, or a slot was freed, since the last flush.
     unflushed: bool,
     /// [`Peers::revision`] as of the last flush.
@@ -103,6 +116,7 @@ impl Router {
             patience_ms,
             counter: 0,
             routes: BTreeMap::new(),
+            window_starts: BTreeMap::new(),
             unflushed: false,
             peers_revision: 0,
             completed: Vec::new(),
@@ -165,16 +179,27 @@ impl Router {
         has_dropped
     }
 
-    /// Sends what is queued, and sends again what went to a leader that is gone.
-    pub fn flush(&mut self, peers: &Peers, replicas: &Replicas, mail: &mut Mail, now_ms: u64) {
+    /// Sends what is queued, and sends again what went to a leader that is gone. The leaders share
+    /// `window_bytes` of room for replies.
+    pub fn flush(
+        &mut self,
+        peers: &Peers,
+        replicas: &Replicas,
+        mail: &mut Mail,
+        window_bytes: usize,
+        now_ms: u64,
+    ) {
         let leaders_changed = std::mem::replace(&mut self.peers_revision, peers.revision) != peers.revision;
         if !std::mem::take(&mut self.unflushed) && !leaders_changed {
             return;
         }
+        let window_bytes = (window_bytes / self.routes.len().max(1)) as u64;
         let has_work = |route: &Route| route.has_queued() || (leaders_changed && !route.flights.is_empty());
         for (&group, route) in self.routes.iter_mut().filter(|(_, route)| has_work(route)) {
             let Some(leader) = peers.leader(group) else { continue };
             route.led_ms = now_ms;
+            let window_start = self.window_starts.get(&group).filter(|(term, _)| *term == leader.term);
+            let window_end = window_start.map_or(0, |&(_, start)| start).saturating_add(window_bytes);
             let resend_from = if route.leader.replace(leader) == Some(leader) { self.counter + 1 } else { 0 };
             while let Some(flight) = route.next_flight() {
                 self.counter += 1;
@@ -193,6 +218,7 @@ impl Router {
                         .get(group)
                         .filter(|replica| replica.term() <= leader.term)
                         .map(Replica::id),
+                    window_end,
                     operations: flight.operations.clone(),
                 };
                 mail.send(leader.node, Letter::Batch(batch));
@@ -205,6 +231,8 @@ impl Router {
         let Some(route) = self.routes.get_mut(&group).filter(|_| incarnation == self.incarnation) else {
             return;
         };
+        let window_start = self.window_starts.entry(group).or_default();
+        *window_start = (term, answer.window_start).max(*window_start);
         let Some(flight) = route.flights.get_mut(&number) else { return };
         match answer.outcomes {
             None => {
@@ -226,6 +254,7 @@ impl Router {
     /// Fails what has waited too long, and hands back what waits for a group that no longer exists.
     pub fn expire(&mut self, now_ms: u64, is_erased: impl Fn(GroupId) -> bool) {
         self.routes.retain(|_, route| !route.is_empty());
+        self.window_starts.retain(|&group, _| !is_erased(group));
         for (&group, route) in &mut self.routes {
             let erased = is_erased(group);
             let ended = |may_run: bool| {
@@ -273,16 +302,21 @@ impl Route {
     }
 
     fn next_flight(&mut self) -> Option<Flight> {
-        let (&(access, lane), queue) = self.queues.iter_mut().find(|(_, queue)| !queue.is_empty())?;
+        let has_room = |kind| self.flying_bytes.get(&kind).is_none_or(|&bytes| bytes < FLYING_BYTES);
+        let (&(access, lane), queue) =
+            self.queues.iter_mut().find(|(kind, queue)| !queue.is_empty() && has_room(**kind))?;
         let slot = match access {
             Access::Read => None,
             Access::Write => Some((0..=u8::MAX).find(|&slot| self.taken_slots.insert(slot))?),
         };
-        Some(Flight::board(queue, lane, slot))
+        let flight = Flight::board(queue, access, lane, slot);
+        *self.flying_bytes.entry((access, lane)).or_default() += flight.bytes;
+        Some(flight)
     }
 
     fn land(&mut self, number: u64) -> Flight {
         let flight = self.flights.remove(&number).expect("a flight that was just seen");
+        self.flying_bytes.entry((flight.access, flight.lane)).and_modify(|bytes| *bytes -= flight.bytes);
         flight.receipt_slot.map(|slot| self.taken_slots.remove(&slot));
         flight
     }
@@ -290,7 +324,7 @@ impl Route {
 
 impl Flight {
     /// Takes at least one operation from a queue that is not empty.
-    fn board(queue: &mut VecDeque<Queued>, lane: Lane, receipt_slot: Option<u8>) -> Self {
+    fn board(queue: &mut VecDeque<Queued>, access: Access, lane: Lane, receipt_slot: Option<u8>) -> Self {
         let since_ms = queue[0].since_ms;
         let mut bytes = 0;
         let shares_batch = |queued: &&Queued| {
@@ -298,10 +332,12 @@ impl Flight {
             bytes <= BATCH_BYTES && lane != Lane::Long && !matches!(queued.operation, Operation::Walk(..))
         };
         let count = queue.iter().take(BATCH_OPERATIONS).take_while(shares_batch).count().max(1);
-        let (waiters, operations) =
+        let (waiters, operations): (_, Vec<_>) =
             queue.drain(..count).map(|queued| (queued.waiter, queued.operation)).unzip();
         Self {
+            access,
             lane,
+            bytes: operations.iter().map(Operation::payload_bytes).sum(),
             receipt_slot,
             waiters,
             operations: Arc::new(operations),

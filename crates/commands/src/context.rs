@@ -130,6 +130,11 @@ impl Connection {
         &self.topics[kind as usize]
     }
 
+    /// About what its topics take in memory.
+    pub fn topic_bytes(&self) -> usize {
+        self.topic_bytes
+    }
+
     pub fn is_subscribed(&self) -> bool {
         self.topic_bytes > 0 && SUBSCRIPTIONS.iter().any(|&kind| !self.topics(kind).is_empty())
     }

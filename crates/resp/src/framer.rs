@@ -54,6 +54,19 @@ impl Framer {
         }
     }
 
+    /// How much is known to be missing from `buffer`, in which [`Self::next`] found no whole request.
+    pub fn missing_bytes(&self, buffer: &[u8]) -> usize {
+        match buffer.get(self.checked_bytes..) {
+            Some(bulk @ [b'$', ..]) if self.missing_arguments > 0 => match header(bulk) {
+                Header::Complete { number, bytes } => self
+                    .allowed_length(number)
+                    .map_or(0, |length| (bytes + length + 2).saturating_sub(bulk.len())),
+                Header::Incomplete | Header::Malformed => 0,
+            },
+            _ => 0,
+        }
+    }
+
     fn array(&mut self, buffer: &mut BytesMut) -> Result<Step, ProtocolError> {
         if self.missing_arguments == 0 {
             match header(buffer) {

@@ -34,6 +34,8 @@ enum Task {
     Lab(lab::Options),
     /// Lint the Lua code of the scripts' sandbox
     Luacheck,
+    /// Load a cluster with 10,000 connections, and check its memory and its leaders
+    Overload,
     /// Plant known bugs, one at a time, and check that the simulation finds each
     Planted(planted::Options),
 }
@@ -48,6 +50,7 @@ fn main() -> Result<()> {
         Task::Import(options) => import::run(options),
         Task::Lab(options) => lab::run(options),
         Task::Luacheck => luacheck(),
+        Task::Overload => overload(),
         Task::Planted(options) => planted::run(options),
     }
 }
@@ -55,6 +58,11 @@ fn main() -> Result<()> {
 fn luacheck() -> Result<()> {
     let sandbox = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lua");
     run_tool(Command::new(find_or_install("luacheck", "lua-check")?).arg("src").current_dir(sandbox))
+}
+
+fn overload() -> Result<()> {
+    let test = ["test", "--workspace", "--test", "processes", "overload::", "--", "--ignored", "--nocapture"];
+    run_tool(Command::new(env!("CARGO")).args(test).current_dir(env!("CARGO_MANIFEST_DIR")))
 }
 
 /// `package` is Debian's.

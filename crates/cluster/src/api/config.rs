@@ -65,6 +65,8 @@ pub struct Config {
     /// Requests that take at least this long go into the slow log.
     pub slowlog_threshold_us: u64,
     pub max_clients: usize,
+    /// For the requests, replies and messages of all clients together.
+    pub client_memory_bytes: usize,
     /// What only the driver can tell `INFO`.
     pub process_info: fn() -> InfoFields,
 }

@@ -13,6 +13,11 @@ pub const LATENCY_BOUNDS_US: [u64; 16] = [
 pub struct Traffic {
     /// The clients that are connected now.
     pub connections: u64,
+    /// What they hold of their budget, and how many of them wait for more.
+    pub buffered_bytes: u64,
+    pub delayed_clients: u64,
+    /// Those that were closed to free memory.
+    pub evicted_clients: u64,
     /// How many commands were answered, by latency bucket.
     pub commands: [u64; LATENCY_BOUNDS_US.len() + 1],
     pub latency_sum_us: u64,

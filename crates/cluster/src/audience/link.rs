@@ -5,9 +5,11 @@ use commands::{Message, TopicKind};
 use serde::{Deserialize, Serialize};
 
 /// Raft shares the link, so publishers wait once this much is under way.
-const CONGESTED_BYTES: usize = 2 << 20;
+pub(super) const CONGESTED_BYTES: usize = 2 << 20;
+/// Past this a client's first message waits too. Until then it passes those that flood.
+pub(super) const CROWDED_BYTES: usize = 16 << 20;
 /// What can't wait, or is for a stalled node, is dropped past this.
-const OVERFLOW_BYTES: usize = 64 << 20;
+pub(super) const OVERFLOW_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Item {
@@ -24,7 +26,7 @@ pub(crate) enum Item {
 }
 
 impl Item {
-    fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
                 Self::Topic(_, name, _) | Self::Changed(name, _) => name.len(),
@@ -40,6 +42,13 @@ impl Item {
 pub(crate) struct Mark {
     pub revision: u64,
     bytes: usize,
+}
+
+impl Mark {
+    /// Confirms the topics, but not the delivery of the other items.
+    pub(super) fn of_topics(self) -> Self {
+        Self { bytes: 0, ..self }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,14 +91,13 @@ impl Link {
     }
 
     pub fn note(&mut self, mark: Mark) {
-        self.noted = mark;
+        self.noted = Mark {
+            revision: self.noted.revision.max(mark.revision),
+            bytes: self.noted.bytes.max(mark.bytes),
+        };
         if self.backlog_bytes() < OVERFLOW_BYTES && std::mem::take(&mut self.has_dropped) {
             self.post(Item::AllChanged);
         }
-    }
-
-    pub fn is_congested(&self) -> bool {
-        self.is_alive && self.backlog_bytes() > CONGESTED_BYTES
     }
 
     pub fn has_unsent(&self) -> bool {
@@ -103,7 +111,7 @@ impl Link {
         }
     }
 
-    fn backlog_bytes(&self) -> usize {
+    pub fn backlog_bytes(&self) -> usize {
         self.posted_bytes.saturating_sub(self.noted.bytes)
     }
 }

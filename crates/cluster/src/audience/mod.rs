@@ -3,6 +3,7 @@
 //! Every node keeps every node's topics, so any node can count receivers and sends only where needed.
 //! All of it lives in memory, and is told anew over each new link.
 
+mod inbox;
 mod link;
 
 use std::cell::RefCell;
@@ -13,8 +14,9 @@ use bytes::Bytes;
 use commands::{Classes, Connection, Event, Interest, Message, TopicKind, pattern_covers};
 use replication::NodeId;
 
-use self::link::Link;
+use self::inbox::Inbox;
 pub(crate) use self::link::{Bulletin, Item, Mark};
+use self::link::{CONGESTED_BYTES, CROWDED_BYTES, Link};
 use crate::mail::{Letter, Mail};
 
 /// Transactions read it from their coroutine.
@@ -30,8 +32,7 @@ pub(crate) struct Audience {
     pub revision: u64,
     pub notified: Classes,
     links: BTreeMap<NodeId, Link>,
-    /// For this node's own clients.
-    pub inbox: Vec<Item>,
+    pub inbox: Inbox,
 }
 
 /// The part of a connection's public id that names its node.
@@ -41,8 +42,8 @@ pub(crate) fn node_tag(node: NodeId) -> u32 {
 
 impl Audience {
     pub fn shared(me: NodeId) -> SharedAudience {
-        let (topics, notified, links) = Default::default();
-        Rc::new(RefCell::new(Self { me, topics, revision: 0, notified, links, inbox: Vec::new() }))
+        let (topics, notified, links, inbox) = Default::default();
+        Rc::new(RefCell::new(Self { me, topics, revision: 0, notified, links, inbox }))
     }
 
     pub fn interest(&self) -> Interest {
@@ -78,9 +79,14 @@ impl Audience {
         self.links.values().all(|link| !link.is_alive || link.noted.revision >= revision)
     }
 
-    /// Whether publishers should wait for a link.
+    /// Whether a client that has published should wait.
     pub fn is_congested(&self) -> bool {
-        self.links.values().any(Link::is_congested)
+        self.backlog_bytes() > CONGESTED_BYTES
+    }
+
+    /// Whether one that is about to should wait too.
+    pub fn is_crowded(&self) -> bool {
+        self.backlog_bytes() > CROWDED_BYTES
     }
 
     /// Sends a committed event to the nodes that want it.
@@ -127,6 +133,7 @@ impl Audience {
 
     pub fn link_down(&mut self, node: NodeId) {
         self.links.remove(&node);
+        self.inbox.link_down(node);
         for topics in &mut self.topics {
             topics.retain(|_, nodes| nodes.remove(&node).is_none() || !nodes.is_empty());
         }
@@ -143,6 +150,9 @@ impl Audience {
     }
 
     pub fn read(&mut self, from: NodeId, bulletin: Bulletin, mail: &mut Mail) {
+        if bulletin.items.iter().any(|item| matches!(item, Item::Topic(..) | Item::Greeting)) {
+            mail.send(from, Letter::Noted(bulletin.mark.of_topics()));
+        }
         for item in bulletin.items {
             match item {
                 Item::Topic(kind, name, count) => self.set(from, kind, name, count),
@@ -150,7 +160,7 @@ impl Audience {
                 item => self.inbox.push(item),
             }
         }
-        mail.send(from, Letter::Noted(bulletin.mark));
+        self.inbox.end_bulletin(from, bulletin.mark);
     }
 
     pub fn noted(&mut self, by: NodeId, mark: Mark) {
@@ -158,13 +168,18 @@ impl Audience {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.inbox.is_empty() || self.links.values().any(Link::has_unsent)
+        self.inbox.can_deliver() || self.links.values().any(Link::has_unsent)
     }
 
     pub fn send_bulletins(&mut self, mail: &mut Mail) {
         for (&node, link) in self.links.iter_mut().filter(|(_, link)| link.has_unsent()) {
             mail.send(node, Letter::Bulletin(link.take_bulletin(self.revision)));
         }
+    }
+
+    fn backlog_bytes(&self) -> usize {
+        let live = self.links.values().filter(|link| link.is_alive);
+        live.map(Link::backlog_bytes).fold(self.inbox.backlog_bytes(), usize::max)
     }
 
     fn of(&self, kind: TopicKind) -> &Topics {
@@ -199,7 +214,8 @@ impl Audience {
     fn post(&mut self, node: NodeId, item: Item) {
         match self.links.get_mut(&node) {
             Some(link) => link.post_or_drop(item),
-            None => self.inbox.extend((node == self.me).then_some(item)),
+            None if node == self.me => self.inbox.push_or_drop(item),
+            None => {}
         }
     }
 }

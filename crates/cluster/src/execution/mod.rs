@@ -16,7 +16,7 @@ use storage::StorageError;
 
 pub(crate) use self::changes::Changes;
 pub(crate) use self::staged::Staged;
-use crate::operation::{Caller, Dialect, Exec, Halt, Operation, Outcome, Step, Wait};
+use crate::operation::{Caller, Dialect, Exec, Halt, Operation, Outcome, SMALL_BYTES, Step, Wait};
 
 /// The most that one command or `MULTI` may write, wherever its keys live.
 const MAX_EFFECT_BYTES: usize = resp::MAX_REQUEST_BYTES + (64 << 20);
@@ -28,6 +28,9 @@ const BATCH_OUTPUT_BYTES: usize = 2 << 20;
 /// A command with more words or bytes than this is treated as one that may run long, or write too much.
 const BOUNDED_WORDS: usize = 8;
 const BOUNDED_BYTES: usize = 16 << 20;
+
+/// What a row that is read counts as.
+pub(crate) const ROW_BYTES: usize = 64;
 
 /// How many rows a pause counts as.
 pub(crate) const PAUSE_ROWS: usize = 100;
@@ -69,6 +72,8 @@ pub(crate) struct Runner<'a> {
     write_refusal: Option<String>,
     replies: Vec<u8>,
     taken_bytes: usize,
+    /// For the replies that exceed their client's own room.
+    pub room_bytes: usize,
 }
 
 /// `Err` if the work did not run.
@@ -80,16 +85,31 @@ struct Rights<'a> {
     users: &'a Users,
     user: u64,
     refuses_writes: bool,
+    reply_bytes: usize,
+}
+
+impl Rights<'_> {
+    fn judge_reply(self, reply_bytes: usize) -> Option<Halt> {
+        (reply_bytes > self.reply_bytes).then_some(Halt::NoRoom { reply_bytes })
+    }
+}
+
+/// The number came over the wire, and is added to.
+fn own_room_bytes(dialect: Dialect) -> usize {
+    dialect.reserved_bytes.clamp(SMALL_BYTES, u32::MAX as usize)
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(origin: NodeId, users: &'a Users, write_refusal: Option<String>) -> Self {
-        Self { origin, users, write_refusal, replies: Vec::new(), taken_bytes: 0 }
+    pub fn new(origin: NodeId, users: &'a Users, write_refusal: Option<String>, room_bytes: usize) -> Self {
+        Self { origin, users, write_refusal, replies: Vec::new(), taken_bytes: 0, room_bytes }
     }
 
     pub fn run(&mut self, operation: &Operation, stage: &mut dyn Stage) -> storage::Result<Outcome> {
-        let (mut count, mut halt, mut messages) = (0, None, Vec::new());
-        while count < operation.request_count() && halt.is_none() {
+        let (mut count, mut halt, mut messages, mut own_bytes) = (0, None, Vec::new(), SMALL_BYTES);
+        while count < operation.request_count()
+            && halt.is_none()
+            && self.replies.len() < own_bytes + self.room_bytes
+        {
             if self.taken_bytes + self.replies.len() + stage.spent_bytes() >= BATCH_OUTPUT_BYTES {
                 break;
             }
@@ -103,14 +123,25 @@ impl<'a> Runner<'a> {
                 _ => return Ok(Outcome::Rejected),
             };
             self.sort_events(*dialect, stage.events(), earlier_events, &mut messages);
+            own_bytes = own_room_bytes(*dialect);
             halt = ran.err();
             count += usize::from(halt.is_none());
+        }
+        self.room_bytes = self.room_bytes.saturating_sub(self.replies.len().saturating_sub(own_bytes));
+        if let Some(Halt::NoRoom { reply_bytes }) = halt {
+            self.taken_bytes += reply_bytes;
         }
         Ok(Outcome::Replies { count, bytes: self.take_replies(), halt, messages })
     }
 
     fn rights(&self, dialect: Dialect) -> Rights<'a> {
-        Rights { users: self.users, user: dialect.user, refuses_writes: self.write_refusal.is_some() }
+        let left_bytes = (own_room_bytes(dialect) + self.room_bytes).saturating_sub(self.replies.len());
+        Rights {
+            users: self.users,
+            user: dialect.user,
+            refuses_writes: self.write_refusal.is_some(),
+            reply_bytes: left_bytes.max(SMALL_BYTES),
+        }
     }
 
     /// Takes the messages out of a request's events, and signs its changes.
@@ -157,7 +188,10 @@ impl<'a> Runner<'a> {
         let run = |stage: &mut dyn Stage, out: &mut Writer| {
             commands::execute(command, &args, dialect.db, stage, out)
         };
-        if command.is_bounded(&args) && args.len() <= BOUNDED_WORDS && frame.len() <= BOUNDED_BYTES {
+        let is_bounded =
+            command.is_bounded(&args) && args.len() <= BOUNDED_WORDS && frame.len() <= BOUNDED_BYTES;
+        // A write that is not held back can't be undone. Its reply may overstep the room, and then none is left.
+        if is_bounded && (self.room_bytes > 0 || !command.is_write()) {
             if let Err(error) = run(stage, &mut out).map(|ended| executed = ended) {
                 // Only `View::expect_long_work` widens here, and that comes before the first write.
                 return stage
@@ -165,6 +199,10 @@ impl<'a> Runner<'a> {
                     .filter(|halt| matches!(halt, Halt::Widen { .. }))
                     .map(Err)
                     .ok_or(error);
+            }
+            if let Some(halt) = rights.judge_reply(out.position() - start).filter(|_| !command.is_write()) {
+                out.rewind(start);
+                return Ok(Err(halt));
             }
         } else if let Err(halt) = atomically(stage, rights, &mut out, |staged, out| {
             executed = run(staged, out)?;
@@ -278,7 +316,9 @@ fn atomically(
     stage.allow_interruption(true);
     let mut staged = Staged::new(stage).with_rights(rights);
     let result = work(&mut staged, out);
-    let (halt, too_large) = (staged.take_halt(), staged.is_too_large());
+    let too_large = staged.is_too_large();
+    let halt =
+        staged.take_halt().or_else(|| rights.judge_reply(out.position() - start).filter(|_| !too_large));
     match result {
         Ok(()) if halt.is_none() && !too_large => staged.commit(),
         Ok(()) | Err(StorageError::Interrupted) => {}

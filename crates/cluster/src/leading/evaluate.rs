@@ -26,7 +26,12 @@ pub(super) struct Evaluation<'a, 'b> {
 
 impl Evaluation<'_, '_> {
     /// `None` if the batch is obsolete.
-    pub fn run(mut self, origin: NodeId, batch: &Batch) -> Result<Option<Vec<Outcome>>, Fault> {
+    pub fn run(
+        mut self,
+        origin: NodeId,
+        batch: &Batch,
+        room_bytes: usize,
+    ) -> Result<Option<Vec<Outcome>>, Fault> {
         let slot = ReceiptSlot::of(origin, batch);
         // The receipt comes before ownership: the keys may have moved on since the batch ran here.
         match slot.look_up(&mut draft_of(self.replica))? {
@@ -35,8 +40,12 @@ impl Evaluation<'_, '_> {
             Found::Nothing => {}
         }
         let users = &self.scene.topology.users;
-        let mut runner =
-            Runner::new(origin, users, self.full_disk.as_ref().map(|cause| format!("ERR {cause}")));
+        let mut runner = Runner::new(
+            origin,
+            users,
+            self.full_disk.as_ref().map(|cause| format!("ERR {cause}")),
+            room_bytes,
+        );
         let mut outcomes = Vec::with_capacity(batch.operations.len());
         for operations in batch.operations.chunk_by(|a, b| a.is_for_client() && b.is_for_client()) {
             if !operations[0].is_for_client() {

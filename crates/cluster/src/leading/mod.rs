@@ -14,6 +14,7 @@ mod transactions;
 mod view;
 mod walk;
 mod watches;
+mod windows;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub(crate) use self::shard::{Holdings, founding_rows};
 use self::transactions::Coordinator;
 pub(crate) use self::transactions::{Note, TransactionId};
 pub(crate) use self::walk::WalkDone;
+use self::windows::Windows;
 use crate::Config;
 use crate::audience::SharedAudience;
 use crate::control::Controller;
@@ -40,6 +42,8 @@ use crate::topology::{CONTROL_GROUP, Topology};
 
 /// After this many steps of its transactions, a leader gives the loop a turn.
 const STEPS_PER_TURN: usize = 256;
+/// And after this many batches that read, and as many that write.
+const BATCHES_PER_TURN: usize = 16;
 
 /// A node must be up for this many election timeouts before leadership is handed to it unasked.
 const SETTLING_TIMEOUTS: u64 = 4;
@@ -74,6 +78,7 @@ pub(crate) struct Leading {
     /// Letters that wait for a barrier.
     held: Vec<(Barrier, NodeId, Letter)>,
     held_events: VecDeque<(Barrier, Vec<Event>)>,
+    windows: Windows,
     lingers_until_ms: Option<u64>,
 }
 
@@ -91,6 +96,7 @@ impl Leading {
             coordinator: Coordinator::default(),
             held: Vec::new(),
             held_events: VecDeque::new(),
+            windows: Windows::default(),
             lingers_until_ms: None,
         }
     }
@@ -184,9 +190,12 @@ impl Leading {
         }
         // Transactions come first, because one that ends frees locks.
         self.serve_transactions(replica, scene)?;
-        while let Some((from, batch)) =
-            self.reads.pop_front().or_else(|| self.writes.pop_front_if(|_| !replica.is_saturated()))
-        {
+        for _ in 0..BATCHES_PER_TURN {
+            let Some((from, batch)) = self.reads.pop_front() else { break };
+            self.run_batch(from, &batch, replica, scene)?;
+        }
+        for _ in 0..BATCHES_PER_TURN {
+            let Some((from, batch)) = self.writes.pop_front_if(|_| !replica.is_saturated()) else { break };
             self.run_batch(from, &batch, replica, scene)?;
         }
         let group = self.group;
@@ -209,9 +218,10 @@ impl Leading {
         }
         let mut seen = None;
         for (_, to, mut letter) in self.held.extract_if(.., |(barrier, ..)| replica.has_passed(barrier)) {
-            if let Letter::Answer(BatchAnswer { seen: unset @ None, .. }) = &mut letter {
+            if let Letter::Answer(answer) = &mut letter {
                 let frontier = || Arc::new(shard.frontier(self.group, replica.applied_index()));
-                *unset = Some(seen.get_or_insert_with(frontier).clone());
+                answer.seen.get_or_insert_with(|| seen.get_or_insert_with(frontier).clone());
+                self.windows.note_sent(to, answer);
             }
             mail.send(to, letter);
         }
@@ -292,18 +302,22 @@ impl Leading {
         // A client's read may store a script.
         let may_write = batch.receipt_slot.is_some() || batch.operations.iter().all(Operation::is_for_client);
         let full_disk = full_disk(replica, scene).filter(|_| may_write);
+        let room_bytes = self.windows.room_bytes(from, batch);
         let evaluation = Evaluation { group: self.group, shard: self.shard_mut(), replica, scene, full_disk };
-        if let Some(outcomes) = evaluation.run(from, batch)? {
+        if let Some(outcomes) = evaluation.run(from, batch, room_bytes)? {
             self.answer(from, batch.ticket, outcomes, replica.barrier(batch.witness));
         }
         Ok(())
     }
 
     fn answer(&mut self, to: NodeId, ticket: Ticket, outcomes: Vec<Outcome>, barrier: Barrier) {
-        self.hold(barrier, to, Letter::Answer(BatchAnswer { ticket, outcomes: Some(outcomes), seen: None }));
+        self.hold(barrier, to, Letter::Answer(BatchAnswer::new(ticket, Some(outcomes))));
     }
 
     fn hold(&mut self, barrier: Barrier, to: NodeId, letter: Letter) {
+        if let Letter::Answer(answer) = &letter {
+            self.windows.note_made(to, answer);
+        }
         self.held.push((barrier, to, letter));
     }
 
@@ -329,7 +343,7 @@ impl Leading {
 }
 
 pub(crate) fn refuse(to: NodeId, ticket: Ticket, mail: &mut Mail) {
-    mail.send(to, Letter::Answer(BatchAnswer { ticket, outcomes: None, seen: None }));
+    mail.send(to, Letter::Answer(BatchAnswer::new(ticket, None)));
 }
 
 /// Says which full disk keeps this group from writing, if any does.

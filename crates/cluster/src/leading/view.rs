@@ -10,14 +10,12 @@ use ring::{Arcs, Point};
 use storage::{Direction, ReadRows, StorageError, Visitor};
 
 use super::shard::Shard;
-use crate::execution::{PAUSE_ROWS, Stage, rows_in};
+use crate::execution::{PAUSE_ROWS, ROW_BYTES, Stage, rows_in};
 use crate::operation::{Caller, Halt, Wait};
 use crate::spread::span;
 
 /// A command that reads more rows than this starts over in a transaction, which can pause.
 const ROW_BUDGET: usize = 10_000;
-/// What a row that is read counts as.
-const ROW_BYTES: usize = 64;
 
 pub(super) struct DraftView<'a, 'b> {
     pub draft: &'a mut Draft<'b>,

@@ -96,7 +96,7 @@ impl Node {
             leading: BTreeMap::new(),
             busy_ms: 0,
             router: Router::new(config.incarnation, config.replication.election_timeout_ms),
-            sessions: Sessions::default(),
+            sessions: Sessions::new(config.client_memory_bytes),
             admin: Admin::default(),
             transfers: Transfers::default(),
             attached: BTreeMap::new(),
@@ -116,6 +116,7 @@ impl Node {
     pub fn turn(&mut self, now: Now, out: &mut Vec<Output>) -> Result<(), Fault> {
         self.clock.advance(now);
         self.replicas.host.now_ms = self.clock.now_ms;
+        self.sessions.begin_turn(self.clock.now_ms);
         self.unfinished = false;
         let ticks = self.clock.now_ms >= self.next_tick_ms;
         if ticks {
@@ -123,12 +124,13 @@ impl Node {
         }
         self.follow_note()?;
         self.serve_requests()?;
-        self.router.flush(&self.peers, &self.replicas, &mut self.mail, self.clock.now_ms);
+        let window_bytes = self.sessions.window_bytes();
+        self.router.flush(&self.peers, &self.replicas, &mut self.mail, window_bytes, self.clock.now_ms);
         self.read_local_mail()?;
         self.serve_groups()?;
         self.advance_groups(ticks)?;
         self.read_local_mail()?;
-        if !self.router.completed.is_empty() || !self.audience.borrow().inbox.is_empty() {
+        if !self.router.completed.is_empty() || self.audience.borrow().inbox.can_deliver() {
             self.serve_requests()?;
         }
         self.follow_damage();
@@ -199,6 +201,11 @@ impl Node {
         self.sessions.read_linearizably(client);
     }
 
+    /// The most that may be read from the client at once.
+    pub fn client_room_bytes(&self, client: ClientId) -> usize {
+        self.sessions.room_bytes(client)
+    }
+
     /// After `false`, stop reading from this client until [`Output::Resume`].
     pub fn client_received(&mut self, client: ClientId, bytes: &[u8]) -> bool {
         self.sessions.receive(client, bytes)
@@ -209,11 +216,20 @@ impl Node {
         self.sessions.end_input(client);
     }
 
-    /// While a client is behind with reading its replies, none of its commands starts.
-    pub fn client_blocked(&mut self, client: ClientId, blocked: bool) {
-        self.sessions.set_blocked(client, blocked);
+    /// The client's input will end, though some of it may be unread. Nothing more is popped for it.
+    pub fn client_hung_up(&mut self, client: ClientId) {
+        self.sessions.hang_up(client);
     }
 
+    /// How much memory the replies take that wait for the client, and how much it has read since the last call.
+    /// While it is behind, none of its commands starts.
+    ///
+    /// Call before the next turn whenever the first changes, also after [`Output::Close`].
+    pub fn client_is_behind(&mut self, client: ClientId, unsent_bytes: usize, written_bytes: usize) {
+        self.sessions.set_unsent(client, unsent_bytes, written_bytes);
+    }
+
+    /// Also after [`Output::Close`], if the client was behind.
     pub fn client_closed(&mut self, client: ClientId) {
         self.sessions.close(client);
     }

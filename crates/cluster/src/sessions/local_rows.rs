@@ -63,7 +63,7 @@ pub(super) struct LocalView<'a> {
     user: &'a Arc<User>,
     /// The groups that were read, and their applied indexes.
     read: SmallVec<[(GroupId, u64); 4]>,
-    rows_seen: usize,
+    pub rows_seen: usize,
     obstacle: Option<Obstacle>,
 }
 

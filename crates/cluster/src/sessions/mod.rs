@@ -1,5 +1,6 @@
 //! The clients of this node.
 
+mod budget;
 mod delivery;
 mod listeners;
 mod local_rows;
@@ -8,7 +9,7 @@ mod requests;
 mod server;
 mod session;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use bytes::Bytes;
 use commands::{Connection, Interruption, Slowlog};
@@ -16,6 +17,8 @@ use foldhash::fast::FixedState;
 use replication::{Fault, NodeId, Replicas};
 use ring::GroupId;
 
+use self::budget::{Budget, READ_BYTES};
+use self::delivery::Receiver;
 use self::listeners::Listeners;
 use self::local_rows::HoldingsCache;
 use self::rate::Rate;
@@ -26,22 +29,29 @@ use crate::mail::{Letter, Mail};
 use crate::router::{Completion, Router};
 use crate::{ClientId, Output, Traffic};
 
+/// Sessions give the loop a turn after this much work, in bytes of replies or their like.
+const TURN_BYTES: usize = 16 << 20;
+/// What running a session counts as.
+const RUN_BYTES: usize = 8 << 10;
+
 type SessionMap = HashMap<ClientId, Box<Session>, FixedState>;
 
 #[derive(Default)]
 pub(crate) struct Sessions {
     by_id: SessionMap,
     /// Sessions that may have something to do. One may be listed twice.
-    ready: Vec<ClientId>,
+    ready: VecDeque<ClientId>,
     /// Sessions to run later, and when.
     resting: BTreeSet<(u64, ClientId)>,
     /// Sessions that are gone, and whose leaders have yet to be told.
     closed: Vec<Session>,
-
+    budget: Budget,
     /// Requests of other nodes' clients, each with its node, client and number.
     canvasses: Vec<(NodeId, ClientId, u64, Bytes)>,
     interrupted: Vec<(ClientId, Interruption)>,
     listeners: Listeners,
+    /// Who is next to get the message that is partly delivered.
+    next_receiver: Receiver,
     /// Sessions that wait for this node's replicas, or for word from other nodes.
     lagging: BTreeSet<ClientId>,
     /// Over all replicas, when those sessions were last woken for them.
@@ -61,19 +71,50 @@ struct Totals {
 }
 
 impl Sessions {
+    pub fn new(memory_bytes: usize) -> Self {
+        Self { budget: Budget::new(memory_bytes), ..Self::default() }
+    }
+
+    pub fn begin_turn(&mut self, now_ms: u64) {
+        self.budget.begin_turn(now_ms);
+    }
+
     pub fn open(&mut self, connection: Connection) {
         self.totals.connections += 1;
         self.by_id.insert(connection.id, Box::new(Session::new(connection)));
     }
 
     pub fn close(&mut self, client: ClientId) {
-        self.closed.extend(self.by_id.remove(&client).map(|session| *session));
+        self.budget.set_unsent(client, 0);
+        if let Some(session) = self.by_id.remove(&client) {
+            self.retire(*session);
+        }
+    }
+
+    /// The most that may be read from the client at once.
+    pub fn room_bytes(&self, client: ClientId) -> usize {
+        match self.budget.read_bytes() {
+            READ_BYTES => READ_BYTES,
+            bytes => {
+                bytes.max(self.by_id.get(&client).map_or(0, |session| session.requests.permitted_bytes()))
+            }
+        }
+    }
+
+    /// How many bytes of replies leaders may send that no client has asked room for.
+    pub fn window_bytes(&self) -> usize {
+        self.budget.window_bytes()
     }
 
     /// Returns whether more input is wanted.
     pub fn receive(&mut self, client: ClientId, bytes: &[u8]) -> bool {
         self.totals.received_bytes += bytes.len() as u64;
-        self.wake(client).is_some_and(|session| session.requests.receive(bytes))
+        let Some(session) = self.wake(client) else { return false };
+        let granted_bytes = session.requests.permitted_bytes().min(bytes.len());
+        let (wants_more, held_bytes) = (session.requests.receive(bytes), session.held_bytes());
+        self.budget.hold(client, held_bytes);
+        self.budget.note_progress(client, bytes.len(), granted_bytes);
+        wants_more
     }
 
     pub fn read_linearizably(&mut self, client: ClientId) {
@@ -94,16 +135,26 @@ impl Sessions {
         }
     }
 
-    pub fn set_blocked(&mut self, client: ClientId, blocked: bool) {
+    pub fn hang_up(&mut self, client: ClientId) {
         if let Some(session) = self.wake(client) {
-            session.requests.set_blocked(blocked);
+            session.requests.hang_up();
+        }
+    }
+
+    pub fn set_unsent(&mut self, client: ClientId, unsent_bytes: usize, written_bytes: usize) {
+        self.budget.set_unsent(client, unsent_bytes);
+        self.budget.note_progress(client, written_bytes, 0);
+        let is_blocked = unsent_bytes > self.budget.unsent_limit_bytes();
+        if let Some(session) = self.wake(client) {
+            session.requests.set_blocked(is_blocked);
         }
     }
 
     pub fn complete(&mut self, client: ClientId, completion: Completion) {
-        if let Some(session) = self.wake(client) {
-            session.completions.push(completion);
-        }
+        let Some(session) = self.wake(client) else { return self.release(client) };
+        session.completions.push(completion);
+        let held_bytes = session.held_bytes();
+        self.budget.hold(client, held_bytes);
     }
 
     /// Has a blocking command try again.
@@ -159,12 +210,17 @@ impl Sessions {
     }
 
     pub fn traffic(&self) -> Traffic {
-        Traffic { connections: self.by_id.len() as u64, ..self.totals.traffic }
+        Traffic {
+            connections: self.by_id.len() as u64,
+            buffered_bytes: self.budget.total_bytes() as u64,
+            delayed_clients: self.budget.waiting_clients() as u64,
+            ..self.totals.traffic
+        }
     }
 
     pub fn next_due_ms(&self) -> Option<u64> {
         if self.ready.is_empty() && self.closed.is_empty() {
-            self.resting.first().map(|&(due_ms, _)| due_ms)
+            self.resting.first().map(|&(due_ms, _)| due_ms).into_iter().chain(self.budget.next_due_ms()).min()
         } else {
             Some(0)
         }
@@ -180,7 +236,7 @@ impl Sessions {
     ) -> Result<(), Fault> {
         while let Some(&(_, client)) = self.resting.first().filter(|(due_ms, _)| *due_ms <= facts.now_ms) {
             self.resting.pop_first();
-            self.ready.push(client);
+            self.ready.push_back(client);
         }
         if let Some(topology) = facts.topology {
             facts.audience.borrow_mut().notified = topology.notified;
@@ -191,17 +247,54 @@ impl Sessions {
             mail.send(node, Letter::Canvassed(client, number, reply));
             self.interrupt(mail);
         }
-        self.deliver(facts);
-        for client in std::mem::take(&mut self.ready) {
+        self.deliver(facts, mail);
+        let mut work_bytes = 0;
+        for _ in 0..self.ready.len() {
+            let Some(client) = self.ready.pop_front_if(|_| work_bytes < TURN_BYTES) else { break };
             let Some(mut session) = self.by_id.remove(&client) else { continue };
-            let next = session.run(&mut self.server(facts, replicas, router, mail))?;
+            let mut server = self.server(facts, replicas, router, mail);
+            let next = session.run(&mut server)?;
+            work_bytes += RUN_BYTES + server.work_bytes;
             self.schedule(session, next, mail);
             self.interrupt(mail);
         }
+        self.evict(mail);
         while let Some(mut session) = self.closed.pop() {
             session.leave(&mut self.server(facts, replicas, router, mail));
+            if !session.has_requests_out() {
+                self.release(session.connection.id);
+            }
         }
+        self.ready.extend(std::iter::from_fn(|| self.budget.admit()));
         Ok(())
+    }
+
+    fn evict(&mut self, mail: &mut Mail) {
+        let victims = self.budget.evict();
+        let Some(&(biggest, bytes)) = victims.iter().max_by_key(|(_, bytes)| bytes) else { return };
+        tracing::warn!(
+            clients = victims.len(),
+            biggest = self.by_id.get(&biggest).map(|session| session.connection.addr.as_str()),
+            bytes,
+            "closing clients that hold memory which others need: they stopped reading or sending"
+        );
+        self.totals.traffic.evicted_clients += victims.len() as u64;
+        for (client, _) in victims {
+            mail.outputs.push(Output::Abort(client));
+            self.close(client);
+        }
+    }
+
+    /// Its requests that are with the router count until they complete, and its replies until they are written.
+    fn retire(&mut self, session: Session) {
+        self.budget.ask(session.connection.id, 0);
+        self.budget.set_served(session.connection.id, session.has_requests_out());
+        self.closed.push(session);
+    }
+
+    fn release(&mut self, client: ClientId) {
+        self.budget.set_served(client, false);
+        self.budget.hold(client, 0);
     }
 
     fn interrupt(&mut self, mail: &mut Mail) {
@@ -222,7 +315,7 @@ impl Sessions {
         router: &'a mut Router,
         mail: &'a mut Mail,
     ) -> NodeServer<'a> {
-        let Self { by_id: others, totals, slowlog, holdings, listeners, interrupted, .. } = self;
+        let Self { by_id: others, totals, slowlog, holdings, listeners, interrupted, budget, .. } = self;
         NodeServer {
             facts,
             others,
@@ -234,7 +327,9 @@ impl Sessions {
             mail,
             listeners,
             interrupted,
+            budget,
             database_counts: None,
+            work_bytes: 0,
         }
     }
 
@@ -245,19 +340,23 @@ impl Sessions {
         }
         match next {
             Next::Close => {
-                let is_unread = session.requests.is_blocked() && session.is_expelled;
-                mail.outputs.push(if is_unread { Output::Abort(client) } else { Output::Close(client) });
-                return self.closed.push(*session);
+                if session.requests.is_blocked() && session.is_expelled {
+                    self.budget.set_unsent(client, 0);
+                    mail.outputs.push(Output::Abort(client));
+                } else {
+                    mail.outputs.push(Output::Close(client));
+                }
+                return self.retire(*session);
             }
             Next::Until(due_ms) => {
                 session.rests_until_ms = Some(due_ms);
                 self.resting.insert((due_ms, client));
             }
-            Next::Continue => self.ready.push(client),
+            Next::Continue => self.ready.push_back(client),
             Next::Lag => drop(self.lagging.insert(client)),
             Next::Wait => {}
         }
-        if session.requests.take_resume() {
+        if session.settle(next, &mut self.budget) {
             mail.outputs.push(Output::Resume(client));
         }
         self.by_id.insert(client, session);
@@ -265,8 +364,8 @@ impl Sessions {
 
     fn wake(&mut self, client: ClientId) -> Option<&mut Session> {
         let session = self.by_id.get_mut(&client)?;
-        if self.ready.last() != Some(&client) {
-            self.ready.push(client);
+        if self.ready.back() != Some(&client) {
+            self.ready.push_back(client);
         }
         Some(session)
     }

@@ -11,6 +11,7 @@ use commands::{
 use replication::{NodeId, Replicas};
 use ring::{GroupId, POINTS_PER_SLOT, slot_of};
 
+use super::budget::Budget;
 use super::listeners::Listeners;
 use super::local_rows::HoldingsCache;
 use super::{Session, SessionMap, Totals};
@@ -47,7 +48,10 @@ pub(super) struct NodeServer<'a> {
     pub mail: &'a mut Mail,
     pub listeners: &'a mut Listeners,
     pub interrupted: &'a mut Vec<(ClientId, Interruption)>,
+    pub budget: &'a mut Budget,
     pub database_counts: Option<DatabaseCounts>,
+    /// What the session's run has cost so far, in bytes of replies or their like.
+    pub work_bytes: usize,
 }
 
 impl NodeServer<'_> {
@@ -148,6 +152,8 @@ impl Server for NodeServer<'_> {
             ("server", "uptime_in_days", (now_ms / 86_400_000).to_string()),
             ("clients", "maxclients", config.max_clients.to_string()),
             ("clients", "connected_clients", (self.others.len() + 1).to_string()),
+            ("memory", "mem_clients_normal", self.budget.total_bytes().to_string()),
+            ("stats", "evicted_clients", self.totals.traffic.evicted_clients.to_string()),
             ("stats", "total_connections_received", self.totals.connections.to_string()),
             ("stats", "total_commands_processed", self.totals.commands.to_string()),
             ("stats", "instantaneous_ops_per_sec", self.totals.command_rate.per_second.to_string()),

@@ -62,7 +62,7 @@ pub struct ServeFlags {
     /// Refuse local reads from a copy that is further behind than this [default: no bound]
     #[arg(long, value_name = "DURATION", value_parser = duration_within("100ms", "100y"))]
     pub max_staleness: Option<Duration>,
-    /// Memory for caches and write buffers, at least 32MiB. The data may be far larger
+    /// Memory for caches, write buffers and clients, at least 32MiB. The data may be far larger
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse_memory)]
     pub memory: usize,
     /// Client connections beyond this many are refused

@@ -68,10 +68,12 @@ impl Clients {
 
     pub fn note(&mut self, id: ClientId, event: &Event, node: &mut Node) {
         if event.is_error() {
-            self.remove(id, node);
-        } else {
-            self.update(id, |connection| connection.note(event));
+            return self.remove(id, node);
         }
+        if event.is_read_closed() {
+            node.client_hung_up(id);
+        }
+        self.update(id, |connection| connection.note(event));
     }
 
     /// Changes a connection, if it still exists, and lists it for what it can then do.
@@ -165,14 +167,17 @@ impl Clients {
         for id in listed.drain(..) {
             let Some(connection) = self.connections.get_mut(&id) else { continue };
             connection.is_listed_to_write = false;
-            if connection.write().is_err() || connection.is_finished() {
-                self.remove(id, node);
-                has_told = true;
-            } else if connection.phase == Phase::Lingering {
-                self.lingering.push_back((now_ms + LINGER_MS, id));
-            } else if let Some(is_blocked) = connection.change_of_blocking() {
-                node.client_blocked(id, is_blocked);
-                has_told = true;
+            match connection.write(id, node) {
+                Ok(is_news) if !connection.is_finished() => {
+                    has_told |= is_news;
+                    if connection.phase == Phase::Lingering {
+                        self.lingering.push_back((now_ms + LINGER_MS, id));
+                    }
+                }
+                _ => {
+                    self.remove(id, node);
+                    has_told = true;
+                }
             }
         }
         self.to_write = listed;
@@ -196,7 +201,7 @@ impl Clients {
     }
 
     fn remove(&mut self, id: ClientId, node: &mut Node) {
-        if self.connections.remove(&id).is_some_and(|connection| connection.phase == Phase::Open) {
+        if self.connections.remove(&id).is_some() {
             node.client_closed(id);
         }
     }

@@ -5,14 +5,12 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read, Write};
 use std::net::Shutdown;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use cluster::{ClientId, Node};
 use mio::event::Event;
 use mio::net::TcpStream;
 use transport::Cipher;
 
-/// While more than this waits for the client to read, none of its commands run.
-const MAX_UNSENT_BYTES: usize = 1 << 20;
 const MAX_REPLIES_PER_WRITE: usize = 1024;
 /// An emptied queue with more places than this is freed.
 const KEPT_REPLY_PLACES: usize = 16;
@@ -34,14 +32,19 @@ pub struct Connection {
     tls: Option<Cipher>,
     pub phase: Phase,
     replies: VecDeque<Bytes>,
-    unsent_bytes: usize,
+    /// All of them, though `sent_bytes` of the first are written: its memory is freed only at its end.
+    reply_bytes: usize,
+    sent_bytes: usize,
+    /// What TLS was last given, and may still hold.
+    encrypted_bytes: usize,
+    /// What the node last heard is waiting.
+    reported_bytes: usize,
     is_readable: bool,
     is_writable: bool,
     /// The end of the input may hide behind a short read, and gets no event of its own.
     has_hung_up: bool,
     has_input_ended: bool,
     is_paused: bool,
-    is_blocked: bool,
     /// Whether it is listed for the next round of reads, and of writes.
     pub is_listed_to_read: bool,
     pub is_listed_to_write: bool,
@@ -54,13 +57,15 @@ impl Connection {
             tls,
             phase: Phase::Open,
             replies: VecDeque::new(),
-            unsent_bytes: 0,
+            reply_bytes: 0,
+            sent_bytes: 0,
+            encrypted_bytes: 0,
+            reported_bytes: 0,
             is_readable: false,
             is_writable: true,
             has_hung_up: false,
             has_input_ended: false,
             is_paused: false,
-            is_blocked: false,
             is_listed_to_read: false,
             is_listed_to_write: false,
         }
@@ -84,9 +89,8 @@ impl Connection {
         }
     }
 
-    /// After a hang-up little input is left, and the node must learn of its end: the client may be waiting to pop.
     fn wants_read(&self) -> bool {
-        self.is_readable && (!self.is_paused || self.has_hung_up) && !self.has_input_ended
+        self.is_readable && !self.is_paused && !self.has_input_ended
     }
 
     fn wants_write(&self) -> bool {
@@ -103,7 +107,7 @@ impl Connection {
 
     pub fn push(&mut self, reply: Bytes) {
         if !reply.is_empty() {
-            self.unsent_bytes += reply.len();
+            self.reply_bytes += reply.len();
             self.replies.push_back(reply);
         }
     }
@@ -118,7 +122,9 @@ impl Connection {
 
     /// Reads once, and returns what that cost, in bytes.
     pub fn read(&mut self, id: ClientId, scratch: &mut [u8], node: &mut Node) -> io::Result<usize> {
-        let bytes = match self.socket.read(scratch) {
+        let room_bytes = if self.phase == Phase::Open { node.client_room_bytes(id) } else { usize::MAX };
+        let room_bytes = room_bytes.min(scratch.len());
+        let bytes = match self.socket.read(&mut scratch[..room_bytes]) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 self.is_readable = false;
                 return Ok(0);
@@ -126,7 +132,7 @@ impl Connection {
             outcome => outcome?,
         };
         // A short read has emptied the socket, which saves the call that would say so.
-        self.is_readable = bytes == scratch.len() || self.has_hung_up;
+        self.is_readable = bytes == room_bytes || self.has_hung_up;
         self.has_input_ended = bytes == 0;
         if self.phase != Phase::Open {
             return Ok(bytes);
@@ -153,59 +159,68 @@ impl Connection {
         Ok(plaintext.into())
     }
 
-    /// Writes as much as the socket takes.
-    pub fn write(&mut self) -> io::Result<()> {
+    /// Writes as much as the socket takes. Returns whether the node was told how far the client is behind.
+    pub fn write(&mut self, id: ClientId, node: &mut Node) -> io::Result<bool> {
+        let written_bytes = self.write_all()?;
+        let is_encrypting = self.tls.as_ref().is_some_and(Cipher::has_unsent);
+        let unsent_bytes = self.reply_bytes + if is_encrypting { self.encrypted_bytes } else { 0 };
+        let has_changed = std::mem::replace(&mut self.reported_bytes, unsent_bytes) != unsent_bytes;
+        let is_news = has_changed || (unsent_bytes > 0 && written_bytes > 0);
+        if is_news {
+            node.client_is_behind(id, unsent_bytes, written_bytes);
+        }
+        Ok(is_news)
+    }
+
+    fn write_all(&mut self) -> io::Result<usize> {
+        let mut written_bytes = 0;
         while self.is_writable && self.has_unsent_replies() {
             match self.write_once() {
-                Ok(bytes) => self.consume(bytes),
+                Ok(bytes) => {
+                    written_bytes += bytes;
+                    self.consume(bytes);
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.is_writable = false,
                 Err(error) => return Err(error),
             }
         }
         if self.has_unsent_replies() {
-            return Ok(());
+            return Ok(written_bytes);
         }
         self.replies.shrink_to(KEPT_REPLY_PLACES);
         if self.phase == Phase::Closing {
             if let Some(tls) = &mut self.tls {
                 tls.close();
                 if tls.has_unsent() {
-                    return self.write();
+                    return self.write_all();
                 }
             }
             self.phase = Phase::Lingering;
             self.socket.shutdown(Shutdown::Write)?;
         }
-        Ok(())
-    }
-
-    /// Whether the node must hold the client's commands back, if that has changed.
-    pub fn change_of_blocking(&mut self) -> Option<bool> {
-        let is_blocked = self.unsent_bytes > MAX_UNSENT_BYTES;
-        let has_changed = std::mem::replace(&mut self.is_blocked, is_blocked) != is_blocked;
-        (has_changed && self.phase == Phase::Open).then_some(is_blocked)
+        Ok(written_bytes)
     }
 
     fn write_once(&mut self) -> io::Result<usize> {
         if self.replies.len() == 1 && self.tls.is_none() {
-            return self.socket.write(&self.replies[0]);
+            return self.socket.write(&self.replies[0][self.sent_bytes..]);
         }
+        let mut skipped_bytes = self.sent_bytes;
+        let replies = self.replies.iter().take(MAX_REPLIES_PER_WRITE);
         let slices: Vec<_> =
-            self.replies.iter().take(MAX_REPLIES_PER_WRITE).map(|reply| IoSlice::new(reply)).collect();
+            replies.map(|reply| IoSlice::new(&reply[std::mem::take(&mut skipped_bytes)..])).collect();
         match &mut self.tls {
             Some(tls) if slices.is_empty() => tls.flush(&mut self.socket).map(|()| 0),
-            Some(tls) => tls.write(&slices, &mut self.socket),
+            Some(tls) => tls.write(&slices, &mut self.socket).inspect(|&bytes| self.encrypted_bytes = bytes),
             None => self.socket.write_vectored(&slices),
         }
     }
 
-    fn consume(&mut self, mut bytes: usize) {
-        self.unsent_bytes -= bytes;
-        while let Some(sent) = self.replies.pop_front_if(|reply| reply.len() <= bytes) {
-            bytes -= sent.len();
-        }
-        if let Some(reply) = self.replies.front_mut() {
-            reply.advance(bytes);
+    fn consume(&mut self, bytes: usize) {
+        self.sent_bytes += bytes;
+        while let Some(sent) = self.replies.pop_front_if(|reply| reply.len() <= self.sent_bytes) {
+            self.sent_bytes -= sent.len();
+            self.reply_bytes -= sent.len();
         }
     }
 }

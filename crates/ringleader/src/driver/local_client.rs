@@ -15,6 +15,9 @@ pub(super) const FIRST_LOCAL_ID: ClientId = 1 << 48;
 /// What `CLIENT LIST` shows for both ends.
 const ADDRESS: &str = "http:0";
 
+/// A reply of this size counts in the node's budget until the handler asks for the next, or leaves.
+const LARGE_REPLY_BYTES: usize = 64 << 10;
+
 #[derive(Debug, thiserror::Error)]
 pub enum LocalError {
     /// The reply to `AUTH`.
@@ -31,13 +34,16 @@ pub struct LocalClient {
     /// Holds no more than the replies to one pipeline.
     replies: UnboundedReceiver<Bytes>,
     unparsed: Bytes,
+    /// The size of the last reply, if that was large.
+    held_bytes: usize,
 }
 
 impl Handle {
     pub async fn connect(&self, credentials: Option<Credentials>) -> Result<LocalClient, LocalError> {
         let (id, (sender, replies)) = (self.next_local_id(), unbounded_channel());
         self.send(Input::Local(id, LocalInput::Opened(sender)));
-        let mut client = LocalClient { id, node: self.clone(), replies, unparsed: Bytes::new() };
+        let mut client =
+            LocalClient { id, node: self.clone(), replies, unparsed: Bytes::new(), held_bytes: 0 };
         if let Some(Credentials { user, password }) = credentials
             && let Value::Error(error) = client.call(&[b"AUTH", user.as_bytes(), &password]).await?
         {
@@ -64,6 +70,17 @@ impl LocalClient {
         Ok(replies)
     }
 
+    /// Tells the node that the caller has read so much more of the last reply.
+    pub fn note_progress(&self, written_bytes: usize) {
+        self.node
+            .send(Input::Local(self.id, LocalInput::Behind { unsent_bytes: self.held_bytes, written_bytes }));
+    }
+
+    /// Returns once the node has closed the connection, as it does when it needs the last reply's memory.
+    pub async fn closed(&mut self) {
+        while self.replies.recv().await.is_some() {}
+    }
+
     fn send(&self, requests: Vec<Bytes>) {
         self.node.send(Input::Local(self.id, LocalInput::Sent(requests)));
     }
@@ -76,7 +93,11 @@ impl LocalClient {
                 self.unparsed = self.unparsed.slice(length..);
                 return Ok(value);
             }
+            if std::mem::take(&mut self.held_bytes) > 0 {
+                self.note_progress(LARGE_REPLY_BYTES);
+            }
             let more = self.replies.recv().await.ok_or(LocalError::Closed)?;
+            self.held_bytes = if more.len() >= LARGE_REPLY_BYTES { more.len() } else { 0 };
             self.unparsed =
                 if self.unparsed.is_empty() { more } else { [&self.unparsed[..], &more].concat().into() };
         }
@@ -92,6 +113,7 @@ impl Drop for LocalClient {
 pub enum LocalInput {
     Opened(UnboundedSender<Bytes>),
     Sent(Vec<Bytes>),
+    Behind { unsent_bytes: usize, written_bytes: usize },
     Closed,
 }
 
@@ -113,22 +135,27 @@ impl LocalClients {
                     node.client_received(id, &request);
                 }
             }
-            LocalInput::Closed => {
-                if self.0.remove(&id).is_some() {
-                    node.client_closed(id);
-                }
+            LocalInput::Behind { unsent_bytes, written_bytes } if self.0.contains_key(&id) => {
+                node.client_is_behind(id, unsent_bytes, written_bytes)
             }
+            LocalInput::Behind { .. } => {}
+            LocalInput::Closed => self.close(id, node),
         }
     }
 
-    pub fn reply(&self, id: ClientId, bytes: Bytes) {
+    pub fn reply(&self, id: ClientId, bytes: Bytes, node: &mut Node) {
         if let Some(replies) = self.0.get(&id) {
+            if bytes.len() >= LARGE_REPLY_BYTES {
+                node.client_is_behind(id, bytes.len(), 0);
+            }
             // The handler may have left.
             let _ = replies.send(bytes);
         }
     }
 
-    pub fn close(&mut self, id: ClientId) {
-        self.0.remove(&id);
+    pub fn close(&mut self, id: ClientId, node: &mut Node) {
+        if self.0.remove(&id).is_some() {
+            node.client_closed(id);
+        }
     }
 }

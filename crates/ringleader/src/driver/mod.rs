@@ -261,10 +261,10 @@ impl Driver {
             Output::Dial(addresses) => self.mesh.set_addresses(addresses),
             Output::Joined(cluster) => self.mesh.set_cluster(cluster),
             Output::Reply { client: client @ FIRST_LOCAL_ID.., bytes } => {
-                self.local_clients.reply(client, bytes)
+                self.local_clients.reply(client, bytes, &mut self.node)
             }
             Output::Close(client @ FIRST_LOCAL_ID..) | Output::Abort(client @ FIRST_LOCAL_ID..) => {
-                self.local_clients.close(client)
+                self.local_clients.close(client, &mut self.node)
             }
             Output::Reply { client, bytes } => {
                 self.has_been_busy = true;

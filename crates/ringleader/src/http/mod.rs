@@ -11,6 +11,7 @@ pub mod load;
 mod login;
 mod openapi;
 mod routes;
+mod uploads;
 pub mod volumes;
 mod watch;
 
@@ -45,6 +46,8 @@ pub struct Api {
     pub password: Option<String>,
     pub logins: Logins,
     pub certificate: Option<Certificate>,
+    /// For the bodies of all requests.
+    pub upload_bytes: usize,
 }
 
 pub async fn serve(listener: TcpListener, api: Api) {

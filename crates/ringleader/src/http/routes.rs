@@ -12,6 +12,7 @@ use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 
 use super::bodies::{Problem, ProblemKind};
+use super::uploads::{self, Uploads};
 use super::{Api, backup, changes, console, data, fabric, guard, load, login, openapi, volumes, watch};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -31,7 +32,8 @@ pub fn router(api: Arc<Api>) -> Router {
         .merge(login::for_users())
         .merge(watch::routes())
         .merge(volumes::for_users())
-        .merge(data::routes());
+        .merge(data::routes())
+        .route_layer(from_fn_with_state(Uploads::new(api.upload_bytes), uploads::admit));
     let for_anyone = watch::probes().merge(login::for_anyone());
     let guarded = for_users.route_layer(from_fn_with_state(api.clone(), guard::require_user));
     let (router, description) = guarded.merge(for_anyone).split_for_parts();

@@ -24,6 +24,9 @@ use crate::process;
 /// Files that clients must leave for tables, log segments, peers, HTTP and NVMe hosts.
 const RESERVED_FILES: u64 = 4096;
 
+/// Clients get an eighth of `--memory`, storage three quarters, and Raft's entries a sixteenth.
+const MIN_CLIENT_MEMORY_BYTES: usize = 16 << 20;
+
 /// A loop or a log append that takes this long makes the node pass for dead.
 const MIN_STUCK_AFTER: Duration = Duration::from_secs(3);
 const MIN_LINK_PATIENCE: Duration = Duration::from_secs(5);
@@ -60,6 +63,8 @@ pub fn run(mut settings: Settings) -> Result<()> {
 
     let config = node_config(&settings, &dir)?;
     let mesh = Mesh::new(mesh_settings(&mut settings, &config)?, handle.clone());
+    // A body is copied twice on its way to the node.
+    let upload_bytes = config.client_memory_bytes / 2;
     let mut node = Node::new(config, recovery, Box::new(log_reader), Box::new(stores.clone()), handle.now())
         .map_err(|fault| at_start(fault.into()))?;
     if dir.was_mended {
@@ -77,6 +82,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
         password,
         logins: Logins::new(dir.identity.id),
         certificate: certificate.clone(),
+        upload_bytes,
     };
     // The driver's first turn tells the mesh the node's cluster, which the first hello must have.
     let driver = Driver::new(Parts {
@@ -151,6 +157,7 @@ fn node_config(settings: &Settings, dir: &DataDir) -> Result<Config> {
         ],
         slowlog_threshold_us: settings.slowlog_threshold.as_micros() as u64,
         max_clients: settings.max_clients,
+        client_memory_bytes: MIN_CLIENT_MEMORY_BYTES.max(settings.memory_bytes / 8),
         process_info,
     })
 }

@@ -15,6 +15,7 @@ mod messages;
 mod monitoring;
 mod network;
 mod observers;
+mod overload;
 mod refusals;
 mod reshaping;
 mod rust_client;

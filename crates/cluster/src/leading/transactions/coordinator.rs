@@ -188,6 +188,10 @@ impl Leading {
             now_us: scene.wall_us,
             seed,
             write_refusal,
+            rooms: batches
+                .iter()
+                .map(|(origin, batch)| (*origin, self.windows.room_bytes(*origin, batch)))
+                .collect(),
         };
         let coordinator = &mut self.coordinator;
         coordinator.tries += 1;
@@ -324,7 +328,7 @@ impl Leading {
         let seen = Arc::new(frontier);
         for ((origin, batch), outcomes) in batches.into_iter().zip(outcomes) {
             let answer =
-                BatchAnswer { ticket: batch.ticket, outcomes: Some(outcomes), seen: Some(seen.clone()) };
+                BatchAnswer { seen: Some(seen.clone()), ..BatchAnswer::new(batch.ticket, Some(outcomes)) };
             self.hold(barrier, origin, Letter::Answer(answer));
         }
         self.coordinator.age = None;

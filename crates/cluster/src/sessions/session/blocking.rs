@@ -53,7 +53,7 @@ impl Session {
     pub(super) fn keep_waiting(&mut self, server: &mut NodeServer, out: &mut Writer) -> Option<Next> {
         let is_woken = std::mem::take(&mut self.is_woken);
         let (blocked, now_ms) = (self.first.blocked.as_mut()?, server.facts.now_ms);
-        if self.requests.conclusion().is_some() {
+        if self.requests.is_ending() {
             return Some(Next::Close);
         }
         if blocked.interruption.is_some() || now_ms >= blocked.deadline_ms {

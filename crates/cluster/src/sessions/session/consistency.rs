@@ -8,9 +8,9 @@ use storage::StorageError;
 
 use super::forward::{Errand, RUN_COMMANDS};
 use super::{Next, Session};
-use crate::operation::Operation;
-
+use crate::execution::ROW_BYTES;
 use crate::frontier::Frontier;
+use crate::operation::{Operation, SMALL_BYTES};
 use crate::sessions::local_rows::{LocalView, Obstacle, has_reached};
 use crate::sessions::server::NodeServer;
 use crate::topology::Topology;
@@ -35,7 +35,17 @@ impl Session {
             LocalView::new(facts, topology, replicas, cache, &mut self.frontier, &self.connection.user);
         let start = out.position();
         let executed = commands::execute(command, args, self.connection.db, &mut view, out);
-        let obstacle = match (view.finish(), executed) {
+        server.work_bytes += view.rows_seen * ROW_BYTES;
+        let (obstacle, reply_bytes) = (view.finish(), out.position() - start);
+        let obstacle = match (obstacle, executed) {
+            (None, Ok(_))
+                if reply_bytes > SMALL_BYTES
+                    && reply_bytes > self.first.reserved_bytes + server.budget.window_bytes() =>
+            {
+                out.rewind(start);
+                server.work_bytes += reply_bytes;
+                return Ok(self.expect_reply(reply_bytes));
+            }
             (None, Ok(Executed::Done | Executed::Undone)) => return Ok(self.answered(1, server)),
             // Only a leader knows when to wake it.
             (None, Ok(Executed::WouldBlock(_))) => Obstacle::Unsuitable,

@@ -7,7 +7,6 @@ use ring::GroupId;
 
 use super::place::{self, Others, Place, Reach};
 use super::{Next, Session, track_reads};
-use crate::Output;
 use crate::operation::{Dialect, Halt, Lane, Operation, Outcome};
 use crate::router::{Access, Failure, Waiter};
 use crate::sessions::server::NodeServer;
@@ -191,7 +190,7 @@ impl Session {
                     self.note_served();
                     // Any other reply to EXEC says that nothing ran.
                     let has_run = kind != Errand::Exec || matches!(bytes[..], [b'*', b'0'..=b'9', ..]);
-                    server.mail.outputs.push(Output::Reply { client: self.connection.id, bytes });
+                    self.send(bytes, server);
                     self.settle_transaction(kind, has_run, server);
                     self.answered(count, server);
                 }
@@ -236,6 +235,7 @@ impl Session {
                 Next::Continue
             }
             Halt::Blocked(block) => self.block(block, server),
+            Halt::NoRoom { reply_bytes } => self.expect_reply(reply_bytes),
             Halt::Yield => Next::Until(server.facts.now_ms + RETRY_MS),
             Halt::Elsewhere(group) => {
                 let is_first_redirect = self.first.delayed_ms.is_none() && group.is_some();
@@ -324,6 +324,7 @@ impl Session {
             client: connection.id,
             serial: self.transaction.serial,
             user: connection.user.id(),
+            reserved_bytes: self.first.reserved_bytes,
         }
     }
 }

@@ -5,6 +5,7 @@ mod blocking;
 mod canvass;
 mod consistency;
 mod forward;
+mod memory;
 mod pins;
 mod place;
 mod pushes;
@@ -12,7 +13,7 @@ mod transaction;
 
 use bytes::Bytes;
 use commands::acl::UserChange;
-use commands::{Classes, Command, Connection, Context, NodeCommand, Server};
+use commands::{Classes, Command, Connection, Context, NodeCommand, Scope, Server};
 use replication::Fault;
 use resp::Writer;
 
@@ -26,14 +27,15 @@ use self::pushes::{Pushes, track_reads};
 use self::transaction::Transaction;
 use super::requests::Requests;
 use super::server::NodeServer;
-use crate::Output;
 use crate::frontier::Frontier;
-use crate::operation::{Amended, Amendment, Lane};
+use crate::operation::{Amended, Amendment, Lane, SMALL_BYTES};
 use crate::router::Completion;
 use crate::topology::Topology;
 
-/// A session gives way to others after this many bytes of replies that it made itself.
+/// A session gives way to others after this many bytes of replies that it made itself, or work to match.
 const TURN_REPLY_BYTES: usize = 64 << 10;
+/// The room that `KEYS` asks for. Its reply comes whatever its size, so only a few may be under way.
+const LISTING_BYTES: usize = 4 << 20;
 
 const NO_CLUSTER: &str = "CLUSTERDOWN this node is in no cluster yet: run `ringleader init`";
 
@@ -81,6 +83,8 @@ struct FirstRequest {
     delayed_ms: Option<u64>,
     /// The lane that it has turned out to need.
     lane: Lane,
+    /// The room that it has turned out to need, for its reply or for what it leaves behind.
+    reserved_bytes: usize,
     blocked: Option<Blocked>,
     /// It may block, and its client has hung up, so it is not tried again.
     is_withdrawn: bool,
@@ -118,18 +122,19 @@ impl Session {
 
     pub fn run(&mut self, server: &mut NodeServer) -> Result<Next, Fault> {
         let mut replies = Vec::new();
-        if self.requests.conclusion().is_some() && self.withdraw_try(server) {
+        if self.requests.is_ending() && self.withdraw_try(server) {
             return Ok(Next::Close);
         }
         let mut next = self.take_completions(server, &mut replies);
         next = self.send_pushes(server, &mut replies).unwrap_or(next);
-        let pushed_bytes = replies.len();
-        while next == Next::Continue && replies.len() < pushed_bytes + TURN_REPLY_BYTES {
+        let most_bytes = replies.len() + TURN_REPLY_BYTES.min(server.budget.unsent_limit_bytes());
+        while next == Next::Continue && replies.len() + server.work_bytes < most_bytes {
             next = self.start_next(server, &mut Writer::new(&mut replies, self.connection.protocol))?;
         }
         let next = self.withhold(&mut replies, next);
         if !replies.is_empty() {
-            server.mail.outputs.push(Output::Reply { client: self.connection.id, bytes: replies.into() });
+            server.work_bytes += replies.len();
+            self.send(replies.into(), server);
         }
         Ok(next)
     }
@@ -184,8 +189,15 @@ impl Session {
         if self.is_held_up(command, server) {
             return Ok(Next::Lag);
         }
+        let is_queued = self.transaction.queues(command);
+        // What stays after the reply could grow without bound in steps that are each small.
+        let stays = is_queued || command.listens() || command.scope() == Scope::Node(NodeCommand::Watch);
+        let needs_room = self.first.reserved_bytes > 0 || (stays && self.held_bytes() > SMALL_BYTES);
+        if needs_room && !self.reserve(SMALL_BYTES, server) {
+            return Ok(Next::Wait);
+        }
         self.connection.last_command = command.name();
-        if self.transaction.queues(command) {
+        if is_queued {
             return Ok(self.queue(frame, command, server, out));
         }
         // A replica that lags could give a tracking client a value whose invalidation it has had already.
@@ -216,6 +228,7 @@ impl Session {
                 track_reads(&self.connection, command, &args, server);
                 self.forward_run(frame, reach, server)
             }
+            (Place::Keys, _) if !self.reserve(LISTING_BYTES, server) => Next::Wait,
             (Place::Keys, Some(topology)) => self.start_keys(topology, server),
             (Place::Info, Some(topology)) => self.start_info(topology, server),
         })

@@ -33,6 +33,14 @@ impl Pushes {
         self.encoded.is_empty()
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.encoded.len() + self.withheld_bytes() + size_of_val(&self.stale_keys[..])
+    }
+
+    fn withheld_bytes(&self) -> usize {
+        self.unconfirmed.as_ref().map_or(0, |(_, withheld)| withheld.len())
+    }
+
     /// `None` stands for all keys.
     pub fn invalidate(&mut self, key: Option<&Bytes>) {
         match key {
@@ -93,7 +101,7 @@ impl Session {
         }
     }
 
-    /// Whether the command has to wait for the other nodes.
+    /// Whether the command has to wait for the other nodes, or for subscribers.
     pub(super) fn is_held_up(&mut self, command: &Command, server: &NodeServer) -> bool {
         match &self.pushes.unconfirmed {
             // A run of subscriptions shares one wait.
@@ -101,6 +109,7 @@ impl Session {
             None => {
                 self.pushes.has_published &= server.facts.audience.borrow().is_congested();
                 self.pushes.has_published
+                    || (command.publishes() && server.facts.audience.borrow().is_crowded())
             }
         }
     }
@@ -155,8 +164,7 @@ impl Session {
 
     fn push_writer(&mut self) -> Option<Writer<'_>> {
         let limit_bytes = if self.requests.is_blocked() { MAX_UNREAD_BYTES } else { MAX_BURST_BYTES };
-        let withheld_bytes = self.pushes.unconfirmed.as_ref().map_or(0, |(_, withheld)| withheld.len());
-        self.is_expelled |= self.pushes.encoded.len() + withheld_bytes > limit_bytes;
+        self.is_expelled |= self.pushes.encoded.len() + self.pushes.withheld_bytes() > limit_bytes;
         (!self.is_expelled).then(|| Writer::new(&mut self.pushes.encoded, self.connection.protocol))
     }
 }

@@ -54,6 +54,11 @@ impl Transaction {
         self.queue.is_some()
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.watched_bytes
+            + self.queue.as_ref().filter(|queue| !queue.is_spoilt).map_or(0, |queue| queue.bytes)
+    }
+
     /// A request was refused before it could be queued.
     pub fn spoil(&mut self) {
         if let Some(queue) = &mut self.queue {

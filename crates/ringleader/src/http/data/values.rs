@@ -4,11 +4,16 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use axum::Extension;
+use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, FromRequest, Request};
-use axum::http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
+};
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
+use bytes::Bytes;
 use commands::acl::User;
+use http_body_util::channel::Channel;
 use percent_encoding::percent_decode_str;
 use resp::Value;
 use utoipa::ToSchema;
@@ -16,10 +21,12 @@ use utoipa_axum::routes;
 
 use super::query::Query;
 use super::{Caller, Database, no_such_key};
+use crate::driver::{LocalClient, LocalError};
 use crate::http::bodies::{Problem, ProblemKind};
 use crate::http::routes::{Reply, Routes, Shared};
 
 const PATH_PREFIX: &str = "/api/v1/keys/";
+const CHUNK_BYTES: usize = 64 << 10;
 const SECONDS: &str = "a positive number of seconds";
 
 pub fn routes() -> Routes {
@@ -44,7 +51,7 @@ impl Target {
 
 #[derive(ToSchema)]
 #[schema(value_type = String, format = Binary)]
-struct RawValue(bytes::Bytes);
+struct RawValue(Bytes);
 
 /// Read a value
 #[utoipa::path(get, path = "/api/v1/keys/{*key}", tag = "data",
@@ -54,7 +61,8 @@ struct RawValue(bytes::Bytes);
     responses((status = 200, description = "The value", body = RawValue, content_type = "application/octet-stream")))]
 async fn get_key(api: Shared, caller: Caller, uri: Uri) -> Reply {
     let Target { key, db } = Target::of(&uri, &Query::of(&uri, &["key", "db"])?)?;
-    let Value::Bulk(value) = Database::open(&api, caller, db).await?.call(&[b"GET", &key]).await? else {
+    let mut database = Database::open(&api, caller, db).await?;
+    let Value::Bulk(value) = database.call(&[b"GET", &key]).await? else {
         return Err(no_such_key());
     };
     // Whatever a value holds, a browser must only ever save it.
@@ -64,7 +72,28 @@ async fn get_key(api: Shared, caller: Caller, uri: Uri) -> Reply {
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (CACHE_CONTROL, "no-store"),
     ];
-    Ok((headers, value).into_response())
+    Ok((headers, [(CONTENT_LENGTH, value.len())], download(value, database.0)).into_response())
+}
+
+/// A large value goes out in copied pieces, so that the node can take its memory back from a caller that stalls.
+fn download(value: Bytes, mut client: LocalClient) -> Body {
+    if value.len() <= CHUNK_BYTES {
+        return value.into();
+    }
+    let (mut sender, body) = Channel::<Bytes, LocalError>::new(2);
+    tokio::spawn(async move {
+        for chunk in value.chunks(CHUNK_BYTES) {
+            let is_sent = tokio::select! {
+                sent = sender.send_data(Bytes::copy_from_slice(chunk)) => sent.is_ok(),
+                () = client.closed() => false,
+            };
+            if !is_sent {
+                return sender.abort(LocalError::Closed);
+            }
+            client.note_progress(chunk.len());
+        }
+    });
+    Body::new(body)
 }
 
 /// Write a value
@@ -89,11 +118,8 @@ async fn put_key(
     // The body may be huge, so it is not read for a user who may not write it. The SET below is refused.
     let probe: [&[u8]; 3] = [b"SET", &key, b""];
     let may_write = commands::resolve(&probe).is_ok_and(|command| user.check(command, &probe).is_ok());
-    let RawValue(value) = RawValue(if may_write {
-        bytes::Bytes::from_request(request, &()).await?
-    } else {
-        Default::default()
-    });
+    let RawValue(value) =
+        RawValue(if may_write { Bytes::from_request(request, &()).await? } else { Default::default() });
     let mut set: Vec<&[u8]> = vec![b"SET", &key, &value];
     match query.bytes("ttl") {
         Some(b"keep") => set.push(b"KEEPTTL"),

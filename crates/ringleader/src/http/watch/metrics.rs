@@ -36,6 +36,14 @@ fn add_traffic(page: &mut Page, traffic: &Traffic) {
         "Clients that are connected to this node",
         Some(traffic.connections),
     );
+    page.gauge(
+        "ringleader_client_memory_bytes",
+        "What clients hold of their budget",
+        Some(traffic.buffered_bytes),
+    );
+    page.gauge("ringleader_delayed_clients", "Clients that wait for memory", Some(traffic.delayed_clients));
+    page.family("ringleader_evicted_clients_total", "counter", "Clients that were closed to free memory");
+    page.sample("", &[], traffic.evicted_clients);
     page.family("ringleader_commands_total", "counter", "Commands that this node has answered");
     page.sample("", &[], total);
     page.family("ringleader_command_duration_seconds", "histogram", "From a command's start to its reply");

@@ -1,5 +1,6 @@
 //! A transaction's batches, run on a stack of their own so that they can stop anywhere.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -29,6 +30,8 @@ pub(super) struct Setting {
     pub now_us: u64,
     pub seed: u64,
     pub write_refusal: Option<String>,
+    /// How many bytes of replies each origin has room for.
+    pub rooms: BTreeMap<NodeId, usize>,
 }
 
 pub(super) struct Evaluated {
@@ -56,12 +59,13 @@ impl Program {
         let stack = stack.unwrap_or_else(|| Stack::new(STACK_BYTES).expect("address space for a stack"));
         Self(Some(Coroutine::with_stack(stack, move |yielder, start: Option<Findings>| {
             start.ok_or(StorageError::Interrupted)?;
-            let Setting { ring, users, home, code, audience, now_us, seed, write_refusal } = setting;
+            let Setting { ring, users, home, code, audience, now_us, seed, write_refusal, rooms } = setting;
             let rng = fastrand::Rng::with_seed(seed);
             evaluate(
                 &requests,
                 &users,
                 write_refusal,
+                rooms,
                 Remote { yielder, ring, audience, now_us, rng, home, code, is_long, state: State::default() },
             )
         })))
@@ -92,6 +96,7 @@ fn evaluate(
     requests: &Requests,
     users: &Users,
     write_refusal: Option<String>,
+    mut rooms: BTreeMap<NodeId, usize>,
     mut remote: Remote,
 ) -> storage::Result<Evaluated> {
     if let [(origin, operations)] = &requests[..]
@@ -120,10 +125,12 @@ fn evaluate(
     let mut stage = Staged::unlimited(&mut remote);
     let mut outcomes = Vec::new();
     for (origin, operations) in requests {
-        let mut runner = Runner::new(*origin, users, write_refusal.clone());
+        let room_bytes = rooms.entry(*origin).or_default();
+        let mut runner = Runner::new(*origin, users, write_refusal.clone(), *room_bytes);
         outcomes.push(
             operations.iter().map(|operation| runner.run(operation, &mut stage)).collect::<Result<_, _>>()?,
         );
+        *room_bytes = runner.room_bytes;
     }
     let changes = stage.into_changes();
     Ok(Evaluated { outcomes, changes, fetched_code: remote.state.fetched_code })

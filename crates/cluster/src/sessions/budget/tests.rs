@@ -1,0 +1,111 @@
+use super::*;
+
+const MIB: usize = 1 << 20;
+
+fn admitted(budget: &mut Budget) -> Vec<ClientId> {
+    std::iter::from_fn(|| budget.admit()).collect()
+}
+
+fn evicted_at(budget: &mut Budget, now_ms: u64) -> Vec<ClientId> {
+    budget.begin_turn(now_ms);
+    budget.evict().into_iter().map(|(client, _)| client).collect()
+}
+
+#[test]
+fn a_crowd_leaves_room_for_a_smaller_client() {
+    let mut budget = Budget::new(16 * MIB);
+    assert_eq!((1..=100).filter(|&client| budget.ask(client, 4 * MIB)).count(), 3);
+    assert_eq!(admitted(&mut budget), [4]);
+    assert!(budget.ask(101, MIB));
+    assert_eq!(budget.total_bytes().div_ceil(MIB), 17);
+}
+
+#[test]
+fn a_crowd_that_grows_by_steps_leaves_room_too() {
+    let mut budget = Budget::new(16 * MIB);
+    for client in (1..=10_000).cycle().take(100_000) {
+        let held_bytes = budget.account(client).held_bytes;
+        if budget.ask(client, SMALL_BYTES + 1) {
+            budget.hold(client, held_bytes + SMALL_BYTES + 1);
+            budget.ask(client, 0);
+        }
+    }
+    assert_eq!(budget.waiting_clients(), 10_000);
+    assert!(budget.ask(0, MIB));
+}
+
+#[test]
+fn requests_beyond_the_budget_take_turns() {
+    let mut budget = Budget::new(16 * MIB);
+    assert!(!budget.ask(2, 200 * MIB) && !budget.ask(1, 100 * MIB));
+    assert_eq!(admitted(&mut budget), [2]);
+    assert!(budget.ask(2, 300 * MIB));
+    assert!(budget.ask(2, 0) && !budget.ask(2, 100 * MIB));
+    assert_eq!(admitted(&mut budget), [1]);
+}
+
+#[test]
+fn a_stalled_overdrawer_is_closed_only_for_one_who_waits() {
+    let mut budget = Budget::new(16 * MIB);
+    budget.ask(1, 100 * MIB);
+    assert_eq!(admitted(&mut budget), [1]);
+    assert!(evicted_at(&mut budget, 10 * STALL_MS).is_empty());
+    budget.ask(2, 100 * MIB);
+    assert_eq!(evicted_at(&mut budget, 11 * STALL_MS), [1]);
+    assert_eq!(admitted(&mut budget), [2]);
+}
+
+#[test]
+fn an_overdrawer_whose_reply_has_left_is_not_closed() {
+    let mut budget = Budget::new(16 * MIB);
+    budget.ask(1, 100 * MIB);
+    budget.ask(2, 100 * MIB);
+    assert_eq!(admitted(&mut budget), [1]);
+    budget.note_reply(1, 100 * MIB);
+    budget.ask(1, 0);
+    assert!(evicted_at(&mut budget, 10 * STALL_MS).is_empty());
+    assert_eq!(admitted(&mut budget), [2]);
+}
+
+#[test]
+fn an_overdrawer_that_makes_progress_has_a_minute() {
+    let mut budget = Budget::new(16 * MIB);
+    budget.ask(1, 100 * MIB);
+    budget.ask(2, 100 * MIB);
+    assert_eq!(admitted(&mut budget), [1]);
+    for now_ms in (0..=OVERDRAFT_MS).step_by(1000) {
+        assert!(evicted_at(&mut budget, now_ms).is_empty());
+        budget.note_progress(1, PROGRESS_BYTES, 0);
+    }
+    assert_eq!(evicted_at(&mut budget, OVERDRAFT_MS + 1000), [1]);
+}
+
+#[test]
+fn the_biggest_stalled_holders_go_and_those_that_wait_for_the_cluster_stay() {
+    let mut budget = Budget::new(16 * MIB);
+    [(1, 3), (2, 6), (3, 4)].into_iter().for_each(|(client, size)| budget.set_unsent(client, size * MIB));
+    budget.hold(4, 7 * MIB);
+    budget.set_served(4, true);
+    assert!(evicted_at(&mut budget, STALL_MS).is_empty());
+    assert_eq!(evicted_at(&mut budget, 2 * STALL_MS), [2]);
+    assert_eq!(budget.total_bytes().div_ceil(MIB), 14);
+}
+
+#[test]
+fn replies_that_nobody_asked_room_for_have_a_ceiling() {
+    let mut budget = Budget::new(16 * MIB);
+    (1..=10).for_each(|client| budget.set_unsent(client, 10 * MIB));
+    budget.set_unsent(11, 500 * MIB);
+    assert_eq!(evicted_at(&mut budget, 0).len(), 7);
+    assert_eq!(budget.total_bytes().div_ceil(MIB), 530);
+}
+
+#[test]
+fn a_client_that_holds_little_has_no_account() {
+    let mut budget = Budget::new(16 * MIB);
+    budget.hold(1, MIB);
+    budget.note_reply(1, MIB);
+    budget.hold(1, SMALL_BYTES);
+    budget.begin_turn(1);
+    assert!(budget.accounts.is_empty() && budget.total_bytes() == 0 && budget.next_due_ms().is_none());
+}
