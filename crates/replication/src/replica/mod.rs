@@ -212,20 +212,26 @@ impl Replica {
     fn step(&mut self, host: &mut Host, message: eraftpb::Message) {
         let from = ReplicaId(message.from);
         let admitted = match message.msg_type {
-            MessageType::MsgAppend => {
-                message.entries.is_empty() || self.committed_unapplied_bytes() < UNAPPLIED_LIMIT_BYTES
-            }
-
+            MessageType::MsgAppend => message.entries.is_empty() || self.takes_entries(),
             MessageType::MsgRequestPreVote => self.admit_pre_vote(host, &message),
             MessageType::MsgTimeoutNow => self.can_campaign(),
             _ => true,
         };
         if admitted {
             let (leader_before, vote_before) = (self.raft.leader_id, self.vote());
+            // Each answer would have the leader send again what is only dropped again.
+            let goes_unanswered = message.msg_type == MessageType::MsgHeartbeat && !self.takes_entries();
             self.with_window(host, from, |raft| drop(raft.step(message)));
+            self.raft
+                .msgs
+                .pop_if(|answer| goes_unanswered && answer.msg_type == MessageType::MsgHeartbeatResponse);
             self.note_election_progress(host, leader_before, vote_before);
             self.follow_role(host);
         }
+    }
+
+    fn takes_entries(&self) -> bool {
+        self.committed_unapplied_bytes() < UNAPPLIED_LIMIT_BYTES
     }
 
     /// Does all that can be done without waiting. Returns whether there is more to come without input.

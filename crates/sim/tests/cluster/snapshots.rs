@@ -67,9 +67,13 @@ fn a_blackout_loses_no_acknowledged_write_and_replay_miscounts_no_key() {
 #[test]
 fn a_follower_that_dropped_a_whole_window_of_entries_catches_up() {
     check_with(Tuning { segment_bytes: 64 << 20, ..Tuning::default() }, 0..1, TRIO, async |sim| {
-        let (_, [follower, _]) = roles(sim).await;
+        let (leader, [follower, _]) = roles(sim).await;
         sim.world().set_backlogged(follower, true);
         fill(sim, ROUTER, 80, 1 << 20).await;
+        sim.sleep_ms(500).await;
+        let sent_bytes = sim.world().bytes_sent(leader, follower);
+        sim.sleep_ms(2000).await;
+        assert!(sim.world().bytes_sent(leader, follower) - sent_bytes < 1 << 20, "entries were sent in vain");
         sim.world().set_backlogged(follower, false);
         assert_eq!(sim.call(follower, "RL.SYNC").await, ok());
     });
