@@ -42,6 +42,11 @@ impl Process {
         self.wait_for_exit()
     }
 
+    /// Sends SIGKILL, if it still runs, and does not wait.
+    pub fn begin_kill(&mut self) {
+        let _ = self.0.kill();
+    }
+
     pub fn pause(&mut self) -> Result<()> {
         self.signal(Signal::STOP)
     }
@@ -94,7 +99,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.0.kill();
+        self.begin_kill();
         let _ = self.0.wait();
     }
 }

@@ -8,6 +8,8 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     pub groups: Vec<GroupStatus>,
     pub ring: Vec<VirtualNode>,
+    pub version: u64,
+    pub work: Vec<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -16,6 +18,7 @@ pub struct NodeStatus {
     pub addr: String,
     pub role: String,
     pub up: bool,
+    pub disk_full: bool,
     pub site: String,
     pub transport: String,
     pub stale_ms: Option<u64>,

@@ -22,6 +22,12 @@ enum Task {
     Bench(Box<bench::Options>),
     /// Lint and type-check the console, and test it in headless Chromium against real clusters
     Browser(browser::Options),
+    /// Run real nodes under kills, partitions and failing disks. Needs root
+    #[command(disable_help_flag = true)]
+    Chaos {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Send the same random commands to Ringleader and Valkey, and compare the replies
     Differential(differential::Options),
     /// Keep a data directory and a backup of the current formats, for later builds to read
@@ -44,6 +50,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(*options),
         Task::Browser(options) => browser::run(options),
+        Task::Chaos { arguments } => chaos(&arguments),
         Task::Differential(options) => differential::run(options),
         Task::Fixtures(options) => fixtures::run(options),
         Task::Fuzz(options) => fuzz::run(options),
@@ -53,6 +60,15 @@ fn main() -> Result<()> {
         Task::Overload => overload(),
         Task::Planted(options) => planted::run(options),
     }
+}
+
+/// A program of its own, so that nothing else needs FUSE's crates.
+fn chaos(arguments: &[String]) -> Result<()> {
+    find_or_install("ip", "iproute2")?;
+    build_ringleader(&[])?;
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["run", "--package", "ringleader-chaos", "--features", "mount", "--"]).args(arguments);
+    run_tool(cargo.current_dir(env!("CARGO_MANIFEST_DIR")))
 }
 
 fn luacheck() -> Result<()> {

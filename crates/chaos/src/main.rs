@@ -1,0 +1,95 @@
+//! Real nodes under kills, partitions and failing disks, with the checks of the simulation.
+//!
+//! Each scenario runs in a sandbox of its own. `docs/chaos.md` lists the faults and the checks.
+
+mod admin;
+mod clients;
+mod cluster;
+mod disks;
+mod faults;
+mod machine;
+mod mix;
+mod network;
+mod operator;
+mod sandbox;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use clap::{Parser, ValueEnum};
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Scenario {
+    /// A leader whose disk hangs gives up its seat
+    HungDisk,
+    /// No kind of failed sync loses an acknowledged write
+    FailedSyncs,
+    /// Full disks refuse writes with the cause, and recover
+    FullDisks,
+    /// With every disk full, deleting keys makes room
+    FreeingRoom,
+    /// All faults at random, in rounds
+    Mix,
+}
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask chaos")]
+struct Options {
+    /// [default: all]
+    scenarios: Vec<Scenario>,
+    /// How long the mix goes on
+    #[arg(long, default_value_t = 0.7)]
+    minutes: f64,
+    /// Decides the faults and their order [default: at random]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// Run this ringleader instead of the one beside this program
+    #[arg(long)]
+    binary: Option<PathBuf>,
+    /// Have the disks ignore the syncs of log appends, to see the suite fail
+    #[arg(long)]
+    lying_disks: bool,
+    /// Marks the run inside a sandbox, and says where its logs go.
+    #[arg(long, hide = true)]
+    sandboxed: Option<PathBuf>,
+}
+
+/// What a scenario is given.
+struct Setting {
+    seed: u64,
+    binary: PathBuf,
+    logs: PathBuf,
+    lying_disks: bool,
+}
+
+fn main() -> Result<()> {
+    let Options { scenarios, minutes, seed, binary, lying_disks, sandboxed } = Options::parse();
+    let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
+    let binary = binary.unwrap_or(std::env::current_exe()?.with_file_name("ringleader"));
+    let scenarios = if scenarios.is_empty() { Scenario::value_variants() } else { &scenarios };
+    if let Some(logs) = sandboxed {
+        sandbox::furnish()?;
+        let setting = Setting { seed, binary, logs, lying_disks };
+        return match scenarios[0] {
+            Scenario::HungDisk => disks::hung_disk(&setting),
+            Scenario::FailedSyncs => disks::failed_syncs(&setting),
+            Scenario::FullDisks => disks::full_disks(&setting),
+            Scenario::FreeingRoom => disks::freeing_room(&setting),
+            Scenario::Mix => mix::run(&setting, minutes),
+        };
+    }
+    for scenario in scenarios {
+        let name = scenario.to_possible_value().expect("no scenario is hidden").get_name().to_owned();
+        let mut arguments = vec![name.clone(), format!("--seed={seed}"), format!("--minutes={minutes}")];
+        arguments.extend(lying_disks.then(|| "--lying-disks".into()));
+        let (logs, start) = (tempfile::Builder::new().prefix("ringleader-chaos-").tempdir()?, Instant::now());
+        println!("{name}: seed {seed}");
+        if !sandbox::run(&arguments, &binary, logs.path())? {
+            let (logs, arguments) = (logs.keep(), arguments.join(" "));
+            bail!("{name} failed. Logs: {}. Try again: cargo xtask chaos {arguments}", logs.display());
+        }
+        println!("{name}: passed in {:.0?}", start.elapsed());
+    }
+    Ok(())
+}
