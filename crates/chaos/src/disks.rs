@@ -119,6 +119,10 @@ pub fn freeing_room(setting: &Setting) -> Result<()> {
     let mut cluster = Cluster::found(setting, Shape { groups: 2, ..TRIO })?;
     let mut filler = Filler::new(&cluster, setting)?;
     (0..400).try_for_each(|_| filler.store().map(drop))?;
+    // A replica that is far behind could not apply the deletion.
+    for node in 0..TRIO.voters {
+        retry("a replica to catch up", || cluster.admin.client(node)?.sync())?;
+    }
     leave_room(&cluster, 0);
     filler.store_until_refused()?;
     // Less than the flushes that wait, but enough to record a deletion.

@@ -295,6 +295,10 @@ impl Outcome {
 }
 
 impl Batch {
+    pub fn payload_bytes(&self) -> usize {
+        self.operations.iter().map(Operation::payload_bytes).sum()
+    }
+
     /// Whether a later batch from the same router shows that nobody waits for this one.
     pub fn is_superseded_by(&self, later: &Self) -> bool {
         self.ticket.incarnation < later.ticket.incarnation

@@ -21,6 +21,8 @@ pub(crate) struct Pulse {
     /// Whether it keeps a damaged directory, whose replicas are not all rebuilt yet.
     pub replaces_damaged: bool,
     pub damage_count: u64,
+    /// Whether the disk is full, and deletions still fit.
+    pub has_reserve: bool,
     pub stopping: bool,
     /// Whether some group has no voter that the node hears from.
     pub cut_off: bool,
@@ -207,6 +209,10 @@ impl Peers {
     pub fn damaged_replicas(&self) -> impl Iterator<Item = (GroupId, NodeId)> {
         let pulses = self.linked.keys().filter_map(|&node| Some((node, self.pulse_of(node)?)));
         pulses.flat_map(|(node, pulse)| pulse.damaged_groups.iter().map(move |&group| (group, node)))
+    }
+
+    pub fn takes_deletions(&self, node: NodeId) -> bool {
+        self.pulse_of(node).is_some_and(|pulse| !pulse.disk_full || pulse.has_reserve)
     }
 
     /// Whether the node could take on a leadership or a replica.

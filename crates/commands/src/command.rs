@@ -148,6 +148,8 @@ pub(crate) mod flag {
 
     /// Not in the ACL category of writes, but it may write.
     pub const MAY_WRITE: Flags = 1 << 38;
+    /// Deletes whole keys, and writes nothing else.
+    pub const FREES: Flags = 1 << 37;
 
     pub const SET: Flags = 1 << 40;
     pub const SORTED_SET: Flags = 1 << 41;
@@ -188,6 +190,11 @@ impl Command {
     /// Other commands write only to delete the expired keys that they meet.
     pub fn is_write(&self) -> bool {
         self.has(flag::WRITE | flag::MAY_WRITE)
+    }
+
+    /// Whether it is a way to make room on a full disk.
+    pub fn frees_room(&self) -> bool {
+        self.has(flag::FREES)
     }
 
     /// Whether it visits every key, and so must not run on an event loop.

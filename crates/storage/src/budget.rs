@@ -21,6 +21,8 @@ pub struct Budget {
     pub all_buffers_bytes: usize,
     /// Writers are asked to wait when this much is not yet flushed.
     pub backlog_bytes: usize,
+    /// How much more on a full disk, where the deletions that make room queue behind the last writes.
+    pub full_disk_slack_bytes: usize,
     pub chunk_bytes: usize,
     pub largest_cached_row_bytes: usize,
     /// How much a store spends on remembering which cached rows are deleted.
@@ -41,6 +43,7 @@ impl Budget {
             buffer_bytes: eighth.min(64 << 20),
             all_buffers_bytes: eighth,
             backlog_bytes: 3 * eighth,
+            full_disk_slack_bytes: eighth.max(8 << 20),
             chunk_bytes: (memory_bytes / 4096).clamp(1 << 10, 64 << 10),
             largest_cached_row_bytes: memory_bytes / 64,
             retired_ranges_bytes: (memory_bytes / 256).min(1 << 20),

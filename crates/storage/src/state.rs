@@ -183,11 +183,22 @@ impl State {
     }
 
     fn start_flush(&mut self, node: &Node) {
-        if let Some((buffer, index)) = self.memtable.share_frozen().zip(self.frozen_index) {
-            let is_oldest = self.version.runs.is_empty();
-            node.background
-                .submit(&self.session, Work::Flush, move |session| session.flush(&buffer, index, is_oldest));
+        let Some((frozen, mut index)) = self.memtable.share_frozen().zip(self.frozen_index) else { return };
+        let mut buffers = vec![frozen];
+        // What was deleted since the freeze then needs no room. The active buffer is flushed again later.
+        if self.flush_stall.is_disk_full && !self.is_mid_entry {
+            buffers.insert(0, self.memtable.share_active());
+            index = self.ended_index;
+            self.account(node);
         }
+        let is_oldest = self.version.runs.is_empty();
+        node.background.submit(&self.session, Work::Flush, move |session| {
+            session.flush(
+                &buffers.iter().map(|buffer| buffer as &dyn Layer).collect::<Vec<_>>(),
+                index,
+                is_oldest,
+            )
+        });
     }
 
     fn is_merging(&self) -> bool {

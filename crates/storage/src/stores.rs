@@ -180,7 +180,9 @@ impl Stores for LsmStores {
 
     fn is_backlogged(&self) -> bool {
         let usage = self.node.usage.get();
-        self.has_too_many_runs || usage.active_bytes + usage.frozen_bytes >= self.node.budget.backlog_bytes
+        let slack_bytes = if self.is_disk_full { self.node.budget.full_disk_slack_bytes } else { 0 };
+        self.has_too_many_runs
+            || usage.active_bytes + usage.frozen_bytes >= self.node.budget.backlog_bytes + slack_bytes
     }
 }
 

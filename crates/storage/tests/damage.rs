@@ -194,6 +194,24 @@ fn a_flush_that_meets_a_full_disk_is_retried() {
 
 #[test]
 #[cfg(target_os = "linux")]
+fn a_retried_flush_leaves_out_what_was_deleted_meanwhile() {
+    let mut fixture = Fixture::new(MEMORY_BYTES);
+    let mut store = fixture.stores.open(1).unwrap();
+    std::os::unix::fs::symlink("/dev/full", fixture.dir.path().join("1.draft")).unwrap();
+    [b"doomed", b"stable"].into_iter().for_each(|key| store.apply(Effect::Put { key, value: b"row" }));
+    store.end_entry(1);
+    store.request_flush();
+    store.apply(Effect::Delete { key: b"doomed" });
+    store.end_entry(2);
+    fixture.wait_until(|_| store.flushed_index() > 0);
+    assert_eq!(store.flushed_index(), 2);
+    let expected = common::Rows::from([(b"stable".into(), b"row".into())]);
+    assert_eq!(common::all_rows(&mut *store).unwrap(), expected);
+    assert_eq!(common::all_rows(&mut *fixture.restart().stores.open(1).unwrap()).unwrap(), expected);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
 fn a_new_store_opens_on_a_full_disk() {
     let mut fixture = Fixture::new(MEMORY_BYTES);
     for draft in ["1.draft", "2.draft"] {

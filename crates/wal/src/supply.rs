@@ -138,6 +138,10 @@ impl Supply {
         }
     }
 
+    pub fn ready_end(&self) -> u32 {
+        self.shared.lock().ready_end
+    }
+
     pub fn is_disk_full(&self) -> bool {
         self.shared.lock().disk_full.is_some()
     }

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use storage::{Result, StorageError};
 
-use crate::Position;
 use crate::disk::{self, AlignedBuffer, BLOCK_BYTES, Segment};
 use crate::frame::{self, HEADER_BYTES, Header, MAX_FRAME_BYTES, Seed};
 use crate::recovery::Tail;
 use crate::supply::Supply;
+use crate::{Position, SEGMENT_BYTES};
 
 /// The only writer of a log. Dropping it stops the background thread and writes nothing.
 pub struct LogWriter {
@@ -91,6 +91,13 @@ impl LogWriter {
     /// worth of batches of up to 4 MiB still fits.
     pub fn has_room(&self) -> bool {
         !self.supply.is_disk_full()
+    }
+
+    /// What is left of the segments that exist.
+    pub fn ready_bytes(&self) -> u64 {
+        let Position { segment, offset } = self.tail.position;
+        let segments = self.supply.ready_end().saturating_sub(segment);
+        (u64::from(segments) * u64::from(SEGMENT_BYTES)).saturating_sub(offset.into())
     }
 
     /// Makes sure of the space for a whole batch before any of it is written.

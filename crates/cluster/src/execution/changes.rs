@@ -30,6 +30,12 @@ impl Changes {
         !self.flushed.is_empty() || !self.layer.is_empty()
     }
 
+    /// The bytes of the keys that it deletes. `None` if it also stores a row.
+    pub fn deletion_bytes(&self) -> Option<usize> {
+        let rows = self.layer.rows.iter().map(|(key, value)| value.is_none().then_some(key.len()));
+        rows.chain(self.layer.deleted.iter().map(|(start, end)| Some(start.len() + end.len()))).sum()
+    }
+
     pub fn apply_to(self, stage: &mut dyn Stage) {
         // Joining comes first, so that a later command's write wakes the waiter.
         let waits = |joins| self.waits.iter().filter(move |(_, waits)| *waits == joins);

@@ -64,12 +64,26 @@ pub(crate) trait Stage: View {
     fn events(&mut self) -> &mut Vec<Event>;
 }
 
+/// Why writes are refused.
+#[derive(Clone)]
+pub(crate) struct WriteRefusal {
+    pub cause: String,
+    /// Whether commands that free room run all the same.
+    pub spares_deletions: bool,
+}
+
+impl WriteRefusal {
+    fn reply_to(&self, command: &Command) -> Option<String> {
+        let is_spared = self.spares_deletions && command.frees_room();
+        (command.is_write() && !is_spared).then(|| format!("ERR {}", self.cause))
+    }
+}
+
 /// Runs the client operations of one batch.
 pub(crate) struct Runner<'a> {
     origin: NodeId,
     users: &'a Users,
-    /// The reply to every command that writes, if they are refused.
-    write_refusal: Option<String>,
+    write_refusal: Option<WriteRefusal>,
     replies: Vec<u8>,
     taken_bytes: usize,
     /// For the replies that exceed their client's own room.
@@ -100,7 +114,12 @@ fn own_room_bytes(dialect: Dialect) -> usize {
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(origin: NodeId, users: &'a Users, write_refusal: Option<String>, room_bytes: usize) -> Self {
+    pub fn new(
+        origin: NodeId,
+        users: &'a Users,
+        write_refusal: Option<WriteRefusal>,
+        room_bytes: usize,
+    ) -> Self {
         Self { origin, users, write_refusal, replies: Vec::new(), taken_bytes: 0, room_bytes }
     }
 
@@ -170,7 +189,7 @@ impl<'a> Runner<'a> {
         let rights = self.rights(dialect);
         let args = resp::arguments(frame).unwrap_or_default();
         let mut out = Writer::new(&mut self.replies, dialect.protocol);
-        let command = match resolve(dialect.db, &args, self.write_refusal.as_deref()) {
+        let command = match resolve(dialect.db, &args, self.write_refusal.as_ref()) {
             Ok(command) => command,
             Err(error) => {
                 out.error(&error);
@@ -223,12 +242,13 @@ impl<'a> Runner<'a> {
 
     fn run_exec(&mut self, dialect: Dialect, exec: &Exec, stage: &mut dyn Stage) -> storage::Result<Ran> {
         let rights = self.rights(dialect);
-        let (caller, write_refusal) = (dialect.caller(self.origin), self.write_refusal.as_deref());
+        let (caller, write_refusal) = (dialect.caller(self.origin), self.write_refusal.as_ref());
         let mut out = Writer::new(&mut self.replies, dialect.protocol);
-        let writes =
-            |(db, args): (u8, resp::Arguments)| resolve(db, &args, None).is_ok_and(Command::is_write);
-        if let Some(refusal) = write_refusal.filter(|_| exec.requests().any(writes)) {
-            out.error(refusal);
+        let refuse = |refusal: &WriteRefusal| {
+            exec.requests().find_map(|(db, args)| refusal.reply_to(resolve(db, &args, None).ok()?))
+        };
+        if let Some(error) = write_refusal.and_then(refuse) {
+            out.error(&error);
             return Ok(Ok(()));
         }
         atomically(stage, rights, &mut out, |stage, out| {
@@ -338,12 +358,12 @@ fn atomically(
 pub(crate) fn resolve(
     db: u8,
     args: &[&[u8]],
-    write_refusal: Option<&str>,
+    write_refusal: Option<&WriteRefusal>,
 ) -> Result<&'static Command, String> {
     let command = commands::resolve(args)?;
-    match write_refusal {
+    match write_refusal.and_then(|refusal| refusal.reply_to(command)) {
         _ if usize::from(db) >= DATABASES => Err("ERR DB index is out of range".into()),
-        Some(refusal) if command.is_write() => Err(refusal.into()),
-        _ => Ok(command),
+        Some(error) => Err(error),
+        None => Ok(command),
     }
 }

@@ -27,7 +27,7 @@ impl Evaluation<'_, '_> {
         if !task.is_read() && self.shard.seat.is_pinning() {
             return Ok(Outcome::NotHere(None));
         }
-        if !task.is_read() && self.full_disk.is_some() {
+        if !task.is_read() && self.refusal.is_some() {
             // A file system gives up at this error, so the host waits instead while other nodes have room.
             let has_room = self.replica.members().has_quorum(|id| !self.scene.peers.is_disk_full(id.node()));
             return Ok(if has_room {

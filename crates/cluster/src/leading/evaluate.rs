@@ -10,7 +10,7 @@ use super::Scene;
 use super::receipts::{Found, ReceiptSlot};
 use super::shard::Shard;
 use super::view::DraftView;
-use crate::execution::Runner;
+use crate::execution::{Runner, WriteRefusal};
 use crate::operation::{Batch, Import, Operation, Outcome};
 use crate::topology::CONTROL_GROUP;
 use crate::{Refusal, control};
@@ -20,8 +20,7 @@ pub(super) struct Evaluation<'a, 'b> {
     pub shard: &'a mut Shard,
     pub replica: &'a mut Replica,
     pub scene: &'a mut Scene<'b>,
-    /// Why writes are refused, if they are.
-    pub full_disk: Option<String>,
+    pub refusal: Option<WriteRefusal>,
 }
 
 impl Evaluation<'_, '_> {
@@ -40,12 +39,7 @@ impl Evaluation<'_, '_> {
             Found::Nothing => {}
         }
         let users = &self.scene.topology.users;
-        let mut runner = Runner::new(
-            origin,
-            users,
-            self.full_disk.as_ref().map(|cause| format!("ERR {cause}")),
-            room_bytes,
-        );
+        let mut runner = Runner::new(origin, users, self.refusal.clone(), room_bytes);
         let mut outcomes = Vec::with_capacity(batch.operations.len());
         for operations in batch.operations.chunk_by(|a, b| a.is_for_client() && b.is_for_client()) {
             if !operations[0].is_for_client() {
@@ -71,7 +65,8 @@ impl Evaluation<'_, '_> {
 
     fn operate(&mut self, origin: NodeId, operation: &Operation) -> Result<Outcome, Fault> {
         let is_control = self.group == CONTROL_GROUP;
-        Ok(match (operation, &self.full_disk) {
+        let full_disk = self.refusal.as_ref().map(|refusal| refusal.cause.clone());
+        Ok(match (operation, &full_disk) {
             (Operation::Blocks(task), _) => self.run_task(task)?,
             (Operation::Volumes(errand), full_disk) if is_control => {
                 control::tend_volumes(errand, full_disk, &mut draft_of(self.replica), self.scene)?

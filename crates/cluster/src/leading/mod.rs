@@ -9,6 +9,7 @@ mod import;
 mod lines;
 mod pins;
 mod receipts;
+mod room;
 mod shard;
 mod transactions;
 mod view;
@@ -25,6 +26,7 @@ use replication::{Barrier, Fault, Host, NodeId, Replica};
 use ring::GroupId;
 
 use self::evaluate::{Evaluation, draft_of};
+use self::room::{full_disk, takes_deletion, write_refusal};
 use self::shard::Shard;
 pub(crate) use self::shard::{Holdings, founding_rows};
 use self::transactions::Coordinator;
@@ -301,9 +303,9 @@ impl Leading {
         }
         // A client's read may store a script.
         let may_write = batch.receipt_slot.is_some() || batch.operations.iter().all(Operation::is_for_client);
-        let full_disk = full_disk(replica, scene).filter(|_| may_write);
+        let refusal = write_refusal(|| batch.payload_bytes(), replica, scene).filter(|_| may_write);
         let room_bytes = self.windows.room_bytes(from, batch);
-        let evaluation = Evaluation { group: self.group, shard: self.shard_mut(), replica, scene, full_disk };
+        let evaluation = Evaluation { group: self.group, shard: self.shard_mut(), replica, scene, refusal };
         if let Some(outcomes) = evaluation.run(from, batch, room_bytes)? {
             self.answer(from, batch.ticket, outcomes, replica.barrier(batch.witness));
         }
@@ -344,18 +346,4 @@ impl Leading {
 
 pub(crate) fn refuse(to: NodeId, ticket: Ticket, mail: &mut Mail) {
     mail.send(to, Letter::Answer(BatchAnswer::new(ticket, None)));
-}
-
-/// Says which full disk keeps this group from writing, if any does.
-fn full_disk(replica: &Replica, scene: &Scene) -> Option<String> {
-    let (members, peers) = (replica.members(), scene.peers);
-    let full = [scene.mail.me]
-        .into_iter()
-        .chain(members.all().map(|id| id.node()))
-        .find(|&node| peers.is_disk_full(node))?;
-    let writable = full != scene.mail.me
-        && members.has_quorum(|id| peers.is_alive(id.node()) && !peers.is_disk_full(id.node()));
-    (!writable).then(|| {
-        format!("the disk of node {} is full; writes resume when there is room", scene.topology.name_of(full))
-    })
 }

@@ -49,6 +49,7 @@ pub struct Node {
     pulse: Pulse,
     disk_full: bool,
     damage: Damage,
+    has_reserve: bool,
     stopping: bool,
     membership: Membership,
     replicas: Replicas,
@@ -87,6 +88,7 @@ impl Node {
             pulse: Pulse { revision: (config.incarnation, 0), ..Pulse::default() },
             disk_full: false,
             damage: Damage::default(),
+            has_reserve: false,
             stopping: false,
             membership: Membership::recover(replicas.note())?,
             replicas,
@@ -255,6 +257,13 @@ impl Node {
                 true => tracing::error!("the disk is full; this node takes no writes until there is room"),
                 false => tracing::info!("the disk has room again"),
             }
+            self.refresh_pulse();
+        }
+    }
+
+    /// Says whether a full disk can still log deletions, and the stores can apply them.
+    pub fn set_reserve(&mut self, has_reserve: bool) {
+        if std::mem::replace(&mut self.has_reserve, has_reserve) != has_reserve {
             self.refresh_pulse();
         }
     }

@@ -26,9 +26,9 @@ const COMMANDS: &[Command] = &[
         "key...", "Counts the keys that exist."),
     row("type", 2, INSPECT | FAST | METADATA, Keys(ONE_KEY, keys::kind),
         "key", "Gives a key's type."),
-    row("del", -2, ALTER, Keys(ALL_KEYS, keys::del),
+    row("del", -2, ALTER | FREES, Keys(ALL_KEYS, keys::del),
         "key...", "Deletes keys."),
-    row("unlink", -2, ALTER | FAST, Keys(ALL_KEYS, keys::del),
+    row("unlink", -2, ALTER | FREES | FAST, Keys(ALL_KEYS, keys::del),
         "key...", "Deletes keys."),
     row("rename", 3, ALTER | FETCHES, Keys(TWO_KEYS, keys::rename),
         "key, newkey", "Renames a key.")
@@ -92,10 +92,10 @@ const COMMANDS: &[Command] = &[
             or not."),
     row("dbsize", 1, INSPECT | FAST, Keyspace(keyspace::dbsize),
         "", "Counts the keys."),
-    row("flushdb", -1, ALTER | DANGEROUS, Keyspace(keyspace::flushdb),
+    row("flushdb", -1, ALTER | FREES | DANGEROUS, Keyspace(keyspace::flushdb),
         "[ASYNC|SYNC]", "Empties a database.")
         .differs("SYNC and ASYNC mean the same, also for `FLUSHALL`."),
-    row("flushall", -1, ALTER | DANGEROUS, Keyspace(keyspace::flushall),
+    row("flushall", -1, ALTER | FREES | DANGEROUS, Keyspace(keyspace::flushall),
         "[ASYNC|SYNC]", "Empties every database."),
     row("swapdb", 3, ALTER | FAST | DANGEROUS, Keyspace(swap::swapdb),
         "index, index", "Swaps two databases.")

@@ -104,7 +104,12 @@ impl Replica {
 
     /// Whether writes should wait for earlier ones to be applied.
     pub fn is_saturated(&self) -> bool {
-        self.leadership.as_ref().is_some_and(|leadership| leadership.overlay.total_bytes() >= UNAPPLIED_BYTES)
+        self.unapplied_bytes() >= UNAPPLIED_BYTES
+    }
+
+    /// The effects that this leader has drafted and not yet applied.
+    pub fn unapplied_bytes(&self) -> usize {
+        self.leadership.as_ref().map_or(0, |leadership| leadership.overlay.total_bytes())
     }
 
     /// Covers all that was done with drafts since the last barrier.

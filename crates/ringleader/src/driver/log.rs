@@ -24,6 +24,8 @@ const AVERAGED_SYNCS: u32 = 16;
 
 const SEAL_AFTER_IDLE_MS: u64 = 500;
 const FULL_DISK_RETRY: Duration = Duration::from_millis(100);
+/// On a full disk, deletions leave this much of the log alone. Without elections there would be no reads.
+const ELECTION_RESERVE_BYTES: u64 = wal::SEGMENT_BYTES as u64 / 2;
 
 enum Task {
     Append(Vec<Bytes>),
@@ -45,6 +47,10 @@ struct Writer {
 }
 
 impl Writer {
+    fn has_reserve(&self) -> bool {
+        self.log.has_room() || self.log.ready_bytes() >= ELECTION_RESERVE_BYTES
+    }
+
     /// Returns where a batch went.
     fn perform(&mut self, task: &Task) -> Result<Option<Position>> {
         let Task::Append(batch) = task else {
@@ -76,6 +82,7 @@ struct Shared {
     /// Releasing segments may be the only thing that makes room on a full disk.
     release_before: AtomicU32,
     is_disk_full: AtomicBool,
+    has_reserve: AtomicBool,
 }
 
 pub struct Log {
@@ -124,6 +131,7 @@ impl Log {
             }
         }
         self.shared.is_disk_full.store(!writer.log.has_room(), Relaxed);
+        self.shared.has_reserve.store(writer.has_reserve(), Relaxed);
         let writer = self.writer.take().expect("checked above");
         self.thread.send((writer, task)).expect("the log thread runs as long as the loop");
         Ok(None)
@@ -148,6 +156,11 @@ impl Log {
             .map_or_else(|| self.shared.is_disk_full.load(Relaxed), |writer| !writer.log.has_room())
     }
 
+    /// Whether deletions may be logged although the disk is full.
+    pub fn has_reserve(&self) -> bool {
+        self.writer.as_ref().map_or_else(|| self.shared.has_reserve.load(Relaxed), Writer::has_reserve)
+    }
+
     pub fn is_writing(&self) -> bool {
         self.writer.is_none()
     }
@@ -169,7 +182,7 @@ fn perform_when_there_is_room(
             Err(error) if error.is_disk_full() => {}
             outcome => return outcome,
         }
-        if !shared.is_disk_full.swap(true, Relaxed) {
+        if shared.has_reserve.swap(false, Relaxed) | !shared.is_disk_full.swap(true, Relaxed) {
             handle.wake();
         }
         thread::sleep(FULL_DISK_RETRY);

@@ -23,6 +23,7 @@ use anyhow::{Result, bail};
 use cluster::{Member, Node, NodeId, Output, RequestId};
 use foldhash::HashMap;
 use mio::{Events, Poll};
+use storage::Stores;
 use transport::{Certificate, Event, Mesh};
 
 use clients::Clients;
@@ -298,6 +299,8 @@ impl Driver {
 
     fn watch_disk(&mut self) {
         let is_full = self.log.is_disk_full() || self.stores.is_disk_full();
+        let can_apply = !(self.stores.is_disk_full() && self.stores.is_backlogged());
+        self.node.set_reserve(is_full && can_apply && self.log.has_reserve());
         if is_full != std::mem::replace(&mut self.is_disk_full, is_full) {
             self.node.set_disk_full(is_full);
         }

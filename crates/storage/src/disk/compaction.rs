@@ -45,8 +45,10 @@ impl Garbage {
             let count: usize = run.tables.iter().map(|table| table.info.samples.len()).sum();
             let step = count.div_ceil(SAMPLES_PER_RUN).max(1);
             let samples = run.tables.iter().flat_map(|table| {
-                let bytes = table.info.file_bytes / table.info.samples.len() as u64;
-                table.info.samples.iter().map(move |sample| (sample, bytes * step as u64))
+                // The first is no fair sample. A store begins with rows that outlast every deletion.
+                let samples = &table.info.samples[usize::from(table.info.samples.len() > 1)..];
+                let bytes = table.info.file_bytes / samples.len() as u64;
+                samples.iter().map(move |sample| (sample, bytes * step as u64))
             });
             for (sample, bytes) in samples.step_by(step) {
                 if newer.iter().any(|run| run.deleted.covers(&sample.key)) {

@@ -198,10 +198,10 @@ impl Session {
         of_tables.map(|(run, position)| of_table(run, position)).chain([of_manifest]).collect()
     }
 
-    /// Writes a buffer as the newest run.
-    pub fn flush(&self, buffer: &dyn Layer, index: u64, is_oldest: bool) -> Result<Option<Arc<Version>>> {
+    /// Writes buffers, newest first, as the newest run.
+    pub fn flush(&self, buffers: &[&dyn Layer], index: u64, is_oldest: bool) -> Result<Option<Arc<Version>>> {
         self.tree.ensure_manifest()?;
-        self.merge(&[buffer], is_oldest, |version, run| {
+        self.merge(buffers, is_oldest, |version, run| {
             (index, std::iter::once(run).chain(version.runs.iter().cloned()).collect())
         })
     }

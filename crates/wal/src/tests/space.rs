@@ -26,8 +26,9 @@ fn a_full_disk_is_announced_early_and_loses_nothing() {
     while writer.has_room() {
         written.push(append(&mut writer, noise(0, 100)));
     }
-    let announced_at = written.len();
+    let (announced_at, ready_bytes) = (written.len(), writer.ready_bytes());
     fill(&mut writer, &mut written);
+    assert_eq!((written.len() - announced_at) * disk::BLOCK_BYTES, ready_bytes as usize);
     assert!(written.len() - announced_at >= SEGMENT / disk::BLOCK_BYTES - 1);
     drop(writer);
 

@@ -17,9 +17,9 @@ use crate::execution::Changes;
 use crate::frontier::Frontier;
 use crate::leading::evaluate::draft_of;
 use crate::leading::receipts::{Found, ReceiptSlot};
-use crate::leading::{Leading, Scene, full_disk};
+use crate::leading::{Leading, Scene, write_refusal};
 use crate::mail::Letter;
-use crate::operation::{Batch, BatchAnswer, Lane, Operation, Outcome};
+use crate::operation::{Batch, BatchAnswer, Lane, Outcome};
 use crate::peers::Leader;
 
 /// A transaction takes no further batch once its requests are this large.
@@ -164,7 +164,7 @@ impl Leading {
                 Found::Outcomes(outcomes) => self.answer_for_all(origin, &batch, outcomes, replica),
                 Found::Obsolete => {}
                 Found::Nothing => {
-                    let size = batch.operations.iter().map(Operation::payload_bytes).sum::<usize>() + 1;
+                    let size = batch.payload_bytes() + 1;
                     bytes += if batch.lane == Lane::Long { BOARDING_BYTES } else { size };
                     batches.retain(|(node, earlier)| *node != origin || !earlier.is_superseded_by(&batch));
                     batches.push((origin, batch));
@@ -174,7 +174,8 @@ impl Leading {
         if batches.is_empty() {
             return Ok(());
         }
-        let write_refusal = full_disk(replica, scene).map(|cause| format!("ERR {cause}"));
+        let request_bytes = || batches.iter().map(|(_, batch)| batch.payload_bytes()).sum();
+        let write_refusal = write_refusal(request_bytes, replica, scene);
         let seed = self.shard_mut().rng.u64(..);
         let ring = scene.topology.ring.clone();
         let shard = self.shard_mut();

@@ -18,7 +18,7 @@ use crate::leading::evaluate::draft_of;
 use crate::leading::pins::Pin;
 use crate::leading::shard::Shard;
 use crate::leading::view::DraftView;
-use crate::leading::{Leading, Scene, full_disk};
+use crate::leading::{Leading, Scene, full_disk, takes_deletion};
 use crate::mail::Letter;
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -161,7 +161,8 @@ impl Leading {
         scene: &mut Scene,
     ) -> Result<(), Fault> {
         let (group, is_durable) = (self.group, share.is_durable());
-        let full = full_disk(replica, scene).filter(|_| is_durable);
+        let is_spared = || share.deletion_bytes().is_some_and(|bytes| takes_deletion(bytes, replica, scene));
+        let full = full_disk(replica, scene).filter(|_| is_durable && !is_spared());
         let (shard, mut draft) = (self.shard_mut(), draft_of(replica));
         match (shard.seat.held_by(id), full) {
             (Some(holder), None) if is_durable => Seat::prepare(holder, share, &mut draft),

@@ -13,7 +13,7 @@ use ring::{GroupId, Ring};
 use storage::StorageError;
 
 use crate::audience::SharedAudience;
-use crate::execution::{Changes, Runner, Staged};
+use crate::execution::{Changes, Runner, Staged, WriteRefusal};
 use crate::leading::code::CodeCache;
 use crate::leading::transactions::remote::{Findings, Remote, State, Wants};
 use crate::operation::{Batch, Lane, Operation, Outcome};
@@ -29,7 +29,7 @@ pub(super) struct Setting {
     pub audience: SharedAudience,
     pub now_us: u64,
     pub seed: u64,
-    pub write_refusal: Option<String>,
+    pub write_refusal: Option<WriteRefusal>,
     /// How many bytes of replies each origin has room for.
     pub rooms: BTreeMap<NodeId, usize>,
 }
@@ -95,7 +95,7 @@ impl Drop for Program {
 fn evaluate(
     requests: &Requests,
     users: &Users,
-    write_refusal: Option<String>,
+    write_refusal: Option<WriteRefusal>,
     mut rooms: BTreeMap<NodeId, usize>,
     mut remote: Remote,
 ) -> storage::Result<Evaluated> {
