@@ -80,6 +80,8 @@ pub(crate) enum Outcome {
 pub struct Host {
     /// Steady time, from any origin.
     pub now_ms: u64,
+    /// While a write to the log hangs, no replica leads or stands for election.
+    pub is_log_stuck: bool,
     pub rng: fastrand::Rng,
     pub outbox: Vec<Envelope>,
     pub jobs: Vec<Job>,

@@ -65,6 +65,7 @@ impl Replicas {
         }
         let mut host = Host {
             now_ms: 0,
+            is_log_stuck: false,
             rng: fastrand::Rng::with_seed(seed),
             outbox: Vec::new(),
             jobs: Vec::new(),

@@ -261,6 +261,16 @@ impl Node {
         }
     }
 
+    /// While a write to the log hangs, this node leads no group that another could.
+    pub fn set_log_stuck(&mut self, stuck: bool) {
+        if std::mem::replace(&mut self.replicas.host.is_log_stuck, stuck) != stuck {
+            match stuck {
+                true => tracing::error!("a write to the log hangs; this node passes for dead until it ends"),
+                false => tracing::info!("the log is written again"),
+            }
+        }
+    }
+
     /// Says whether a full disk can still log deletions, and the stores can apply them.
     pub fn set_reserve(&mut self, has_reserve: bool) {
         if std::mem::replace(&mut self.has_reserve, has_reserve) != has_reserve {

@@ -46,7 +46,11 @@ impl Replica {
 
     pub(super) fn watch_leader(&mut self, host: &mut Host) {
         let silent = host.now_ms - self.election.heard_ms > host.settings.election_timeout_ms;
-        if silent && self.leader_node().is_some() && !self.is_raft_leader() {
+        // Each message of a leader that can't write would call its followers back from their election.
+        let is_useless = host.is_log_stuck && !self.is_lone_voter();
+        let gives_up =
+            if self.is_raft_leader() { is_useless } else { silent && self.leader_node().is_some() };
+        if gives_up {
             self.forget_leader(host);
         }
     }
@@ -63,11 +67,15 @@ impl Replica {
     }
 
     /// `raft` reads all unapplied entries when it campaigns, and needs its own to be synced.
-    pub(super) fn can_campaign(&self) -> bool {
+    pub(super) fn can_campaign(&self, host: &Host) -> bool {
         let log = &self.raft.raft_log;
-        let lone_voter = self.members.has_quorum(|id| id == self.id);
         (log.applied == log.committed || self.log().first_cached() <= log.applied + 1)
-            && !(lone_voter && log.persisted < log.last_index())
+            && !(self.is_lone_voter() && log.persisted < log.last_index())
+            && !host.is_log_stuck
+    }
+
+    fn is_lone_voter(&self) -> bool {
+        self.members.has_quorum(|id| id == self.id)
     }
 
     pub(crate) fn campaign(&mut self, host: &mut Host) {
@@ -76,7 +84,7 @@ impl Replica {
         } else {
             self.defer_campaign(host);
         }
-        if self.can_campaign() {
+        if self.can_campaign(host) {
             let start = eraftpb::Message { msg_type: MessageType::MsgHup, ..eraftpb::Message::default() };
             drop(self.raft.step(start));
             self.follow_role(host);

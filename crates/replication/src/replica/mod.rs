@@ -214,7 +214,7 @@ impl Replica {
         let admitted = match message.msg_type {
             MessageType::MsgAppend => message.entries.is_empty() || self.takes_entries(),
             MessageType::MsgRequestPreVote => self.admit_pre_vote(host, &message),
-            MessageType::MsgTimeoutNow => self.can_campaign(),
+            MessageType::MsgTimeoutNow => self.can_campaign(host),
             _ => true,
         };
         if admitted {

@@ -120,6 +120,14 @@ impl Handle {
         self.0.append_start_ms.store(NOT_APPENDING, Relaxed);
         outcome
     }
+
+    pub(super) fn is_append_stuck(&self) -> bool {
+        self.is_long_ago(&self.0.append_start_ms)
+    }
+
+    fn is_long_ago(&self, time_ms: &AtomicU64) -> bool {
+        self.steady_ms().saturating_sub(time_ms.load(Relaxed)) > self.0.stuck_after_ms
+    }
 }
 
 impl Host<NodeId> for Handle {
@@ -128,7 +136,6 @@ impl Host<NodeId> for Handle {
     }
 
     fn is_stuck(&self) -> bool {
-        let since_ms = self.0.last_turn_ms.load(Relaxed).min(self.0.append_start_ms.load(Relaxed));
-        self.steady_ms().saturating_sub(since_ms) > self.0.stuck_after_ms
+        self.is_long_ago(&self.0.last_turn_ms) || self.is_append_stuck()
     }
 }

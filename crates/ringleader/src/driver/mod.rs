@@ -298,6 +298,7 @@ impl Driver {
     }
 
     fn watch_disk(&mut self) {
+        self.node.set_log_stuck(self.log.is_writing() && self.handle.is_append_stuck());
         let is_full = self.log.is_disk_full() || self.stores.is_disk_full();
         let can_apply = !(self.stores.is_disk_full() && self.stores.is_backlogged());
         self.node.set_reserve(is_full && can_apply && self.log.has_reserve());
