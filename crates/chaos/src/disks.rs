@@ -7,7 +7,7 @@ use fastrand::Rng;
 use lossy_fs::{Mishap, Survival, SyncPoint};
 use resp::Value;
 use testbed::{Client, retry, wait_until};
-use workload::Ledger;
+use workload::{Environment, Ledger};
 
 use crate::Setting;
 use crate::clients::{Executor, RealWorld};
@@ -58,6 +58,13 @@ pub fn failed_syncs(setting: &Setting) -> Result<()> {
     for point in SYNC_POINTS {
         executor.beside(|| fail_and_recover(&mut cluster, point))?;
     }
+    // Without O_DIRECT, a frame whose sync failed stays in the cache.
+    cluster.machines[0].disk.refuse_direct();
+    cluster.machines[0].kill()?;
+    executor
+        .beside(|| cluster.settle().and_then(|()| fail_and_recover(&mut cluster, SyncPoint::Of(".log"))))?;
+    let has_old_segments = async || (ledger.acknowledged() >= 1_600).then_some(()).ok_or("writes".into());
+    executor.run(<dyn Environment>::eventually(&world, has_old_segments));
     executor.run(ledger.check());
     // Soon after the writes stop, the log gives up its old segments.
     fail_and_recover(&mut cluster, SyncPoint::Of("/log/manifest"))?;

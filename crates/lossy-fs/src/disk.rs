@@ -51,6 +51,7 @@ struct State {
     mode: Mode,
     trap: Option<(SyncPoint, Mishap)>,
     ignores_dsync: bool,
+    allows_direct: bool,
     tally: Tally,
 }
 
@@ -64,6 +65,7 @@ impl Disk {
             mode: Mode::Working,
             trap: None,
             ignores_dsync: false,
+            allows_direct: true,
             tally: Tally::default(),
         };
         Self(Arc::new((Mutex::new(state), Condvar::new())))
@@ -106,6 +108,15 @@ impl Disk {
     /// Makes it a disk that lies, on which no program can keep its promises.
     pub fn ignore_dsync(&self) {
         self.lock().ignores_dsync = true;
+    }
+
+    /// Makes it a file system without `O_DIRECT`.
+    pub fn refuse_direct(&self) {
+        self.lock().allows_direct = false;
+    }
+
+    pub fn allows_direct(&self) -> bool {
+        self.lock().allows_direct
     }
 
     pub fn lose_power(&self, survival: Survival) {

@@ -172,7 +172,10 @@ impl Filesystem for Server {
         answer!(reply, renamed.inspect(|()| self.0.note_rename(thread.trim())), () => reply.ok());
     }
 
-    fn open(&self, _: &Request, inode: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+    fn open(&self, _: &Request, inode: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        if flags.0 & libc::O_DIRECT != 0 && !self.0.allows_direct() {
+            return reply.error(Errno::EINVAL);
+        }
         let opened = self.0.serve(|files| files.open(inode.0));
         answer!(reply, opened, () => reply.opened(FileHandle(0), FopenFlags::FOPEN_DIRECT_IO));
     }

@@ -123,7 +123,7 @@ impl Segment {
         Ok(slot.insert(segment))
     }
 
-    fn open(dir: &Path, number: u32) -> Result<Self> {
+    pub fn open(dir: &Path, number: u32) -> Result<Self> {
         let path = segment_path(dir, number);
         let (file, writes_sync) = open_direct(&path, File::options().read(true).write(true), true)
             .map_err(cannot("open", &path))?;

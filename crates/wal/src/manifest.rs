@@ -37,7 +37,7 @@ impl Manifest {
         let mut bytes = Vec::new();
         let read =
             File::open(&path).and_then(|file| file.take(MANIFEST_BYTES as u64).read_to_end(&mut bytes));
-        let manifest = match read {
+        let mut manifest = match read {
             Ok(_) => Self::decode(path, &bytes)?,
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 return Err(cannot("read", &path)(error));
@@ -45,8 +45,10 @@ impl Manifest {
             Err(_) if disk::list_segments(dir)?.is_empty() => Self::create(path)?,
             Err(_) => return Err(damaged(&path, "the file is missing")),
         };
-        // A process that was killed may have left any of these unsynced.
-        for path in [&manifest.path, dir, &dir.join("..")] {
+        // After a failed sync, the cache holds bytes that no later sync would write.
+        manifest.store(manifest.segments.clone())?;
+        // A process that was killed may have left these unsynced.
+        for path in [dir, &dir.join("..")] {
             disk::sync(path)?;
         }
         Ok(manifest)

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use storage::Result;
 
-use crate::disk::{self, BLOCK_BYTES, cannot, damaged};
+use crate::disk::{self, AlignedBuffer, BLOCK_BYTES, Segment, cannot, damaged};
 use crate::frame::MAX_FRAME_BYTES;
 use crate::manifest::Manifest;
 use crate::window::{Assembly, Window};
@@ -23,13 +23,14 @@ pub fn recover(dir: &Path, manifest: &Manifest, replay: &mut Replay) -> Result<T
     segments.clone().try_for_each(|number| check_size(&disk::segment_path(dir, number)))?;
 
     let mut window = Window::new(dir, manifest.salt, MAX_FRAME_BYTES);
-    let tail = replay_frames(&mut window, manifest, replay)?;
+    let (tail, last_frame) = replay_frames(&mut window, manifest, replay)?;
     check_nothing_follows(&mut window, tail.position, segments.end)?;
 
-    // Only the last frame can be readable and yet unsynced. It may have filled its segment.
-    let last_two = tail.position.segment.saturating_sub(1)..=tail.position.segment;
-    for number in last_two.filter(|number| segments.contains(number)) {
-        disk::sync(&disk::segment_path(dir, number))?;
+    // Only the last frame can be readable and yet unsynced. If its sync failed, another would skip it.
+    if let Some((position, bytes)) = last_frame {
+        let (segment, mut frame) = (Segment::open(dir, position.segment)?, AlignedBuffer::zeroed(bytes));
+        segment.read(&mut frame, position.offset)?;
+        segment.write_and_sync(&frame, position.offset)?;
     }
     for number in disk::list_segments(dir)?.into_iter().filter(|number| !segments.contains(number)) {
         disk::delete_segment(dir, number)?;
@@ -46,10 +47,14 @@ fn check_size(path: &Path) -> Result<()> {
     }
 }
 
-/// Replays up to the first place that holds no intact frame.
-fn replay_frames(window: &mut Window, manifest: &Manifest, replay: &mut Replay) -> Result<Tail> {
+/// Replays up to the first place that holds no intact frame. Also returns the last frame's place and size.
+fn replay_frames(
+    window: &mut Window,
+    manifest: &Manifest,
+    replay: &mut Replay,
+) -> Result<(Tail, Option<(Position, usize)>)> {
     let mut position = Position { segment: manifest.segments.start, offset: 0 };
-    let mut next_sequence = None;
+    let (mut next_sequence, mut last_frame) = (None, None);
     // None while the frames continue a batch that began in a released segment.
     let mut batch: Option<(Position, Assembly)> = None;
     while position.segment < manifest.segments.end {
@@ -70,9 +75,10 @@ fn replay_frames(window: &mut Window, manifest: &Manifest, replay: &mut Replay) 
             }
         }
         next_sequence = Some(header.sequence.wrapping_add(1));
+        last_frame = Some((position, header.frame_bytes()));
         position = position.after(header.frame_bytes());
     }
-    Ok(Tail { position, sequence: next_sequence.unwrap_or(0) })
+    Ok((Tail { position, sequence: next_sequence.unwrap_or(0) }, last_frame))
 }
 
 /// A header beyond `tail` proves that the frame at `tail` was once synced.

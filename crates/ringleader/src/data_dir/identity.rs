@@ -63,7 +63,7 @@ impl Identity {
         };
         replace().with_context(|| format!("cannot write {}", path.display()))?;
         // The copy also holds a block for the next start, which may find the disk full.
-        let _ = fs::write(&draft, text);
+        let _ = fs::write(&draft, text).and_then(|()| sync(&draft)).and_then(|()| sync(dir));
         Ok(())
     }
 
