@@ -72,8 +72,11 @@ impl Verify {
     }
 
     pub fn poll(&mut self, id: RequestId, desk: &mut Desk) -> Option<Verification> {
-        let mut finished = true;
+        let (topology, mut finished) = (desk.topology?, true);
+        // Groups and observers that were removed meanwhile will never answer.
+        self.groups.retain(|group, _| topology.groups.get(group).is_some_and(|plan| !plan.retired));
         for (&group, tally) in &mut self.groups {
+            tally.observers.retain(|&node| topology.observes(node));
             let answered = |node| tally.fullest().is_some_and(|answers| answers.contains_key(&node));
             let complete =
                 tally.proposed && tally.holders().all(|&node| answered(node) || !desk.peers.is_alive(node));
@@ -89,7 +92,7 @@ impl Verify {
                 desk.submit(id, group, Access::Read, Operation::Checksum(record_bytes(&order)));
             }
         }
-        let topology = desk.topology.filter(|_| finished)?;
+        finished.then_some(())?;
         let groups: Vec<_> =
             self.groups.iter().map(|(&group, tally)| tally.report(group, topology)).collect();
         Some(Verification { equal: groups.iter().all(|group| group.equal), groups })

@@ -132,3 +132,19 @@ fn the_spare_that_a_leaving_node_waits_for_is_not_removed() {
         assert_eq!(sim.until_settled().await.groups[0].voters.len(), 3);
     });
 }
+
+#[test]
+fn verify_does_not_wait_for_an_observer_that_is_removed_meanwhile() {
+    check(Shape { routers: 0, observers: 1, ..TRIO }, async |sim| {
+        let observer = 3;
+        (0..observer).for_each(|voter| sim.world().congest(voter, observer));
+        let verification = sim.spawn({
+            let sim = sim.clone();
+            async move { sim.request(0, cluster::Request::Verify).await }
+        });
+        sim.sleep_ms(100).await;
+        carry_out(sim, Change::RemoveNode { node: name_of(observer) }).await;
+        let answer = sim.within(1_000, verification).await.expect("it ends").unwrap();
+        assert!(matches!(&answer, Ok(cluster::Answer::Verified(found)) if found.equal), "{answer:?}");
+    });
+}
