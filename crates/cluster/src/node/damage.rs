@@ -67,9 +67,9 @@ impl Node {
             }
         }
         if let Some(topology) = self.membership.topology() {
-            let are_replaced =
-                |selves: &mut Vec<NodeId>| selves.iter().all(|id| topology.removed.contains(id));
-            self.damage.former_selves.take_if(are_replaced);
+            // After a rescue, the files may hold writes that no other node has.
+            let is_replaced = |id: &NodeId| topology.removed.contains(id) && !topology.abandoned.contains(id);
+            self.damage.former_selves.take_if(|selves| selves.iter().all(is_replaced));
         }
         complaints.extend(self.why_directory_waits());
         self.complain(&complaints);
@@ -97,6 +97,10 @@ impl Node {
         let selves = self.damage.former_selves.as_ref()?;
         let cause = match self.membership.topology() {
             None => "no cluster has admitted this node; check --join, and that most voters are up".to_owned(),
+            Some(topology) if selves.iter().any(|id| topology.abandoned.contains(id)) => {
+                "`recover` went on without it; once you don't need it, delete it and restart this node"
+                    .to_owned()
+            }
             Some(topology) => {
                 let (group, _) = topology.groups.iter().find(|&(&group, plan)| {
                     selves.iter().any(|&id| plan.replica_on(id).is_some())
