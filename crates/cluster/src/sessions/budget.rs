@@ -28,6 +28,8 @@ const PROGRESS_BYTES: usize = 64 << 10;
 const STALL_MS: u64 = 2_000;
 /// How long a client that makes progress may keep others from overdrawing.
 const OVERDRAFT_MS: u64 = 60_000;
+/// How long those that read slowly may hold up the messages of all.
+const DELIVERY_MS: u64 = 2 * STALL_MS;
 const REVIEW_MS: u64 = 50;
 
 #[derive(Clone, Copy, Default)]
@@ -88,6 +90,8 @@ pub(super) struct Budget {
     overdrawer: Option<ClientId>,
     /// Since when others have waited for the overdraft.
     contested_ms: Option<u64>,
+    /// Since when messages have waited for room.
+    undelivered_ms: Option<u64>,
     review_ms: u64,
 }
 
@@ -168,6 +172,17 @@ impl Budget {
         }
     }
 
+    /// A subscriber that had read everything gets a message. The time that it was idle is no stall.
+    pub fn note_first_push(&mut self, client: ClientId) {
+        if let Some(account) = self.accounts.get_mut(&client).filter(|account| account.unsent_bytes == 0) {
+            account.progress_ms = self.now_ms;
+        }
+    }
+
+    pub fn note_delivery(&mut self, lacks_memory: bool) {
+        self.undelivered_ms = lacks_memory.then(|| self.undelivered_ms.unwrap_or(self.now_ms));
+    }
+
     pub fn set_unsent(&mut self, client: ClientId, bytes: usize) {
         self.edit(client, |account| account.unsent_bytes = bytes);
     }
@@ -223,6 +238,9 @@ impl Budget {
         self.end_needless_overdraft();
         let mut victims = self.excess_holders();
         victims.extend(self.obstructing_overdrawer());
+        if victims.is_empty() {
+            victims.extend(self.obstructing_reader());
+        }
         let evict = |client| {
             let bytes = self.account(client).bytes();
             self.set_wish(client, None);
@@ -237,6 +255,15 @@ impl Budget {
         let is_overdue = self.now_ms - *self.contested_ms.get_or_insert(self.now_ms) > OVERDRAFT_MS;
         let account = self.account(client);
         (!account.is_served && (is_overdue || self.has_stalled(&account))).then_some(client)
+    }
+
+    /// The one that is furthest behind, however steadily it reads.
+    fn obstructing_reader(&self) -> Option<ClientId> {
+        self.undelivered_ms.filter(|since_ms| self.now_ms - since_ms > DELIVERY_MS)?;
+        let behind = self.accounts.iter().filter(|&(&client, account)| {
+            account.unsent_bytes > 0 && !account.is_served && self.overdrawer != Some(client)
+        });
+        behind.map(|(&client, account)| (account.bytes(), client)).max().map(|(_, client)| client)
     }
 
     /// The biggest go first. Those that have stalled may keep half the budget. Those that got much without
@@ -255,8 +282,8 @@ impl Budget {
         };
         let (mut stalled_bytes, mut large_bytes, mut victims) = (0, 0, Vec::new());
         for (rank, &(&client, account)) in holders.iter().enumerate() {
-            let is_excess = if account.bytes() > SMALL_BYTES && is_stalled(account) {
-                stalled_bytes += account.bytes();
+            let is_excess = if account.counted_bytes() > 0 && is_stalled(account) {
+                stalled_bytes += account.counted_bytes();
                 stalled_bytes > self.limit_bytes / 2
             } else if account.bytes() > PROGRESS_BYTES && rank + 1 < holders.len() {
                 large_bytes += account.bytes();

@@ -57,6 +57,7 @@ impl Sessions {
             }
             inbox.remove_first();
         }
+        self.budget.note_delivery(pause == Some(Pause::ForMemory));
         inbox.end_delivery(pause == Some(Pause::ForMemory));
         if was_congested && !inbox.is_congested() {
             self.wake_lagging();
@@ -84,6 +85,9 @@ impl Sessions {
                 }
                 *work_bytes += message.bytes() + DELIVERY_BYTES;
                 let was_idle = session.pushes.is_empty();
+                if was_idle {
+                    self.budget.note_first_push(client);
+                }
                 session.hear(pattern, message);
                 self.budget.hold(client, session.held_bytes());
                 self.ready.extend((was_idle || session.is_expelled).then_some(client));

@@ -109,3 +109,35 @@ fn a_client_that_holds_little_has_no_account() {
     budget.begin_turn(1);
     assert!(budget.accounts.is_empty() && budget.total_bytes() == 0 && budget.next_due_ms().is_none());
 }
+
+#[test]
+fn idle_clients_that_take_nothing_of_the_budget_are_not_closed() {
+    let mut budget = Budget::new(16 * MIB);
+    (1..=10_000).for_each(|client| budget.hold(client, 2 * SMALL_BYTES));
+    assert!(!budget.ask(0, 100 * MIB));
+    assert!(evicted_at(&mut budget, 10 * STALL_MS).is_empty());
+}
+
+#[test]
+fn a_subscriber_that_was_idle_has_not_stalled() {
+    let mut budget = Budget::new(16 * MIB);
+    budget.hold(1, 2 * SMALL_BYTES);
+    budget.begin_turn(10 * STALL_MS);
+    budget.note_first_push(1);
+    budget.hold(1, 15 * MIB);
+    assert!(evicted_at(&mut budget, 10 * STALL_MS + 1).is_empty());
+    assert_eq!(evicted_at(&mut budget, 12 * STALL_MS), [1]);
+}
+
+#[test]
+fn a_slow_reader_holds_up_the_messages_of_others_only_for_a_while() {
+    let mut budget = Budget::new(16 * MIB);
+    budget.set_unsent(1, 17 * MIB);
+    let closed_ms = (0..10 * STALL_MS).step_by(1_000).find(|&now_ms| {
+        budget.begin_turn(now_ms);
+        budget.note_progress(1, PROGRESS_BYTES, 0);
+        budget.note_delivery(true);
+        evicted_at(&mut budget, now_ms) == [1]
+    });
+    assert_eq!(closed_ms, Some(DELIVERY_MS + 1_000));
+}

@@ -33,7 +33,12 @@ impl Session {
         let read_bytes = budget.read_bytes();
         let input_bytes = self.requests.wanted_bytes(read_bytes);
         let is_granted = budget.ask(client, reserved_bytes + input_bytes);
-        budget.set_served(client, !self.connection.is_waiting && (is_started || next != Next::Wait));
+        // Closing a waiter during a try that has room for its element would lose that element.
+        let is_popping = is_started && reserved_bytes > 0;
+        budget.set_served(
+            client,
+            is_popping || !self.connection.is_waiting && (is_started || next != Next::Wait),
+        );
         is_granted && self.requests.permit(input_bytes, read_bytes)
     }
 
