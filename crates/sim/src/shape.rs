@@ -24,6 +24,7 @@ pub struct Tuning {
     pub segment_bytes: usize,
     pub settings: Settings,
     pub replace_after_ms: u64,
+    pub client_memory_bytes: usize,
 }
 
 impl Default for Tuning {
@@ -45,6 +46,7 @@ impl Default for Tuning {
                 chunk_bytes: 16 << 10,
             },
             replace_after_ms: 600_000,
+            client_memory_bytes: 128 << 20,
         }
     }
 }
@@ -70,6 +72,7 @@ impl Tuning {
                 ..Self::default().settings
             },
             replace_after_ms: pick(rng, [1_500, 600_000]),
+            client_memory_bytes: pick(rng, [128 << 10, 128 << 20, 128 << 20]),
         }
     }
 }

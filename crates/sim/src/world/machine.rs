@@ -116,7 +116,7 @@ impl World {
             shown_settings: Vec::new(),
             slowlog_threshold_us: 10_000,
             max_clients: usize::MAX,
-            client_memory_bytes: 128 << 20,
+            client_memory_bytes: self.tuning.client_memory_bytes,
             process_info: Vec::new,
         };
         let pulse_interval_us = config.pulse_interval_ms() * 1000;
