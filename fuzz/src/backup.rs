@@ -83,11 +83,9 @@ fn load_rows(input: &[u8]) -> Option<()> {
 
 /// The keys and values of each sample's rows, members first.
 fn sample_rows() -> Vec<Vec<Vec<u8>>> {
-    let mut code = Keyspace::after(&["SCRIPT LOAD return(1)"]);
-    let library = b"#!lua name=library\nredis.register_function('f', function() return 1 end)";
-    assert_eq!(code.call(&[b"FUNCTION", b"LOAD", library]), Some(Value::Bulk("library".into())));
     let long_name = Keyspace::after(&[format!("SET {} value", "name".repeat(70))]);
-    let samples = SAMPLES.iter().map(|commands| Keyspace::after(commands)).chain([code, long_name]);
+    let samples =
+        SAMPLES.iter().map(|commands| Keyspace::after(commands)).chain([Keyspace::with_code(), long_name]);
     let rows = |sample: Keyspace| sample.view.rows.into_iter().rev().flat_map(|(key, value)| [key, value]);
     samples.map(|sample| rows(sample).map(Vec::from).collect()).collect()
 }

@@ -11,6 +11,8 @@ const NOW_MS: u64 = 1_700_000_000_000;
 const MAX_PAUSES: usize = 100;
 /// For the strings and replies that so many pauses allow.
 pub const HEAP_BYTES: usize = 64 << 20;
+/// Lua code may ask for as much memory as its own limit allows.
+pub const SCRIPT_HEAP_BYTES: usize = 1 << 30;
 
 const MAX_REPLY_DEPTH: usize = 64;
 const MALFORMED_ROWS: &str = "ERR the key's rows are malformed";
@@ -104,6 +106,14 @@ impl Keyspace {
             assert!(!matches!(reply, Value::Error(_)), "{reply:?}");
         }
         keyspace
+    }
+
+    /// Holds a script, and a library with the function `f`.
+    pub fn with_code() -> Self {
+        let mut code = Keyspace::after(&["SCRIPT LOAD return(1)"]);
+        let library = b"#!lua name=library\nredis.register_function('f', function() return 1 end)";
+        assert_eq!(code.call(&[b"FUNCTION", b"LOAD", library]), Some(Value::Bulk("library".into())));
+        code
     }
 
     /// Commands that need a connection or a node get an error reply.

@@ -4,6 +4,7 @@ mod arguments;
 mod replies;
 mod requests;
 
+use crate::keyspace::SCRIPT_HEAP_BYTES;
 use crate::target::{Harness, Target};
 
 pub const TARGET: Target = Target {
@@ -11,7 +12,6 @@ pub const TARGET: Target = Target {
     harnesses: &[
         Harness { run: requests::run, seeds: requests::seeds, extra_heap_bytes: 0 },
         Harness { run: replies::run, seeds: replies::seeds, extra_heap_bytes: 0 },
-        // A script may ask for as much memory as its own limit allows.
-        Harness { run: arguments::run, seeds: arguments::seeds, extra_heap_bytes: 1 << 30 },
+        Harness { run: arguments::run, seeds: arguments::seeds, extra_heap_bytes: SCRIPT_HEAP_BYTES },
     ],
 };
