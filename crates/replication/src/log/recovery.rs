@@ -74,7 +74,9 @@ impl Recovery {
             let record;
             (record, rest) = postcard::take_from_bytes(rest).ok()?;
             match record {
-                Record::Entry { index: 0 | MAX_INDEX.., .. } | Record::Restart { index: MAX_INDEX.., .. } => {
+                Record::Entry { index: 0 | MAX_INDEX.., .. }
+                | Record::Restart { index: MAX_INDEX.., .. }
+                | Record::End { index: MAX_INDEX.., .. } => {
                     return None;
                 }
                 Record::Entry { replica, index, term, kind, length } => {
