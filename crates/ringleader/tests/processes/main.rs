@@ -21,4 +21,5 @@ mod reshaping;
 mod rust_client;
 mod security;
 mod support;
+mod upgrades;
 mod volumes;
