@@ -30,6 +30,6 @@ pub fn run(options: Options) -> Result<()> {
     };
     run_npm(&["ci", "--no-audit", "--no-fund"])?;
     run_npm(&["run", "check"])?;
-    crate::build_ringleader(&[])?;
+    crate::build_debug_ringleader()?;
     run_npm(&["test", "--", "--grep", &options.filter])
 }

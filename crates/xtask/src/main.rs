@@ -65,7 +65,7 @@ fn main() -> Result<()> {
 /// A program of its own, so that nothing else needs FUSE's crates.
 fn chaos(arguments: &[String]) -> Result<()> {
     find_or_install("ip", "iproute2")?;
-    build_ringleader(&[])?;
+    build_debug_ringleader()?;
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["run", "--package", "ringleader-chaos", "--features", "mount", "--"]).args(arguments);
     run_tool(cargo.current_dir(env!("CARGO_MANIFEST_DIR")))
@@ -96,10 +96,14 @@ fn find_or_install(program: &str, package: &str) -> Result<PathBuf> {
     find().with_context(advice)
 }
 
-fn build_ringleader(cargo_options: &[&str]) -> Result<()> {
+fn build(cargo_options: &[&str]) -> Result<()> {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let build = ["build", "--package", "ringleader"];
-    run_tool(Command::new(env!("CARGO")).args(build).args(cargo_options).current_dir(workspace))
+    run_tool(Command::new(env!("CARGO")).arg("build").args(cargo_options).current_dir(workspace))
+}
+
+/// Selects what `cargo test --workspace` does, so that no dependency is built again with other features.
+fn build_debug_ringleader() -> Result<()> {
+    build(&["--workspace", "--bin", "ringleader", "--test", "processes"])
 }
 
 fn target_dir() -> Result<PathBuf> {

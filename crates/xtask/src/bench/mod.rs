@@ -129,7 +129,7 @@ pub fn run(options: Options) -> Result<()> {
     let kinds: Vec<_> = scenarios.iter().flat_map(|&scenario| options.stores_for(scenario)).collect();
     let target_dir = crate::target_dir()?;
     if kinds.contains(&Kind::Ringleader) && options.binary.is_none() {
-        crate::build_ringleader(&["--release"])?;
+        crate::build(&["--release", "--package", "ringleader"])?;
     }
     for kind in kinds {
         if let Kind::Peer(peer) = kind {

@@ -79,7 +79,7 @@ pub fn run(options: Options) -> Result<()> {
 
 /// The debug profile also catches overflows.
 pub fn build_with_assertions() -> Result<PathBuf> {
-    crate::build_ringleader(&[])?;
+    crate::build_debug_ringleader()?;
     Ok(crate::target_dir()?.join("debug/ringleader"))
 }
 
