@@ -285,15 +285,17 @@ impl Sessions {
         }
     }
 
-    /// Its requests that are with the router count until they complete, and its replies until they are written.
+    /// Its requests that are with the router count until they complete, with the room for their replies. Its
+    /// replies count until they are written.
     fn retire(&mut self, session: Session) {
-        self.budget.ask(session.connection.id, 0);
+        self.budget.ask(session.connection.id, session.awaited_bytes());
         self.budget.set_served(session.connection.id, session.has_requests_out());
         self.closed.push(session);
     }
 
     fn release(&mut self, client: ClientId) {
         self.budget.set_served(client, false);
+        self.budget.ask(client, 0);
         self.budget.hold(client, 0);
     }
 

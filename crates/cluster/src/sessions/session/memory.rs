@@ -23,6 +23,11 @@ impl Session {
             && !self.first.is_withdrawn
     }
 
+    /// The room that a reply which is on its way may take.
+    pub fn awaited_bytes(&self) -> usize {
+        if self.has_requests_out() { self.first.reserved_bytes } else { 0 }
+    }
+
     /// Brings the budget up to date after a run. Returns whether the client is to be read from again.
     pub fn settle(&mut self, next: Next, budget: &mut Budget) -> bool {
         let client = self.connection.id;
