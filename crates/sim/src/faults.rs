@@ -1,9 +1,10 @@
 //! Faults at random.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::rc::Rc;
 
-use cluster::{Change, Request};
+use cluster::{Answer, Change, GroupStatus, Request};
 use fastrand::Rng;
 
 use crate::shape::pick;
@@ -14,6 +15,8 @@ use crate::{Crash, Damage, MachineId, Shape, Sim, Weather, name_of};
 const GENTLE_OUTAGE_MS: u64 = 1_200;
 /// Longer than clients wait for a leader, and than a removed group lingers.
 const LONGEST_FAULT_MS: u64 = 9_000;
+/// Long enough for a leader to draft more than it may propose.
+const DRAFTING_MS: Range<u64> = 1_500..4_000;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -84,8 +87,9 @@ impl Faults {
         let kinds = self.pick_kinds(&mut rng);
         while sim.now_ms() < end_ms {
             sim.sleep_between_ms(0..=pick(&mut rng, [50, 500, 2_000])).await;
-            let victim = self.pick_victim(&mut rng).await;
-            self.inject(kinds[rng.usize(..kinds.len())], victim, &mut rng).await;
+            let fault = kinds[rng.usize(..kinds.len())];
+            let victim = self.pick_victim(matches!(fault, Fault::Comeback) || rng.bool(), &mut rng).await;
+            self.inject(fault, victim, &mut rng).await;
             if self.weather == Weather::Gentle {
                 sim.until_settled().await;
             }
@@ -103,12 +107,18 @@ impl Faults {
         kinds
     }
 
-    /// Half of the time a leader, as far as some node knows one.
-    async fn pick_victim(&self, rng: &mut Rng) -> MachineId {
+    async fn pick_victim(&self, prefers_leader: bool, rng: &mut Rng) -> MachineId {
         let machine = self.sim.any_machine();
-        let status = self.sim.within(1, self.sim.status(machine)).await.and_then(Result::ok);
-        let leader = status.filter(|_| rng.bool()).and_then(|status| rng.choice(status.groups)?.leader);
-        leader.map_or(machine, |name| machine_named(&name))
+        let leader = rng.choice(self.groups_known_to(machine).await).and_then(|group| group.leader);
+        leader.filter(|_| prefers_leader).map_or(machine, |name| machine_named(&name))
+    }
+
+    /// Waits for no other node, and not for one that is paused.
+    async fn groups_known_to(&self, machine: MachineId) -> Vec<GroupStatus> {
+        match self.sim.within(1, self.sim.request(machine, Request::Glance)).await {
+            Some(Ok(Answer::Status(status))) => status.groups,
+            _ => Vec::new(),
+        }
     }
 
     async fn inject(&self, fault: Fault, victim: MachineId, rng: &mut Rng) {
@@ -117,6 +127,9 @@ impl Faults {
         let ends_process = matches!(fault, Fault::Crash | Fault::FailedSync | Fault::Stop | Fault::Wipe);
         if (self.weather == Weather::Gentle && !ends_process) || matches!(fault, Fault::LostWrites) {
             duration_ms = duration_ms.min(GENTLE_OUTAGE_MS);
+        }
+        if matches!(fault, Fault::Comeback) {
+            duration_ms = rng.u64(DRAFTING_MS);
         }
         if matches!(fault, Fault::Wipe | Fault::Damage) && !self.can_lose_a_copy().await {
             return;
@@ -215,13 +228,13 @@ impl Faults {
 
     async fn depose_and_recall(&self, victim: MachineId) {
         let (sim, node) = (&self.sim, name_of(victim));
-        let groups = sim.within(1, sim.status(victim)).await.and_then(Result::ok).map(|status| status.groups);
+        let groups = self.groups_known_to(victim).await;
         sim.world().partition(&[victim]);
         sim.sleep_between_ms(300..=GENTLE_OUTAGE_MS).await;
         sim.machines().into_iter().for_each(|peer| sim.world().reset_link(victim, peer, 0, 0));
         self.end(Fault::Comeback, victim);
         sim.sleep_ms(100).await;
-        for group in groups.into_iter().flatten().filter(|group| group.leader.as_ref() == Some(&node)) {
+        for group in groups.into_iter().filter(|group| group.leader.as_ref() == Some(&node)) {
             let recall = Change::SetLeader { group: group.id, node: node.clone() };
             sim.within(100, sim.change(sim.any_machine(), recall)).await;
         }
