@@ -18,6 +18,7 @@ pub struct Builder {
     replicas: Option<usize>,
     observers: Vec<Site>,
     serves_volumes: bool,
+    certificate: Option<String>,
     args: Vec<String>,
     env: Vec<(String, String)>,
 }
@@ -45,6 +46,11 @@ impl Builder {
     /// Has every node listen at its [`crate::Ports::nvme`].
     pub fn with_nvme(self) -> Self {
         Self { serves_volumes: true, ..self }
+    }
+
+    /// See [`Node::certificate`].
+    pub fn certificate(self, pem: String) -> Self {
+        Self { certificate: Some(pem), ..self }
     }
 
     /// Where the cluster's temporary directory is made.
@@ -108,6 +114,7 @@ impl Cluster {
             replicas: None,
             observers: Vec::new(),
             serves_volumes: false,
+            certificate: None,
             args: Vec::new(),
             env: Vec::new(),
         }
@@ -127,6 +134,9 @@ impl Cluster {
         node.args
             .extend(self.settings.serves_volumes.then(|| format!("--nvme-listen={}", node.ports.nvme())));
         node.env.clone_from(&self.settings.env);
+        if let Some(pem) = &self.settings.certificate {
+            std::fs::write(node.certificate.insert(self.dir().join("node.pem")), pem)?;
+        }
         self.nodes.push(node);
         Ok(&mut self.nodes[index])
     }

@@ -62,6 +62,8 @@ pub struct Node {
     pub args: Vec<String>,
     /// For `serve` and for the subcommands that are sent to this node.
     pub env: Vec<(String, String)>,
+    /// A PEM file with a self-signed certificate and its key. With it the node speaks only TLS.
+    pub certificate: Option<PathBuf>,
 }
 
 impl Node {
@@ -79,6 +81,7 @@ impl Node {
             ports,
             args: Vec::new(),
             env: Vec::new(),
+            certificate: None,
         })
     }
 
@@ -94,6 +97,9 @@ impl Node {
         let mut serve = self.command();
         serve.arg("serve").arg("--dir").arg(&self.dir).args(["--name", &self.name, "--join", &self.join]);
         serve.args(["--listen", &self.ports.client().to_string()]).args(&self.args);
+        if let Some(file) = &self.certificate {
+            serve.arg("--tls-cert").arg(file).arg("--tls-key").arg(file);
+        }
         self.process = Some(Process::spawn(&mut serve, &self.log)?);
         self.is_paused = false;
         Ok(())
@@ -179,7 +185,9 @@ impl Node {
 
     fn cli_command(&self, args: &[&str]) -> Command {
         let mut command = self.command();
-        command.args(args).args(["--api", &format!("http://{}", self.ports.http())]);
+        let scheme = if self.certificate.is_some() { "https" } else { "http" };
+        command.args(args).args(["--api", &format!("{scheme}://{}", self.ports.http())]);
+        command.envs(self.certificate.iter().map(|file| ("RINGLEADER_CA", file)));
         command
     }
 

@@ -1,4 +1,4 @@
-//! The chart of writes against cluster size, as SVG.
+//! Charts, as SVG. Texts must hold no markup.
 
 use super::table::count;
 
@@ -16,8 +16,8 @@ pub struct Line {
     pub values: Vec<f64>,
 }
 
-/// Lines share a colour in pairs. Texts must hold no markup.
-pub fn svg(title: &str, sizes: &[u16], lines: &[Line]) -> String {
+/// Writes against cluster size. Lines share a colour in pairs.
+pub fn lines(title: &str, sizes: &[u16], lines: &[Line]) -> String {
     let highest = lines.iter().flat_map(|line| &line.values).copied().fold(10.0, f64::max);
     let step = grid_step(highest);
     let steps = (highest / step).ceil();
@@ -53,9 +53,35 @@ pub fn svg(title: &str, sizes: &[u16], lines: &[Line]) -> String {
             text(left + 32.0, top + 4.0, "start", &line.name),
         ]);
     }
+    document(title, 430.0, &parts)
+}
+
+/// A bar for each ratio, to the right of 1 or to its left, on a scale of doublings.
+pub fn bars(title: &str, ratios: &[(String, f64)]) -> String {
+    const ROW: f64 = 18.0;
+    const NAMES_END: f64 = 330.0;
+    let x = |ratio: f64| NAMES_END + 130.0 + 45.0 * ratio.log2().clamp(-2.0, 3.3);
+    let bottom = TOP + ROW * ratios.len() as f64;
+    let mut parts = vec![text(NAMES_END, 24.0, "middle", title)];
+    for ratio in [0.25, 0.5, 1.0, 2.0, 4.0, 8.0] {
+        parts.push(polyline([(x(ratio), TOP - ROW / 2.0), (x(ratio), bottom)], r##"stroke="#ddd""##));
+        parts.push(text(x(ratio), bottom + ROW, "middle", &format!("{ratio}x")));
+    }
+    for (index, (name, ratio)) in ratios.iter().enumerate() {
+        let (y, colour) = (TOP + ROW * index as f64, COLOURS[usize::from(*ratio < 1.0)]);
+        parts.extend([
+            text(NAMES_END, y + 4.0, "end", name),
+            polyline([(x(1.0), y), (x(*ratio), y)], &format!(r#"stroke="{colour}" stroke-width="12""#)),
+            text(x(ratio.max(1.0)) + 5.0, y + 4.0, "start", &format!("{ratio:.2}x")),
+        ]);
+    }
+    document(title, bottom + 2.0 * ROW, &parts)
+}
+
+fn document(title: &str, height: f64, parts: &[String]) -> String {
     format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 660 430\" font-family=\"sans-serif\" font-size=\"13\">\n\
-         <title>{title}</title>\n<rect width=\"660\" height=\"430\" fill=\"white\"/>\n{}\n</svg>\n",
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 660 {height}\" font-family=\"sans-serif\" font-size=\"13\">\n\
+         <title>{title}</title>\n<rect width=\"660\" height=\"{height}\" fill=\"white\"/>\n{}\n</svg>\n",
         parts.join("\n")
     )
 }

@@ -30,19 +30,22 @@ pub struct Options {
     /// Connections x pipeline depth, such as 64x16 [default: depends on the scenario]
     #[arg(long, value_delimiter = ',')]
     shapes: Vec<Shape>,
-    /// Seconds per figure [default: 10, 120 for insert, and 5 for wan, sizes, families and across]
+    /// Seconds per round [default: 3 for most scenarios]
+    #[arg(long, value_parser = parse_seconds)]
+    seconds: Option<Duration>,
+    /// Rounds per figure, of which the median counts, or failovers per kind of fault [default: 3, and 5]
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
-    seconds: Option<u32>,
+    rounds: Option<u32>,
     /// How many keys set and get choose from
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u64).range(1..))]
     keys: u64,
-    /// Run only the workloads of families whose name has this in it
-    #[arg(long)]
-    only: Option<String>,
+    /// Run only the loads whose name has one of these in it
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
     /// Ringleader's data groups
     #[arg(long, default_value_t = 1)]
     groups: usize,
-    /// Ringleader's --memory [default: its own, and 128MiB for footprint]
+    /// The memory of Ringleader and Kvrocks [default: their own, and 128MiB for spill and footprint]
     #[arg(long)]
     memory: Option<ByteSize>,
     /// How much data move moves
@@ -57,24 +60,27 @@ pub struct Options {
     /// How many keys backup imports from Valkey
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..))]
     import_keys: u64,
-    /// Failovers per kind of fault
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
-    rounds: u32,
+    /// How many elements the large collections of sweep have
+    #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(10..))]
+    elements: u64,
     /// Seconds of load before ZooKeeper is timed [default: 40, and 15 for sizes]
     #[arg(long)]
     jvm_warmup: Option<u64>,
-    /// Where sizes writes its chart [default: sizes.svg in --dir]
-    #[arg(long, value_name = "FILE")]
-    chart: Option<PathBuf>,
     /// Load this running RESP server instead of starting stores. It is written to
     #[arg(long, value_name = "HOST:PORT", value_parser = resolve, conflicts_with = "stores")]
     target: Option<SocketAddr>,
     /// Run this ringleader instead of building one
     #[arg(long)]
     binary: Option<PathBuf>,
-    /// Where the stores keep their data, on a real disk [default: target/bench]
+    /// Where the stores keep their data, on a real disk, and where the charts go [default: target/bench]
     #[arg(long)]
     dir: Option<PathBuf>,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration> {
+    let duration = Duration::try_from_secs_f64(text.parse()?)?;
+    ensure!(!duration.is_zero(), "expected more than 0");
+    Ok(duration)
 }
 
 fn resolve(host_and_port: &str) -> Result<SocketAddr> {
@@ -88,7 +94,19 @@ struct Bench {
     dir: PathBuf,
 }
 
+impl Bench {
+    fn save_chart(&self, name: &str, svg: &str) -> Result<()> {
+        let path = self.dir.join(name);
+        eprintln!("writing a chart to {}", path.display());
+        std::fs::write(&path, svg).with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
 impl Options {
+    fn chooses(&self, load: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|part| load.contains(part))
+    }
+
     fn stores_for(&self, scenario: Scenario) -> Vec<Kind> {
         match self.target {
             Some(addr) => vec![Kind::Target(addr)],
@@ -101,8 +119,8 @@ impl Options {
         if self.shapes.is_empty() { default } else { &self.shapes }
     }
 
-    fn duration_or(&self, default_seconds: u32) -> Duration {
-        Duration::from_secs(self.seconds.unwrap_or(default_seconds).into())
+    fn duration_or(&self, default_seconds: u64) -> Duration {
+        self.seconds.unwrap_or(Duration::from_secs(default_seconds))
     }
 
     fn chosen_scenarios(&self) -> Result<Vec<Scenario>> {
@@ -118,7 +136,7 @@ impl Options {
         }
         ensure!(
             self.scenarios.iter().all(applies),
-            "only set, get, insert, hundred, families and sizes run without Ringleader: leave out --stores and --target"
+            "one of these scenarios needs Ringleader: leave out --stores and --target"
         );
         Ok(self.scenarios.clone())
     }
@@ -140,8 +158,14 @@ pub fn run(options: Options) -> Result<()> {
     let dir = std::path::absolute(options.dir.clone().unwrap_or_else(|| target_dir.join("bench")))?;
     std::fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
     let bench = Bench { options, binary, dir };
+    let mut ratios = Vec::new();
     for scenario in scenarios {
-        println!("{}", scenario.run(&bench)?);
+        let table = scenario.run(&bench)?;
+        println!("{table}");
+        ratios.extend(table.ratios);
+    }
+    if !ratios.is_empty() {
+        bench.save_chart("ratios.svg", &chart::bars("Ringleader's rate against the best peer's", &ratios))?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
 use tempfile::TempDir;
 use testbed::{Client, Ports, Process, Value};
 
@@ -15,15 +16,17 @@ use crate::run_tool;
 
 const REPLICAS: u16 = 3;
 
-/// Only ZooKeeper runs in other sizes than `TRIO`.
+/// Only ZooKeeper runs with other replicas than `TRIO`.
 #[derive(Clone, Copy)]
 pub struct Size {
     pub voters: u16,
     pub observers: u16,
+    /// For Kvrocks: half for its block cache, and half for its four write buffers.
+    pub memory: Option<ByteSize>,
 }
 
 impl Size {
-    pub const TRIO: Self = Self { voters: REPLICAS, observers: 0 };
+    pub const TRIO: Self = Self { voters: REPLICAS, observers: 0, memory: None };
 }
 
 const ZOOKEEPER_PACKAGES: &str = "libzookeeper-java libcommons-cli-java libcommons-io-java libnetty-java \
@@ -94,7 +97,13 @@ impl Peer {
             }
             Self::Kvrocks => {
                 let mut kvrocks = Command::new(prefix.join("bin/kvrocks"));
-                kvrocks.arg("-c").arg(write_resp_config(index, ports, data, KVROCKS_SETTINGS)?);
+                let mut settings = KVROCKS_SETTINGS.to_owned();
+                if let Some(mebibytes) = size.memory.map(|memory| memory.as_u64() >> 20) {
+                    let (cache, buffer) = (mebibytes / 2, mebibytes / 8);
+                    settings +=
+                        &format!("rocksdb.block_cache_size {cache}\nrocksdb.write_buffer_size {buffer}\n");
+                }
+                kvrocks.arg("-c").arg(write_resp_config(index, ports, data, &settings)?);
                 Ok(kvrocks)
             }
             Self::Etcd => Ok(etcd(&prefix, index, ports, data)),
@@ -219,7 +228,7 @@ pub struct PeerCluster {
     pub processes: Vec<Process>,
     pub leader: SocketAddr,
     ports: Vec<Ports>,
-    _root: TempDir,
+    pub root: TempDir,
 }
 
 impl PeerCluster {
@@ -244,7 +253,7 @@ impl PeerCluster {
             all_run.then(|| peer.find_leader(&ports)).transpose()
         });
         match started.and_then(|leader| leader.context("a replica exited")) {
-            Ok(leader) => Ok(Self { processes, leader, ports, _root: root }),
+            Ok(leader) => Ok(Self { processes, leader, ports, root }),
             Err(error) => bail!("{} did not start: {error:#}\n{}", peer.name(), fs::read_to_string(log)?),
         }
     }

@@ -1,6 +1,7 @@
 //! Every store behind one face: start it, load it, drop it.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -11,7 +12,7 @@ use testbed::{Cluster, Process};
 
 use super::Bench;
 use super::drivers::{Operation, Protocol, Wait};
-use super::load::{Load, Outcome, Shape, random_keys};
+use super::load::{Load, Outcome, Pick, Shape, Work, random_keys};
 use super::peers::{Peer, PeerCluster, Size, check_replication};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +48,7 @@ impl Kind {
         match self {
             Self::Peer(Peer::Etcd) => &[Protocol::Etcd],
             Self::Peer(Peer::ZooKeeper) => &[Protocol::ZooKeeper],
-            Self::Peer(Peer::Valkey | Peer::Kvrocks) if operation != Operation::Get => {
+            Self::Peer(Peer::Valkey | Peer::Kvrocks) if operation.is_write() => {
                 &[Protocol::Resp(Wait::Pipelined), Protocol::Resp(Wait::AfterReplies)]
             }
             _ => &[Protocol::Resp(Wait::Never)],
@@ -55,31 +56,37 @@ impl Kind {
     }
 }
 
-/// One way to load a store.
-#[derive(Clone, Copy)]
-pub struct Work {
-    pub protocol: Protocol,
-    pub operation: Operation,
-    pub shape: Shape,
-}
-
 pub enum Store {
-    Ringleader(Box<Cluster>),
+    /// With the node that takes all the load, if not the leaders.
+    Ringleader(Box<Cluster>, Option<usize>),
     Peer(Peer, PeerCluster),
     Target(SocketAddr),
 }
 
+impl From<Cluster> for Store {
+    fn from(cluster: Cluster) -> Self {
+        Self::Ringleader(Box::new(cluster), None)
+    }
+}
+
+pub fn each_node<T>(cluster: &mut Cluster, measure: impl Fn(&Process) -> Result<T>) -> Result<Vec<T>> {
+    cluster.nodes.iter_mut().map(|node| measure(node.process()?)).collect()
+}
+
 impl Bench {
     pub fn start(&self, kind: Kind) -> Result<Store> {
-        Ok(match kind {
-            Kind::Ringleader => Store::Ringleader(Box::new(self.start_ringleader(self.options.memory)?)),
-            Kind::Peer(peer) => Store::Peer(peer, PeerCluster::start(peer, Size::TRIO, &self.dir)?),
-            Kind::Target(addr) => Store::Target(addr),
-        })
+        self.start_with(kind, self.options.memory)
     }
 
-    pub fn start_ringleader(&self, memory: Option<ByteSize>) -> Result<Cluster> {
-        self.ringleader(memory).start()
+    /// Only Ringleader and Kvrocks heed `memory`.
+    pub fn start_with(&self, kind: Kind, memory: Option<ByteSize>) -> Result<Store> {
+        Ok(match kind {
+            Kind::Ringleader => self.ringleader(memory).start()?.into(),
+            Kind::Peer(peer) => {
+                Store::Peer(peer, PeerCluster::start(peer, Size { memory, ..Size::TRIO }, &self.dir)?)
+            }
+            Kind::Target(addr) => Store::Target(addr),
+        })
     }
 
     pub fn ringleader(&self, memory: Option<ByteSize>) -> testbed::Builder {
@@ -92,17 +99,7 @@ impl Bench {
 
     /// Writes each of the first `--keys` keys, and warms up a JVM.
     pub fn preload(&self, store: &mut Store) -> Result<()> {
-        if let Store::Peer(Peer::Kvrocks, PeerCluster { leader, .. }) = *store {
-            // Its last `WAIT` without a timeout may never return.
-            let work = Work {
-                protocol: Protocol::Resp(Wait::Never),
-                operation: Operation::Insert,
-                shape: Shape::PIPELINED,
-            };
-            store.run(work, Duration::MAX, 0..self.options.keys)?;
-            return testbed::retry("the replicas to catch up", || check_replication(leader)).map(drop);
-        }
-        store.saturate(Operation::Insert, Duration::MAX, 0..self.options.keys)?;
+        store.fill(Work::new(Operation::Insert, Shape::PIPELINED), 0..self.options.keys)?;
         if store.kind() == Kind::Peer(Peer::ZooKeeper) {
             let duration = Duration::from_secs(self.options.jvm_warmup.unwrap_or(40));
             store.saturate(Operation::Update, duration, random_keys(self.options.keys))?;
@@ -114,7 +111,7 @@ impl Bench {
 impl Store {
     pub fn kind(&self) -> Kind {
         match self {
-            Self::Ringleader(_) => Kind::Ringleader,
+            Self::Ringleader(..) => Kind::Ringleader,
             Self::Peer(peer, _) => Kind::Peer(*peer),
             Self::Target(addr) => Kind::Target(*addr),
         }
@@ -122,7 +119,7 @@ impl Store {
 
     pub fn ringleader(&mut self) -> Result<&mut Cluster> {
         match self {
-            Self::Ringleader(cluster) => Ok(cluster),
+            Self::Ringleader(cluster, _) => Ok(cluster),
             _ => bail!("{} is not a Ringleader cluster", self.kind().name()),
         }
     }
@@ -132,13 +129,12 @@ impl Store {
         &mut self,
         work: Work,
         duration: Duration,
-        keys: impl Iterator<Item = u64>,
+        keys: impl Iterator<Item = impl Pick>,
     ) -> Result<Outcome> {
-        let Work { protocol, operation, shape } = work;
-        let outcome = Load { addrs: &self.leaders()?, protocol, operation, shape, duration }.run(keys);
-        outcome.with_context(|| {
-            let logs = if let Self::Ringleader(cluster) = self { cluster.log_tails() } else { String::new() };
-            format!("{} failed {operation:?} at {shape}\n{logs}", self.kind().name())
+        Load::new(&self.leaders()?, work, duration).run(keys).with_context(|| {
+            let logs =
+                if let Self::Ringleader(cluster, _) = self { cluster.log_tails() } else { String::new() };
+            format!("{} failed at {}\n{logs}", self.kind().name(), work.shape)
         })
     }
 
@@ -150,24 +146,47 @@ impl Store {
         keys: impl Iterator<Item = u64>,
     ) -> Result<Outcome> {
         let protocol = self.kind().protocols(operation)[0];
-        self.run(Work { protocol, operation, shape: Shape::PIPELINED }, duration, keys)
+        self.run(Work { protocol, ..Work::new(operation, Shape::PIPELINED) }, duration, keys)
+    }
+
+    /// Writes all of `keys` to every replica, untimed.
+    pub fn fill(&mut self, work: Work, keys: impl Iterator<Item = u64>) -> Result<()> {
+        // Without `WAIT`: the last one that Kvrocks gets may never return.
+        let protocol = self.kind().protocols(Operation::Get)[0];
+        self.run(Work { protocol, ..work }, Duration::MAX, keys)?;
+        if let Self::Peer(Peer::Valkey | Peer::Kvrocks, cluster) = self {
+            testbed::retry("the replicas to catch up", || check_replication(cluster.leader))?;
+        }
+        Ok(())
+    }
+
+    /// Holds the files of all replicas.
+    pub fn dir(&self) -> Result<&Path> {
+        match self {
+            Self::Ringleader(cluster, _) => Ok(cluster.dir()),
+            Self::Peer(_, cluster) => Ok(cluster.root.path()),
+            Self::Target(_) => bail!("the files of a target are not ours to see"),
+        }
+    }
+
+    /// Measures each replica. A target has none.
+    pub fn each_process<T>(&mut self, measure: impl Fn(&Process) -> Result<T>) -> Result<Vec<T>> {
+        match self {
+            Self::Ringleader(cluster, _) => each_node(cluster, measure),
+            Self::Peer(_, cluster) => cluster.processes.iter().map(measure).collect(),
+            Self::Target(_) => Ok(Vec::new()),
+        }
     }
 
     /// The CPU time of all replicas so far, if they are ours to see.
     pub fn cpu_time(&mut self) -> Result<Option<Duration>> {
-        match self {
-            Self::Ringleader(cluster) => {
-                cluster.nodes.iter_mut().map(|node| node.process()?.cpu_time()).sum()
-            }
-            Self::Peer(_, cluster) => cluster.processes.iter().map(Process::cpu_time).sum::<Result<_>>(),
-            Self::Target(_) => return Ok(None),
-        }
-        .map(Some)
+        Ok(self.each_process(Process::cpu_time)?.into_iter().reduce(|sum, time| sum + time))
     }
 
     pub fn leaders(&mut self) -> Result<Vec<SocketAddr>> {
         Ok(match self {
-            Self::Ringleader(cluster) => {
+            Self::Ringleader(cluster, Some(entry)) => vec![cluster.nodes[*entry].ports.client()],
+            Self::Ringleader(cluster, None) => {
                 cluster.leaders()?.into_iter().map(|index| cluster.nodes[index].ports.client()).collect()
             }
             Self::Peer(_, cluster) => vec![cluster.leader],

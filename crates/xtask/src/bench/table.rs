@@ -7,11 +7,13 @@ pub struct Table {
     title: String,
     columns: Vec<&'static str>,
     rows: Vec<Vec<String>>,
+    /// For the chart: each load, with Ringleader's rate divided by the best peer's.
+    pub ratios: Vec<(String, f64)>,
 }
 
 impl Table {
     pub fn new(title: impl Into<String>, columns: &[&'static str]) -> Self {
-        Self { title: title.into(), columns: columns.to_vec(), rows: Vec::new() }
+        Self { title: title.into(), columns: columns.to_vec(), rows: Vec::new(), ratios: Vec::new() }
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {

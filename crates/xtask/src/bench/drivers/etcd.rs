@@ -5,7 +5,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BufMut};
 
-use super::{Driver, Key, Message, Operation, Value};
+use super::{Driver, Message, Operation, Request};
+use crate::bench::load::{VALUE_BYTES, Work, key_name};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const FRAME_HEAD_BYTES: usize = 9;
@@ -50,8 +51,11 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    pub fn new(operation: Operation, depth: usize, out: &mut Vec<u8>) -> Result<Self> {
-        ensure!(depth <= MAX_DEPTH, "the etcd driver pipelines at most {MAX_DEPTH} requests");
+    pub fn new(Work { operation, shape, value_bytes, .. }: Work, out: &mut Vec<u8>) -> Result<Self> {
+        ensure!(
+            shape.depth <= MAX_DEPTH && value_bytes <= VALUE_BYTES,
+            "the etcd driver pipelines at most {MAX_DEPTH} requests, with values of up to {VALUE_BYTES} bytes"
+        );
         out.put_slice(PREFACE);
         put_frame(out, SETTINGS, 0, 0, &[]);
         put_frame(out, WINDOW_UPDATE, 0, 0, &RECEIVE_WINDOW_BYTES.to_be_bytes());
@@ -91,7 +95,7 @@ impl Etcd {
     }
 
     /// A range request with only a key is a linearizable read of that key.
-    fn encode_message(&mut self, key: &Key, value: &Value) {
+    fn encode_message(&mut self, key: &[u8], value: &[u8]) {
         self.scratch.clear();
         self.scratch.put_bytes(0, 5); // not compressed, and the length
         put_field(&mut self.scratch, REQUEST_KEY, key);
@@ -125,11 +129,11 @@ impl Etcd {
 }
 
 impl Driver for Etcd {
-    fn request(&mut self, key: &Key, value: &Value, out: &mut Vec<u8>) {
+    fn request(&mut self, Request { key, value, .. }: Request, out: &mut Vec<u8>) {
         let stream = 2 * self.sent + 1;
         self.encode_headers();
         put_frame(out, HEADERS, END_HEADERS, stream, &self.scratch);
-        self.encode_message(key, value);
+        self.encode_message(&key_name(key), value);
         put_frame(out, DATA, END_STREAM, stream, &self.scratch);
         self.sent += 1;
     }

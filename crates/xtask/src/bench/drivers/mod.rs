@@ -1,17 +1,17 @@
 //! Just enough of each store's client protocol, so that the generator takes little of the machine.
 
 mod etcd;
+mod http;
 mod redis;
+mod template;
 mod zookeeper;
 
 use anyhow::{Result, ensure};
 
 pub use redis::Wait;
+use template::Template;
 
-use super::load::{KEY_BYTES, VALUE_BYTES};
-
-type Key = [u8; KEY_BYTES];
-type Value = [u8; VALUE_BYTES];
+use super::load::Work;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -19,43 +19,69 @@ pub enum Operation {
     Insert,
     Update,
     Get,
-    /// Redis commands, in which `$key`, `$value`, and a random `$digit` or `$score` are filled in.
-    Commands(&'static [&'static [&'static str]]),
+    Commands {
+        template: &'static Template,
+        is_write: bool,
+    },
+}
+
+impl Operation {
+    /// Redis commands that only read, as [`Template::parse`] takes them.
+    pub fn reads(text: &str) -> Self {
+        Self::Commands { template: Template::parse(text), is_write: false }
+    }
+
+    pub fn writes(text: &str) -> Self {
+        Self::Commands { template: Template::parse(text), is_write: true }
+    }
+
+    pub fn is_write(self) -> bool {
+        !matches!(self, Self::Get | Self::Commands { is_write: false, .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Resp(Wait),
+    Http,
     Etcd,
     ZooKeeper,
 }
 
 impl Protocol {
-    /// The driver of a new connection. It puts its greeting in `out`.
-    pub fn driver(self, operation: Operation, depth: usize, out: &mut Vec<u8>) -> Result<Box<dyn Driver>> {
+    /// The driver of a new connection. It puts its greeting in `out`. Only RESP can mix operations.
+    pub fn driver(self, work: Work, out: &mut Vec<u8>) -> Result<Box<dyn Driver>> {
         ensure!(
-            matches!(self, Self::Resp(_)) || !matches!(operation, Operation::Commands(_)),
+            matches!(self, Self::Resp(_)) || !matches!(work.operation, Operation::Commands { .. }),
             "{self:?} takes no Redis commands"
         );
         Ok(match self {
-            Self::Resp(wait) => Box::new(redis::Redis::new(operation, wait)),
-            Self::Etcd => Box::new(etcd::Etcd::new(operation, depth, out)?),
-            Self::ZooKeeper => Box::new(zookeeper::ZooKeeper::new(operation, out)),
+            Self::Resp(wait) => Box::new(redis::Redis::new(wait, work.value_bytes)),
+            Self::Http => Box::new(http::Http::new(work.operation)),
+            Self::Etcd => Box::new(etcd::Etcd::new(work, out)?),
+            Self::ZooKeeper => Box::new(zookeeper::ZooKeeper::new(work.operation, out)),
         })
     }
+}
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub operation: Operation,
+    pub key: u64,
+    /// Empty for a read.
+    pub value: &'a [u8],
 }
 
 /// Something that the server sent.
 pub struct Message<'a> {
     pub bytes: usize,
-    /// What a read returned.
+    /// What a `Get` returned.
     pub value: Option<&'a [u8]>,
 }
 
-/// One connection's protocol state, for one kind of operation. It does no I/O.
+/// One connection's protocol state. It does no I/O.
 pub trait Driver {
-    /// A read ignores `value`.
-    fn request(&mut self, key: &Key, value: &Value, out: &mut Vec<u8>);
+    fn request(&mut self, request: Request, out: &mut Vec<u8>);
 
     fn end_batch(&mut self, _out: &mut Vec<u8>) {}
 

@@ -1,18 +1,20 @@
 //! RESP, for Ringleader, Valkey and Kvrocks.
+//!
+//! Replies are skimmed an element at a time, so that one of a million elements is neither built nor read twice.
 
-use anyhow::{Result, bail};
+use std::collections::VecDeque;
 
-use super::{Driver, Key, Message, Operation, Value};
-use crate::bench::load::{KEY_BYTES, VALUE_BYTES};
+use anyhow::{Context, Result, bail};
+
+use super::{Driver, Message, Operation, Request};
+use crate::bench::load::{KEY_BYTES, key_name};
 
 const SET: &[u8] = b"*3\r\n$3\r\nSET\r\n$16\r\n";
 const GET: &[u8] = b"*2\r\n$3\r\nGET\r\n$16\r\n";
 const WAIT: &[u8] = b"*3\r\n$4\r\nWAIT\r\n$1\r\n1\r\n$1\r\n0\r\n";
-const VALUE_HEAD: &[u8] = b"$256\r\n";
-const OK: &[u8] = b"+OK\r\n";
-const _: () = assert!(KEY_BYTES == 16 && VALUE_BYTES == 256, "the sizes are spelled out above");
+const _: () = assert!(KEY_BYTES == 16, "the size is spelled out above");
 
-/// When a batch of writes is followed by `WAIT 1 0`.
+/// When a batch with writes is followed by `WAIT 1 0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     Never,
@@ -20,97 +22,117 @@ pub enum Wait {
     AfterReplies,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Due {
+    Ok,
+    Value,
+    /// Anything but an error or a nil. A nil would mean that a pop found nothing, which costs no write.
+    Success,
+    Copies,
+}
+
 pub struct Redis {
-    operation: Operation,
     wait: Wait,
-    replies_due: usize,
-    is_wait_due: bool,
+    value_head: Vec<u8>,
+    due: VecDeque<Due>,
+    /// How many elements the first reply still lacks.
+    open_elements: usize,
+    has_unconfirmed_writes: bool,
+    scratch: Vec<u8>,
 }
 
 impl Redis {
-    pub fn new(operation: Operation, wait: Wait) -> Self {
-        Self { operation, wait, replies_due: 0, is_wait_due: false }
+    pub fn new(wait: Wait, value_bytes: usize) -> Self {
+        Self {
+            wait,
+            value_head: format!("\r\n${value_bytes}\r\n").into(),
+            due: VecDeque::new(),
+            open_elements: 0,
+            has_unconfirmed_writes: false,
+            scratch: Vec::new(),
+        }
     }
 
-    /// For `SET` and `GET` it matches the one reply that is expected, with no parsing.
-    fn expected_reply<'a>(&self, input: &'a [u8]) -> Option<Message<'a>> {
-        if let Operation::Commands(_) = self.operation {
-            let (reply, bytes) = resp::parse_reply(input).ok()??;
-            return is_success(&reply).then_some(Message { bytes, value: None });
+    fn confirm_writes(&mut self, when: Wait, out: &mut Vec<u8>) {
+        if self.wait == when && std::mem::take(&mut self.has_unconfirmed_writes) {
+            out.extend_from_slice(WAIT);
+            self.due.push_back(Due::Copies);
         }
-        if self.operation != Operation::Get {
-            return input.starts_with(OK).then_some(Message { bytes: OK.len(), value: None });
-        }
-        let (value, rest) = input.strip_prefix(VALUE_HEAD)?.split_at_checked(VALUE_BYTES)?;
-        rest.starts_with(b"\r\n")
-            .then_some(Message { bytes: VALUE_HEAD.len() + VALUE_BYTES + 2, value: Some(value) })
     }
 }
 
 impl Driver for Redis {
-    fn request(&mut self, key: &Key, value: &Value, out: &mut Vec<u8>) {
-        let parts: &[&[u8]] = match self.operation {
-            Operation::Get => &[GET, key, b"\r\n"],
-            Operation::Insert | Operation::Update => &[SET, key, b"\r\n", VALUE_HEAD, value, b"\r\n"],
-            Operation::Commands(commands) => {
-                commands.iter().for_each(|words| encode(words, key, value, out));
-                return self.replies_due += commands.len();
+    fn request(&mut self, request: Request, out: &mut Vec<u8>) {
+        self.has_unconfirmed_writes |= request.operation.is_write();
+        let key = &key_name(request.key);
+        let (parts, due): (&[&[u8]], _) = match request.operation {
+            Operation::Get => (&[GET, key, b"\r\n"], Due::Value),
+            Operation::Insert | Operation::Update => {
+                (&[SET, key, &self.value_head, request.value, b"\r\n"], Due::Ok)
+            }
+            Operation::Commands { template, .. } => {
+                template.encode(request, &mut self.scratch, out);
+                return self.due.extend(std::iter::repeat_n(Due::Success, template.command_count()));
             }
         };
         parts.iter().for_each(|part| out.extend_from_slice(part));
-        self.replies_due += 1;
+        self.due.push_back(due);
     }
 
     fn end_batch(&mut self, out: &mut Vec<u8>) {
-        self.is_wait_due = self.wait != Wait::Never;
-        if self.wait == Wait::Pipelined {
-            out.extend_from_slice(WAIT);
-        }
+        self.confirm_writes(Wait::Pipelined, out);
     }
 
     fn receive<'a>(&mut self, input: &'a [u8], out: &mut Vec<u8>) -> Result<Option<Message<'a>>> {
-        if let Some(reply) = self.expected_reply(input).filter(|_| self.replies_due > 0) {
-            self.replies_due -= 1;
-            if self.replies_due == 0 && self.wait == Wait::AfterReplies {
-                out.extend_from_slice(WAIT);
-            }
-            return Ok(Some(reply));
+        let Some((element, bytes)) = skim(input)? else { return Ok(None) };
+        let due = *self.due.front().context("a reply came unasked")?;
+        let value = match (due, element) {
+            (Due::Value, Element::Bulk(value)) => Some(value),
+            (Due::Ok, Element::Line(b"+OK")) | (Due::Copies, Element::Line([b':', b'1'..=b'9'])) => None,
+            (Due::Success, Element::Line([b'+' | b':', ..]) | Element::Bulk(_) | Element::Array(_)) => None,
+            (Due::Success, Element::Null) if self.open_elements > 0 => None,
+            _ => bail!("unexpected reply: {:?}", resp::parse_reply(input)?.map(|(reply, _)| reply)),
+        };
+        self.open_elements = self.open_elements.saturating_sub(1);
+        if let Element::Array(length) = element {
+            self.open_elements += length;
         }
-        match resp::parse_reply(input)? {
-            None => Ok(None),
-            Some((resp::Value::Integer(1..), bytes)) if self.replies_due == 0 && self.is_wait_due => {
-                self.is_wait_due = false;
-                Ok(Some(Message { bytes, value: None }))
-            }
-            Some((reply, _)) => bail!("unexpected reply: {reply:?}"),
+        if self.open_elements == 0 {
+            self.due.pop_front();
         }
+        if self.due.is_empty() {
+            self.confirm_writes(Wait::AfterReplies, out);
+        }
+        Ok(Some(Message { bytes, value }))
     }
 
     fn is_idle(&self) -> bool {
-        self.replies_due == 0 && !self.is_wait_due
+        self.due.is_empty()
     }
 }
 
-fn encode(words: &[&str], key: &Key, value: &Value, out: &mut Vec<u8>) {
-    let mut out = resp::Writer::new(out, resp::Protocol::Resp2);
-    out.array(words.len());
-    for &word in words {
-        match word {
-            "$key" => out.bulk(key),
-            "$digit" => out.bulk([b'0' + value[VALUE_BYTES - 1] % 10]),
-            "$score" => {
-                out.bulk(value[VALUE_BYTES - 6..].iter().map(|byte| b'0' + byte % 10).collect::<Vec<_>>())
-            }
-            "$value" => out.bulk(value),
-            word => out.bulk(word),
+#[derive(Clone, Copy)]
+enum Element<'a> {
+    /// With the byte that gives its type.
+    Line(&'a [u8]),
+    Bulk(&'a [u8]),
+    /// Only its head.
+    Array(usize),
+    Null,
+}
+
+/// The first element of RESP2 in `input` and its length, if it is all there.
+fn skim(input: &[u8]) -> Result<Option<(Element<'_>, usize)>> {
+    let Some(end) = input.iter().position(|&byte| byte == b'\n') else { return Ok(None) };
+    let length = |digits| resp::parse_integer(digits).map(|length| length as usize).context("a bad length");
+    let element = match &input[..end.saturating_sub(1)] {
+        b"$-1" | b"*-1" => Element::Null,
+        [b'*', digits @ ..] => Element::Array(length(digits)?),
+        [b'$', digits @ ..] => {
+            let bytes = end + 1 + length(digits)? + 2;
+            return Ok((bytes <= input.len()).then(|| (Element::Bulk(&input[end + 1..bytes - 2]), bytes)));
         }
-    }
-}
-
-/// A nil would mean that a pop found nothing, which costs no write.
-fn is_success(reply: &resp::Value) -> bool {
-    match reply {
-        resp::Value::Error(_) | resp::Value::Null => false,
-        other => other.as_elements().is_none_or(|replies| replies.iter().all(is_success)),
-    }
+        line => Element::Line(line),
+    };
+    Ok(Some((element, end + 1)))
 }

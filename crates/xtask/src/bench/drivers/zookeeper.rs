@@ -3,11 +3,13 @@
 use anyhow::{Result, ensure};
 use bytes::{Buf, BufMut};
 
-use super::{Driver, Key, Message, Operation, Value};
+use super::{Driver, Message, Operation, Request};
+use crate::bench::load::key_name;
 
 const CREATE: i32 = 1;
 const GET_DATA: i32 = 4;
 const SET_DATA: i32 = 5;
+const SYNC: i32 = 9;
 const ALL_PERMISSIONS: i32 = 31;
 const ANY_VERSION: i32 = -1;
 const SESSION_TIMEOUT_MS: i32 = 30_000;
@@ -17,6 +19,8 @@ pub struct ZooKeeper {
     has_session: bool,
     last_sent: i32,
     last_answered: i32,
+    /// The request before the latest batch of reads.
+    last_sync: i32,
 }
 
 impl ZooKeeper {
@@ -29,20 +33,30 @@ impl ZooKeeper {
             put_buffer(out, &[0; 16]); // its password
             out.put_u8(0); // not read-only
         });
-        Self { operation, has_session: false, last_sent: 0, last_answered: 0 }
+        Self { operation, has_session: false, last_sent: 0, last_answered: 0, last_sync: 0 }
     }
 }
 
 impl Driver for ZooKeeper {
-    fn request(&mut self, key: &Key, value: &Value, out: &mut Vec<u8>) {
+    fn request(&mut self, Request { key, value, .. }: Request, out: &mut Vec<u8>) {
+        // One sync serves a whole batch, because a session's requests run in order.
+        if self.operation == Operation::Get && self.is_idle() {
+            self.last_sent += 1;
+            self.last_sync = self.last_sent;
+            put_record(out, |out| {
+                out.put_i32(self.last_sync);
+                out.put_i32(SYNC);
+                put_buffer(out, b"/");
+            });
+        }
         self.last_sent += 1;
         let put_head = |out: &mut Vec<u8>, opcode| {
             out.put_i32(self.last_sent);
             out.put_i32(opcode);
-            put_record(out, |path| path.extend(b"/".iter().chain(key)));
+            put_record(out, |path| path.extend(b"/".iter().chain(&key_name(key))));
         };
         put_record(out, |out| match self.operation {
-            Operation::Commands(_) => unreachable!("only RESP drivers get commands"),
+            Operation::Commands { .. } => unreachable!("only RESP drivers get commands"),
             Operation::Get => {
                 put_head(out, GET_DATA);
                 out.put_u8(0); // no watch
@@ -78,7 +92,8 @@ impl Driver for ZooKeeper {
         self.last_answered += 1;
         ensure!(error == 0, "ZooKeeper answered with error {error}");
         ensure!(request == self.last_answered, "ZooKeeper answered out of order");
-        let value = (self.operation == Operation::Get).then(|| take_buffer(record).unwrap_or_default());
+        let is_read = self.operation == Operation::Get && request != self.last_sync;
+        let value = is_read.then(|| take_buffer(record).unwrap_or_default());
         Ok(Some(Message { bytes, value }))
     }
 

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use testbed::{Client, Cluster, Process};
 
-use super::footprint::each_node;
 use crate::bench::Bench;
 use crate::bench::drivers::Operation;
 use crate::bench::load::{KEY_BYTES, VALUE_BYTES, scatter};
 use crate::bench::peers::{Peer, PeerCluster, Size};
 use crate::bench::stores::Store;
+use crate::bench::stores::each_node;
 use crate::bench::table::{Table, count, mebibytes, millis};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(5);
@@ -41,7 +41,7 @@ pub fn backup(bench: &Bench) -> Result<Table> {
     let dir = tempfile::tempdir_in(&bench.dir)?;
     let file = dir.path().join("backup.rlb").display().to_string();
 
-    let mut store = Store::Ringleader(Box::new(bench.start_ringleader(bench.options.memory)?));
+    let mut store = Store::from(bench.ringleader(bench.options.memory).start()?);
     eprintln!("loading {} keys", count(keys as f64));
     store.saturate(Operation::Insert, Duration::MAX, (0..keys).map(scatter))?;
     let pages = time_pages(store.ringleader()?.nodes[0].ports.http())?;
@@ -49,7 +49,7 @@ pub fn backup(bench: &Bench) -> Result<Table> {
     add("Backup", speed(&saved), &saved, store.ringleader()?)?;
     drop(store);
 
-    let mut cluster = bench.start_ringleader(bench.options.memory)?;
+    let mut cluster = bench.ringleader(bench.options.memory).start()?;
     let restored = run(&mut cluster, &["restore", &file], keys)?;
     add("Restore", speed(&restored), &restored, &mut cluster)?;
     drop(cluster);
@@ -57,7 +57,7 @@ pub fn backup(bench: &Bench) -> Result<Table> {
     let (valkey, _running) = fill_valkey(bench, bench.options.import_keys)?;
     // Starting it wrote a key too.
     let keys = Client::connect(valkey)?.call(&["DBSIZE"])?.as_integer().unwrap_or(0).unsigned_abs();
-    let mut cluster = bench.start_ringleader(bench.options.memory)?;
+    let mut cluster = bench.ringleader(bench.options.memory).start()?;
     let imported = run(&mut cluster, &["import", &format!("redis://{valkey}")], keys)?;
     let rate = format!("{} keys/s", count(keys as f64 / imported.elapsed.as_secs_f64()));
     add(&format!("Import of {} keys", count(keys as f64)), rate, &imported, &mut cluster)?;

@@ -35,9 +35,9 @@ struct Round {
 pub fn failover(bench: &Bench) -> Result<Table> {
     let columns = ["Fault", "Longest wait", "Median round", "Errors", "Longest wait of each round"];
     let mut table = Table::new("Failover, seen by a client of another node", &columns);
-    let mut cluster = bench.start_ringleader(bench.options.memory)?;
+    let mut cluster = bench.ringleader(bench.options.memory).start()?;
     for (name, fault) in [("kill -9", Fault::Kill), ("SIGSTOP", Fault::Hang)] {
-        let rounds = (0..bench.options.rounds).map(|_| run_round(&mut cluster, fault));
+        let rounds = (0..bench.options.rounds.unwrap_or(5)).map(|_| run_round(&mut cluster, fault));
         let rounds =
             rounds.collect::<Result<Vec<_>>>().map_err(|error| error.context(cluster.log_tails()))?;
         let errors: u64 = rounds.iter().map(|round| round.errors).sum();

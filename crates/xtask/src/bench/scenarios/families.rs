@@ -1,69 +1,63 @@
 //! A write of each data type, a transaction and a script, against other Redis servers.
 
-use std::time::Duration;
-
 use anyhow::Result;
 
-use super::figure::{COLUMNS, Figure, WARMUP};
+use super::figure::{Comparison, Figure};
 use crate::bench::Bench;
 use crate::bench::drivers::Operation;
-use crate::bench::load::{Shape, VALUE_BYTES, random_keys};
-use crate::bench::stores::{Kind, Store, Work};
+use crate::bench::load::{Shape, VALUE_BYTES, Work, random_keys};
+use crate::bench::stores::{Kind, Store};
 use crate::bench::table::{Table, count};
 
-type Commands = &'static [&'static [&'static str]];
-
-const PUSH: Commands = &[&["LPUSH", "list", "$value"]];
-const POP: Commands = &[&["LPOP", "list"]];
+const PUSH: &str = "LPUSH list $value";
+const POP: &str = "LPOP list";
 /// More than a store pops at 64 x 1 in a second.
-const PUSHES_PER_SECOND: u64 = 80_000;
+const PUSHES_PER_SECOND: f64 = 100_000.0;
 
-const LIMITER: &str =
-    "local n = redis.call('INCR', KEYS[1]) if n == 1 then redis.call('EXPIRE', KEYS[1], 600) end return n";
+const LIMITER: &str = "EVAL local%20n=redis.call('INCR',KEYS[1]);if(n==1)then%20redis.call('EXPIRE',KEYS[1],600)end;return(n) 1 $key";
 
-const WORKLOADS: &[(&str, Commands)] = &[
-    ("HSET, one key", &[&["HSET", "hash", "$key", "$value"]]),
-    ("HSET, many keys", &[&["HSET", "$key", "$digit", "$value"]]),
+const WORKLOADS: &[(&str, &str)] = &[
+    ("HSET, one key", "HSET hash $key $value"),
+    ("HSET, many keys", "HSET $key $digit $value"),
     ("LPUSH, one key", PUSH),
-    ("LPUSH, many keys", &[&["LPUSH", "$key", "$value"]]),
+    ("LPUSH, many keys", "LPUSH $key $value"),
     ("LPOP, one key", POP),
-    ("SADD, one key", &[&["SADD", "set", "$score"]]),
-    ("SADD, many keys", &[&["SADD", "$key", "$score"]]),
-    ("ZADD, one key", &[&["ZADD", "zset", "$score", "$key"]]),
-    ("ZADD, many keys", &[&["ZADD", "$key", "$score", "$digit"]]),
-    ("XADD, one key", &[&["XADD", "stream", "*", "field", "$value"]]),
-    ("INCR, one key", &[&["INCR", "counter"]]),
-    ("MULTI", &[&["MULTI"], &["SET", "$key", "$value"], &["INCR", "counter"], &["EXEC"]]),
-    ("Script", &[&["EVAL", LIMITER, "1", "$key"]]),
+    ("SADD, one key", "SADD set $score"),
+    ("SADD, many keys", "SADD $key $score"),
+    ("ZADD, one key", "ZADD zset $score $key"),
+    ("ZADD, many keys", "ZADD $key $score $digit"),
+    ("XADD, one key", "XADD stream * field $value"),
+    ("INCR, one key", "INCR counter"),
+    ("SETBIT, one key", "SETBIT bitmap $score 1"),
+    ("PFADD, many keys", "PFADD $key $score"),
+    ("GEOADD, many keys", "GEOADD $key 13.$score 52.$score $digit"),
+    ("MULTI", "MULTI ; SET $key $value ; INCR counter ; EXEC"),
+    ("Script", LIMITER),
 ];
 
 pub fn families(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
-    let (keys, duration) = (bench.options.keys, bench.options.duration_or(5));
-    let title = format!("Writes: {VALUE_BYTES}-byte values, {} keys, {duration:?} each", count(keys as f64));
-    let mut table = Table::new(title, &[&["Command"], &COLUMNS[..]].concat());
-    let is_chosen = |name: &str| bench.options.only.as_ref().is_none_or(|part| name.contains(part));
-    for &(name, commands) in WORKLOADS.iter().filter(|(name, _)| is_chosen(name)) {
+    let (keys, mut comparison) = (bench.options.keys, Comparison::default());
+    for &(name, commands) in WORKLOADS.iter().filter(|(name, _)| bench.options.chooses(name)) {
         for &shape in bench.options.shapes_or(&[Shape::CONCURRENT]) {
-            let best = |&kind: &Kind| {
-                Figure::best(kind, Operation::Commands(commands), shape, |work| {
-                    measure(&mut bench.start(kind)?, work, duration, keys)
-                })
-            };
-            let figures = kinds.iter().map(best).collect::<Result<Vec<_>>>()?;
-            figures
-                .iter()
-                .for_each(|figure| table.row([name.into()].into_iter().chain(figure.cells(&figures))));
+            for &kind in kinds {
+                let (mut store, work) = (bench.start(kind)?, Work::new(Operation::writes(commands), shape));
+                let figure = match commands == POP {
+                    true => pops(bench, &mut store, work)?,
+                    false => bench.figure(&mut store, work, random_keys(keys))?,
+                };
+                comparison.add(name, figure);
+            }
         }
     }
-    Ok(table)
+    Ok(comparison.table(format!("Writes: {VALUE_BYTES}-byte values, {} keys", count(keys as f64))))
 }
 
-fn measure(store: &mut Store, work: Work, duration: Duration, keys: u64) -> Result<Figure> {
-    if work.operation != Operation::Commands(POP) {
-        store.run(work, WARMUP, random_keys(keys))?;
-        return Figure::measure(store, work, duration, random_keys(keys));
-    }
-    let elements = 0..PUSHES_PER_SECOND * duration.as_secs();
-    store.saturate(Operation::Commands(PUSH), Duration::MAX, elements.clone())?;
-    Figure::measure(store, work, duration, elements)
+fn pops(bench: &Bench, store: &mut Store, work: Work) -> Result<Figure> {
+    let elements = 0..(PUSHES_PER_SECOND * bench.round().as_secs_f64()) as u64;
+    Figure::best(store.kind(), work, |work| {
+        bench.median(Figure::rate, || {
+            store.fill(Work::new(Operation::writes(PUSH), Shape::PIPELINED), elements.clone())?;
+            Figure::measure(store, work, bench.round(), elements.clone())
+        })
+    })
 }

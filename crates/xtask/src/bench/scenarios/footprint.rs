@@ -4,17 +4,14 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use bytesize::ByteSize;
 use testbed::{Cluster, Node, Process, Value};
 
+use super::spill::{DATA_PER_MEMORY, DEFAULT_MEMORY, overfill};
 use crate::bench::Bench;
 use crate::bench::drivers::Operation;
-use crate::bench::load::{KEY_BYTES, VALUE_BYTES, key_name, random_keys, scatter};
-use crate::bench::stores::Store;
+use crate::bench::load::{key_name, random_keys};
+use crate::bench::stores::{Kind, each_node};
 use crate::bench::table::{Table, count, mebibytes, millis};
-
-const DEFAULT_MEMORY: ByteSize = ByteSize::mib(128);
-const DATA_PER_MEMORY: u64 = 10;
 
 /// Lets the work of starting up end before idleness is measured.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -23,15 +20,13 @@ pub fn footprint(bench: &Bench) -> Result<Table> {
     let memory = bench.options.memory.unwrap_or(DEFAULT_MEMORY);
     let duration = bench.options.duration_or(10);
     let mut table = Table::new(format!("Footprint with --memory {memory}"), &["Measure", "Worst node"]);
-    let mut store = Store::Ringleader(Box::new(bench.start_ringleader(Some(memory))?));
+    let mut store = bench.start_with(Kind::Ringleader, Some(memory))?;
     let [resident, cpu] = idle_cost(store.ringleader()?, duration)?;
     table.row(["Idle RSS".into(), resident]);
     table.row(["Idle CPU".into(), cpu]);
 
-    let keys = DATA_PER_MEMORY * memory.as_u64() / (KEY_BYTES + VALUE_BYTES) as u64;
-    eprintln!("loading {} keys", count(keys as f64));
-    store.saturate(Operation::Insert, Duration::MAX, (0..keys).map(scatter))?;
-    store.saturate(Operation::Get, duration, random_keys(keys).map(scatter))?;
+    let keys = overfill(&mut store, memory)?;
+    store.saturate(Operation::Get, duration, random_keys(keys))?;
     let cluster = store.ringleader()?;
     let peak = each_node(cluster, Process::peak_resident_bytes)?.into_iter().max().unwrap_or_default();
     table.row([
@@ -60,10 +55,6 @@ pub fn idle_cost(cluster: &mut Cluster, duration: Duration) -> Result<[String; 2
     Ok([mebibytes(resident), format!("{:.1}% of a core", 100.0 * cpu.div_duration_f64(duration))])
 }
 
-pub fn each_node<T>(cluster: &mut Cluster, measure: impl Fn(&Process) -> Result<T>) -> Result<Vec<T>> {
-    cluster.nodes.iter_mut().map(|node| measure(node.process()?)).collect()
-}
-
 /// Kills the nodes, and times from their start until each has served a stored key.
 fn time_restart(nodes: &mut [Node]) -> Result<Duration> {
     nodes.iter_mut().for_each(Node::kill);
@@ -72,7 +63,7 @@ fn time_restart(nodes: &mut [Node]) -> Result<Duration> {
     for node in nodes {
         node.wait_until_listening()?;
         testbed::retry("a restarted node to answer", || {
-            let reply = node.client()?.call(&[b"GET", &key_name(scatter(1))[..]])?;
+            let reply = node.client()?.call(&[b"GET", &key_name(1)[..]])?;
             ensure!(matches!(reply, Value::Bulk(_)), "GET got {reply:?}");
             Ok(())
         })?;

@@ -1,41 +1,49 @@
 //! What many groups cost, against one.
 
-use std::time::Duration;
-
 use anyhow::Result;
 
 use super::footprint::idle_cost;
+use super::throughput::command_name;
 use crate::bench::Bench;
-use crate::bench::drivers::{Operation, Protocol, Wait};
-use crate::bench::load::{Shape, random_keys};
-use crate::bench::stores::{Store, Work};
+use crate::bench::drivers::Operation;
+use crate::bench::load::{Shape, Work, random_keys};
+use crate::bench::stores::Store;
 use crate::bench::table::{Table, count, millis, ratio};
 
-const WORK: Work =
-    Work { protocol: Protocol::Resp(Wait::Never), operation: Operation::Update, shape: Shape::CONCURRENT };
-
 pub fn groups(bench: &Bench) -> Result<Table> {
-    let columns = ["Groups", "Idle RSS", "Idle CPU", "SET at 64 x 1, ops/s", "p99", "Against one group"];
-    let mut table = Table::new("The cost of groups", &columns);
-    let (keys, duration) = (bench.options.keys, bench.options.duration_or(10));
-    let mut rate_of_one = None;
-    for groups in [1, 64] {
+    let columns = [
+        "Groups",
+        "Idle RSS",
+        "Idle CPU",
+        "Load",
+        "Connections x depth",
+        "ops/s",
+        "p99",
+        "Against one group",
+    ];
+    let (mut table, mut rates_of_one) = (Table::new("The cost of groups", &columns), Vec::new());
+    let shapes = bench.options.shapes_or(&[Shape::CONCURRENT, Shape::PIPELINED]);
+    let works = |operation| shapes.iter().map(move |&shape| Work::new(operation, shape));
+    let chosen = [3, 16, 64].into_iter().filter(|groups| bench.options.chooses(&format!("{groups} groups")));
+    for groups in std::iter::once(1).chain(chosen) {
         let mut cluster = bench.ringleader(bench.options.memory).groups(groups).start()?;
-        let [resident, cpu] = idle_cost(&mut cluster, duration)?;
-        let mut store = Store::Ringleader(Box::new(cluster));
+        let [resident, cpu] = idle_cost(&mut cluster, bench.round())?;
+        let mut store = Store::from(cluster);
         bench.preload(&mut store)?;
-        store.run(WORK, Duration::from_millis(300), random_keys(keys))?;
-        let outcome = store.run(WORK, duration, random_keys(keys))?;
-        let rate = outcome.per_second();
-        let against_one = ratio(Some(rate), *rate_of_one.get_or_insert(rate));
-        table.row([
-            groups.to_string(),
-            resident,
-            cpu,
-            count(rate),
-            millis(outcome.percentile(99)),
-            against_one,
-        ]);
+        for (index, work) in works(Operation::Get).chain(works(Operation::Update)).enumerate() {
+            let figure = bench.figure(&mut store, work, random_keys(bench.options.keys))?;
+            rates_of_one.extend((groups == 1).then(|| figure.rate()));
+            table.row([
+                groups.to_string(),
+                resident.clone(),
+                cpu.clone(),
+                command_name(work.operation).into(),
+                work.shape.to_string(),
+                count(figure.rate()),
+                millis(figure.outcome.percentile(99.0)),
+                ratio(Some(figure.rate()), rates_of_one[index]),
+            ]);
+        }
     }
     Ok(table)
 }

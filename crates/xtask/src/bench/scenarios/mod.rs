@@ -7,11 +7,16 @@ mod families;
 mod figure;
 mod footprint;
 mod groups;
+mod long;
 mod moving;
+mod paths;
 mod sizes;
+mod spill;
+mod sweep;
 mod throughput;
 mod volumes;
 mod wan;
+mod ycsb;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -32,7 +37,19 @@ pub enum Scenario {
     Insert,
     /// Write each data type, a transaction and a script
     Families,
-    /// Transactions and pipelines over three groups against one
+    /// Values from 16 bytes to 1 MiB, and skewed keys
+    Values,
+    /// YCSB's workloads A to F
+    Ycsb,
+    /// Ten times as much data as memory
+    Spill,
+    /// Every command, on small and large collections
+    Sweep,
+    /// Through a follower, a router, an observer, TLS and HTTP
+    Paths,
+    /// Ten minutes of writes, second by second
+    Long,
+    /// A transaction over two groups against one
     Across,
     /// Kill and hang the leader under a client of another node
     Failover,
@@ -50,7 +67,7 @@ pub enum Scenario {
     LocalGet,
     /// Move keys to another group, idle and under load
     Move,
-    /// Idle cost and throughput of 64 groups against one
+    /// Idle cost and throughput of 3, 16 and 64 groups against one
     Groups,
     /// Back up, restore, import from Valkey, and list a page of keys
     Backup,
@@ -59,28 +76,26 @@ pub enum Scenario {
 }
 
 impl Scenario {
-    /// The others measure Ringleader alone.
+    /// Whether `--stores` may leave Ringleader out.
     pub fn compares_stores(self) -> bool {
-        matches!(self, Self::Set | Self::Get | Self::Insert | Self::Hundred | Self::Sizes | Self::Families)
+        self.default_stores().len() > 1 && !matches!(self, Self::LocalGet | Self::Sweep)
     }
 
     pub fn default_stores(self) -> Vec<Kind> {
-        match self {
-            Self::Set => Kind::value_variants().to_vec(),
+        use Peer::{Etcd, Kvrocks, Valkey, ZooKeeper};
+        let peers: &[Peer] = match self {
+            Self::Set => &[Valkey, Kvrocks, Etcd, ZooKeeper],
             // Without other traffic, Kvrocks stalls in `WAIT`.
-            Self::Hundred => {
-                let peers = [Peer::Valkey, Peer::Etcd, Peer::ZooKeeper].map(Kind::Peer);
-                [Kind::Ringleader].into_iter().chain(peers).collect()
+            Self::Hundred | Self::Get => &[Valkey, Etcd, ZooKeeper],
+            Self::Insert | Self::LocalGet | Self::Families | Self::Values | Self::Ycsb | Self::Sweep => {
+                &[Valkey]
             }
-            Self::Get => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey), Kind::Peer(Peer::Etcd)],
-            Self::Wan | Self::Across | Self::Volumes => vec![Kind::Ringleader],
-            Self::Sizes => vec![Kind::Ringleader, Kind::Peer(Peer::ZooKeeper)],
-            Self::LocalGet | Self::Families => vec![Kind::Ringleader, Kind::Peer(Peer::Valkey)],
-            Self::Insert => vec![Kind::Ringleader, Kind::Peer(Peer::Kvrocks)],
-            Self::Failover | Self::Elections | Self::Footprint | Self::Move | Self::Groups | Self::Backup => {
-                vec![Kind::Ringleader]
-            }
-        }
+            Self::Spill => &[Kvrocks],
+            Self::Sizes => &[ZooKeeper],
+            Self::Wan | Self::Across | Self::Volumes | Self::Paths | Self::Long | Self::Failover => &[],
+            Self::Elections | Self::Footprint | Self::Move | Self::Groups | Self::Backup => &[],
+        };
+        [Kind::Ringleader].into_iter().chain(peers.iter().copied().map(Kind::Peer)).collect()
     }
 
     pub(super) fn run(self, bench: &Bench) -> Result<Table> {
@@ -91,6 +106,12 @@ impl Scenario {
             Self::Insert => throughput::insert(bench, &stores),
             Self::Hundred => throughput::hundred(bench, &stores),
             Self::Families => families::families(bench, &stores),
+            Self::Values => throughput::values(bench, &stores),
+            Self::Ycsb => ycsb::ycsb(bench, &stores),
+            Self::Spill => spill::spill(bench, &stores),
+            Self::Sweep => sweep::sweep(bench),
+            Self::Paths => paths::paths(bench),
+            Self::Long => long::long(bench),
             Self::Across => across::across(bench),
             Self::Wan => wan::wan(bench),
             Self::Sizes => sizes::sizes(bench, &stores),

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use testbed::{Cluster, Process};
 
-use super::footprint::each_node;
 use crate::bench::Bench;
-use crate::bench::drivers::{Operation, Protocol, Wait};
-use crate::bench::load::{KEY_BYTES, Load, Shape, VALUE_BYTES, random_keys, scatter};
+use crate::bench::drivers::Operation;
+use crate::bench::load::{KEY_BYTES, Load, Shape, VALUE_BYTES, Work, random_keys, scatter};
 use crate::bench::stores::Store;
+use crate::bench::stores::each_node;
 use crate::bench::table::{Table, count, mebibytes, millis};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
@@ -27,7 +27,7 @@ struct Move {
 pub fn moving(bench: &Bench) -> Result<Table> {
     let size = bench.options.move_size;
     let keys = (size.as_u64() / (KEY_BYTES + VALUE_BYTES) as u64).max(1);
-    let mut store = Store::Ringleader(Box::new(bench.ringleader(bench.options.memory).groups(1).start()?));
+    let mut store = Store::from(bench.ringleader(bench.options.memory).groups(1).start()?);
     eprintln!("loading {} keys", count(keys as f64));
     store.saturate(Operation::Insert, Duration::MAX, (0..keys).map(scatter))?;
     let cluster = store.ringleader()?;
@@ -36,13 +36,7 @@ pub fn moving(bench: &Bench) -> Result<Table> {
     add_empty_group(cluster, "3")?;
 
     let addrs = &[cluster.nodes[0].ports.client()];
-    let load = |duration| Load {
-        addrs,
-        protocol: Protocol::Resp(Wait::Never),
-        operation: Operation::Update,
-        shape: Shape::CONCURRENT,
-        duration,
-    };
+    let load = |duration| Load::new(addrs, Work::new(Operation::Update, Shape::CONCURRENT), duration);
     let hot_keys = || random_keys(bench.options.keys.min(keys)).map(scatter);
     let before = load(bench.options.duration_or(10)).run(hot_keys())?;
     let has_ended = AtomicBool::new(false);
@@ -64,7 +58,7 @@ pub fn moving(bench: &Bench) -> Result<Table> {
         table.row([format!("Peak RSS, {when}"), format!("{peak} ({start} before)")]);
     }
     let (rate, usual) = (during.per_second(), before.per_second());
-    let (wait, usual_wait) = (millis(during.percentile(100)), millis(before.percentile(100)));
+    let (wait, usual_wait) = (millis(during.percentile(100.0)), millis(before.percentile(100.0)));
     table.row([
         "SET at 64 x 1 during the move".into(),
         format!("{}/s ({:.0}% of {}/s before)", count(rate), 100.0 * rate / usual, count(usual)),

@@ -1,6 +1,5 @@
 //! Writes against the size of the cluster, with and without observers.
 
-use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
@@ -10,9 +9,9 @@ use testbed::{Process, Site};
 use crate::bench::Bench;
 use crate::bench::chart::{self, Line};
 use crate::bench::drivers::Operation;
-use crate::bench::load::{Shape, random_keys};
+use crate::bench::load::{Shape, Work, random_keys};
 use crate::bench::peers::{Peer, PeerCluster, Size};
-use crate::bench::stores::{Kind, Store, Work};
+use crate::bench::stores::{Kind, Store};
 use crate::bench::table::{Table, count, ratio};
 
 const SIZES: [u16; 4] = [3, 5, 7, 9];
@@ -51,8 +50,11 @@ pub fn sizes(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
             };
             for nodes in SIZES {
                 let voters = if has_observers { 3 } else { nodes };
-                let figure =
-                    if nodes == 3 { three } else { measure(Size { voters, observers: nodes - voters })? };
+                let figure = if nodes == 3 {
+                    three
+                } else {
+                    measure(Size { voters, observers: nodes - voters, memory: None })?
+                };
                 eprintln!("{}, {nodes} nodes: {}/s", line.name, count(figure.per_second));
                 table.row([line.name.clone(), nodes.to_string()].into_iter().chain(figure.cells(three)));
                 line.values.push(figure.per_second);
@@ -60,10 +62,7 @@ pub fn sizes(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
             lines.push(line);
         }
     }
-    let path = bench.options.chart.clone().unwrap_or_else(|| bench.dir.join("sizes.svg"));
-    fs::write(&path, chart::svg(&title, &SIZES, &lines))
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    eprintln!("the chart is in {}", path.display());
+    bench.save_chart("sizes.svg", &chart::lines(&title, &SIZES, &lines))?;
     Ok(table)
 }
 
@@ -80,7 +79,7 @@ fn start(bench: &Bench, kind: Kind, size: Size) -> Result<Store> {
         Kind::Ringleader => {
             let voters = bench.ringleader(bench.options.memory).groups(1).nodes(size.voters.into());
             let cluster = voters.replicas(size.voters.into()).observers(size.observers.into(), Site::home());
-            Store::Ringleader(Box::new(cluster.start()?))
+            Store::from(cluster.start()?)
         }
         Kind::Peer(peer @ Peer::ZooKeeper) => Store::Peer(peer, PeerCluster::start(peer, size, &bench.dir)?),
         _ => bail!("sizes compares only ringleader and zookeeper"),
@@ -89,7 +88,7 @@ fn start(bench: &Bench, kind: Kind, size: Size) -> Result<Store> {
 
 fn measure(bench: &Bench, mut store: Store, shape: Shape, duration: Duration) -> Result<Figure> {
     let operation = Operation::Update;
-    let work = Work { protocol: store.kind().protocols(operation)[0], operation, shape };
+    let work = Work { protocol: store.kind().protocols(operation)[0], ..Work::new(operation, shape) };
     store.saturate(Operation::Insert, Duration::MAX, 0..KEYS)?;
     let warmup_seconds = match store.kind() {
         Kind::Ringleader => 1,
@@ -112,7 +111,7 @@ fn measure(bench: &Bench, mut store: Store, shape: Shape, duration: Duration) ->
 fn leader_totals(store: &mut Store) -> Result<(u32, Duration, u64)> {
     let client_port = store.leaders()?[0].port();
     let process: &Process = match store {
-        Store::Ringleader(cluster) => {
+        Store::Ringleader(cluster, _) => {
             let leader = cluster.leader()?;
             cluster.nodes[leader].process()?
         }

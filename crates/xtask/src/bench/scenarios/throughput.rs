@@ -3,81 +3,99 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use bytesize::ByteSize;
 
-use super::figure::{COLUMNS, Figure, WARMUP};
+use super::figure::{Comparison, Figure};
 use crate::bench::Bench;
 use crate::bench::drivers::Operation;
-use crate::bench::load::{Outcome, Shape, VALUE_BYTES, random_keys, scatter};
+use crate::bench::load::{Shape, VALUE_BYTES, Work, random_keys, scatter, skewed_keys};
 use crate::bench::stores::Kind;
-use crate::bench::table::{Table, count, millis, ratio};
+use crate::bench::table::{Table, count, millis};
+
+const VALUE_SIZES: [usize; 4] = [16, 4 << 10, 64 << 10, 1 << 20];
+/// Large values get fewer keys, so that they fit in memory as small ones do.
+const MAX_DATA_BYTES: usize = 128 << 20;
+
+/// `SET` or `GET`.
+pub fn command_name(operation: Operation) -> &'static str {
+    if operation.is_write() { "SET" } else { "GET" }
+}
 
 pub fn random_access(bench: &Bench, kinds: &[Kind], operation: Operation) -> Result<Table> {
-    let (keys, duration) = (bench.options.keys, bench.options.duration_or(10));
-    let mut figures = Vec::new();
+    let (keys, command, mut comparison) =
+        (bench.options.keys, command_name(operation), Comparison::default());
     for &kind in kinds {
         let mut store = bench.start(kind)?;
         bench.preload(&mut store)?;
-        for &shape in bench.options.shapes_or(&[Shape::SINGLE, Shape::CONCURRENT, Shape::PIPELINED]) {
-            figures.push(Figure::best(kind, operation, shape, |work| {
-                store.run(work, WARMUP, random_keys(keys))?;
-                Figure::measure(&mut store, work, duration, random_keys(keys))
-            })?);
+        for &shape in bench.options.shapes_or(&Shape::ALL) {
+            comparison
+                .add(command, bench.figure(&mut store, Work::new(operation, shape), random_keys(keys))?);
         }
     }
-    figures.sort_by_key(|figure| (figure.work.shape.connections, figure.work.shape.depth));
-    let command = if operation == Operation::Get { "GET" } else { "SET" };
-    let title =
-        format!("{command}: {VALUE_BYTES}-byte values, {} keys, {duration:?} each", count(keys as f64));
-    let mut table = Table::new(title, &COLUMNS);
-    figures.iter().for_each(|figure| table.row(figure.cells(&figures)));
-    Ok(table)
+    Ok(comparison.table(format!("{command}: {VALUE_BYTES}-byte values, {} keys", count(keys as f64))))
+}
+
+pub fn values(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
+    let mut comparison = Comparison::default();
+    let sizes = VALUE_SIZES.map(|bytes| (ByteSize::b(bytes as u64).to_string(), bytes, false));
+    for (name, value_bytes, is_skewed) in sizes.into_iter().chain([("skewed keys".into(), VALUE_BYTES, true)])
+    {
+        let keys = bench.options.keys.min((MAX_DATA_BYTES / value_bytes) as u64);
+        let work = |operation, shape| Work { value_bytes, ..Work::new(operation, shape) };
+        for &kind in kinds.iter().filter(|_| bench.options.chooses(&name)) {
+            let mut store = bench.start(kind)?;
+            store.fill(work(Operation::Insert, Shape::CONCURRENT), 0..keys)?;
+            for operation in [Operation::Get, Operation::Update] {
+                for &shape in bench.options.shapes_or(&[Shape::CONCURRENT]) {
+                    let figure = match is_skewed {
+                        true => bench.figure(&mut store, work(operation, shape), skewed_keys(keys))?,
+                        false => bench.figure(&mut store, work(operation, shape), random_keys(keys))?,
+                    };
+                    comparison.add(&format!("{}, {name}", command_name(operation)), figure);
+                }
+            }
+        }
+    }
+    Ok(comparison.table("Other values and keys".into()))
 }
 
 pub fn insert(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
-    let duration = bench.options.duration_or(120);
-    let mut figures = Vec::new();
+    let (duration, mut comparison) = (bench.options.duration_or(120), Comparison::default());
     for &shape in bench.options.shapes_or(&[Shape::PIPELINED]) {
         for &kind in kinds {
-            figures.push(Figure::best(kind, Operation::Insert, shape, |work| {
+            let figure = Figure::best(kind, Work::new(Operation::Insert, shape), |work| {
                 // A random start keeps the keys fresh on a --target that was loaded before.
                 let keys = (fastrand::u64(..1 << 63)..).map(scatter);
                 Figure::measure(&mut bench.start(kind)?, work, duration, keys)
-            })?);
+            })?;
+            comparison.add("SET, fresh keys", figure);
         }
     }
     let title = format!("Fresh inserts: {VALUE_BYTES}-byte values, {duration:?} from an empty store");
-    let mut table = Table::new(title, &[&COLUMNS[..], &["ops/s in the last quarter"]].concat());
-    for figure in &figures {
-        table.row(
-            figure.cells(&figures).into_iter().chain([count(figure.outcome.per_second_in_last_quarter())]),
-        );
-    }
-    Ok(table)
+    Ok(comparison.table_with(title, &["ops/s in the last quarter"], |outcome| {
+        vec![count(outcome.per_second_in_last_quarter())]
+    }))
 }
 
 pub fn hundred(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
-    let (mut in_order, mut shuffled) = (Vec::new(), Vec::new());
+    let mut comparison = Comparison::default();
     for &kind in kinds {
         let mut store = bench.start(kind)?;
         bench.preload(&mut store)?;
         let mut fresh_keys = bench.options.keys..;
-        for (figures, shuffle) in [(&mut in_order, false), (&mut shuffled, true)] {
-            figures.push(Figure::best(kind, Operation::Insert, Shape::SINGLE, |work| {
-                let mut keys: Vec<_> = fresh_keys.by_ref().take(100).collect();
-                if shuffle {
-                    fastrand::shuffle(&mut keys);
-                }
-                Figure::measure(&mut store, work, Duration::MAX, keys.into_iter())
-            })?);
+        for (load, shuffle) in [("100 keys in order", false), ("100 keys shuffled", true)] {
+            let figure = Figure::best(kind, Work::new(Operation::Insert, Shape::SINGLE), |work| {
+                bench.median(Figure::rate, || {
+                    let mut keys: Vec<_> = fresh_keys.by_ref().take(100).collect();
+                    if shuffle {
+                        fastrand::shuffle(&mut keys);
+                    }
+                    Figure::measure(&mut store, work, Duration::MAX, keys.into_iter())
+                })
+            })?;
+            comparison.add(load, figure);
         }
     }
-    let mut table =
-        Table::new("100 writes from one client", &["Keys", "Store", "Total", "Ringleader's ops/s"]);
-    for (order, figures) in [("in order", in_order), ("shuffled", shuffled)] {
-        for figure in &figures {
-            let ours = ratio(figure.ours(&figures).map(Outcome::per_second), figure.outcome.per_second());
-            table.row([order.into(), figure.label(), millis(figure.outcome.elapsed), ours]);
-        }
-    }
-    Ok(table)
+    let title = "100 writes from one client".into();
+    Ok(comparison.table_with(title, &["Total"], |outcome| vec![millis(outcome.elapsed)]))
 }

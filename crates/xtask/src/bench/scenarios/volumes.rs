@@ -10,9 +10,9 @@ use bytes::Bytes;
 use nvme::host::{Controller, Queue, request};
 use testbed::{Cluster, Process};
 
-use super::footprint::each_node;
 use crate::bench::Bench;
 use crate::bench::load::key_name;
+use crate::bench::stores::each_node;
 use crate::bench::table::{Table, count, mebibytes, ratio};
 
 const BLOCK_BYTES: usize = 4096;

@@ -1,17 +1,17 @@
 //! Observers far from the voters, and reads from their own copies.
 
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use testbed::{Client, Cluster, Site, Value, retry};
 
+use super::figure::{Comparison, WARMUP};
 use crate::bench::Bench;
-use crate::bench::drivers::{Operation, Protocol, Wait};
-use crate::bench::load::{KEY_BYTES, Load, Outcome, Shape, VALUE_BYTES, random_keys};
+use crate::bench::drivers::Operation;
+use crate::bench::load::{KEY_BYTES, Load, Outcome, Shape, VALUE_BYTES, Work, random_keys};
 use crate::bench::peers::Peer;
 use crate::bench::stores::{Kind, Store};
-use crate::bench::table::{Table, count, mebibytes, millis, ratio};
+use crate::bench::table::{Table, mebibytes, millis, ratio};
 
 const US: &str = "us";
 const QINGDAO: &str = "qingdao";
@@ -19,7 +19,6 @@ const QINGDAO: &str = "qingdao";
 const FIRST_OBSERVER: usize = 3;
 const US_OBSERVERS: [usize; 2] = [4, 5];
 const LATENCY_SAMPLES: usize = 9;
-const WARMUP: Duration = Duration::from_millis(300);
 
 const FAR_REQUESTS: [(&str, &str, &[&str]); 4] = [
     ("write", "READWRITE", &["SET", "key#", "value"]),
@@ -87,26 +86,16 @@ fn time_pipeline(client: &mut Client, command: &[&str], depth: usize) -> Result<
     Ok(start.elapsed())
 }
 
-fn load(
-    bench: &Bench,
-    addr: SocketAddr,
-    operation: Operation,
-    shape: Shape,
-    duration: Duration,
-) -> Result<Outcome> {
-    Load { addrs: &[addr], protocol: Protocol::Resp(Wait::Never), operation, shape, duration }
-        .run(random_keys(bench.options.keys))
-}
-
 fn write_at_home(bench: &Bench, cluster: &mut Cluster, shape: Shape, duration: Duration) -> Result<Outcome> {
     let leader = cluster.leader()?;
-    load(bench, cluster.nodes[leader].ports.client(), Operation::Update, shape, duration)
+    Load::new(&[cluster.nodes[leader].ports.client()], Work::new(Operation::Update, shape), duration)
+        .run(random_keys(bench.options.keys))
 }
 
 fn home_latency(bench: &Bench, cluster: &mut Cluster, duration: Duration) -> Result<String> {
     write_at_home(bench, cluster, Shape::SINGLE, WARMUP)?;
     let outcome = write_at_home(bench, cluster, Shape::SINGLE, duration)?;
-    Ok(format!("{} / {}", millis(outcome.percentile(50)), millis(outcome.percentile(99))))
+    Ok(format!("{} / {}", millis(outcome.percentile(50.0)), millis(outcome.percentile(99.0))))
 }
 
 /// Writes at full speed, and stops the clock when both US observers have it all.
@@ -138,36 +127,24 @@ fn stream(bench: &Bench, cluster: &mut Cluster, duration: Duration) -> Result<[(
 }
 
 pub fn local_get(bench: &Bench) -> Result<Table> {
-    let (duration, shapes) =
-        (bench.options.duration_or(10), [Shape::SINGLE, Shape::CONCURRENT, Shape::PIPELINED]);
-    let shapes = bench.options.shapes_or(&shapes);
-    let measure = |addr| {
-        let get = |shape, duration| load(bench, addr, Operation::Get, shape, duration);
-        shapes
-            .iter()
-            .map(|&shape| get(shape, WARMUP).and_then(|_| get(shape, duration)))
-            .collect::<Result<Vec<_>>>()
-    };
-    let ours = {
-        let cluster =
-            bench.ringleader(bench.options.memory).observers(1, Site::home()).args(&["--reads=local"]);
-        let mut store = Store::Ringleader(Box::new(cluster.start()?));
+    let (keys, mut comparison) = (bench.options.keys, Comparison::default());
+    for kind in [Kind::Ringleader, Kind::Peer(Peer::Valkey)] {
+        let mut store = match kind {
+            Kind::Ringleader => {
+                let voters = bench.ringleader(bench.options.memory);
+                voters.observers(1, Site::home()).args(&["--reads=local"]).start()?.into()
+            }
+            _ => bench.start(kind)?,
+        };
         bench.preload(&mut store)?;
-        let observer = &store.ringleader()?.nodes[FIRST_OBSERVER];
-        retry("the observer", || observer.client()?.sync())?;
-        measure(observer.ports.client())?
-    };
-    let mut valkey = bench.start(Kind::Peer(Peer::Valkey))?;
-    bench.preload(&mut valkey)?;
-    let theirs = measure(valkey.leaders()?[0])?;
-    let columns =
-        ["Connections x depth", "Observer's ops/s", "p99", "Valkey's ops/s", "p99", "Ratio of ops/s"];
-    let mut table = Table::new(format!("Local GET: {VALUE_BYTES}-byte values, {duration:?} each"), &columns);
-    for ((shape, ours), theirs) in shapes.iter().zip(ours).zip(theirs) {
-        let cells =
-            [&ours, &theirs].map(|outcome| [count(outcome.per_second()), millis(outcome.percentile(99))]);
-        let ratio = ratio(Some(ours.per_second()), theirs.per_second());
-        table.row([shape.to_string()].into_iter().chain(cells.concat()).chain([ratio]));
+        if let Store::Ringleader(cluster, entry) = &mut store {
+            retry("the observer", || cluster.nodes[FIRST_OBSERVER].client()?.sync())?;
+            *entry = Some(FIRST_OBSERVER);
+        }
+        for &shape in bench.options.shapes_or(&Shape::ALL) {
+            let figure = bench.figure(&mut store, Work::new(Operation::Get, shape), random_keys(keys))?;
+            comparison.add("Local GET", figure);
+        }
     }
-    Ok(table)
+    Ok(comparison.table(format!("GET from an observer's own copy: {VALUE_BYTES}-byte values")))
 }

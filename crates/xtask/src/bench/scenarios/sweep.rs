@@ -1,0 +1,135 @@
+//! Every command against Valkey, on collections of ten elements and of a million.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use testbed::{Client, Value};
+
+use crate::bench::Bench;
+use crate::bench::drivers::Operation;
+use crate::bench::load::{Load, Outcome, Shape, Work, random_keys};
+use crate::bench::peers::Peer;
+use crate::bench::stores::{Kind, Store};
+use crate::bench::table::{Table, count, ratio};
+
+const SHEET: &str = include_str!("sweep.txt");
+const SMALL_ELEMENTS: u64 = 10;
+const VALUE_BYTES: usize = 16;
+/// So that a stream's ids rise.
+const FILLING: Shape = Shape { connections: 1, depth: 512 };
+
+struct Line {
+    section: &'static str,
+    text: &'static str,
+}
+
+impl Line {
+    fn all() -> impl Iterator<Item = Self> {
+        let mut section = "";
+        SHEET.lines().filter(|text| !text.is_empty() && !text.starts_with('#')).filter_map(move |text| {
+            let heading = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+            section = heading.unwrap_or(section);
+            heading.is_none().then_some(Self { section, text })
+        })
+    }
+
+    fn of(section: &str) -> impl Iterator<Item = &'static str> {
+        Self::all().filter(move |line| line.section == section).map(|line| line.text)
+    }
+
+    fn is_timed(&self) -> bool {
+        self.section.starts_with("reads") || self.section.starts_with("writes")
+    }
+
+    fn work(&self, shape: Shape) -> Work {
+        let operation = if self.section.starts_with("reads") { Operation::reads } else { Operation::writes };
+        Work { value_bytes: VALUE_BYTES, ..Work::new(operation(self.text), shape) }
+    }
+}
+
+pub fn sweep(bench: &Bench) -> Result<Table> {
+    let lines: Vec<_> =
+        Line::all().filter(|line| line.is_timed() && bench.options.chooses(line.text)).collect();
+    let mut rows: Vec<_> =
+        lines.iter().map(|line| (f64::MAX, vec![format!("`{:.70}`", line.text)])).collect();
+    for elements in [SMALL_ELEMENTS, bench.options.elements] {
+        let ours = rates(bench, Kind::Ringleader, &lines, elements)?;
+        let theirs = rates(bench, Kind::Peer(Peer::Valkey), &lines, elements)?;
+        for ((worst, cells), rates) in rows.iter_mut().zip(ours.into_iter().zip(theirs)) {
+            match rates {
+                (Ok(ours), Ok(theirs)) => {
+                    *worst = worst.min(ours / theirs);
+                    cells.extend([rate_cell(ours), rate_cell(theirs), ratio(Some(ours), theirs)]);
+                }
+                (ours, theirs) => {
+                    *worst = 0.0;
+                    let cell = |rate: Result<f64>| rate.map_or_else(|error| error.to_string(), rate_cell);
+                    cells.extend([cell(ours), cell(theirs), String::new()]);
+                }
+            }
+        }
+    }
+    rows.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let large = count(bench.options.elements as f64);
+    let title = format!("Each command, on {SMALL_ELEMENTS} elements and on {large}, the worst first");
+    let columns = ["Commands", "Small, ops/s", "Valkey", "Ratio", "Large, ops/s", "Valkey", "Ratio"];
+    let mut table = Table::new(title, &columns);
+    rows.into_iter().for_each(|(_, cells)| table.row(cells));
+    Ok(table)
+}
+
+fn rate_cell(rate: f64) -> String {
+    if rate < 100.0 { format!("{rate:.2}") } else { count(rate) }
+}
+
+/// A line that fails, as one past a limit does, leaves the others to be measured.
+fn rates(bench: &Bench, kind: Kind, lines: &[Line], elements: u64) -> Result<Vec<Result<f64>>> {
+    eprintln!("sweeping {} with {} elements", kind.name(), count(elements as f64));
+    let mut store = bench.start(kind)?;
+    let addrs = store.leaders()?;
+    if kind == Kind::Ringleader {
+        check_coverage(&mut Client::connect(addrs[0])?)?;
+    }
+    fill(&mut store, elements)?;
+    let duration = bench.options.seconds.unwrap_or(Duration::from_millis(100));
+    let rate = |line: &Line| {
+        let is_heavy = line.section.ends_with("of everything") && elements > SMALL_ELEMENTS;
+        let shape = if is_heavy { Shape::SINGLE } else { bench.options.shapes_or(&[Shape::CONCURRENT])[0] };
+        let work = line.work(shape);
+        let mut best = 0.0_f64;
+        for &protocol in kind.protocols(work.operation) {
+            // No request is abandoned, so a line puts back what it takes and the next has the server alone.
+            let round = || {
+                let mut start = None;
+                let is_in_time = |_: &u64| start.get_or_insert_with(Instant::now).elapsed() < duration;
+                let keys = random_keys(elements).take_while(is_in_time);
+                Load::new(&addrs, Work { protocol, ..work }, Duration::MAX).run(keys)
+            };
+            best = best.max(bench.median(Outcome::per_second, round)?.per_second());
+        }
+        Ok(best)
+    };
+    Ok(lines.iter().map(rate).collect())
+}
+
+fn fill(store: &mut Store, elements: u64) -> Result<()> {
+    for (section, keys) in [("for each element", 0..elements), ("then once", 0..1)] {
+        let commands = Line::of(section).collect::<Vec<_>>().join(" ; ");
+        let work = Work { value_bytes: VALUE_BYTES, ..Work::new(Operation::writes(&commands), FILLING) };
+        store.fill(work, keys)?;
+    }
+    Ok(())
+}
+
+fn check_coverage(client: &mut Client) -> Result<()> {
+    let Value::Array(names) = client.call(&["COMMAND", "LIST"])? else { bail!("COMMAND LIST gave no list") };
+    let timed = Line::all().filter(Line::is_timed).flat_map(|line| line.text.split(" ; "));
+    let timed = timed.filter_map(|command| command.split(' ').next());
+    let known: BTreeSet<_> = timed.chain(Line::of("not timed").flat_map(str::split_whitespace)).collect();
+    for name in names {
+        let name = String::from_utf8(name.as_bytes().context("a command has no name")?.to_ascii_uppercase())?;
+        ensure!(name.contains('|') || known.contains(&*name), "sweep.txt lacks {name}");
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! YCSB's core workloads. As in its Redis binding, a record is a hash and one sorted set indexes them for scans.
+
+use anyhow::Result;
+
+use super::figure::Comparison;
+use crate::bench::Bench;
+use crate::bench::drivers::Operation;
+use crate::bench::load::{Shape, Work, skewed_keys};
+use crate::bench::stores::Kind;
+use crate::bench::table::{Table, count};
+
+const FIELDS: usize = 10;
+const FIELD_BYTES: usize = 100;
+const MAX_SCAN: usize = 100;
+
+#[derive(Clone, Copy)]
+enum Step {
+    Read,
+    ReadLatest,
+    Update,
+    Insert,
+    Scan,
+    ReadThenUpdate,
+}
+
+/// A name, the usual step with its share in percent, and the other step.
+const WORKLOADS: [(&str, Step, u8, Step); 6] = [
+    ("YCSB A", Step::Read, 50, Step::Update),
+    ("YCSB B", Step::Read, 95, Step::Update),
+    ("YCSB C", Step::Read, 100, Step::Read),
+    ("YCSB F", Step::Read, 50, Step::ReadThenUpdate),
+    // Last, because they add records.
+    ("YCSB D", Step::ReadLatest, 95, Step::Insert),
+    ("YCSB E", Step::Scan, 95, Step::Insert),
+];
+
+pub fn ycsb(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
+    let (loaded, mut comparison) = (bench.options.keys, Comparison::default());
+    let fields: String = (0..FIELDS).map(|field| format!(" field{field} $value")).collect();
+    let insert = Operation::writes(&format!("HSET $key{fields} ; ZADD index $number $key"));
+    let (read, update) =
+        (Operation::reads("HGETALL $key"), Operation::writes("HSET $key field$digit $value"));
+    let scan = |length| {
+        let lookup = format!("ZRANGEBYSCORE index $number +inf LIMIT 0 {length}");
+        Operation::reads(&(lookup + &" ; HGETALL $next".repeat(length)))
+    };
+    let scans: Vec<_> = (1..=MAX_SCAN).map(scan).collect();
+    let work = |operation, shape| Work { value_bytes: FIELD_BYTES, ..Work::new(operation, shape) };
+    for &kind in kinds {
+        let (mut store, mut records) = (bench.start(kind)?, loaded);
+        store.fill(work(insert, Shape::PIPELINED), 0..loaded)?;
+        for (name, usual, percent, other) in WORKLOADS.into_iter().filter(|row| bench.options.chooses(row.0))
+        {
+            let mut requests = skewed_keys(loaded).flat_map(|key| {
+                let step = if fastrand::u8(..100) < percent { usual } else { other };
+                let first = match step {
+                    Step::Read | Step::ReadThenUpdate => (read, key),
+                    Step::ReadLatest => (read, records - 1 - key),
+                    Step::Update => (update, key),
+                    Step::Scan => (scans[fastrand::usize(..MAX_SCAN)], key),
+                    Step::Insert => {
+                        records += 1;
+                        (insert, records - 1)
+                    }
+                };
+                std::iter::once(first).chain(matches!(step, Step::ReadThenUpdate).then_some((update, key)))
+            });
+            for &shape in bench.options.shapes_or(&[Shape::CONCURRENT]) {
+                let heaviest = if percent == 100 { read } else { update };
+                comparison.add(name, bench.figure(&mut store, work(heaviest, shape), &mut requests)?);
+            }
+        }
+    }
+    Ok(comparison.table(format!("YCSB: {} records", count(loaded as f64))))
+}
