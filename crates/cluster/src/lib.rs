@@ -24,6 +24,7 @@ mod mail;
 mod node;
 mod operation;
 mod peers;
+mod prefetch;
 mod rescue;
 mod router;
 mod sessions;

@@ -14,6 +14,11 @@ pub(crate) struct Stretch {
     pub rows: Range<Bytes>,
 }
 
+/// A replica's own rows count as being at point 0.
+pub(crate) fn point_of_row(key: &[u8]) -> Point {
+    rows::place(key).map_or(0, |(_, point)| point)
+}
+
 /// The database of a range of rows, and the points that it touches.
 pub(crate) fn span(range: &Range<&[u8]>) -> Option<(u8, RangeInclusive<Point>)> {
     let (db, first) = rows::place(range.start)?;

@@ -24,7 +24,17 @@ pub(crate) enum Header {
 }
 
 /// Reads a type byte, which the caller checks, an integer and CRLF.
+#[inline]
 pub(crate) fn header(input: &[u8]) -> Header {
+    let (digits, bytes) = match *input {
+        [_, ones @ b'0'..=b'9', b'\r', b'\n', ..] => ([b'0', ones], 4),
+        [_, tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => ([tens, ones], 5),
+        _ => return long_header(input),
+    };
+    Header::Complete { number: ((digits[0] - b'0') * 10 + (digits[1] - b'0')).into(), bytes }
+}
+
+fn long_header(input: &[u8]) -> Header {
     let longest = 1 + MAX_INTEGER_BYTES;
     let Some(end) = input.iter().take(longest + 1).position(|&byte| byte == b'\r') else {
         return if input.len() > longest { Header::Malformed } else { Header::Incomplete };

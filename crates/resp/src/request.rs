@@ -22,6 +22,7 @@ pub fn arguments(frame: &[u8]) -> Option<Arguments<'_>> {
     (count > 0 && rest.is_empty()).then_some(arguments)
 }
 
+#[inline]
 fn length(kind: u8, input: &[u8]) -> Option<(usize, &[u8])> {
     match header(input) {
         Header::Complete { number, bytes } if input[0] == kind => {

@@ -40,6 +40,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Appends bytes that are already encoded.
+    #[inline]
     pub fn raw(&mut self, encoded: &[u8]) {
         self.buffer.extend_from_slice(encoded);
     }
@@ -111,7 +112,7 @@ impl<'a> Writer<'a> {
 
     /// The caller writes the elements next.
     pub fn array(&mut self, elements: usize) {
-        self.header(b'*', elements);
+        self.length(b'*', elements);
     }
 
     /// The caller writes each key and its value next.
@@ -134,6 +135,17 @@ impl<'a> Writer<'a> {
         if self.protocol == Protocol::Resp3 { resp3 } else { resp2 }
     }
 
+    /// Most lengths are short, and copies of a fixed size need no call.
+    #[inline]
+    fn length(&mut self, kind: u8, length: usize) {
+        let (tens, ones) = (b'0' + (length / 10 % 10) as u8, b'0' + (length % 10) as u8);
+        match length {
+            ..10 => self.raw(&[kind, ones, b'\r', b'\n']),
+            10..100 => self.raw(&[kind, tens, ones, b'\r', b'\n']),
+            _ => self.header(kind, length),
+        }
+    }
+
     fn header(&mut self, kind: u8, number: impl itoa::Integer) {
         self.buffer.push(kind);
         self.raw(itoa::Buffer::new().format(number).as_bytes());
@@ -146,10 +158,11 @@ impl<'a> Writer<'a> {
         self.raw(b"\r\n");
     }
 
+    #[inline]
     fn blob(&mut self, kind: u8, prefix: &[u8], bytes: &[u8]) {
         // With room for the framing too, the final CRLF cannot double a buffer that holds a huge value.
         self.buffer.reserve(bytes.len() + 32);
-        self.header(kind, prefix.len() + bytes.len());
+        self.length(kind, prefix.len() + bytes.len());
         self.raw(prefix);
         self.raw(bytes);
         self.raw(b"\r\n");

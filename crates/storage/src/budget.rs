@@ -1,7 +1,7 @@
 //! How the memory that storage may use is divided.
 //!
-//! Five eighths hold rows and filters, and one eighth is the block cache. The rest is left for the
-//! buffers of background work and for the allocator.
+//! Six eighths hold rows, filters and indexes. The rest is left for the buffers of background work and
+//! for the allocator.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -13,8 +13,9 @@ const FIXED_BYTES: usize = 4 << 20;
 pub struct Budget {
     /// Memtables, filters, open tables and what snapshots pin. Cached rows make way for the others.
     pub resident_bytes: usize,
+    /// The parts of that for filters and for index pages. The rest of them are read from their files each time.
     pub filter_bytes: usize,
-    pub block_cache_bytes: usize,
+    pub index_bytes: usize,
     /// One store's write buffer is frozen at this size.
     pub buffer_bytes: usize,
     /// The biggest write buffer is frozen when all together reach this size.
@@ -37,9 +38,9 @@ impl Budget {
         let memory_bytes = memory_bytes.max(64 << 10);
         let eighth = (memory_bytes - FIXED_BYTES.min(memory_bytes / 4)) / 8;
         Self {
-            resident_bytes: 5 * eighth,
+            resident_bytes: 6 * eighth,
             filter_bytes: 2 * eighth,
-            block_cache_bytes: eighth,
+            index_bytes: eighth,
             buffer_bytes: eighth.min(64 << 20),
             all_buffers_bytes: eighth,
             backlog_bytes: 3 * eighth,
@@ -66,6 +67,10 @@ pub struct Lease {
 impl Meter {
     pub fn bytes(&self) -> usize {
         self.0.load(Relaxed)
+    }
+
+    pub fn lease_within(&self, limit_bytes: usize, bytes: usize) -> Option<Lease> {
+        (self.bytes() + bytes <= limit_bytes).then(|| self.lease(bytes))
     }
 
     pub fn lease(&self, bytes: usize) -> Lease {

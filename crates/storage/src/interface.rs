@@ -47,7 +47,7 @@ pub fn store_of(file: &Path) -> Option<StoreId> {
     Some(FileName::parse(file.file_name()?.to_str()?)?.store)
 }
 
-/// How many keys are best given to [`ReadRows::prefetch`] at once.
+/// How many keys a prefetch needs to keep the memory busy. A disk takes more.
 pub const PREFETCHED_KEYS: usize = 16;
 
 pub type Result<T, E = StorageError> = std::result::Result<T, E>;
@@ -84,7 +84,7 @@ pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> bool + 'a;
 pub trait ReadRows {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>>;
 
-    /// A hint that these rows are about to be read or written, so that their cache misses can overlap.
+    /// A hint that these rows are about to be read, so that their waits for memory and for the disk can overlap.
     fn prefetch(&self, _keys: &[&[u8]]) {}
 
     /// Visits the rows in `range`, at a cost that grows with the rows visited.
@@ -101,6 +101,9 @@ pub type Inspection = Box<dyn FnOnce() -> Result<u64> + Send>;
 
 /// The rows of one replica. Used on the event loop, so no method waits for background work.
 pub trait Store: ReadRows {
+    /// Like [`ReadRows::prefetch`], for rows that are about to be overwritten unread.
+    fn prefetch_writes(&self, _keys: &[&[u8]]) {}
+
     fn apply(&mut self, effect: Effect);
 
     /// Ends a log entry. After a crash the store opens exactly as it was at one of these calls.

@@ -11,8 +11,13 @@ use crate::MAX_ROW_KEY_BYTES;
 
 pub type KeyRange = Range<Bytes>;
 
+/// Not `Bytes::new()`: glibc's vectorised `memcmp` is very slow on its dangling pointer, even for no bytes.
+pub fn empty_key() -> Bytes {
+    Bytes::from_static(&[0][..0])
+}
+
 pub fn all_keys() -> KeyRange {
-    Bytes::new()..Bytes::from_static(&[0xff; MAX_ROW_KEY_BYTES + 1])
+    empty_key()..Bytes::from_static(&[0xff; MAX_ROW_KEY_BYTES + 1])
 }
 
 pub fn copy_range(range: Range<&[u8]>) -> KeyRange {

@@ -13,6 +13,12 @@ pub struct Entry {
     pub value: Option<Bytes>,
 }
 
+impl Entry {
+    pub fn bytes(&self) -> usize {
+        self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
+    }
+}
+
 pub type Entries<'a> = Box<dyn Iterator<Item = Result<Entry>> + 'a>;
 
 /// A write buffer or a run.

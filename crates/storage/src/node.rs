@@ -25,6 +25,7 @@ pub struct Node {
     pub stores: RefCell<BTreeMap<StoreId, Rc<RefCell<State>>>>,
     pub usage: Cell<Usage>,
     pub tables: Meter,
+    pub index_pages: Meter,
     pub snapshots: Meter,
     /// Whether the biggest write buffer was asked to freeze and has not yet.
     pub is_awaiting_freeze: Cell<bool>,
@@ -59,7 +60,7 @@ impl Node {
     }
 
     fn resident_bytes(&self) -> usize {
-        self.usage.get().total_bytes + self.tables.bytes() + self.snapshots.bytes()
+        self.usage.get().total_bytes + self.tables.bytes() + self.index_pages.bytes() + self.snapshots.bytes()
     }
 
     #[cold]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::budget::{Lease, Meter};
-use crate::disk::Version;
+use crate::disk::{Patience, Version};
 use crate::keys::{copy_range, successor};
 use crate::memory::SharedBuffer;
 use crate::merge::{Layer, Merge};
@@ -36,7 +36,7 @@ impl ReadRows for LsmSnapshot {
                 return Ok(None);
             }
         }
-        self.version.get(key)
+        self.version.get(key, Patience::Endless)
     }
 
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {

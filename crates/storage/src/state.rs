@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::background::Work;
-use crate::disk::{Run, Session, Version, plan};
+use crate::disk::{Patience, Run, Session, Version, plan};
 use crate::keys::copy_range;
 use crate::memory::{Lookup, Memtable};
 use crate::merge::{Layer, Merge};
@@ -106,15 +106,28 @@ impl State {
         if let Lookup::Known(value) = self.memtable.get(key, node.clock()) {
             return Ok(value);
         }
-        let value = self.version.get(key)?;
+        self.fetch(key, Patience::Endless, node)
+    }
+
+    /// Caches the rows that the kernel has, and has the disk start on all the others at once.
+    pub fn prefetch(&mut self, keys: &[&[u8]], node: &Node) {
+        self.memtable.prefetch(keys);
+        if !self.version.runs.is_empty() {
+            for key in keys {
+                if self.memtable.lacks(key) {
+                    // The read that follows meets any real error again.
+                    let _ = self.fetch(key, Patience::None, node);
+                }
+            }
+        }
+    }
+
+    fn fetch(&mut self, key: &[u8], patience: Patience, node: &Node) -> Result<Option<Bytes>> {
+        let value = self.version.get(key, patience)?;
         if let Some(value) = &value {
             self.memtable.cache(key, value, node.clock());
         }
         Ok(value)
-    }
-
-    pub fn prefetch(&self, keys: &[&[u8]]) {
-        self.memtable.prefetch(keys);
     }
 
     pub fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
@@ -137,6 +150,7 @@ impl State {
             Effect::DeleteRange(range) => return self.delete_range(range, node),
         };
         assert!((1..=MAX_ROW_KEY_BYTES).contains(&key.len()), "a row key of {} bytes", key.len());
+        self.session.directory().intake.add(key.len() + value.map_or(0, <[u8]>::len));
         self.memtable.write(key, value, node.clock());
     }
 

@@ -18,8 +18,8 @@ use crate::disk::{DamagedTree, Directory, FileName, Remains, Run, Tree, io_error
 use crate::node::Node;
 use crate::state::State;
 use crate::{
-    Builder, Direction, Effect, Inspection, ReadRows, Result, Snapshot, StorageError, Store, StoreId, Stores,
-    Visitor,
+    Builder, Direction, Effect, Inspection, PREFETCHED_KEYS, ReadRows, Result, Snapshot, StorageError, Store,
+    StoreId, Stores, Visitor,
 };
 
 /// The stores in one directory. Dropping it gives up unfinished flushes and waits for its threads.
@@ -52,6 +52,7 @@ impl LsmStores {
             stores: RefCell::default(),
             usage: Cell::default(),
             tables: directory.resident.clone(),
+            index_pages: directory.index_pages.clone(),
             snapshots: Meter::default(),
             is_awaiting_freeze: Cell::new(false),
             has_work_changed: Cell::new(false),
@@ -231,7 +232,12 @@ impl ReadRows for Handle {
     }
 
     fn prefetch(&self, keys: &[&[u8]]) {
-        self.state.borrow().prefetch(keys);
+        // A lone key has nothing to overlap with.
+        if keys.len() > 1 {
+            // In pieces, so that the budget is kept in between.
+            keys.chunks(PREFETCHED_KEYS)
+                .for_each(|keys| self.with_state(|state, node| state.prefetch(keys, node)));
+        }
     }
 
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
@@ -240,6 +246,10 @@ impl ReadRows for Handle {
 }
 
 impl Store for Handle {
+    fn prefetch_writes(&self, keys: &[&[u8]]) {
+        self.state.borrow().memtable.prefetch(keys);
+    }
+
     fn apply(&mut self, effect: Effect) {
         self.with_state(|state, node| state.apply(effect, node));
     }

@@ -45,6 +45,9 @@ fn random_range(rng: &mut Rng) -> (Vec<u8>, Vec<u8>) {
 
 fn check_reads(reader: &mut dyn ReadRows, model: &Rows, rng: &mut Rng) {
     let key = random_key(rng);
+    if rng.bool() {
+        reader.prefetch(&[&random_key(rng), &key]);
+    }
     assert_eq!(reader.get(&key).unwrap().as_deref(), model.get(&key).map(Vec::as_slice), "get {key:?}");
     if rng.u8(..8) == 0 {
         let (start, end) = random_range(rng);
@@ -183,4 +186,18 @@ fn stores_that_flush_all_the_time_match_a_map() {
 #[test]
 fn stores_with_large_buffers_match_a_map() {
     (3..6).for_each(|seed| run(seed, 32 * MEMORY_BYTES));
+}
+
+#[test]
+fn a_table_with_several_index_pages_matches_a_map() {
+    let (mut rng, mut fixture) = (Rng::with_seed(6), Fixture::new(64 << 20));
+    let mut row = || (random_key(&mut rng), std::iter::repeat_with(|| rng.u8(..)).take(1500).collect());
+    let model: Rows = (0..3000).map(|_| row()).collect();
+    let mut store = fixture.stores.open(1).unwrap();
+    model.iter().for_each(|(key, value)| store.apply(Effect::Put { key, value }));
+    fixture.flush(&mut *store, 1);
+    drop(store);
+    let mut fixture = fixture.restart();
+    let mut store = fixture.stores.open(1).unwrap();
+    (0..5000).for_each(|_| check_reads(&mut *store, &model, &mut rng));
 }

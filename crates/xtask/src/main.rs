@@ -6,6 +6,7 @@ mod differential;
 mod fixtures;
 mod fuzz;
 mod import;
+mod jobs;
 mod lab;
 mod planted;
 
@@ -38,6 +39,8 @@ enum Task {
     Import(import::Options),
     /// Test RDMA and NVMe-oF against a real Linux kernel, in an emulated machine
     Lab(lab::Options),
+    /// Lint and type-check the benchmark's Celery and BullMQ programs
+    LintJobs,
     /// Lint the Lua code of the scripts' sandbox
     Luacheck,
     /// Load a cluster with 10,000 connections, and check its memory and its leaders
@@ -56,6 +59,7 @@ fn main() -> Result<()> {
         Task::Fuzz(options) => fuzz::run(options),
         Task::Import(options) => import::run(options),
         Task::Lab(options) => lab::run(options),
+        Task::LintJobs => jobs::Jobs::install()?.lint(),
         Task::Luacheck => luacheck(),
         Task::Overload => overload(),
         Task::Planted(options) => planted::run(options),

@@ -48,27 +48,11 @@ fn files(extension: &str) -> impl Iterator<Item = (&'static String, &'static Vec
     FILES.iter().filter(move |(name, _)| name.ends_with(extension))
 }
 
-/// A table holds the time of its making. So an input has its name where a manifest has its length and checksum.
-fn stand_ins() -> impl Iterator<Item = (&'static [u8], Vec<u8>)> {
-    files(".table").map(|(name, table)| {
-        let measures = (table.len() as u64, xxh3_64(&table[table.len().saturating_sub(1024)..]));
-        (name.as_bytes(), postcard::to_stdvec(&measures).unwrap())
-    })
-}
-
-fn replace(bytes: Vec<u8>, old: &[u8], new: &[u8]) -> Vec<u8> {
-    match bytes.windows(old.len()).position(|window| window == old) {
-        Some(at) => [&bytes[..at], new, &replace(bytes[at + old.len()..].into(), old, new)].concat(),
-        None => bytes,
-    }
-}
-
 /// The first part is the manifest without its checksum. Any others replace the filters.
 pub fn run(input: &[u8]) -> Option<()> {
     let (dir, mut parts) = (tempfile::tempdir().unwrap(), parts(input));
     FILES.iter().for_each(|(name, bytes)| fs::write(dir.path().join(name), bytes).unwrap());
-    let mut manifest =
-        stand_ins().fold(parts.next()?.to_vec(), |bytes, (name, real)| replace(bytes, name, &real));
+    let mut manifest = parts.next()?.to_vec();
     manifest.extend(xxh3_64(&manifest).to_le_bytes());
     fs::write(dir.path().join(MANIFEST), manifest).unwrap();
     let mut has_true_filters = true;
@@ -112,7 +96,7 @@ fn read(store: &mut dyn Store, has_true_filters: bool) -> Result<()> {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let (manifest, _) = FILES[MANIFEST].split_last_chunk::<8>().unwrap();
-    let manifest = stand_ins().fold(manifest.to_vec(), |bytes, (name, real)| replace(bytes, &real, name));
+    let manifest = manifest.to_vec();
     let filters = files(".filter").map(|(_, filter)| filter.clone());
     vec![manifest.clone(), join(&[manifest].into_iter().chain(filters).collect::<Vec<_>>())]
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Stage;
 use crate::operation::{Caller, Wait};
+use crate::spread::point_of_row;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Changes {
@@ -117,8 +118,4 @@ impl Changes {
         self.watches.retain(|(key, _)| key.db() != db);
         walked
     }
-}
-
-fn point_of_row(key: &[u8]) -> Point {
-    rows::place(key).map_or(0, |(_, point)| point)
 }

@@ -1,10 +1,7 @@
 //! Running one batch against the draft.
 
-use commands::rows;
 use replication::{Draft, Fault, NodeId, Replica};
 use ring::GroupId;
-use smallvec::SmallVec;
-use storage::{PREFETCHED_KEYS, ReadRows};
 
 use super::Scene;
 use super::receipts::{Found, ReceiptSlot};
@@ -12,6 +9,7 @@ use super::shard::Shard;
 use super::view::DraftView;
 use crate::execution::{Runner, WriteRefusal};
 use crate::operation::{Batch, Import, Operation, Outcome};
+use crate::prefetch::{self, RowKeys};
 use crate::topology::CONTROL_GROUP;
 use crate::{Refusal, control};
 
@@ -50,8 +48,11 @@ impl Evaluation<'_, '_> {
             let mut draft = draft_of(self.replica);
             self.shard.clock_us = self.shard.clock_us.max(self.scene.wall_us);
             let mut view = DraftView::guarded(&mut draft, self.shard, self.scene.wall_ms);
-            for operation in operations {
-                prefetch_keys(operation, view.draft);
+            let mut prefetched = 0;
+            for (index, operation) in operations.iter().enumerate() {
+                if index == prefetched {
+                    prefetched += prefetch_first(&operations[index..], view.draft);
+                }
                 outcomes.push(runner.run(operation, &mut view)?);
             }
             view.finish()?;
@@ -106,15 +107,18 @@ impl Evaluation<'_, '_> {
     }
 }
 
-/// Guesses that a key follows each command's name. A wrong guess only wastes the hint.
-fn prefetch_keys(operation: &Operation, draft: &Draft) {
-    if let Operation::Commands(dialect, frames) = operation
-        && frames.len() > 1
-    {
-        let row = |frame: &bytes::Bytes| Some(rows::key_row(dialect.db, resp::arguments(frame)?.get(1)?));
-        let row_keys: SmallVec<[_; PREFETCHED_KEYS]> = frames.iter().filter_map(row).collect();
-        draft.prefetch(&row_keys.iter().map(|key| &key[..]).collect::<SmallVec<[_; PREFETCHED_KEYS]>>());
-    }
+/// Returns how many of the operations it covered.
+fn prefetch_first(operations: &[Operation], draft: &Draft) -> usize {
+    let (mut keys, mut requests) = (RowKeys::default(), 0);
+    let is_within = |operation: &&Operation| {
+        let earlier = requests;
+        requests += operation.request_count();
+        earlier < prefetch::REQUESTS
+    };
+    let covered = operations.iter().take_while(is_within);
+    let count = covered.map(|operation| operation.for_each_row_key(&mut |key| keys.push(key))).count();
+    keys.prefetch_from(draft);
+    count
 }
 
 pub(super) fn draft_of(replica: &mut Replica) -> Draft<'_> {

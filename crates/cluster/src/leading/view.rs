@@ -12,7 +12,7 @@ use storage::{Direction, ReadRows, StorageError, Visitor};
 use super::shard::Shard;
 use crate::execution::{PAUSE_ROWS, ROW_BYTES, Stage, rows_in};
 use crate::operation::{Caller, Halt, Wait};
-use crate::spread::span;
+use crate::spread::{point_of_row, span};
 
 /// A command that reads more rows than this starts over in a transaction, which can pause.
 const ROW_BUDGET: usize = 10_000;
@@ -94,7 +94,7 @@ impl ReadRows for DraftView<'_, '_> {
             self.draft.note_cached_read();
             return self.spend(1).map(|()| Some(copy));
         }
-        let point = rows::place(key).map_or(0, |(_, point)| point);
+        let point = point_of_row(key);
         self.reach(point..=point)?;
         let value = self.draft.get(key)?;
         if is_code

@@ -135,6 +135,15 @@ impl Budget {
         (self.spare_bytes() / 2).min(WINDOW_BYTES)
     }
 
+    /// The room to ask for in case long work has a large reply, which spares it a second run. It is offered only
+    /// while nobody needs much, so asking for it makes nobody wait.
+    pub fn advance_bytes(&self, client: ClientId) -> usize {
+        let is_calm = self.overdrawer.is_none()
+            && self.by_arrival.is_empty()
+            && self.pooled_bytes() < self.limit_bytes / 8;
+        Some(self.spare_bytes() / 3).filter(|&bytes| is_calm && self.fits(client, bytes)).unwrap_or(0)
+    }
+
     /// Records what the client's session holds.
     pub fn hold(&mut self, client: ClientId, bytes: usize) {
         if bytes > SMALL_BYTES || self.accounts.contains_key(&client) {

@@ -17,7 +17,7 @@ use crate::execution::{PAUSE_ROWS, rows_in};
 use crate::frontier::Frontier;
 use crate::leading::Holdings;
 
-use crate::spread::stretches;
+use crate::spread::{point_of_row, stretches};
 use crate::topology::Topology;
 
 /// A read of more rows than this goes to the leaders, which can run it without stalling a loop.
@@ -155,6 +155,13 @@ impl ReadRows for LocalView<'_> {
         let value = self.rows_of(self.topology.ring.owner(point), point..=point)?.get(key)?;
         self.rows_seen += value.as_deref().map_or(1, rows_in);
         Ok(value)
+    }
+
+    fn prefetch(&self, keys: &[&[u8]]) {
+        let owner = |key: &[u8]| self.topology.ring.owner(point_of_row(key));
+        for keys in keys.chunk_by(|a, b| owner(a) == owner(b)) {
+            self.replicas.get(owner(keys[0])).inspect(|replica| replica.prefetch(keys));
+        }
     }
 
     fn scan(

@@ -16,6 +16,11 @@ use crate::{ALL_ROWS, Checksum, Effects, Fault, Host, record_bytes};
 const BYTES_PER_TURN: usize = 4 << 20;
 
 impl Replica {
+    /// See [`storage::ReadRows::prefetch`].
+    pub fn prefetch(&self, keys: &[&[u8]]) {
+        self.store.prefetch(keys);
+    }
+
     pub(super) fn has_unapplied(&self) -> bool {
         let log = &self.raft.raft_log;
         log.applied < log.committed.min(log.persisted)
@@ -114,7 +119,7 @@ fn apply_effects(store: &mut dyn Store, data: &[u8]) -> Result<(), Fault> {
             Effect::Put { key, .. } | Effect::Delete { key } => Some(key),
             Effect::DeleteRange(_) => None,
         });
-        store.prefetch(&keys.collect::<SmallVec<[_; PREFETCHED_KEYS]>>());
+        store.prefetch_writes(&keys.collect::<SmallVec<[_; PREFETCHED_KEYS]>>());
         some.into_iter().for_each(|effect| store.apply(effect));
     }
     Ok(())

@@ -21,6 +21,10 @@ const TOLERATED_RANGES: u64 = 16_384;
 /// A large store tolerates more, so that each costs no more rewriting than this.
 const BYTES_PER_TOLERATED_RANGE: u64 = 256 << 10;
 
+/// With more runs than this, merges hurry.
+const USUAL_RUNS: f64 = 12.0;
+const USUAL_MERGE_SHARE: f64 = 1.5;
+
 /// Long merges have a thread of their own, so that short ones keep the number of runs down meanwhile.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
@@ -74,6 +78,15 @@ fn is_replaced(sample: &Sample, newer: &[Arc<Run>]) -> Result<bool> {
 
 fn total_bytes(runs: &[Arc<Run>]) -> u64 {
     runs.iter().map(|run| run.file_bytes).sum()
+}
+
+/// The bytes that a merge may write for each that is applied meanwhile.
+pub fn merge_share(inputs: &[Arc<Run>], runs: usize, free_bytes: u64) -> f64 {
+    // The longer it takes, the more is written meanwhile, and that needs room too.
+    if free_bytes / 2 < total_bytes(inputs) {
+        return f64::MAX;
+    }
+    USUAL_MERGE_SHARE * (runs as f64 / USUAL_RUNS).max(1.0).powi(2)
 }
 
 fn needs_full_merge(version: &Version, budget: &Budget) -> bool {

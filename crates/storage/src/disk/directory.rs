@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use lsm_tree::{Cache, DescriptorTable};
-
+use super::open_files::OpenFiles;
+use super::pace::Intake;
 use crate::budget::{Budget, Meter};
 use crate::{Result, StorageError, StoreId};
-
-const MAX_OPEN_FILES: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum FileKind {
@@ -61,10 +59,11 @@ pub struct Directory {
     path: PathBuf,
     next_number: AtomicU64,
     pub budget: Budget,
-    pub block_cache: Arc<Cache>,
-    pub open_files: Arc<DescriptorTable>,
+    pub open_files: OpenFiles,
+    pub intake: Intake,
     /// Loaded filters, and what each open table keeps in memory.
     pub resident: Meter,
+    pub index_pages: Meter,
 }
 
 impl Directory {
@@ -82,9 +81,10 @@ impl Directory {
             path,
             next_number: AtomicU64::new(names.iter().map(|name| name.number).max().unwrap_or(0) + 1),
             budget,
-            block_cache: Arc::new(Cache::with_capacity_bytes(budget.block_cache_bytes as u64)),
-            open_files: Arc::new(DescriptorTable::new(MAX_OPEN_FILES)),
+            open_files: OpenFiles::new(),
+            intake: Intake::default(),
             resident: Meter::default(),
+            index_pages: Meter::default(),
         };
         Ok((Arc::new(directory), names))
     }
@@ -99,6 +99,11 @@ impl Directory {
             0 => format!("{}.{extension}", name.store),
             number => format!("{}-{number}.{extension}", name.store),
         })
+    }
+
+    /// For reading.
+    pub fn file(&self, name: FileName) -> io::Result<Arc<File>> {
+        self.open_files.open(name, || self.path(name))
     }
 
     pub fn write_synced(&self, name: FileName, contents: &[u8]) -> Result<()> {
@@ -141,12 +146,11 @@ impl Drop for Remains {
     }
 }
 
-/// Drops a file from the kernel's cache, so that the next read of it asks the disk. Only Linux can.
+/// Drops a file from the kernel's cache, so that the next read of it asks the disk.
 pub fn uncache(path: &Path) -> Result<()> {
-    let _file = File::open(path).map_err(read_error(path))?;
+    let file = File::open(path).map_err(read_error(path))?;
     // Where this fails, the cached copy is all that can be checked.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::fs::fadvise(&_file, 0, None, rustix::fs::Advice::DontNeed);
+    let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
     Ok(())
 }
 

@@ -1,14 +1,12 @@
 //! A Bloom filter that answers from one cache line.
 //!
-//! Every fresh insert first asks each run for a key that is not there, and the table library's filters
-//! take several cache misses to say so. Each line has its own checksum, so a filter that does not fit in
+//! Every fresh insert first asks each run for a key that is not there, and a plain Bloom filter
+//! takes several cache misses to say so. Each line has its own checksum, so a filter that does not fit in
 //! memory is read from its file a line at a time.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock};
 
-use lsm_tree::GlobalTableId;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::directory::{Directory, FileName, damaged, read_error, uncache};
@@ -128,13 +126,12 @@ impl Filter {
     }
 
     #[cold]
-    fn load_if_room(&self) -> Result<()> {
+    pub fn load_if_room(&self) -> Result<()> {
         let Directory { resident, budget, .. } = &*self.directory;
-        let bytes = self.lines * LINE_BYTES;
-        if resident.bytes() + bytes <= budget.filter_bytes {
+        if let Some(lease) = resident.lease_within(budget.filter_bytes, self.lines * LINE_BYTES) {
             let mut contents = vec![[0; LINE_BYTES]; self.lines];
             self.read(0, &mut contents)?;
-            self.resident.get_or_init(|| (contents.into_iter().map(Line).collect(), resident.lease(bytes)));
+            self.resident.get_or_init(|| (contents.into_iter().map(Line).collect(), lease));
         }
         Ok(())
     }
@@ -148,32 +145,13 @@ impl Filter {
 
     fn read(&self, first: usize, lines: &mut [[u8; LINE_BYTES]]) -> Result<()> {
         let path = || self.directory.path(self.name);
-        self.file()
+        self.directory
+            .file(self.name)
             .and_then(|file| file.read_exact_at(lines.as_flattened_mut(), (first * LINE_BYTES) as u64))
             .map_err(|cause| read_error(&path())(cause))?;
         match (first..).zip(lines).find(|(at, line)| line[BIT_BYTES..] != checksum(line, self.name, *at)) {
             Some((position, _)) => Err(damaged(&path(), format!("line {position} fails its checksum"))),
             None => Ok(()),
         }
-    }
-
-    /// Filters take the place of blob files in the library's bounded table of open files.
-    fn file(&self) -> std::io::Result<Arc<File>> {
-        if let Some(file) = self.directory.open_files.access_for_blob_file(&self.id()) {
-            return Ok(file);
-        }
-        let file = Arc::new(File::open(self.directory.path(self.name))?);
-        self.directory.open_files.insert_for_blob_file(self.id(), file.clone());
-        Ok(file)
-    }
-
-    fn id(&self) -> GlobalTableId {
-        (self.name.store, self.name.number).into()
-    }
-}
-
-impl Drop for Filter {
-    fn drop(&mut self) {
-        self.directory.open_files.remove_for_blob_file(&self.id());
     }
 }

@@ -93,7 +93,7 @@ fn are_sound(runs: &[Arc<Run>]) -> bool {
     let mut numbers = HashSet::new();
     runs.iter().all(|run| {
         run.tables.iter().all(|table| numbers.insert(table.info.number) && !table.info.samples.is_empty())
-            && run.tables.is_sorted_by(|left, right| left.last_key() < right.first_key())
+            && run.tables.is_sorted_by(|left, right| left.reader.last_key() < right.reader.first_key())
             && run.deleted.are_disjoint()
     })
 }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::compaction::Garbage;
 use super::filter::{Probe, hash_key};
+use super::reader::{Patience, Reader};
 use super::table::Table;
 use crate::keys::{DeletedRanges, KeyRange, prefix};
 use crate::merge::{Entries, Layer};
@@ -27,7 +28,7 @@ pub struct Run {
 impl Run {
     pub fn new(tables: Vec<Table>, deleted: DeletedRanges) -> Self {
         let file_bytes = tables.iter().map(|table| table.info.file_bytes).sum();
-        let last_prefixes = tables.iter().map(|table| prefix(table.last_key())).collect();
+        let last_prefixes = tables.iter().map(|table| prefix(table.reader.last_key())).collect();
         Self { tables, deleted, file_bytes, last_prefixes }
     }
 
@@ -44,19 +45,20 @@ impl Run {
         if self.last_prefixes.get(first) != Some(&key_prefix) {
             return tables;
         }
-        &tables[tables.partition_point(|table| table.last_key() < key)..]
+        &tables[tables.partition_point(|table| table.reader.last_key() < key)..]
     }
 }
 
 impl Layer for Run {
     fn entries(&self, range: KeyRange, direction: Direction) -> Entries<'_> {
         let tables = self.tables_from(&range.start);
-        let tables = tables[..tables.partition_point(|table| table.first_key() < &range.end[..])].iter();
+        let tables =
+            tables[..tables.partition_point(|table| table.reader.first_key() < &range.end[..])].iter();
+        let tables = tables.map(|table| &table.reader);
+        let entries = move |table| Reader::entries(table, range.clone(), direction);
         match direction {
-            Direction::Forward => Box::new(tables.flat_map(move |table| table.entries(&range, direction))),
-            Direction::Backward => {
-                Box::new(tables.rev().flat_map(move |table| table.entries(&range, direction)))
-            }
+            Direction::Forward => Box::new(tables.flat_map(entries)),
+            Direction::Backward => Box::new(tables.rev().flat_map(entries)),
         }
     }
 
@@ -85,7 +87,7 @@ impl Version {
         self.runs.iter().flat_map(|run| &run.tables)
     }
 
-    pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+    pub fn get(&self, key: &[u8], patience: Patience) -> Result<Option<Bytes>> {
         let probe = Probe::new(hash_key(key));
         for runs in self.runs.chunks(PREFETCHED_RUNS) {
             let mut tables = [None; PREFETCHED_RUNS];
@@ -98,9 +100,9 @@ impl Version {
             for (run, table) in runs.iter().zip(tables) {
                 if let Some(table) = table
                     && table.filter.may_contain(&probe)?
-                    && let Some(entry) = table.get(key)?
+                    && let Some(value) = table.reader.get(key, patience)?
                 {
-                    return Ok(entry.value);
+                    return Ok(value);
                 }
                 if run.deleted.covers(key) {
                     return Ok(None);

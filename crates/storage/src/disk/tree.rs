@@ -4,14 +4,18 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::compaction::Garbage;
+use super::compaction::{Garbage, merge_share};
 use super::directory::{Directory, FileKind, FileName, damaged};
 use super::manifest;
+use super::pace::Pace;
 use super::run::{Run, Version};
 use super::writer::RunWriter;
 use crate::keys::{DeletedRanges, all_keys};
 use crate::merge::{Layer, Merge};
 use crate::{Direction, Inspection, Result, StorageError, StoreId};
+
+/// A flush writes this many bytes for each that is applied meanwhile, so it ends well before the next is due.
+const FLUSH_SHARE: f64 = 2.0;
 
 /// A store that can't be opened.
 pub struct DamagedTree {
@@ -165,6 +169,10 @@ impl Session {
         self.tree.store
     }
 
+    pub fn directory(&self) -> &Directory {
+        &self.tree.directory
+    }
+
     pub fn free_bytes(&self) -> Result<u64> {
         self.tree.directory.free_bytes()
     }
@@ -201,15 +209,20 @@ impl Session {
     /// Writes buffers, newest first, as the newest run.
     pub fn flush(&self, buffers: &[&dyn Layer], index: u64, is_oldest: bool) -> Result<Option<Arc<Version>>> {
         self.tree.ensure_manifest()?;
-        self.merge(buffers, is_oldest, |version, run| {
-            (index, std::iter::once(run).chain(version.runs.iter().cloned()).collect())
-        })
+        self.merge(
+            buffers,
+            is_oldest,
+            || FLUSH_SHARE,
+            |version, run| (index, std::iter::once(run).chain(version.runs.iter().cloned()).collect()),
+        )
     }
 
     /// Replaces neighbouring runs with one.
     pub fn compact(&self, inputs: &[Arc<Run>], is_oldest: bool) -> Result<Option<Arc<Version>>> {
         let layers: Vec<_> = inputs.iter().map(|run| &**run as &dyn Layer).collect();
-        self.merge(&layers, is_oldest, |version, run| {
+        let free_bytes = self.free_bytes().unwrap_or(u64::MAX);
+        let share = || merge_share(inputs, self.tree.lock().runs.len(), free_bytes);
+        self.merge(&layers, is_oldest, share, |version, run| {
             let mut runs = version.runs.clone();
             let start = runs.iter().position(|run| Arc::ptr_eq(run, &inputs[0]));
             let start = start.expect("no other merge takes these runs");
@@ -223,15 +236,18 @@ impl Session {
         &self,
         layers: &[&dyn Layer],
         is_oldest: bool,
+        share: impl Fn() -> f64,
         place: impl FnOnce(&Version, Arc<Run>) -> (u64, Vec<Arc<Run>>),
     ) -> Result<Option<Arc<Version>>> {
         let mut writer = RunWriter::new(self.tree.directory.clone(), self.store());
         let mut merge = Merge::new(layers.iter().copied(), all_keys(), Direction::Forward);
+        let mut pace = Pace::new(&self.tree.directory.intake);
         while let Some(entry) = merge.next_entry()? {
             if self.is_over() {
                 return Ok(None);
             }
             if entry.value.is_some() || !is_oldest {
+                pace.spend(entry.bytes(), &share);
                 writer.add(entry)?;
             }
         }

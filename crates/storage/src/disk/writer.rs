@@ -1,37 +1,29 @@
 //! Writes sorted entries as a run of bounded tables.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::io::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lsm_tree::config::BloomConstructionPolicy;
-use lsm_tree::table::Writer;
-use lsm_tree::{CompressionType, InternalValue, ValueType};
 
+use super::block::{BlockBuilder, Place};
 use super::directory::{Directory, io_error};
 use super::filter;
 use super::run::Run;
-use super::table::{Sample, Table, TableFiles, TableInfo, measure};
+use super::table::{Sample, Table, TableFiles, TableInfo};
 use crate::keys::DeletedRanges;
 use crate::merge::Entry;
-use crate::{Result, StorageError, StoreId};
+use crate::{Result, StoreId};
 
+/// Only a block of one row is larger, so reading a large row's neighbours stays cheap.
 const BLOCK_BYTES: usize = 4096;
-/// Blocks grow with their keys, so that the index stays a small part of the table.
-const MIN_KEYS_PER_BLOCK: usize = 32;
-/// A row of this size gets a block of its own, so that reading its neighbours stays cheap.
-const LARGE_ROW_BYTES: usize = 32 << 10;
-/// How much of a table is looked at to choose its block size and compression.
-const PREVIEW_BYTES: usize = 64 << 10;
+const BLOCKS_PER_PAGE: usize = 128;
+/// After a block that does not compress, this many are not even tried.
+const UNTRIED_BLOCKS: usize = 32;
 /// The write-ahead log's syncs queue behind ours, so ours are kept small.
 const SYNC_INTERVAL_BYTES: usize = 512 << 10;
 const MAX_SAMPLES: usize = 32;
 const SAMPLE_KEY_BYTES: usize = 64;
-
-fn entry_bytes(entry: &Entry) -> usize {
-    entry.key.len() + entry.value.as_ref().map_or(0, Bytes::len)
-}
 
 /// Dropped before its run is in a manifest, it leaves no files behind.
 pub struct RunWriter {
@@ -39,36 +31,27 @@ pub struct RunWriter {
     store: StoreId,
     tables: Vec<Table>,
     current: Option<TableWriter>,
-    /// The first entries of the next table.
-    preview: Vec<Entry>,
-    preview_bytes: usize,
 }
 
 impl RunWriter {
     pub fn new(directory: Arc<Directory>, store: StoreId) -> Self {
-        Self { directory, store, tables: Vec::new(), current: None, preview: Vec::new(), preview_bytes: 0 }
+        Self { directory, store, tables: Vec::new(), current: None }
     }
 
     pub fn add(&mut self, entry: Entry) -> Result<()> {
-        let budget = &self.directory.budget;
-        let Some(table) = &mut self.current else {
-            self.preview_bytes += entry_bytes(&entry) + size_of::<Entry>();
-            self.preview.push(entry);
-            let is_enough = self.preview_bytes >= PREVIEW_BYTES.min(budget.table_bytes);
-            return if is_enough { self.start_table() } else { Ok(()) };
+        let table = match &mut self.current {
+            Some(table) => table,
+            None => {
+                let files = TableFiles::reserve(self.directory.clone(), self.store);
+                self.current.insert(TableWriter::create(files, &entry.key)?)
+            }
         };
         table.add(entry)?;
+        let budget = &self.directory.budget;
         if table.bytes >= budget.table_bytes || table.hashes.len() >= budget.table_rows {
             self.finish_table()?;
         }
         Ok(())
-    }
-
-    fn start_table(&mut self) -> Result<()> {
-        let files = TableFiles::reserve(self.directory.clone(), self.store);
-        let table = self.current.insert(TableWriter::create(files, &self.preview)?);
-        self.preview_bytes = 0;
-        self.preview.drain(..).try_for_each(|entry| table.add(entry))
     }
 
     fn finish_table(&mut self) -> Result<()> {
@@ -77,101 +60,125 @@ impl RunWriter {
     }
 
     pub fn finish(mut self, deleted: DeletedRanges) -> Result<Run> {
-        if !self.preview.is_empty() {
-            self.start_table()?;
-        }
         self.finish_table()?;
         Ok(Run::new(self.tables, deleted))
     }
 }
 
 struct TableWriter {
-    /// Absent only while its block size is changed, which takes it by value.
-    writer: Option<Writer>,
-    block_bytes: usize,
-    /// Held back until the size of the next entry is known.
-    last: Option<Entry>,
+    block: BlockBuilder,
+    page: BlockBuilder,
+    /// The last key and the place of each page.
+    pages: Vec<(Vec<u8>, Place)>,
+    first_key: Vec<u8>,
+    last_key: Bytes,
+    untried_blocks: usize,
     hashes: Vec<u64>,
     sampler: Sampler,
+    /// Of keys and values.
     bytes: usize,
-    synced_bytes: usize,
-    /// The library does not lend out its own handle.
-    sync_handle: File,
-    path: PathBuf,
-    files: TableFiles,
+    output: Output,
 }
 
 impl TableWriter {
-    fn create(files: TableFiles, preview: &[Entry]) -> Result<Self> {
+    fn create(files: TableFiles, first_key: &[u8]) -> Result<Self> {
         let path = files.directory.path(files.name);
-        let mean_key_bytes = preview.iter().map(|entry| entry.key.len()).sum::<usize>() / preview.len();
-        let block_bytes = BLOCK_BYTES.max(MIN_KEYS_PER_BLOCK * mean_key_bytes);
-        let writer = Writer::new(path.clone(), files.name.number, 0)
-            .map_err(|error| write_error(&path, error))?
-            .use_partitioned_index()
-            .use_meta_partition_size(block_bytes as u32)
-            .use_data_block_size(block_bytes as u32)
-            .use_data_block_compression(choose_compression(preview))
-            .use_bloom_policy(BloomConstructionPolicy::BitsPerKey(0.0));
+        let file = File::create_new(&path).map_err(io_error("create", &path))?;
         Ok(Self {
-            writer: Some(writer),
-            block_bytes,
-            last: None,
+            block: BlockBuilder::default(),
+            page: BlockBuilder::default(),
+            pages: Vec::new(),
+            first_key: first_key.into(),
+            last_key: Bytes::new(),
+            untried_blocks: 0,
             hashes: Vec::new(),
             sampler: Sampler { samples: Vec::new(), interval_bytes: 16 },
             bytes: 0,
-            synced_bytes: 0,
-            sync_handle: File::open(&path).map_err(io_error("open", &path))?,
-            path,
-            files,
+            output: Output { file, unwritten: Vec::new(), written_bytes: 0, files },
         })
     }
 
-    fn add(&mut self, mut entry: Entry) -> Result<()> {
-        let (bytes, hash) = (entry_bytes(&entry), filter::hash_key(&entry.key));
-        self.bytes += bytes;
+    fn add(&mut self, entry: Entry) -> Result<()> {
+        if !self.block.is_empty() && self.block.bytes() + entry.bytes() > BLOCK_BYTES {
+            self.end_block(Some(&entry.key));
+            if self.output.unwritten.len() >= SYNC_INTERVAL_BYTES {
+                self.output.write_and_sync()?;
+            }
+        }
+        let hash = filter::hash_key(&entry.key);
+        self.bytes += entry.bytes();
         self.hashes.push(hash);
         self.sampler.observe(&entry, hash, self.bytes);
-        if bytes >= BLOCK_BYTES {
-            // The index keeps the key, which must not keep the buffer that it shares with the value.
-            entry.key = Bytes::copy_from_slice(&entry.key);
-        }
-        match self.last.replace(entry) {
-            Some(last) if bytes >= LARGE_ROW_BYTES => self.write_and_end_block(last)?,
-            Some(last) => self.write(last)?,
-            None => {}
-        }
-        if self.bytes - self.synced_bytes >= SYNC_INTERVAL_BYTES {
-            self.synced_bytes = self.bytes;
-            self.sync_handle.sync_data().map_err(io_error("sync", &self.path))?;
-        }
+        self.block.add(&entry.key, entry.value.as_deref());
+        self.last_key = entry.key;
         Ok(())
     }
 
-    fn write(&mut self, entry: Entry) -> Result<()> {
-        let kind = if entry.value.is_some() { ValueType::Value } else { ValueType::Tombstone };
-        let item = InternalValue::from_components(entry.key, entry.value.unwrap_or_default(), 0, kind);
-        let writer = self.writer.as_mut().expect("the writer was put back");
-        writer.write(item).map_err(|error| write_error(&self.path, error))
-    }
-
-    fn write_and_end_block(&mut self, entry: Entry) -> Result<()> {
-        self.writer = self.writer.take().map(|writer| writer.use_data_block_size(0));
-        self.write(entry)?;
-        self.writer = self.writer.take().map(|writer| writer.use_data_block_size(self.block_bytes as u32));
-        Ok(())
+    /// Without a next key, it also ends the page.
+    fn end_block(&mut self, next_key: Option<&[u8]>) {
+        let (place, is_compressed) = self.output.seal(&mut self.block, self.untried_blocks == 0);
+        let skipped = if is_compressed { 0 } else { UNTRIED_BLOCKS };
+        self.untried_blocks = self.untried_blocks.checked_sub(1).unwrap_or(skipped);
+        let bound = next_key.map_or(&self.last_key[..], |next_key| separator(&self.last_key, next_key));
+        self.page.add(bound, Some(&place.encode()));
+        if next_key.is_none() || self.page.len() == BLOCKS_PER_PAGE {
+            self.pages.push((bound.into(), self.output.seal(&mut self.page, false).0));
+        }
     }
 
     fn finish(mut self) -> Result<Table> {
-        self.last.take().map(|last| self.write(last)).transpose()?;
-        let [name, filter_name] = self.files.names();
-        self.files.directory.write_synced(filter_name, &filter::encode(filter_name, &self.hashes))?;
-        // This also syncs the directory, for both files.
-        self.writer.map(Writer::finish).transpose().map_err(|error| write_error(&self.path, error))?;
-        let (file_bytes, tail_checksum) = measure(&self.path)?;
-        let info =
-            TableInfo { number: name.number, file_bytes, tail_checksum, samples: self.sampler.samples };
-        Table::open(self.files, info)
+        self.end_block(None);
+        let (mut top, mut output) = (self.page, self.output);
+        top.add(&self.first_key, Some(&(self.hashes.len() as u64).to_le_bytes()));
+        self.pages.iter().for_each(|(bound, place)| top.add(bound, Some(&place.encode())));
+        let (top, _) = output.seal(&mut top, false);
+        output.write_and_sync()?;
+        let (directory, [name, filter_name]) = (&output.files.directory, output.files.names());
+        directory.write_synced(filter_name, &filter::encode(filter_name, &self.hashes))?;
+        directory.sync()?;
+        let (file_bytes, samples) = (top.range().end, self.sampler.samples);
+        let info = TableInfo { number: name.number, file_bytes, top_offset: top.offset, samples };
+        let table = Table::open(output.files, info)?;
+        // Here that costs the event loop nothing, and the kernel still has the bytes.
+        table.filter.load_if_room()?;
+        table.reader.load_index_if_room()?;
+        Ok(table)
+    }
+}
+
+/// A short key that is at least `last` and less than `next`.
+fn separator<'a>(last: &'a [u8], next: &'a [u8]) -> &'a [u8] {
+    let length = 1 + last.iter().zip(next).take_while(|(last, next)| last == next).count();
+    if length < last.len().min(next.len()) { &next[..length] } else { last }
+}
+
+struct Output {
+    file: File,
+    unwritten: Vec<u8>,
+    written_bytes: usize,
+    files: TableFiles,
+}
+
+impl Output {
+    /// Also returns whether the block was compressed.
+    fn seal(&mut self, block: &mut BlockBuilder, tries_compression: bool) -> (Place, bool) {
+        let end = |output: &Self| {
+            u32::try_from(output.written_bytes + output.unwritten.len()).expect("tables and rows are bounded")
+        };
+        let offset = end(self);
+        let is_compressed =
+            block.seal(self.files.name.number, offset, tries_compression, &mut self.unwritten);
+        (Place { offset, bytes: end(self) - offset }, is_compressed)
+    }
+
+    fn write_and_sync(&mut self) -> Result<()> {
+        for piece in self.unwritten.chunks(2 * SYNC_INTERVAL_BYTES) {
+            let written = self.file.write_all(piece).and_then(|()| self.file.sync_data());
+            written.map_err(io_error("write and sync", &self.files.directory.path(self.files.name)))?;
+        }
+        self.written_bytes += self.unwritten.len();
+        self.unwritten.clear();
+        Ok(())
     }
 }
 
@@ -192,21 +199,4 @@ impl Sampler {
             self.samples.push(Sample { key, key_hash, is_tombstone: entry.value.is_none() });
         }
     }
-}
-
-/// Compresses if that saves a quarter. Keys are left out, as blocks share their prefixes anyway.
-fn choose_compression(preview: &[Entry]) -> CompressionType {
-    let mut values = Vec::new();
-    for value in preview.iter().filter_map(|entry| entry.value.as_ref()) {
-        values.extend_from_slice(&value[..value.len().min(PREVIEW_BYTES)]);
-    }
-    let compressed: usize = values.chunks(BLOCK_BYTES).map(|block| lz4_flex::compress(block).len()).sum();
-    if compressed < values.len() / 4 * 3 { CompressionType::Lz4 } else { CompressionType::None }
-}
-
-fn write_error(path: &Path, error: lsm_tree::Error) -> StorageError {
-    io_error("write and sync", path)(match error {
-        lsm_tree::Error::Io(cause) => cause,
-        other => std::io::Error::other(other),
-    })
 }

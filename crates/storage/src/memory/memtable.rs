@@ -117,6 +117,15 @@ impl Memtable {
         self.index.find(hash, |at| self.arenas.holds(at) && self.arenas.of(at).record(at).key == key)
     }
 
+    /// Whether [`Self::get`] would say that the row is only on disk.
+    pub fn lacks(&self, key: &[u8]) -> bool {
+        self.find(self.hasher.hash_one(key), key).is_none() && !self.deletes_from_disk(key)
+    }
+
+    fn deletes_from_disk(&self, key: &[u8]) -> bool {
+        self.buffers().any(|buffer| buffer.deleted.covers(key))
+    }
+
     #[inline]
     fn is_hidden(&self, record: Record) -> bool {
         record.epoch < self.epoch
@@ -135,8 +144,7 @@ impl Memtable {
     #[inline]
     pub fn get(&mut self, key: &[u8], clock: u64) -> Lookup {
         let Some(at) = self.find(self.hasher.hash_one(key), key) else {
-            let is_deleted = self.buffers().any(|buffer| buffer.deleted.covers(key));
-            return if is_deleted { Lookup::Known(None) } else { Lookup::OnlyOnDisk };
+            return if self.deletes_from_disk(key) { Lookup::Known(None) } else { Lookup::OnlyOnDisk };
         };
         let arena = self.arenas.of(at);
         let record = arena.record(at);

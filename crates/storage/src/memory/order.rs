@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::arena::{Arena, ChunkNumber, Location};
 use crate::Direction;
-use crate::keys::{DeletedRanges, KeyRange, prefix};
+use crate::keys::{DeletedRanges, KeyRange, empty_key, prefix};
 
 const SORTED_PARTITION_ROWS: usize = 128;
 
@@ -82,7 +82,7 @@ impl Order {
 
     /// Takes in the records that were appended since the last call.
     pub fn catch_up(&mut self, arena: &Arena, end: ChunkNumber) {
-        self.partitions.entry(Bytes::new()).or_default();
+        self.partitions.entry(empty_key()).or_default();
         for number in self.unread.0..end {
             let offset = if number == self.unread.0 { self.unread.1 } else { 0 };
             let (records, end_offset) = arena.records_from(number, offset);

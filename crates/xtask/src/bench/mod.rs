@@ -30,16 +30,16 @@ pub struct Options {
     /// Connections x pipeline depth, such as 64x16 [default: depends on the scenario]
     #[arg(long, value_delimiter = ',')]
     shapes: Vec<Shape>,
-    /// Seconds per round [default: 3 for most scenarios]
+    /// Seconds per round [default: 2 for most scenarios]
     #[arg(long, value_parser = parse_seconds)]
     seconds: Option<Duration>,
-    /// Rounds per figure, of which the median counts, or failovers per kind of fault [default: 3, and 5]
-    #[arg(long, value_parser = value_parser!(u32).range(1..))]
-    rounds: Option<u32>,
+    /// Rounds per figure, of which the median counts, or failovers per kind of fault
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
     /// How many keys set and get choose from
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u64).range(1..))]
     keys: u64,
-    /// Run only the loads whose name has one of these in it
+    /// Run only the loads of families, values, ycsb or sweep that have one of these in their name
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// Ringleader's data groups

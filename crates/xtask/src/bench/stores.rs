@@ -43,7 +43,11 @@ impl Kind {
         }
     }
 
-    /// The ways to run `operation` on this store. Each write ends up on two replicas or more.
+    /// The ways to run `work` on this store. Each write ends up on two replicas or more.
+    pub fn ways(self, work: Work) -> impl Iterator<Item = Work> {
+        self.protocols(work.operation).iter().map(move |&protocol| Work { protocol, ..work })
+    }
+
     pub fn protocols(self, operation: Operation) -> &'static [Protocol] {
         match self {
             Self::Peer(Peer::Etcd) => &[Protocol::Etcd],
@@ -76,6 +80,10 @@ pub fn each_node<T>(cluster: &mut Cluster, measure: impl Fn(&Process) -> Result<
 impl Bench {
     pub fn start(&self, kind: Kind) -> Result<Store> {
         self.start_with(kind, self.options.memory)
+    }
+
+    pub fn start_all(&self, kinds: &[Kind]) -> Result<Vec<Store>> {
+        kinds.iter().map(|&kind| self.start(kind)).collect()
     }
 
     /// Only Ringleader and Kvrocks heed `memory`.

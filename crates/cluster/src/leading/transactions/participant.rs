@@ -7,7 +7,7 @@ use commands::rows;
 use replication::{Draft, Fault, NodeId, Replica};
 use ring::{Arcs, Point};
 use smallvec::SmallVec;
-use storage::{Direction, PREFETCHED_KEYS, ReadRows};
+use storage::{Direction, ReadRows};
 
 use super::line::Applicant;
 use super::protocol::{Found, Note, Step, TransactionId, Want};
@@ -20,6 +20,7 @@ use crate::leading::shard::Shard;
 use crate::leading::view::DraftView;
 use crate::leading::{Leading, Scene, full_disk, takes_deletion};
 use crate::mail::Letter;
+use crate::prefetch;
 
 const PAGE_BYTES: usize = 1 << 20;
 
@@ -123,10 +124,8 @@ impl Leading {
             _ => {
                 let mut draft = draft_of(replica);
                 let mut found = Vec::with_capacity(wants.len());
-                for some in wants.chunks(PREFETCHED_KEYS) {
-                    draft.prefetch(
-                        &some.iter().filter_map(Want::row).collect::<SmallVec<[_; PREFETCHED_KEYS]>>(),
-                    );
+                for some in wants.chunks(prefetch::REQUESTS) {
+                    draft.prefetch(&some.iter().filter_map(Want::row).collect::<SmallVec<[_; 16]>>());
                     for want in some {
                         found.push(shard.find(want, &mut draft)?);
                     }

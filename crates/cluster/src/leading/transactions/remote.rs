@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use bytes::Bytes;
-use commands::rows::{self, KeyId};
+use commands::rows::KeyId;
 use commands::{Counts, Event, Interest, Surroundings, TopicKind, View, code};
 use corosensei::Yielder;
 use replication::key_after;
@@ -18,7 +18,7 @@ use crate::audience::SharedAudience;
 use crate::execution::{PAUSE_ROWS, Stage, rows_in};
 use crate::leading::code::CodeCache;
 use crate::operation::{Caller, Claim, DatabaseCounts, Halt, Wait};
-use crate::spread::{Stretch, stretches};
+use crate::spread::{Stretch, point_of_row, stretches};
 
 /// The loop gets a turn after this many rows, or their like in pauses.
 const SLICE_ROWS: usize = 4_000;
@@ -170,7 +170,7 @@ impl Remote<'_> {
     }
 
     fn owner(&self, key: &[u8]) -> GroupId {
-        self.ring.owner(rows::place(key).map_or(0, |(_, point)| point))
+        self.ring.owner(point_of_row(key))
     }
 
     fn spend(&mut self, rows: usize) -> Result<()> {
@@ -274,21 +274,25 @@ impl ReadRows for Remote<'_> {
             (self.owner(key), Bytes::copy_from_slice(key), KeyId::of_member_row(key));
         let (last, count) = self.state.misses;
         self.state.misses = (collection, if last == collection { count + 1 } else { 1 });
-        match collection.filter(|_| group != self.home && self.state.misses.1 > MISSES_BEFORE_PAGING) {
-            Some(id) => {
-                let rows = self.state.cache.unknown_start_of(key.clone()..id.member_rows().end);
-                // Members may be read in any order, so reading far ahead pays only while all of it is kept.
-                let most_rows =
-                    if self.state.cache.has_overflowed() { FIRST_PAGE_ROWS } else { LONGEST_PAGE_ROWS };
-                let rest = Stretch { group, points: id.point()..=id.point(), rows };
-                self.fetch_page(&rest, false, self.state.misses.1.min(most_rows))?;
-            }
-            None => match self.ask(group, Want::Row(key.clone()))? {
-                Found::Row(value, _) => self.state.cache.insert(key.clone(), value),
-                _ => return Err(self.interrupt()),
-            },
-        }
-        let value = self.state.cache.get(&key).flatten();
+        let value =
+            match collection.filter(|_| group != self.home && self.state.misses.1 > MISSES_BEFORE_PAGING) {
+                Some(id) => {
+                    let rows = self.state.cache.unknown_start_of(key.clone()..id.member_rows().end);
+                    // Members may be read in any order, so reading far ahead pays only while all of it is kept.
+                    let most_rows =
+                        if self.state.cache.has_overflowed() { FIRST_PAGE_ROWS } else { LONGEST_PAGE_ROWS };
+                    let rest = Stretch { group, points: id.point()..=id.point(), rows };
+                    self.fetch_page(&rest, false, self.state.misses.1.min(most_rows))?;
+                    self.state.cache.get(&key).flatten()
+                }
+                None => {
+                    let Found::Row(value, _) = self.ask(group, Want::Row(key.clone()))? else {
+                        return Err(self.interrupt());
+                    };
+                    self.state.cache.insert(key, value.clone());
+                    value
+                }
+            };
         self.spend(value.as_deref().map_or(0, rows_in))?;
         Ok(value)
     }

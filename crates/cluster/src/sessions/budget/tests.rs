@@ -141,3 +141,17 @@ fn a_slow_reader_holds_up_the_messages_of_others_only_for_a_while() {
     });
     assert_eq!(closed_ms, Some(DELIVERY_MS + 1_000));
 }
+
+#[test]
+fn an_advance_is_offered_only_if_it_makes_nobody_wait() {
+    let mut budget = Budget::new(16 * MIB);
+    budget.hold(1, MIB);
+    let advance_bytes = budget.advance_bytes(1);
+    assert!(advance_bytes > 3 * MIB && budget.ask(1, advance_bytes));
+    assert_eq!(budget.advance_bytes(2), 0);
+    budget.ask(1, 0);
+    budget.ask(3, 100 * MIB);
+    assert_eq!(budget.advance_bytes(2), 0);
+    assert_eq!(admitted(&mut budget), [3]);
+    assert_eq!(budget.advance_bytes(2), 0);
+}

@@ -1,7 +1,7 @@
 //! Local reads, and the commands that say how new they must be.
 
 use bytes::Bytes;
-use commands::{Command, Executed};
+use commands::{Command, Executed, rows};
 use replication::Fault;
 use resp::Writer;
 use storage::StorageError;
@@ -11,7 +11,9 @@ use super::{Next, Session};
 use crate::execution::ROW_BYTES;
 use crate::frontier::Frontier;
 use crate::operation::{Operation, SMALL_BYTES};
+use crate::prefetch::{self, RowKeys};
 use crate::sessions::local_rows::{LocalView, Obstacle, has_reached};
+use crate::sessions::requests::Requests;
 use crate::sessions::server::NodeServer;
 use crate::topology::Topology;
 
@@ -33,6 +35,9 @@ impl Session {
         let NodeServer { facts, replicas, holdings: cache, .. } = server;
         let mut view =
             LocalView::new(facts, topology, replicas, cache, &mut self.frontier, &self.connection.user);
+        if self.prefetched == 0 {
+            self.prefetched = prefetch_pipeline(&mut self.requests, self.connection.db, &view);
+        }
         let start = out.position();
         let executed = commands::execute(command, args, self.connection.db, &mut view, out);
         server.work_bytes += view.rows_seen * ROW_BYTES;
@@ -147,4 +152,18 @@ impl Session {
         (0..commands).for_each(|_| if reached { out.ok() } else { out.error(NOT_REACHED) });
         self.answered(commands, server)
     }
+}
+
+/// Guesses that a key follows each command's name: a wrong guess only wastes the hint. Returns how many requests
+/// it covered.
+fn prefetch_pipeline(requests: &mut Requests, db: u8, view: &LocalView) -> usize {
+    let (mut keys, mut count) = (RowKeys::default(), 0);
+    while let Some(frame) = requests.get(count).filter(|_| count < prefetch::REQUESTS) {
+        if let Some([_, key, ..]) = resp::arguments(frame).as_deref() {
+            keys.push(&rows::key_row(db, key));
+        }
+        count += 1;
+    }
+    keys.prefetch_from(view);
+    count
 }

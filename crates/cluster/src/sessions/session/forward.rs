@@ -232,6 +232,9 @@ impl Session {
         match halt {
             Halt::Widen { is_long } => {
                 self.first.lane = self.first.lane.max(if is_long { Lane::Long } else { Lane::Wide });
+                if is_long && !self.requests.is_blocked() {
+                    self.reserve(server.budget.advance_bytes(self.connection.id), server);
+                }
                 Next::Continue
             }
             Halt::Blocked(block) => self.block(block, server),

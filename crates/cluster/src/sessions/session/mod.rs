@@ -68,6 +68,8 @@ pub(super) struct Session {
     transaction: Transaction,
     pinned: Pinned,
     frontier: Frontier,
+    /// How many of the unanswered requests a local read has looked ahead at.
+    prefetched: usize,
     in_flight: Option<InFlight>,
     first: FirstRequest,
 }
@@ -115,6 +117,7 @@ impl Session {
             transaction: Transaction::default(),
             pinned: Pinned::default(),
             frontier: Frontier::default(),
+            prefetched: 0,
             in_flight: None,
             first: FirstRequest::default(),
         }
@@ -305,6 +308,7 @@ impl Session {
             self.log_as_slow(latency_us.unwrap_or(0), server);
         }
         self.requests.answered(count);
+        self.prefetched = self.prefetched.saturating_sub(count);
         self.stop_waiting(server);
         if let Some(tracking) = &mut self.connection.tracking {
             tracking.has_exception &=

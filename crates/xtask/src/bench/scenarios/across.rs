@@ -5,20 +5,22 @@ use ring::Ring;
 
 use crate::bench::Bench;
 use crate::bench::drivers::Operation;
-use crate::bench::load::{Shape, Work};
+use crate::bench::load::{Outcome, Shape, Work};
 use crate::bench::stores::Store;
 use crate::bench::table::{Table, count, millis, ratio};
 
 pub fn across(bench: &Bench) -> Result<Table> {
     let mut store = Store::from(bench.ringleader(bench.options.memory).groups(3).start()?);
-    let columns = ["Groups", "ops/s", "p50", "p50 against one group"];
-    let (mut table, mut p50_of_one) = (Table::new("MULTI of two SETs at 1 x 1", &columns), None);
     // The one connection goes to the leader of group 1.
-    for (name, groups) in [("one", [1, 1]), ("two", [1, 2])] {
-        let outcome = bench.figure(&mut store, Work::new(transaction(groups), Shape::SINGLE), 0..)?.outcome;
-        let p50 = outcome.percentile(50.0);
-        let against_one = ratio(Some(p50.as_secs_f64()), *p50_of_one.get_or_insert(p50.as_secs_f64()));
-        table.row([name.into(), count(outcome.per_second()), millis(p50), against_one]);
+    let works = [[1, 1], [1, 2]].map(|groups| Work::new(transaction(groups), Shape::SINGLE));
+    let outcomes =
+        bench.medians(works.len(), Outcome::per_second, |at| store.run(works[at], bench.round(), 0..))?;
+    let mut table =
+        Table::new("MULTI of two SETs at 1 x 1", &["Groups", "ops/s", "p50", "p50 against one group"]);
+    let p50 = |outcome: &Outcome| outcome.percentile(50.0);
+    for (name, outcome) in ["one", "two"].into_iter().zip(&outcomes) {
+        let against_one = ratio(Some(p50(outcome).as_secs_f64()), p50(&outcomes[0]).as_secs_f64());
+        table.row([name.into(), count(outcome.per_second()), millis(p50(outcome)), against_one]);
     }
     Ok(table)
 }

@@ -37,7 +37,7 @@ pub fn failover(bench: &Bench) -> Result<Table> {
     let mut table = Table::new("Failover, seen by a client of another node", &columns);
     let mut cluster = bench.ringleader(bench.options.memory).start()?;
     for (name, fault) in [("kill -9", Fault::Kill), ("SIGSTOP", Fault::Hang)] {
-        let rounds = (0..bench.options.rounds.unwrap_or(5)).map(|_| run_round(&mut cluster, fault));
+        let rounds = (0..bench.options.rounds).map(|_| run_round(&mut cluster, fault));
         let rounds =
             rounds.collect::<Result<Vec<_>>>().map_err(|error| error.context(cluster.log_tails()))?;
         let errors: u64 = rounds.iter().map(|round| round.errors).sum();

@@ -39,25 +39,19 @@ pub fn families(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
     let (keys, mut comparison) = (bench.options.keys, Comparison::default());
     for &(name, commands) in WORKLOADS.iter().filter(|(name, _)| bench.options.chooses(name)) {
         for &shape in bench.options.shapes_or(&[Shape::CONCURRENT]) {
-            for &kind in kinds {
-                let (mut store, work) = (bench.start(kind)?, Work::new(Operation::writes(commands), shape));
-                let figure = match commands == POP {
-                    true => pops(bench, &mut store, work)?,
-                    false => bench.figure(&mut store, work, random_keys(keys))?,
-                };
-                comparison.add(name, figure);
-            }
+            let (mut stores, work) = (bench.start_all(kinds)?, Work::new(Operation::writes(commands), shape));
+            let figures = match commands == POP {
+                true => bench.figures_by(&mut stores, work, |_, store, work| pop(bench, store, work))?,
+                false => bench.figures(&mut stores, work, |_| random_keys(keys))?,
+            };
+            comparison.add(name, figures);
         }
     }
     Ok(comparison.table(format!("Writes: {VALUE_BYTES}-byte values, {} keys", count(keys as f64))))
 }
 
-fn pops(bench: &Bench, store: &mut Store, work: Work) -> Result<Figure> {
+fn pop(bench: &Bench, store: &mut Store, work: Work) -> Result<Figure> {
     let elements = 0..(PUSHES_PER_SECOND * bench.round().as_secs_f64()) as u64;
-    Figure::best(store.kind(), work, |work| {
-        bench.median(Figure::rate, || {
-            store.fill(Work::new(Operation::writes(PUSH), Shape::PIPELINED), elements.clone())?;
-            Figure::measure(store, work, bench.round(), elements.clone())
-        })
-    })
+    store.fill(Work::new(Operation::writes(PUSH), Shape::PIPELINED), elements.clone())?;
+    Figure::measure(store, work, bench.round(), elements)
 }

@@ -10,7 +10,7 @@ use crate::bench::load::{Outcome, Pick, Work};
 use crate::bench::stores::{Kind, Store};
 use crate::bench::table::{Table, count, millis, ratio};
 
-pub const WARMUP: Duration = Duration::from_millis(300);
+pub const WARMUP: Duration = Duration::from_millis(200);
 
 pub struct Figure {
     kind: Kind,
@@ -30,16 +30,6 @@ impl Figure {
         let outcome = store.run(work, duration, keys)?;
         let cpu_time = store.cpu_time()?.zip(cpu_before).map(|(after, before)| after - before);
         Ok(Self { kind: store.kind(), work, outcome, cpu_time })
-    }
-
-    /// Measures each way to run `work` on a store, and keeps the fastest.
-    pub fn best(kind: Kind, work: Work, measure: impl FnMut(Work) -> Result<Self>) -> Result<Self> {
-        let ways = kind.protocols(work.operation).iter().map(|&protocol| Work { protocol, ..work });
-        let figures = ways.map(measure).collect::<Result<Vec<_>>>()?;
-        Ok(figures
-            .into_iter()
-            .max_by(|a, b| a.rate().total_cmp(&b.rate()))
-            .expect("every store has a protocol"))
     }
 
     pub fn rate(&self) -> f64 {
@@ -75,29 +65,65 @@ impl Figure {
 impl Bench {
     /// How long one round of a figure lasts.
     pub fn round(&self) -> Duration {
-        self.options.duration_or(3)
+        self.options.duration_or(2)
     }
 
-    /// The round with the median rate.
-    pub fn median<T>(&self, rate: impl Fn(&T) -> f64, round: impl FnMut() -> Result<T>) -> Result<T> {
-        let count = self.options.rounds.unwrap_or(3) as usize;
-        let mut rounds = std::iter::repeat_with(round).take(count).collect::<Result<Vec<_>>>()?;
-        rounds.sort_by(|a, b| rate(a).total_cmp(&rate(b)));
-        Ok(rounds.swap_remove((count - 1) / 2))
-    }
-
-    /// After a warm-up, the median round of the store's fastest way.
-    pub fn figure(
+    /// For each of `count` contenders, the round with the median rate.
+    ///
+    /// They take turns, because a shared machine's speed drifts by a quarter within seconds.
+    pub fn medians<T>(
         &self,
-        store: &mut Store,
+        count: usize,
+        rate: impl Fn(&T) -> f64,
+        mut round: impl FnMut(usize) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut contenders: Vec<_> = (0..count).map(|_| Vec::new()).collect();
+        for _ in 0..self.options.rounds {
+            for (index, rounds) in contenders.iter_mut().enumerate() {
+                rounds.push(round(index)?);
+            }
+        }
+        let median = |mut rounds: Vec<T>| {
+            rounds.sort_by(|a, b| rate(a).total_cmp(&rate(b)));
+            rounds.swap_remove((rounds.len() - 1) / 2)
+        };
+        Ok(contenders.into_iter().map(median).collect())
+    }
+
+    /// For each store, the median round of its fastest way to run `work`. `round` also gets the store's index.
+    pub fn figures_by(
+        &self,
+        stores: &mut [Store],
         work: Work,
-        mut keys: impl Iterator<Item = impl Pick>,
-    ) -> Result<Figure> {
-        Figure::best(store.kind(), work, |work| {
-            store.run(work, WARMUP, &mut keys)?;
-            self.median(Figure::rate, || Figure::measure(store, work, self.round(), &mut keys))
+        mut round: impl FnMut(usize, &mut Store, Work) -> Result<Figure>,
+    ) -> Result<Vec<Figure>> {
+        let ways_of = |(index, store): (usize, &Store)| store.kind().ways(work).map(move |way| (index, way));
+        let ways: Vec<_> = stores.iter().enumerate().flat_map(ways_of).collect();
+        let mut figures = self
+            .medians(ways.len(), Figure::rate, |way| {
+                let (index, work) = ways[way];
+                round(index, &mut stores[index], work)
+            })?
+            .into_iter();
+        Ok(ways.chunk_by(|a, b| a.0 == b.0).map(|ways| fastest(figures.by_ref().take(ways.len()))).collect())
+    }
+
+    /// The same, for rounds of a warm-up and [`Self::round`].
+    pub fn figures<Keys: Iterator<Item: Pick>>(
+        &self,
+        stores: &mut [Store],
+        work: Work,
+        mut keys: impl FnMut(usize) -> Keys,
+    ) -> Result<Vec<Figure>> {
+        self.figures_by(stores, work, |index, store, work| {
+            store.run(work, WARMUP, keys(index))?;
+            Figure::measure(store, work, self.round(), keys(index))
         })
     }
+}
+
+pub fn fastest(figures: impl IntoIterator<Item = Figure>) -> Figure {
+    figures.into_iter().max_by(|a, b| a.rate().total_cmp(&b.rate())).expect("every store has a way")
 }
 
 /// The figures of several stores, grouped by load and shape.
@@ -107,7 +133,11 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub fn add(&mut self, load: &str, figure: Figure) {
+    pub fn add(&mut self, load: &str, figures: Vec<Figure>) {
+        figures.into_iter().for_each(|figure| self.add_one(load, figure));
+    }
+
+    fn add_one(&mut self, load: &str, figure: Figure) {
         eprintln!("{load}: {}", figure.cells(None)[..6].join(", "));
         let is_same = |(name, figures): &&mut (String, Vec<Figure>)| {
             name == load && figures[0].work.shape == figure.work.shape

@@ -21,28 +21,27 @@ pub fn groups(bench: &Bench) -> Result<Table> {
         "p99",
         "Against one group",
     ];
-    let (mut table, mut rates_of_one) = (Table::new("The cost of groups", &columns), Vec::new());
-    let shapes = bench.options.shapes_or(&[Shape::CONCURRENT, Shape::PIPELINED]);
-    let works = |operation| shapes.iter().map(move |&shape| Work::new(operation, shape));
-    let chosen = [3, 16, 64].into_iter().filter(|groups| bench.options.chooses(&format!("{groups} groups")));
-    for groups in std::iter::once(1).chain(chosen) {
+    let (mut table, mut stores, mut clusters) =
+        (Table::new("The cost of groups", &columns), Vec::new(), Vec::new());
+    for groups in [1, 3, 16, 64] {
         let mut cluster = bench.ringleader(bench.options.memory).groups(groups).start()?;
-        let [resident, cpu] = idle_cost(&mut cluster, bench.round())?;
-        let mut store = Store::from(cluster);
-        bench.preload(&mut store)?;
-        for (index, work) in works(Operation::Get).chain(works(Operation::Update)).enumerate() {
-            let figure = bench.figure(&mut store, work, random_keys(bench.options.keys))?;
-            rates_of_one.extend((groups == 1).then(|| figure.rate()));
-            table.row([
-                groups.to_string(),
-                resident.clone(),
-                cpu.clone(),
-                command_name(work.operation).into(),
-                work.shape.to_string(),
-                count(figure.rate()),
-                millis(figure.outcome.percentile(99.0)),
-                ratio(Some(figure.rate()), rates_of_one[index]),
-            ]);
+        let [resident, cpu] = idle_cost(&mut cluster, bench.options.duration_or(10))?;
+        clusters.push([groups.to_string(), resident, cpu]);
+        bench.preload(stores.push_mut(Store::from(cluster)))?;
+    }
+    for operation in [Operation::Get, Operation::Update] {
+        for &shape in bench.options.shapes_or(&[Shape::CONCURRENT, Shape::PIPELINED]) {
+            let figures = bench
+                .figures(&mut stores, Work::new(operation, shape), |_| random_keys(bench.options.keys))?;
+            for (cluster, figure) in clusters.iter().zip(&figures) {
+                table.row(cluster.iter().cloned().chain([
+                    command_name(operation).into(),
+                    shape.to_string(),
+                    count(figure.rate()),
+                    millis(figure.outcome.percentile(99.0)),
+                    ratio(Some(figure.rate()), figures[0].rate()),
+                ]));
+            }
         }
     }
     Ok(table)

@@ -14,6 +14,7 @@ mod sizes;
 mod spill;
 mod sweep;
 mod throughput;
+mod tools;
 mod volumes;
 mod wan;
 mod ycsb;
@@ -45,6 +46,8 @@ pub enum Scenario {
     Spill,
     /// Every command, on small and large collections
     Sweep,
+    /// valkey-benchmark, Celery and BullMQ
+    Tools,
     /// Through a follower, a router, an observer, TLS and HTTP
     Paths,
     /// Ten minutes of writes, second by second
@@ -78,7 +81,7 @@ pub enum Scenario {
 impl Scenario {
     /// Whether `--stores` may leave Ringleader out.
     pub fn compares_stores(self) -> bool {
-        self.default_stores().len() > 1 && !matches!(self, Self::LocalGet | Self::Sweep)
+        self.default_stores().len() > 1 && !matches!(self, Self::LocalGet | Self::Sweep | Self::Tools)
     }
 
     pub fn default_stores(self) -> Vec<Kind> {
@@ -90,6 +93,7 @@ impl Scenario {
             Self::Insert | Self::LocalGet | Self::Families | Self::Values | Self::Ycsb | Self::Sweep => {
                 &[Valkey]
             }
+            Self::Tools => &[Valkey],
             Self::Spill => &[Kvrocks],
             Self::Sizes => &[ZooKeeper],
             Self::Wan | Self::Across | Self::Volumes | Self::Paths | Self::Long | Self::Failover => &[],
@@ -110,6 +114,7 @@ impl Scenario {
             Self::Ycsb => ycsb::ycsb(bench, &stores),
             Self::Spill => spill::spill(bench, &stores),
             Self::Sweep => sweep::sweep(bench),
+            Self::Tools => tools::tools(bench),
             Self::Paths => paths::paths(bench),
             Self::Long => long::long(bench),
             Self::Across => across::across(bench),

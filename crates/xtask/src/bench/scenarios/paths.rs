@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use rustls::{ClientConfig, RootCertStore};
@@ -24,46 +25,57 @@ enum Path {
     Http,
 }
 
+const PATHS: [Path; 6] = [Path::Leader, Path::Follower, Path::Router, Path::Observer, Path::Tls, Path::Http];
+
+struct Entrance {
+    path: Path,
+    addr: SocketAddr,
+    tls: Option<Arc<ClientConfig>>,
+    _cluster: Cluster,
+}
+
+impl Entrance {
+    fn run(&self, work: Work, duration: Duration, keys: impl Iterator<Item = u64>) -> Result<Outcome> {
+        let protocol = if self.path == Path::Http { Protocol::Http } else { work.protocol };
+        Load { addrs: &[self.addr], tls: self.tls.as_ref(), work: Work { protocol, ..work }, duration }
+            .run(keys)
+    }
+}
+
 pub fn paths(bench: &Bench) -> Result<Table> {
     let columns = ["Through", "Load", "Connections x depth", "ops/s", "p50", "p99", "Against the leader"];
-    let (mut table, mut direct) = (Table::new("Ways into a cluster", &columns), Vec::new());
-    let shapes = bench.options.shapes_or(&[Shape::CONCURRENT, Shape::PIPELINED]);
-    let works = |operation| shapes.iter().map(move |&shape| Work::new(operation, shape));
-    let others = [Path::Follower, Path::Router, Path::Observer, Path::Tls, Path::Http];
-    let chosen = others.into_iter().filter(|path| bench.options.chooses(&format!("{path:?}")));
-    for path in std::iter::once(Path::Leader).chain(chosen) {
-        let (_cluster, addr, tls) = start(bench, path)?;
-        let run = |work: Work, duration, keys: &mut dyn Iterator<Item = u64>| {
-            let protocol = if path == Path::Http { Protocol::Http } else { work.protocol };
-            Load { addrs: &[addr], tls: tls.as_ref(), work: Work { protocol, ..work }, duration }.run(keys)
-        };
-        let keys = bench.options.keys;
-        run(Work::new(Operation::Insert, Shape::PIPELINED), std::time::Duration::MAX, &mut (0..keys))?;
-        for (index, work) in works(Operation::Get).chain(works(Operation::Update)).enumerate() {
+    let (mut table, keys) = (Table::new("Ways into a cluster", &columns), bench.options.keys);
+    let entrances = PATHS.into_iter().map(|path| start(bench, path)).collect::<Result<Vec<_>>>()?;
+    for entrance in &entrances {
+        entrance.run(Work::new(Operation::Insert, Shape::PIPELINED), Duration::MAX, 0..keys)?;
+    }
+    for operation in [Operation::Get, Operation::Update] {
+        for &shape in bench.options.shapes_or(&[Shape::CONCURRENT, Shape::PIPELINED]) {
             // Few HTTP clients pipeline.
-            if path == Path::Http && work.shape.depth > 1 {
-                continue;
+            let open: Vec<_> =
+                entrances.iter().filter(|it| it.path != Path::Http || shape.depth == 1).collect();
+            let outcomes = bench.medians(open.len(), Outcome::per_second, |at| {
+                let run = |duration| open[at].run(Work::new(operation, shape), duration, random_keys(keys));
+                run(WARMUP).and_then(|_| run(bench.round()))
+            })?;
+            for (entrance, outcome) in open.iter().zip(&outcomes) {
+                table.row([
+                    format!("{:?}", entrance.path),
+                    command_name(operation).into(),
+                    shape.to_string(),
+                    count(outcome.per_second()),
+                    millis(outcome.percentile(50.0)),
+                    millis(outcome.percentile(99.0)),
+                    ratio(Some(outcome.per_second()), outcomes[0].per_second()),
+                ]);
             }
-            run(work, WARMUP, &mut random_keys(keys))?;
-            let outcome =
-                bench.median(Outcome::per_second, || run(work, bench.round(), &mut random_keys(keys)))?;
-            direct.extend((path == Path::Leader).then(|| outcome.per_second()));
-            table.row([
-                format!("{path:?}"),
-                command_name(work.operation).into(),
-                work.shape.to_string(),
-                count(outcome.per_second()),
-                millis(outcome.percentile(50.0)),
-                millis(outcome.percentile(99.0)),
-                ratio(Some(outcome.per_second()), direct[index]),
-            ]);
         }
     }
     Ok(table)
 }
 
-/// A cluster with no more nodes than `path` needs, and how to enter it.
-fn start(bench: &Bench, path: Path) -> Result<(Cluster, SocketAddr, Option<Arc<ClientConfig>>)> {
+/// A cluster with no more nodes than `path` needs.
+fn start(bench: &Bench, path: Path) -> Result<Entrance> {
     let (mut builder, mut tls) = (bench.ringleader(bench.options.memory).groups(1), None);
     if path == Path::Observer {
         builder = builder.observers(1, Site::home());
@@ -91,5 +103,5 @@ fn start(bench: &Bench, path: Path) -> Result<(Cluster, SocketAddr, Option<Arc<C
         Path::Follower => cluster.nodes[(leader + 1) % 3].ports.client(),
         Path::Router | Path::Observer => cluster.nodes[3].ports.client(),
     };
-    Ok((cluster, addr, tls))
+    Ok(Entrance { path, addr, tls, _cluster: cluster })
 }

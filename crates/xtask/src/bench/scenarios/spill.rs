@@ -20,6 +20,14 @@ pub const DATA_PER_MEMORY: u64 = 10;
 /// Kvrocks syncs for each command, so single `SET`s would take minutes to fill it.
 const KEYS_PER_MSET: usize = 64;
 
+/// A name, an operation, and whether each round starts with the files out of the kernel's cache.
+const LOADS: [(&str, Operation, bool); 4] = [
+    ("SET, 10x memory", Operation::Update, false),
+    ("GET, 10x memory", Operation::Get, false),
+    ("GET, cold files", Operation::Get, true),
+    ("SET, cold files", Operation::Update, true),
+];
+
 /// Writes [`DATA_PER_MEMORY`] times `memory` in the first keys, and returns how many those are.
 pub fn overfill(store: &mut Store, memory: ByteSize) -> Result<u64> {
     let keys = DATA_PER_MEMORY * memory.as_u64() / (KEY_BYTES + VALUE_BYTES) as u64;
@@ -36,28 +44,23 @@ pub fn spill(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
     let (mut comparison, mut peaks) = (Comparison::default(), Vec::new());
     let shapes = bench.options.shapes_or(&[Shape::CONCURRENT, Shape::PIPELINED]);
     for &kind in kinds {
-        let mut store = bench.start_with(kind, Some(memory))?;
-        let keys = overfill(&mut store, memory)?;
-        for (name, operation) in [("SET, 10x memory", Operation::Update), ("GET, 10x memory", Operation::Get)]
-        {
+        // One at a time: the merges of one would slow the other's turns.
+        let mut stores = [bench.start_with(kind, Some(memory))?];
+        let keys = overfill(&mut stores[0], memory)?;
+        for (name, operation, is_cold) in LOADS {
             for &shape in shapes {
-                comparison
-                    .add(name, bench.figure(&mut store, Work::new(operation, shape), random_keys(keys))?);
+                let figures =
+                    bench.figures_by(&mut stores, Work::new(operation, shape), |_, store, work| {
+                        if is_cold {
+                            drop_from_page_cache(store.dir()?)?;
+                        }
+                        Figure::measure(store, work, bench.round(), random_keys(keys))
+                    })?;
+                comparison.add(name, figures);
             }
         }
-        for (name, operation) in [("GET, cold files", Operation::Get), ("SET, cold files", Operation::Update)]
-        {
-            for &shape in shapes {
-                let figure = Figure::best(kind, Work::new(operation, shape), |work| {
-                    bench.median(Figure::rate, || {
-                        drop_from_page_cache(store.dir()?)?;
-                        Figure::measure(&mut store, work, bench.round(), random_keys(keys))
-                    })
-                })?;
-                comparison.add(name, figure);
-            }
-        }
-        let peak = store.each_process(Process::peak_resident_bytes)?.into_iter().max().unwrap_or_default();
+        let peak =
+            stores[0].each_process(Process::peak_resident_bytes)?.into_iter().max().unwrap_or_default();
         peaks.push(format!("{} {}", kind.name(), mebibytes(peak)));
     }
     Ok(comparison.table(format!("Data of {DATA_PER_MEMORY} times {memory}. Peak RSS: {}", peaks.join(", "))))

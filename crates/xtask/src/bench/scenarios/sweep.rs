@@ -1,6 +1,7 @@
 //! Every command against Valkey, on collections of ten elements and of a million.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,7 +9,7 @@ use testbed::{Client, Value};
 
 use crate::bench::Bench;
 use crate::bench::drivers::Operation;
-use crate::bench::load::{Load, Outcome, Shape, Work, random_keys};
+use crate::bench::load::{Load, Shape, Work, random_keys};
 use crate::bench::peers::Peer;
 use crate::bench::stores::{Kind, Store};
 use crate::bench::table::{Table, count, ratio};
@@ -54,18 +55,21 @@ pub fn sweep(bench: &Bench) -> Result<Table> {
     let mut rows: Vec<_> =
         lines.iter().map(|line| (f64::MAX, vec![format!("`{:.70}`", line.text)])).collect();
     for elements in [SMALL_ELEMENTS, bench.options.elements] {
-        let ours = rates(bench, Kind::Ringleader, &lines, elements)?;
-        let theirs = rates(bench, Kind::Peer(Peer::Valkey), &lines, elements)?;
-        for ((worst, cells), rates) in rows.iter_mut().zip(ours.into_iter().zip(theirs)) {
-            match rates {
-                (Ok(ours), Ok(theirs)) => {
+        eprintln!("sweeping with {} elements", count(elements as f64));
+        let mut stores = bench.start_all(&[Kind::Ringleader, Kind::Peer(Peer::Valkey)])?;
+        check_coverage(&mut Client::connect(stores[0].leaders()?[0])?)?;
+        stores.iter_mut().try_for_each(|store| fill(store, elements))?;
+        let addrs = [stores[0].leaders()?[0], stores[1].leaders()?[0]];
+        for (line, (worst, cells)) in lines.iter().zip(&mut rows) {
+            // A line that fails, as one past a limit does, leaves the others to be measured.
+            match rates(bench, addrs, line, elements) {
+                Ok([ours, theirs]) => {
                     *worst = worst.min(ours / theirs);
                     cells.extend([rate_cell(ours), rate_cell(theirs), ratio(Some(ours), theirs)]);
                 }
-                (ours, theirs) => {
+                Err(error) => {
                     *worst = 0.0;
-                    let cell = |rate: Result<f64>| rate.map_or_else(|error| error.to_string(), rate_cell);
-                    cells.extend([cell(ours), cell(theirs), String::new()]);
+                    cells.extend([error.to_string(), String::new(), String::new()]);
                 }
             }
         }
@@ -83,34 +87,27 @@ fn rate_cell(rate: f64) -> String {
     if rate < 100.0 { format!("{rate:.2}") } else { count(rate) }
 }
 
-/// A line that fails, as one past a limit does, leaves the others to be measured.
-fn rates(bench: &Bench, kind: Kind, lines: &[Line], elements: u64) -> Result<Vec<Result<f64>>> {
-    eprintln!("sweeping {} with {} elements", kind.name(), count(elements as f64));
-    let mut store = bench.start(kind)?;
-    let addrs = store.leaders()?;
-    if kind == Kind::Ringleader {
-        check_coverage(&mut Client::connect(addrs[0])?)?;
-    }
-    fill(&mut store, elements)?;
-    let duration = bench.options.seconds.unwrap_or(Duration::from_millis(100));
-    let rate = |line: &Line| {
-        let is_heavy = line.section.ends_with("of everything") && elements > SMALL_ELEMENTS;
-        let shape = if is_heavy { Shape::SINGLE } else { bench.options.shapes_or(&[Shape::CONCURRENT])[0] };
-        let work = line.work(shape);
-        let mut best = 0.0_f64;
-        for &protocol in kind.protocols(work.operation) {
-            // No request is abandoned, so a line puts back what it takes and the next has the server alone.
-            let round = || {
-                let mut start = None;
-                let is_in_time = |_: &u64| start.get_or_insert_with(Instant::now).elapsed() < duration;
-                let keys = random_keys(elements).take_while(is_in_time);
-                Load::new(&addrs, Work { protocol, ..work }, Duration::MAX).run(keys)
-            };
-            best = best.max(bench.median(Outcome::per_second, round)?.per_second());
-        }
-        Ok(best)
-    };
-    Ok(lines.iter().map(rate).collect())
+/// Ringleader's, and that of Valkey's faster way.
+fn rates(bench: &Bench, addrs: [SocketAddr; 2], line: &Line, elements: u64) -> Result<[f64; 2]> {
+    let duration = bench.options.seconds.unwrap_or(Duration::from_millis(50));
+    let is_heavy = line.section.ends_with("of everything") && elements > SMALL_ELEMENTS;
+    let work =
+        line.work(if is_heavy { Shape::SINGLE } else { bench.options.shapes_or(&[Shape::CONCURRENT])[0] });
+    let theirs = Kind::Peer(Peer::Valkey).ways(work).map(|way| (addrs[1], way));
+    let ways: Vec<_> = std::iter::once((addrs[0], work)).chain(theirs).collect();
+    // No request is abandoned, so a line puts back what it takes and the next has the server alone.
+    let rates = bench.medians(
+        ways.len(),
+        |&rate| rate,
+        |at| {
+            let ((addr, work), mut start) = (ways[at], None);
+            let is_in_time = |_: &u64| start.get_or_insert_with(Instant::now).elapsed() < duration;
+            Ok(Load::new(&[addr], work, Duration::MAX)
+                .run(random_keys(elements).take_while(is_in_time))?
+                .per_second())
+        },
+    )?;
+    Ok([rates[0], rates[1..].iter().copied().fold(0.0, f64::max)])
 }
 
 fn fill(store: &mut Store, elements: u64) -> Result<()> {

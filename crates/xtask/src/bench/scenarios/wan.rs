@@ -128,23 +128,17 @@ fn stream(bench: &Bench, cluster: &mut Cluster, duration: Duration) -> Result<[(
 
 pub fn local_get(bench: &Bench) -> Result<Table> {
     let (keys, mut comparison) = (bench.options.keys, Comparison::default());
-    for kind in [Kind::Ringleader, Kind::Peer(Peer::Valkey)] {
-        let mut store = match kind {
-            Kind::Ringleader => {
-                let voters = bench.ringleader(bench.options.memory);
-                voters.observers(1, Site::home()).args(&["--reads=local"]).start()?.into()
-            }
-            _ => bench.start(kind)?,
-        };
-        bench.preload(&mut store)?;
-        if let Store::Ringleader(cluster, entry) = &mut store {
-            retry("the observer", || cluster.nodes[FIRST_OBSERVER].client()?.sync())?;
-            *entry = Some(FIRST_OBSERVER);
-        }
-        for &shape in bench.options.shapes_or(&Shape::ALL) {
-            let figure = bench.figure(&mut store, Work::new(Operation::Get, shape), random_keys(keys))?;
-            comparison.add("Local GET", figure);
-        }
+    let cluster = bench.ringleader(bench.options.memory).observers(1, Site::home()).args(&["--reads=local"]);
+    let mut stores = [cluster.start()?.into(), bench.start(Kind::Peer(Peer::Valkey))?];
+    stores.iter_mut().try_for_each(|store| bench.preload(store))?;
+    let observer = &stores[0].ringleader()?.nodes[FIRST_OBSERVER];
+    retry("the observer", || observer.client()?.sync())?;
+    if let Store::Ringleader(_, entry) = &mut stores[0] {
+        *entry = Some(FIRST_OBSERVER);
+    }
+    for &shape in bench.options.shapes_or(&Shape::ALL) {
+        let figures = bench.figures(&mut stores, Work::new(Operation::Get, shape), |_| random_keys(keys))?;
+        comparison.add("Local GET", figures);
     }
     Ok(comparison.table(format!("GET from an observer's own copy: {VALUE_BYTES}-byte values")))
 }

@@ -1,5 +1,7 @@
 //! YCSB's core workloads. As in its Redis binding, a record is a hash and one sorted set indexes them for scans.
 
+use std::cell::Cell;
+
 use anyhow::Result;
 
 use super::figure::Comparison;
@@ -46,29 +48,26 @@ pub fn ycsb(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
     };
     let scans: Vec<_> = (1..=MAX_SCAN).map(scan).collect();
     let work = |operation, shape| Work { value_bytes: FIELD_BYTES, ..Work::new(operation, shape) };
-    for &kind in kinds {
-        let (mut store, mut records) = (bench.start(kind)?, loaded);
-        store.fill(work(insert, Shape::PIPELINED), 0..loaded)?;
-        for (name, usual, percent, other) in WORKLOADS.into_iter().filter(|row| bench.options.chooses(row.0))
-        {
-            let mut requests = skewed_keys(loaded).flat_map(|key| {
+    let (mut stores, records) = (bench.start_all(kinds)?, vec![Cell::new(loaded); kinds.len()]);
+    stores.iter_mut().try_for_each(|store| store.fill(work(insert, Shape::PIPELINED), 0..loaded))?;
+    for (name, usual, percent, other) in WORKLOADS.into_iter().filter(|row| bench.options.chooses(row.0)) {
+        let requests = |store: usize| {
+            let (records, scans) = (&records[store], &scans);
+            skewed_keys(loaded).flat_map(move |key| {
                 let step = if fastrand::u8(..100) < percent { usual } else { other };
                 let first = match step {
                     Step::Read | Step::ReadThenUpdate => (read, key),
-                    Step::ReadLatest => (read, records - 1 - key),
+                    Step::ReadLatest => (read, records.get() - 1 - key),
                     Step::Update => (update, key),
                     Step::Scan => (scans[fastrand::usize(..MAX_SCAN)], key),
-                    Step::Insert => {
-                        records += 1;
-                        (insert, records - 1)
-                    }
+                    Step::Insert => (insert, records.replace(records.get() + 1)),
                 };
                 std::iter::once(first).chain(matches!(step, Step::ReadThenUpdate).then_some((update, key)))
-            });
-            for &shape in bench.options.shapes_or(&[Shape::CONCURRENT]) {
-                let heaviest = if percent == 100 { read } else { update };
-                comparison.add(name, bench.figure(&mut store, work(heaviest, shape), &mut requests)?);
-            }
+            })
+        };
+        for &shape in bench.options.shapes_or(&[Shape::CONCURRENT]) {
+            let heaviest = if percent == 100 { read } else { update };
+            comparison.add(name, bench.figures(&mut stores, work(heaviest, shape), requests)?);
         }
     }
     Ok(comparison.table(format!("YCSB: {} records", count(loaded as f64))))

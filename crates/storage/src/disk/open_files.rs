@@ -1,0 +1,47 @@
+//! The tables and filters that are open for reading, and reads that do not wait for the disk.
+
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use quick_cache::sync::Cache;
+use rustix::fs::{Advice, fadvise};
+use rustix::io::{ReadWriteFlags, preadv2};
+
+use super::directory::FileName;
+
+const MAX_OPEN_FILES: usize = 256;
+
+pub struct OpenFiles(Cache<FileName, Arc<File>>);
+
+impl OpenFiles {
+    pub fn new() -> Self {
+        Self(Cache::new(MAX_OPEN_FILES))
+    }
+
+    pub fn open(&self, name: FileName, path: impl FnOnce() -> PathBuf) -> io::Result<Arc<File>> {
+        self.0.get_or_insert_with(&name, || {
+            let file = File::open(path())?;
+            // Lookups gain nothing from reading ahead, and scans ask for it.
+            let _ = fadvise(&file, 0, None, Advice::Random);
+            Ok(Arc::new(file))
+        })
+    }
+
+    pub fn close(&self, name: FileName) {
+        self.0.remove(&name);
+    }
+}
+
+/// Returns whether the kernel's cache could fill the buffer.
+pub fn read_cached(file: &File, buffer: &mut [u8], offset: u64) -> bool {
+    preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) == Ok(buffer.len())
+}
+
+/// Has the disk start on these bytes, and does not wait. It is only a hint.
+pub fn read_ahead(file: &File, bytes: Range<u64>) {
+    let _ = fadvise(file, bytes.start, NonZeroU64::new(bytes.end - bytes.start), Advice::WillNeed);
+}
