@@ -28,6 +28,7 @@ mod long_double;
 mod memory_view;
 pub mod packed;
 mod parse;
+mod ranking;
 mod reclaim;
 mod reference;
 pub mod rows;

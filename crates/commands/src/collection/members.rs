@@ -67,7 +67,7 @@ impl Collection {
     /// About `count` elements from `cursor` on, or all of a small collection, and the next cursor or 0.
     pub fn scan(&self, db: &mut Database, cursor: u64, count: usize) -> Outcome<(Vec<Element>, u64)> {
         let fits = |all: &Vec<Element>| all.iter().map(Element::bytes).sum::<usize>() <= SCAN_PAGE_BYTES;
-        if let Some(all) = self.if_small(db)?.filter(fits) {
+        if let Some(all) = self.if_small(db)?.map(|listing| self.owned(listing)).transpose()?.filter(fits) {
             return Ok((all, 0));
         }
         let (mut page, mut bytes, mut last_hash) = (Vec::new(), 0, 0);

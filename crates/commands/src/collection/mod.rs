@@ -3,6 +3,7 @@
 //! A missing key reads as an empty collection, and saving an empty one removes the key. Nothing is written before
 //! [`Collection::save`]. One made by [`Collection::new`] replaces whatever the key holds, with its expiry.
 
+mod algebra;
 mod elements;
 mod members;
 mod scores;
@@ -11,6 +12,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+pub(crate) use self::algebra::{Filling, Lookups, Merge};
 pub(crate) use self::elements::{Element, Elements};
 pub(crate) use self::scores::{Edge, sortable};
 use crate::Classes;
@@ -134,7 +136,7 @@ impl Collection {
             return self.main.remove_from(db, &mut self.pages, place, 1).map(|_| (element, 0.0));
         }
         let element = self.at(db, rank)?;
-        let member = self.member(db, &element)?;
+        let member = self.member(db, &element)?.into();
         self.remove_ranks(db, rank..rank + 1).map(|()| (member, element.score))
     }
 
@@ -149,8 +151,8 @@ impl Collection {
         }
         let mut doomed = self.walk(ranks.clone(), storage::Direction::Forward);
         while let Some(element) = doomed.next(db, self)? {
-            let member = self.member(db, &element)?;
-            ensure(self.main.remove(db, &mut self.pages, &members::hashed(&member))?, DAMAGED)?;
+            let key = members::hashed(&self.member(db, &element)?);
+            ensure(self.main.remove(db, &mut self.pages, &key)?, DAMAGED)?;
         }
         self.by_score.remove_ranks(db, &mut self.pages, ranks)
     }

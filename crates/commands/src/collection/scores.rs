@@ -32,7 +32,7 @@ fn from_bits(bits: u64) -> Checked<f64> {
 }
 
 /// Round scores end in zeros, which take no room at the front of a number.
-fn to_number(score: f64) -> u64 {
+pub(super) fn to_number(score: f64) -> u64 {
     bits(score).swap_bytes()
 }
 
@@ -115,10 +115,7 @@ impl Collection {
         if score == self.at(db, last)?.score {
             return self.rank(db, score, bound);
         }
-        let found = bisect(0..self.len(), |rank| {
-            let element = self.at(db, rank)?;
-            Ok(self.member(db, &element)?[..].cmp(bound))
-        })?;
+        let found = bisect(0..self.len(), |rank| Ok(self.member_at(db, rank)?[..].cmp(bound)))?;
         Ok(found.unwrap_or_else(|gap| gap))
     }
 }

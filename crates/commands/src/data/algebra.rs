@@ -1,12 +1,12 @@
 //! Unions, intersections and differences of sets and sorted sets.
 //!
-//! Sources are streamed. The result is a new collection, whose pages pause the command and bound its memory.
+//! Sources are streamed. The result is a new collection, whose making pauses the command and bounds its memory.
 
 use resp::Writer;
 
 use super::collections::arguments::{NO_KEYS, at_least, double};
 use super::collections::reply::{self, Shape};
-use crate::collection::Collection;
+use crate::collection::{Collection, Filling, Lookups, Merge};
 use crate::database::Database;
 use crate::failure::{Checked, Outcome, Refusal, SYNTAX};
 use crate::parse::{self, Args, Keyword, Options};
@@ -47,23 +47,10 @@ struct Source {
     weight: f64,
 }
 
-impl Source {
-    /// Stops when `visit` gives `false`.
-    fn each(
-        &self,
-        db: &mut Database,
-        mut visit: impl FnMut(&mut Database, &[u8], f64) -> Outcome<bool>,
-    ) -> Outcome {
-        let mut elements = self.set.all(db)?;
-        while let Some(element) = elements.next(db, &self.set)? {
-            let member = self.set.member(db, &element)?;
-            if !visit(db, &member, or_zero(element.score * self.weight))? {
-                break;
-            }
-        }
-        Ok(())
-    }
-}
+/// Gets a merge that has reached a member of the result, and its score. An intersection stops when it gives `false`.
+trait Visit: FnMut(&mut Database, &Merge, f64) -> Outcome<bool> {}
+
+impl<F: FnMut(&mut Database, &Merge, f64) -> Outcome<bool>> Visit for F {}
 
 struct Combination {
     /// Of the result.
@@ -133,59 +120,68 @@ impl Combination {
     }
 
     fn result(&self, db: &mut Database, operation: Operation) -> Outcome<Collection> {
-        let mut result = Collection::new(self.kind);
-        let mut include = |db: &mut Database, member: &[u8], score: f64| {
-            if self.kind == Kind::SET {
-                result.add(db, member)?;
-            } else {
-                result.update_score(db, member, |old| {
-                    Ok(Some(old.map_or(score, |old| self.aggregate.of(old, score))))
-                })?;
-            }
-            Ok(true)
-        };
+        let mut result = Filling::new(self.kind);
+        let include =
+            |db: &mut Database, member: &Merge, score: f64| result.add(db, member, score).map(|()| true);
         match operation {
-            Operation::Union if self.kind == Kind::SET => {
-                self.sources.iter().try_for_each(|source| source.each(db, &mut include))?;
-            }
-            Operation::Union => {
-                self.smallest_first().iter().try_for_each(|source| source.each(db, &mut include))?
-            }
+            Operation::Union => self.unite(db, include)?,
             Operation::Intersection => self.intersect(db, include)?,
-            Operation::Difference => {
-                // Each of the others costs the smaller of its size and the first's.
-                let (first, others) = (&self.sources[0], self.sources[1..].iter());
-                let (small, large): (Vec<_>, Vec<_>) =
-                    others.partition(|other| other.set.len() < first.set.len());
-                first.each(db, |db, member, score| {
-                    Ok(any_holds(db, &large, member)? || include(db, member, score)?)
-                })?;
-                for other in small {
-                    other.each(db, |db, member, _| result.remove(db, member).map(|_| true))?;
-                }
-            }
+            Operation::Difference => self.subtract(db, include)?,
         }
-        Ok(result)
+        result.finish(db)
     }
 
-    fn intersect(
-        &self,
-        db: &mut Database,
-        mut visit: impl FnMut(&mut Database, &[u8], f64) -> Outcome<bool>,
-    ) -> Outcome {
+    fn unite(&self, db: &mut Database, mut visit: impl Visit) -> Outcome {
+        let sources =
+            if self.kind == Kind::SET { self.sources.iter().collect() } else { self.smallest_first() };
+        let mut merge = Merge::new(db, sources.iter().map(|source| &source.set))?;
+        while merge.advance(db)? {
+            let scores = merge.holders.iter().map(|&(index, score)| or_zero(score * sources[index].weight));
+            let score = scores.reduce(|so_far, score| self.aggregate.of(so_far, score));
+            visit(db, &merge, score.expect("some set has the key"))?;
+        }
+        Ok(())
+    }
+
+    fn intersect(&self, db: &mut Database, mut visit: impl Visit) -> Outcome {
         let sources = self.smallest_first();
-        sources[0].each(db, |db, member, mut score| {
-            for other in &sources[1..] {
-                let Some(other_score) = other.set.score(db, member)? else { return Ok(true) };
-                score = self.aggregate.of(score, other_score * other.weight);
+        let mut smallest = Merge::new(db, std::iter::once(&sources[0].set))?;
+        let mut others: Vec<_> =
+            sources[1..].iter().map(|other| (Lookups::new(&other.set), other.weight)).collect();
+        'members: while smallest.advance(db)? {
+            let mut score = or_zero(smallest.holders[0].1 * sources[0].weight);
+            for (other, weight) in &mut others {
+                let Some(other_score) = other.score(db, &smallest.key)? else { continue 'members };
+                score = self.aggregate.of(score, other_score * *weight);
             }
-            visit(db, member, score)
-        })
+            if !visit(db, &smallest, score)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Each of the others costs the smaller of its size and the first's.
+    fn subtract(&self, db: &mut Database, mut visit: impl Visit) -> Outcome {
+        let (first, others) = (&self.sources[0].set, self.sources[1..].iter().map(|other| &other.set));
+        let (small, large): (Vec<_>, Vec<_>) = others.partition(|other| other.len() < first.len());
+        let mut merge = Merge::new(db, std::iter::once(first).chain(small))?;
+        let mut large: Vec<_> = large.into_iter().map(Lookups::new).collect();
+        'members: while merge.advance(db)? {
+            let [(0, score)] = merge.holders[..] else { continue };
+            for other in &mut large {
+                if other.score(db, &merge.key)?.is_some() {
+                    continue 'members;
+                }
+            }
+            visit(db, &merge, score)?;
+        }
+        Ok(())
     }
 
     fn reply_with_count(&self, db: &mut Database, limit: usize, out: &mut Writer) -> Outcome {
         let mut count = 0;
-        self.intersect(db, |_, _, _| {
+        self.intersect(db, |_: &mut Database, _: &Merge, _| {
             count += 1;
             Ok(count != limit)
         })?;
@@ -199,15 +195,6 @@ impl Combination {
         sources.sort_by_key(|source| source.set.len());
         sources
     }
-}
-
-fn any_holds(db: &mut Database, sources: &[&Source], member: &[u8]) -> Outcome<bool> {
-    for source in sources {
-        if source.set.get(db, member)?.is_some() {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 /// 0 is no limit.

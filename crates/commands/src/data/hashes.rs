@@ -1,6 +1,5 @@
 //! The commands that only hashes have.
 
-use bytes::Bytes;
 use resp::Writer;
 
 use crate::collection::Collection;
@@ -34,7 +33,7 @@ pub(crate) fn hsetnx(db: &mut Database, args: Args, out: &mut Writer) -> Outcome
 
 pub(crate) fn hget(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let hash = Collection::read(db, args[1], Kind::HASH)?;
-    out.bulk_or_null(value_of(db, &hash, args[2])?);
+    out.bulk_or_null(hash.value_of(db, args[2])?);
     Ok(())
 }
 
@@ -83,11 +82,7 @@ fn update(
     add: impl FnOnce(&[u8]) -> Checked<String>,
 ) -> Outcome {
     let (key, mut hash) = Collection::find(db, args[1], Kind::HASH)?;
-    let sum = add(value_of(db, &hash, args[2])?.as_deref().unwrap_or(b"0"))?;
+    let sum = add(hash.value_of(db, args[2])?.as_deref().unwrap_or(b"0"))?;
     hash.set_field(db, args[2], sum.as_bytes())?;
     hash.commit(db, key, event)
-}
-
-fn value_of(db: &mut Database, hash: &Collection, field: &[u8]) -> Outcome<Option<Bytes>> {
-    hash.get(db, field)?.map(|element| hash.value(db, &element)).transpose()
 }

@@ -34,8 +34,7 @@ pub(crate) fn lrange(db: &mut Database, args: Args, out: &mut Writer) -> Outcome
 pub(crate) fn lindex(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let list = Collection::read(db, args[1], Kind::LIST)?;
     let rank = if list.is_empty() { None } else { rank_of(args[2], &list)? };
-    let element = rank.map(|rank| list.at(db, rank)).transpose()?;
-    out.bulk_or_null(element.map(|element| list.member(db, &element)).transpose()?);
+    out.bulk_or_null(rank.map(|rank| list.member_at(db, rank)).transpose()?);
     Ok(())
 }
 

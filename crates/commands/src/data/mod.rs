@@ -17,7 +17,6 @@ pub(crate) mod lcs;
 pub(crate) mod lists;
 pub(crate) mod load;
 pub(crate) mod object;
-mod order;
 pub(crate) mod pops;
 pub(crate) mod scan;
 pub(crate) mod set;

@@ -58,8 +58,7 @@ pub(crate) fn spop(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
         None if len == 0 => out.null(),
         None => {
             let rank = random_rank(db, len);
-            let element = set.at(db, rank)?;
-            out.bulk(set.member(db, &element)?);
+            out.bulk(set.member_at(db, rank)?);
             set.remove_ranks(db, rank..rank + 1)?;
         }
         Some(count) if count >= len => {

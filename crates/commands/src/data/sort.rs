@@ -7,12 +7,12 @@ use resp::Writer;
 use storage::Direction;
 
 use super::collections::arguments::double;
-use super::order::Ranking;
 use crate::MAX_KEY_BYTES;
 use crate::collection::{Collection, sortable};
 use crate::database::Database;
 use crate::failure::{Checked, Outcome, Refusal, SYNTAX, check_reply_size};
 use crate::parse::{self, Args, Keyword, Options};
+use crate::ranking::Ranking;
 use crate::rows::Kind;
 
 const NOT_A_NUMBER: Refusal = Refusal::new("ERR One or more scores can't be converted into double");
@@ -56,7 +56,7 @@ impl<'a> Pattern<'a> {
             (Some(Kind::STRING), None) => Ok(Some(key.string_or_empty()?.bytes(db)?.into_owned().into())),
             (Some(Kind::HASH), Some(field)) => {
                 let hash = Collection::open(&key, Kind::HASH)?;
-                hash.get(db, field)?.map(|element| hash.value(db, &element)).transpose()
+                hash.value_of(db, field)
             }
             _ => Ok(None),
         }
@@ -129,7 +129,7 @@ impl<'a> Sorting<'a> {
         while !(is_unsorted && ranking.is_full())
             && let Some(element) = elements.next(db, source)?
         {
-            let element = source.member(db, &element)?;
+            let element = Bytes::from(source.member(db, &element)?);
             let weight = self.by.read(db, &element)?;
             let bytes = element.len() + weight.as_ref().map_or(0, Bytes::len);
             // Equal numbers go by their elements.

@@ -30,6 +30,38 @@ enum Growth {
     Back,
 }
 
+/// Makes a tree of items that come in their order. Adding many at once spares most of the ways down and up.
+#[derive(Default)]
+pub(crate) struct Appender {
+    tree: Tree,
+    waiting: Encoded,
+    waiting_items: usize,
+}
+
+impl Appender {
+    const BATCH_BYTES: usize = 8 * LEAF_BYTES;
+
+    pub fn push(&mut self, db: &mut Database, pages: &mut Pages, key: &[u8], number: u64) -> Outcome {
+        Entry { key: pages.field(key, HEAD_BYTES)?, value: pages.field(&[], 0)?, number }
+            .encode(&mut self.waiting);
+        self.waiting_items += 1;
+        pages.spend(db, 1)?;
+        if self.waiting.len() >= Self::BATCH_BYTES { self.append(db, pages) } else { Ok(()) }
+    }
+
+    pub fn finish(mut self, db: &mut Database, pages: &mut Pages) -> Outcome<Tree> {
+        self.append(db, pages).map(|()| self.tree)
+    }
+
+    fn append(&mut self, db: &mut Database, pages: &mut Pages) -> Outcome {
+        let (place, added) =
+            (self.tree.place_at(db, pages, self.tree.len)?, std::mem::take(&mut self.waiting_items));
+        let leaf = [&place.leaf.page.bytes[..], &self.waiting].concat().into();
+        self.waiting.clear();
+        self.tree.rewrite(db, pages, place, leaf, added as isize, Growth::Back)
+    }
+}
+
 impl Tree {
     /// Fills a gap, or replaces the value of the item that is there, which keeps its key.
     pub fn put(
@@ -124,7 +156,8 @@ impl Tree {
     fn fit_root(&mut self, db: &mut Database, pages: &mut Pages, shrank: bool, growth: Growth) -> Outcome {
         if self.is_empty() {
             self.height = 0;
-        } else if self.root.len() > if self.height == 0 { LONE_ROOT_BYTES } else { INNER_BYTES } {
+        }
+        while self.root.len() > if self.height == 0 { LONE_ROOT_BYTES } else { INNER_BYTES } {
             let mut entries = Encoded::new();
             split(pages, Page::parse(self.root.clone(), self.height)?, None, &[], growth, &mut entries)?;
             (self.root, self.height) = (Bytes::copy_from_slice(&entries), self.height + 1);

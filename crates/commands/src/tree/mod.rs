@@ -9,6 +9,7 @@
 //! Such a key must have no other member rows: deleting it may go by their numbers.
 
 mod codec;
+mod cursor;
 mod edit;
 mod page;
 mod pages;
@@ -20,9 +21,11 @@ use bytes::Bytes;
 use storage::Direction;
 
 pub(crate) use self::codec::{DAMAGED, Reader, put_number};
+pub(crate) use self::cursor::{Cursor, Listing};
+pub(crate) use self::edit::Appender;
 pub(crate) use self::page::{Field, Item};
-pub(crate) use self::pages::{Pages, few_rows};
-pub(crate) use self::search::{Cursor, Place, bisect};
+pub(crate) use self::pages::{Pages, Text, few_rows};
+pub(crate) use self::search::{Place, bisect};
 use crate::database::Database;
 use crate::failure::{Checked, Outcome, ensure};
 

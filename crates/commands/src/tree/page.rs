@@ -27,19 +27,19 @@ pub(crate) struct Field<B = Bytes> {
     pub(super) row: Option<u64>,
 }
 
-impl Field {
+impl<B: AsRef<[u8]>> Field<B> {
     pub fn len(&self) -> usize {
         self.len
     }
 
     /// `None` if it is long.
     pub fn inline_bytes(&self) -> Option<&[u8]> {
-        self.row.is_none().then_some(&self.head)
+        self.row.is_none().then_some(self.head.as_ref())
     }
 
     /// The first bytes of a key, which take no read. `N` is at most 64.
     pub fn start<const N: usize>(&self) -> Checked<[u8; N]> {
-        self.head.first_chunk().copied().ok_or(DAMAGED)
+        self.head.as_ref().first_chunk().copied().ok_or(DAMAGED)
     }
 }
 
@@ -134,11 +134,13 @@ impl Page {
     }
 
     /// Where the entry at `index` starts, or else the page's end.
+    #[inline]
     pub fn offset(&self, index: usize) -> usize {
         self.starts.get(index).map_or(self.bytes.len(), |&start| start.into())
     }
 
     /// Past the end it is an empty one.
+    #[inline]
     pub fn entry(&self, index: usize) -> Entry<'_> {
         Entry::take(&mut &self.bytes[self.offset(index)..]).unwrap_or_default()
     }

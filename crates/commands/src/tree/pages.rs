@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use bytes::Bytes;
 
@@ -15,6 +16,39 @@ use crate::rows::{Kind, RowKey};
 const WORK_PER_PAUSE: usize = 512;
 const MAX_CHANGED_BYTES: usize = 512 << 20;
 const TOO_LARGE: Refusal = Refusal::new("ERR the result would exceed 512 MiB");
+
+/// The bytes of a field. Sharing a page by reference count would cost more than the rest of a walk.
+pub(crate) enum Text<'a> {
+    Inline(&'a [u8]),
+    Row(Bytes),
+}
+
+impl Deref for Text<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Inline(bytes) => bytes,
+            Self::Row(bytes) => bytes,
+        }
+    }
+}
+
+impl AsRef<[u8]> for Text<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl From<Text<'_>> for Bytes {
+    fn from(text: Text) -> Self {
+        match text {
+            Text::Inline(bytes) => Self::copy_from_slice(bytes),
+            Text::Row(bytes) => bytes,
+        }
+    }
+}
 
 /// The default is for a new collection, which replaces whatever its key holds.
 #[derive(Default)]
@@ -79,10 +113,29 @@ impl Pages {
 
     pub fn read(&self, db: &mut Database, field: Field) -> Outcome<Bytes> {
         let Some(row) = field.row else { return Ok(field.head) };
-        Ok(Some(self.row(db, row)?).filter(|bytes| bytes.len() == field.len).ok_or(DAMAGED)?)
+        self.long_field(db, row, field.len)
+    }
+
+    /// A field without its first `skipped` bytes, which it must have.
+    #[inline]
+    pub fn view<'a>(
+        &self,
+        db: &mut Database,
+        field: &'a Field<impl AsRef<[u8]>>,
+        skipped: usize,
+    ) -> Outcome<Text<'a>> {
+        Ok(match field.row {
+            None => Text::Inline(&field.head.as_ref()[skipped..]),
+            Some(row) => Text::Row(self.long_field(db, row, field.len)?.split_off(skipped)),
+        })
+    }
+
+    fn long_field(&self, db: &mut Database, row: u64, len: usize) -> Outcome<Bytes> {
+        Ok(Some(self.row(db, row)?).filter(|bytes| bytes.len() == len).ok_or(DAMAGED)?)
     }
 
     /// Pauses now and then.
+    #[inline]
     pub fn spend(&self, db: &mut Database, work: usize) -> storage::Result<()> {
         let total = self.work.get() + work;
         self.work.set(total % WORK_PER_PAUSE);

@@ -3,8 +3,6 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use storage::Direction;
-
 use super::page::{Field, HEAD_BYTES, Page};
 use super::{DAMAGED, Item, Pages, Tree};
 use crate::database::Database;
@@ -20,7 +18,7 @@ pub(super) struct Step {
     /// The entry that leads on.
     pub at: usize,
     /// Known only on a way by rank.
-    first_rank: usize,
+    pub first_rank: usize,
 }
 
 /// Where an item is, or would be put. It is good until the tree changes.
@@ -60,6 +58,14 @@ impl Place {
         self.parents.iter().chain([&self.leaf])
     }
 
+    fn search_leaf(&mut self, db: &mut Database, pages: &Pages, from: usize, key: &[u8]) -> Outcome {
+        let page = &self.leaf.page;
+        let found = bisect(from..page.len(), |at| compare_key(db, pages, page.entry(at).key, key))?;
+        self.is_taken = found.is_ok();
+        self.leaf.at = found.unwrap_or_else(|gap| gap);
+        Ok(())
+    }
+
     fn descend(&mut self, db: &mut Database, pages: &Pages, at: usize) -> Outcome {
         pages.spend(db, WORK_PER_PAGE)?;
         let (row, page) = pages.child(db, &self.leaf.page, at)?;
@@ -70,7 +76,7 @@ impl Place {
     }
 
     /// Reads only the pages that are not on the way already. `rank` is at most the tree's length.
-    fn seek(&mut self, db: &mut Database, pages: &Pages, rank: usize) -> Outcome {
+    pub(super) fn seek(&mut self, db: &mut Database, pages: &Pages, rank: usize) -> Outcome {
         while !(self.leaf.first_rank..self.leaf.first_rank + self.leaf.page.count).contains(&rank)
             && let Some(parent) = self.parents.pop()
         {
@@ -113,11 +119,26 @@ impl Tree {
             };
             place.descend(db, pages, at)?;
         }
-        let page = &place.leaf.page;
-        let found = bisect(0..page.len(), |at| compare_key(db, pages, page.entry(at).key, key))?;
-        place.is_taken = found.is_ok();
-        place.leaf.at = found.unwrap_or_else(|gap| gap);
+        place.search_leaf(db, pages, 0, key)?;
         Ok(place)
+    }
+
+    /// For keys that rise from call to call, which mostly stay in the leaf of the one before.
+    pub fn find_next<'a>(
+        &self,
+        db: &mut Database,
+        pages: &Pages,
+        last: &'a mut Option<Place>,
+        key: &[u8],
+    ) -> Outcome<Option<Item<&'a [u8]>>> {
+        if let Some(place) = last {
+            pages.spend(db, 1)?;
+            place.search_leaf(db, pages, place.leaf.at, key)?;
+        }
+        if last.as_ref().is_none_or(|place| place.leaf.at == place.leaf.page.len() && !place.is_past_back()) {
+            *last = Some(self.find(db, pages, key)?);
+        }
+        Ok(last.as_ref().filter(|place| place.is_taken).map(|place| place.leaf.page.entry(place.leaf.at)))
     }
 
     /// Past the last item it is the gap at the end.
@@ -177,29 +198,4 @@ fn compare_separator(
         (_, least) = pages.child(db, &least, 0)?;
     }
     compare_key(db, pages, least.entry(0).key, key)
-}
-
-pub(crate) struct Cursor {
-    tree: Tree,
-    ranks: Range<usize>,
-    direction: Direction,
-    place: Option<Place>,
-}
-
-impl Cursor {
-    pub(super) fn new(tree: Tree, ranks: Range<usize>, direction: Direction) -> Self {
-        Self { tree, ranks, direction, place: None }
-    }
-
-    pub fn next(&mut self, db: &mut Database, pages: &Pages) -> Outcome<Option<Item>> {
-        let rank =
-            if self.direction == Direction::Forward { self.ranks.next() } else { self.ranks.next_back() };
-        let Some(rank) = rank else { return Ok(None) };
-        pages.spend(db, 1)?;
-        match &mut self.place {
-            Some(place) => place.seek(db, pages, rank)?,
-            None => self.place = Some(self.tree.place_at(db, pages, rank)?),
-        }
-        Ok(self.place.as_ref().and_then(Place::item))
-    }
 }

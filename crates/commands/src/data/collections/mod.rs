@@ -92,9 +92,8 @@ pub(crate) fn random(kind: Kind, db: &mut Database, args: Args, out: &mut Writer
     let collection = Collection::read(db, args[1], kind)?;
     let len = collection.len();
     let Some((count, shape)) = asked else {
-        let element =
-            (len > 0).then(|| random_rank(db, len)).map(|rank| collection.at(db, rank)).transpose()?;
-        out.bulk_or_null(element.map(|element| collection.member(db, &element)).transpose()?);
+        let rank = (len > 0).then(|| random_rank(db, len));
+        out.bulk_or_null(rank.map(|rank| collection.member_at(db, rank)).transpose()?);
         return Ok(());
     };
     let (may_repeat, count) = (count < 0, count.unsigned_abs() as usize);

@@ -45,7 +45,13 @@ impl<'a, 'b> Reply<'a, 'b> {
         Self { start: out.position(), out, shape }
     }
 
-    pub fn element(&mut self, db: &mut Database, collection: &Collection, element: &Element) -> Outcome {
+    #[inline(always)]
+    pub fn element(
+        &mut self,
+        db: &mut Database,
+        collection: &Collection,
+        element: &Element<impl AsRef<[u8]>>,
+    ) -> Outcome {
         if self.shape == Shape::Nested {
             self.out.array(2);
         }
@@ -64,6 +70,7 @@ impl<'a, 'b> Reply<'a, 'b> {
         self.out.null();
     }
 
+    #[inline(always)]
     fn bulk(&mut self, bytes: &[u8]) -> Checked {
         check_reply_size(self.out.position() - self.start + bytes.len())?;
         self.out.bulk(bytes);

@@ -10,10 +10,10 @@ use super::earth::{Area, Place, Shape, score_bits};
 use super::{parse_place, parse_unit, place_of, write_distance, write_place};
 use crate::collection::{Collection, Edge, sortable};
 use crate::data::collections::arguments::double;
-use crate::data::order::Ranking;
 use crate::database::Database;
 use crate::failure::{Checked, Outcome, Refusal, SYNTAX, check_reply_size, ensure, excerpt};
 use crate::parse::{self, Args, Keyword, Options};
+use crate::ranking::Ranking;
 use crate::rows::Kind;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -182,7 +182,7 @@ impl<'a> Query<'a> {
                 && let Some(element) = elements.next(db, set)?
             {
                 let Some(distance_m) = area.distance_m(Place::of_score(element.score)) else { continue };
-                let member = set.member(db, &element)?;
+                let member = Bytes::from(set.member(db, &element)?);
                 let (key, bytes) = (is_sorted.then(|| sortable(distance_m)), member.len());
                 ranking.add(
                     db,

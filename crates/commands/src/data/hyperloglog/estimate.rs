@@ -33,9 +33,12 @@ fn murmur_hash_64a(bytes: &[u8]) -> u64 {
 }
 
 pub(super) fn count(registers: &Registers) -> i64 {
-    let mut histogram = [0u32; 64];
-    registers.iter().for_each(|&rank| histogram[usize::from(rank)] += 1);
-    let (histogram, all) = (histogram.map(f64::from), REGISTERS as f64);
+    // Neighbours are often equal, and would wait for each other at one counter.
+    let mut lanes = [[0u16; 8]; 64];
+    for eight in registers.as_chunks::<8>().0 {
+        eight.iter().enumerate().for_each(|(lane, &rank)| lanes[usize::from(rank % 64)][lane] += 1);
+    }
+    let (histogram, all) = (lanes.map(|counts| f64::from(counts.iter().sum::<u16>())), REGISTERS as f64);
     let saturated = all * tau((all - histogram[RANK_BITS + 1]) / all);
     let sum = histogram[1..=RANK_BITS].iter().rfold(saturated, |sum, registers| (sum + registers) * 0.5);
     (LOG2_E / 2.0 * all * all / (sum + all * sigma(histogram[0] / all))).round() as i64

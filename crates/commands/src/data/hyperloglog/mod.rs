@@ -54,9 +54,10 @@ pub(crate) fn pfmerge(db: &mut Database, args: Args, out: &mut Writer) -> Outcom
     let old = load(db, &key)?;
     let mut sketch = old.clone().unwrap_or_default();
     if any_is_dense {
-        sketch.make_dense()?;
+        sketch.set_dense(&registers);
+    } else {
+        raise_all(db, &mut sketch, registers.iter().copied().enumerate().filter(|&(_, rank)| rank > 0))?;
     }
-    raise_all(db, &mut sketch, registers.iter().copied().enumerate().filter(|&(_, rank)| rank > 0))?;
     store(db, key, old, sketch)?;
     out.ok();
     Ok(())

@@ -62,8 +62,8 @@ impl Sketch {
             return sparse::merge_into(body, registers);
         }
         for (&[a, b, c], four) in body.as_chunks().0.iter().zip(registers.as_chunks_mut::<4>().0) {
-            let word = u32::from_le_bytes([a, b, c, 0]);
-            (0..).zip(four).for_each(|(at, rank)| *rank = (word >> (6 * at) & 63).max((*rank).into()) as u8);
+            let ranks = [a, a >> 6 | b << 2, b >> 4 | c << 4, c >> 2];
+            *four = std::array::from_fn(|at| four[at].max(ranks[at] & 63));
         }
         Ok(())
     }
@@ -79,18 +79,24 @@ impl Sketch {
         Ok(self.raise_dense(index, rank))
     }
 
-    pub fn make_dense(&mut self) -> Checked {
+    fn make_dense(&mut self) -> Checked {
         if !self.is_dense() {
             let mut registers = [0; REGISTERS];
             self.merge_into(&mut registers)?;
-            self.0[ENCODING_AT] = DENSE;
-            self.0.truncate(HEADER_BYTES);
-            self.0.resize(DENSE_BYTES, 0);
-            for (index, &rank) in registers.iter().enumerate() {
-                self.raise_dense(index, rank);
-            }
+            self.set_dense(&registers);
         }
         Ok(())
+    }
+
+    /// Replaces all registers.
+    pub fn set_dense(&mut self, registers: &Registers) {
+        self.0[ENCODING_AT] = DENSE;
+        self.0.resize(DENSE_BYTES, 0);
+        for (three, &[a, b, c, d]) in
+            self.0[HEADER_BYTES..].as_chunks_mut().0.iter_mut().zip(registers.as_chunks().0)
+        {
+            *three = [a | b << 6, b >> 2 | c << 4, c >> 4 | d << 2];
+        }
     }
 
     fn raise_dense(&mut self, index: usize, rank: u8) -> bool {

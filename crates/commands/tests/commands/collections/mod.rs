@@ -1,5 +1,6 @@
 //! Large collections: the tree under them, seen through commands.
 
+mod algebra;
 mod costs;
 mod damage;
 mod model;
