@@ -24,12 +24,12 @@ mod streams;
 mod strings;
 mod transactions;
 
+use std::hash::{Hash, Hasher};
 use std::sync::LazyLock;
 
 use crate::command::Handler::{self, *};
 use crate::command::flag::*;
 use crate::command::{Command, Flags, KeyPositions, NodeCommand};
-use crate::parse::Keyword;
 
 /// A section of the reference page.
 pub(crate) struct Family {
@@ -65,10 +65,30 @@ pub(crate) fn commands() -> impl Iterator<Item = &'static Command> {
 
 /// Ignores case.
 pub(crate) fn find(name: &[u8]) -> Option<&'static Command> {
-    static BY_NAME: LazyLock<foldhash::HashMap<&[u8], &Command>> =
-        LazyLock::new(|| commands().map(|command| (command.name.as_bytes(), command)).collect());
-    BY_NAME.get(Keyword::new(name).bytes()).copied()
+    static BY_NAME: LazyLock<foldhash::HashMap<Name, &Command>> =
+        LazyLock::new(|| commands().map(|command| (Name(command.name.as_bytes()), command)).collect());
+    let by_name: &foldhash::HashMap<Name, _> = &BY_NAME;
+    by_name.get(&Name(name)).copied()
 }
+
+/// Equal whatever its case. Each request is looked up several times, and a copy in lower case costs more.
+struct Name<'a>(&'a [u8]);
+
+impl Hash for Name<'_> {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        const LOWER_CASE: u8 = 0x20;
+        let start = self.0.iter().take(12);
+        hasher.write_u64(start.fold(0, |word, byte| word << 5 ^ u64::from(byte | LOWER_CASE)));
+    }
+}
+
+impl PartialEq for Name<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.eq_ignore_ascii_case(other.0)
+    }
+}
+
+impl Eq for Name<'_> {}
 
 /// Every command, each followed by its subcommands.
 pub(crate) fn with_subcommands() -> impl Iterator<Item = &'static Command> {

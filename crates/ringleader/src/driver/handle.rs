@@ -1,7 +1,7 @@
 //! How other threads reach the event loop.
 
 use std::io;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
@@ -33,6 +33,8 @@ const NOT_APPENDING: u64 = u64::MAX;
 struct Shared {
     inputs: Sender<Input>,
     waker: Waker,
+    /// Whether the loop was woken and has yet to look at its inputs. More wake-ups would only cost system calls.
+    is_woken: AtomicBool,
     origin: Instant,
     stuck_after_ms: u64,
     last_turn_ms: AtomicU64,
@@ -51,6 +53,7 @@ impl Handle {
         let shared = Shared {
             inputs,
             waker: Waker::new(poll.registry(), Source::Waker.token())?,
+            is_woken: AtomicBool::new(false),
             origin: Instant::now(),
             stuck_after_ms: stuck_after.as_millis() as u64,
             last_turn_ms: AtomicU64::new(0),
@@ -72,7 +75,14 @@ impl Handle {
     }
 
     pub fn wake(&self) {
-        self.0.waker.wake().expect("the waker is open");
+        if !self.0.is_woken.swap(true, AcqRel) {
+            self.0.waker.wake().expect("the waker is open");
+        }
+    }
+
+    /// Call before looking at anything that a wake-up may be about.
+    pub(super) fn note_awake(&self) {
+        self.0.is_woken.swap(false, AcqRel);
     }
 
     pub async fn ask(&self, request: Request) -> Result<Answer, Refusal> {

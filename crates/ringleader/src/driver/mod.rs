@@ -10,6 +10,7 @@ mod jobs;
 mod local_client;
 mod log;
 mod peers;
+mod poller;
 mod stores;
 mod token;
 mod volumes;
@@ -22,7 +23,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use cluster::{Member, Node, NodeId, Output, RequestId};
 use foldhash::HashMap;
-use mio::{Events, Poll};
+use mio::Poll;
 use storage::Stores;
 use transport::{Certificate, Event, Mesh};
 
@@ -35,13 +36,13 @@ use local_client::{FIRST_LOCAL_ID, LocalClients};
 pub use local_client::{LocalClient, LocalError};
 use log::Log;
 use peers::Peers;
+use poller::Poller;
 pub use stores::SharedStores;
 use token::Source;
 use volumes::Volumes;
 
 use crate::process;
 
-const EVENTS_PER_POLL: usize = 1024;
 const READ_BYTES: usize = 256 << 10;
 const MAX_STOP_WAIT_MS: u64 = 2000;
 /// Also the longest that the loop sleeps, which keeps it from seeming stuck.
@@ -63,8 +64,7 @@ pub struct Parts {
 
 pub struct Driver {
     node: Node,
-    poll: Poll,
-    events: Events,
+    poller: Poller,
     handle: Handle,
     inputs: Receiver<Input>,
     outputs: Vec<Output>,
@@ -103,8 +103,7 @@ impl Driver {
             log: Log::new(log, handle.clone())?,
             jobs: Jobs::new(handle.clone())?,
             node,
-            poll,
-            events: Events::with_capacity(EVENTS_PER_POLL),
+            poller: Poller::new(poll),
             handle,
             inputs,
             outputs: Vec::new(),
@@ -146,7 +145,7 @@ impl Driver {
     fn step(&mut self) -> Result<()> {
         self.wait()?;
         self.peers.read(&mut self.scratch, &mut self.node)?;
-        self.clients.accept(self.poll.registry(), &mut self.node, self.now_ms);
+        self.clients.accept(self.poller.registry(), &mut self.node, self.now_ms);
         self.clients.read(&mut self.scratch, &mut self.node);
         self.volumes.read(&mut self.scratch, &mut self.node, || self.handle.steady_ms());
         self.turn()?;
@@ -174,13 +173,13 @@ impl Driver {
         if !timeout.is_zero() && !self.peers.may_sleep() {
             timeout = Duration::ZERO;
         }
-        match self.poll.poll(&mut self.events, Some(timeout)) {
+        match self.poller.wait(timeout) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
             outcome => outcome?,
         }
-        for event in &self.events {
+        for event in &self.poller.events {
             match Source::of(event.token()) {
-                Source::Waker => {}
+                Source::Waker => self.handle.note_awake(),
                 Source::Listener => self.clients.note_listener(),
                 Source::Client(id) => self.clients.note(id, event, &mut self.node),
                 Source::Peer(serial) => self.peers.note(serial, event),
@@ -243,7 +242,7 @@ impl Driver {
             Event::Linked { peer, introduction, link } => match postcard::from_bytes::<Member>(&introduction)
             {
                 Ok(member) if member.id == peer => {
-                    self.peers.add(member, link, self.poll.registry(), &mut self.node)
+                    self.peers.add(member, link, self.poller.registry(), &mut self.node)
                 }
                 _ => tracing::warn!("turned away node {peer}: its introduction is malformed"),
             },

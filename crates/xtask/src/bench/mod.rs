@@ -30,7 +30,7 @@ pub struct Options {
     /// Connections x pipeline depth, such as 64x16 [default: depends on the scenario]
     #[arg(long, value_delimiter = ',')]
     shapes: Vec<Shape>,
-    /// Seconds per round [default: 2 for most scenarios]
+    /// Seconds per round [default: 1 for most scenarios]
     #[arg(long, value_parser = parse_seconds)]
     seconds: Option<Duration>,
     /// Rounds per figure, of which the median counts, or failovers per kind of fault

@@ -72,7 +72,8 @@ impl Session {
             }
             reach = reach.with(next);
             track_reads(&self.connection, command, &args, server);
-            frames.push(frame.clone());
+            drop(args);
+            frames.push(frame);
         }
         let commands = frames.len();
         self.forward(Errand::Run, commands, reach, Operation::Commands(self.dialect(), frames), server)

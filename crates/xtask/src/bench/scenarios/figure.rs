@@ -65,7 +65,7 @@ impl Figure {
 impl Bench {
     /// How long one round of a figure lasts.
     pub fn round(&self) -> Duration {
-        self.options.duration_or(2)
+        self.options.duration_or(1)
     }
 
     /// For each of `count` contenders, the round with the median rate.

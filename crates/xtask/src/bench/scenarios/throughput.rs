@@ -58,7 +58,7 @@ pub fn values(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
 }
 
 pub fn insert(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
-    let (duration, mut comparison) = (bench.options.duration_or(120), Comparison::default());
+    let (duration, mut comparison) = (bench.options.duration_or(60), Comparison::default());
     for &shape in bench.options.shapes_or(&[Shape::PIPELINED]) {
         for &kind in kinds {
             let figures = kind.ways(Work::new(Operation::Insert, shape)).map(|work| {
