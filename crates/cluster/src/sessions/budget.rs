@@ -136,7 +136,7 @@ impl Budget {
     }
 
     /// The room to ask for in case long work has a large reply, which spares it a second run. It is offered only
-    /// while nobody needs much, so asking for it makes nobody wait.
+    /// while nobody needs much, and only if it would be granted at once.
     pub fn advance_bytes(&self, client: ClientId) -> usize {
         let is_calm = self.overdrawer.is_none()
             && self.by_arrival.is_empty()

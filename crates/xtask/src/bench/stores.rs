@@ -191,6 +191,16 @@ impl Store {
         Ok(self.each_process(Process::cpu_time)?.into_iter().reduce(|sum, time| sum + time))
     }
 
+    /// Waits until its flushes and merges are over, which would otherwise slow the next store's round.
+    pub fn settle(&mut self) -> Result<()> {
+        const GLANCE: Duration = Duration::from_millis(60);
+        testbed::wait_until("a store to come to rest", || {
+            let before = self.cpu_time()?.unwrap_or_default();
+            std::thread::sleep(GLANCE);
+            Ok(self.cpu_time()?.unwrap_or_default() - before <= GLANCE / 4)
+        })
+    }
+
     pub fn leaders(&mut self) -> Result<Vec<SocketAddr>> {
         Ok(match self {
             Self::Ringleader(cluster, Some(entry)) => vec![cluster.nodes[*entry].ports.client()],

@@ -143,7 +143,7 @@ fn a_slow_reader_holds_up_the_messages_of_others_only_for_a_while() {
 }
 
 #[test]
-fn an_advance_is_offered_only_if_it_makes_nobody_wait() {
+fn an_advance_is_offered_only_while_nobody_needs_much() {
     let mut budget = Budget::new(16 * MIB);
     budget.hold(1, MIB);
     let advance_bytes = budget.advance_bytes(1);

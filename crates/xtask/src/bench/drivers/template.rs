@@ -18,15 +18,18 @@ enum Blank {
     Digit,
     /// Random, and below a million.
     Score,
+    /// Random, and too large to repeat.
+    Unique,
 }
 
-const BLANKS: [(&str, Blank); 6] = [
+const BLANKS: [(&str, Blank); 7] = [
     ("$key", Blank::Key),
     ("$next", Blank::Next),
     ("$number", Blank::Number),
     ("$value", Blank::Value),
     ("$digit", Blank::Digit),
     ("$score", Blank::Score),
+    ("$unique", Blank::Unique),
 ];
 
 #[derive(Debug, PartialEq, Eq)]
@@ -65,6 +68,7 @@ impl Template {
                     Some(Blank::Number) => decimal(key + 1),
                     Some(Blank::Digit) => decimal(fastrand::u64(..10)),
                     Some(Blank::Score) => decimal(fastrand::u64(..1_000_000)),
+                    Some(Blank::Unique) => decimal(fastrand::u64(..1 << 48)),
                     Some(Blank::Key) => word.extend(key_name(key)),
                     Some(Blank::Next) => {
                         (latest, next) = (next, next + 1);

@@ -102,7 +102,11 @@ impl Bench {
         let mut figures = self
             .medians(ways.len(), Figure::rate, |way| {
                 let (index, work) = ways[way];
-                round(index, &mut stores[index], work)
+                let figure = round(index, &mut stores[index], work)?;
+                if stores.len() > 1 {
+                    stores[index].settle()?;
+                }
+                Ok(figure)
             })?
             .into_iter();
         Ok(ways.chunk_by(|a, b| a.0 == b.0).map(|ways| fastest(figures.by_ref().take(ways.len()))).collect())

@@ -54,7 +54,7 @@ pub fn spill(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
                         if is_cold {
                             drop_from_page_cache(store.dir()?)?;
                         }
-                        Figure::measure(store, work, bench.round(), random_keys(keys))
+                        Figure::measure(store, work, bench.options.duration_or(2), random_keys(keys))
                     })?;
                 comparison.add(name, figures);
             }

@@ -76,7 +76,9 @@ pub fn sweep(bench: &Bench) -> Result<Table> {
     }
     rows.sort_by(|a, b| a.0.total_cmp(&b.0));
     let large = count(bench.options.elements as f64);
-    let title = format!("Each command, on {SMALL_ELEMENTS} elements and on {large}, the worst first");
+    let title = format!(
+        "Each command, on {SMALL_ELEMENTS} elements and on {large}, the worst first. A lone client runs those that go through all of a large one"
+    );
     let columns = ["Commands", "Small, ops/s", "Valkey", "Ratio", "Large, ops/s", "Valkey", "Ratio"];
     let mut table = Table::new(title, &columns);
     rows.into_iter().for_each(|(_, cells)| table.row(cells));

@@ -21,7 +21,10 @@ const KINDS: [Kind; 2] = [Kind::Ringleader, Kind::Peer(Peer::Valkey)];
 pub fn tools(bench: &Bench) -> Result<Table> {
     let (jobs, mut stores) = (Jobs::install()?, bench.start_all(&KINDS)?);
     let addrs = [stores[0].leaders()?[0], stores[1].leaders()?[0]];
-    let mut table = Table::new("Other people's tools", &["Load", "Ringleader, a second", "Valkey", "Ratio"]);
+    let mut table = Table::new(
+        "Other people's tools. Valkey's WAIT is pipelined",
+        &["Load", "Ringleader, a second", "Valkey", "Ratio"],
+    );
     let mut compare = |load: String, round: &dyn Fn(usize) -> Result<f64>| {
         let rates = bench.medians(KINDS.len(), |&rate| rate, round)?;
         table.row([load, count(rates[0]), count(rates[1]), ratio(Some(rates[0]), rates[1])]);
@@ -35,7 +38,9 @@ pub fn tools(bench: &Bench) -> Result<Table> {
         }
     }
     for program in [Program::Celery, Program::BullMQ] {
-        compare(format!("{program:?} jobs"), &|at| jobs.per_second(program, addrs[at], bench.round()))?;
+        compare(format!("{program:?} jobs, which send no WAIT"), &|at| {
+            jobs.per_second(program, addrs[at], bench.round())
+        })?;
     }
     Ok(table)
 }

@@ -14,6 +14,8 @@ use crate::bench::table::{Table, count};
 const FIELDS: usize = 10;
 const FIELD_BYTES: usize = 100;
 const MAX_SCAN: usize = 100;
+/// The latest records that are read lie this far back, so that they exist.
+const UNANSWERED_INSERTS: u64 = 64;
 
 #[derive(Clone, Copy)]
 enum Step {
@@ -42,6 +44,7 @@ pub fn ycsb(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
     let insert = Operation::writes(&format!("HSET $key{fields} ; ZADD index $number $key"));
     let (read, update) =
         (Operation::reads("HGETALL $key"), Operation::writes("HSET $key field$digit $value"));
+    let read_then_update = Operation::writes("HGETALL $key ; HSET $key field$digit $value");
     let scan = |length| {
         let lookup = format!("ZRANGEBYSCORE index $number +inf LIMIT 0 {length}");
         Operation::reads(&(lookup + &" ; HGETALL $next".repeat(length)))
@@ -53,16 +56,15 @@ pub fn ycsb(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
     for (name, usual, percent, other) in WORKLOADS.into_iter().filter(|row| bench.options.chooses(row.0)) {
         let requests = |store: usize| {
             let (records, scans) = (&records[store], &scans);
-            skewed_keys(loaded).flat_map(move |key| {
-                let step = if fastrand::u8(..100) < percent { usual } else { other };
-                let first = match step {
-                    Step::Read | Step::ReadThenUpdate => (read, key),
-                    Step::ReadLatest => (read, records.get() - 1 - key),
+            skewed_keys(loaded).map(move |key| {
+                match if fastrand::u8(..100) < percent { usual } else { other } {
+                    Step::Read => (read, key),
+                    Step::ReadLatest => (read, records.get().saturating_sub(UNANSWERED_INSERTS + key)),
                     Step::Update => (update, key),
+                    Step::ReadThenUpdate => (read_then_update, key),
                     Step::Scan => (scans[fastrand::usize(..MAX_SCAN)], key),
                     Step::Insert => (insert, records.replace(records.get() + 1)),
-                };
-                std::iter::once(first).chain(matches!(step, Step::ReadThenUpdate).then_some((update, key)))
+                }
             })
         };
         for &shape in bench.options.shapes_or(&[Shape::CONCURRENT]) {
