@@ -118,7 +118,7 @@ fn fill(store: &mut Store, elements: u64) -> Result<()> {
         let work = Work { value_bytes: VALUE_BYTES, ..Work::new(Operation::writes(&commands), FILLING) };
         store.fill(work, keys)?;
     }
-    Ok(())
+    store.settle()
 }
 
 fn check_coverage(client: &mut Client) -> Result<()> {
