@@ -17,7 +17,7 @@ use crate::topology::Topology;
 use crate::{ClientId, Output};
 
 /// Rises with any change to the encoding of [`PeerMessage`] or of a pulse.
-pub const WIRE_FORMAT: u32 = 1;
+pub const WIRE_FORMAT: u32 = 2;
 pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

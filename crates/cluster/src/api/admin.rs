@@ -103,6 +103,8 @@ pub struct Status {
     pub ring: Vec<VirtualNode>,
     /// What the cluster is still carrying out.
     pub work: Vec<Work>,
+    /// What an operator should mend, in whole sentences.
+    pub warnings: Vec<String>,
 }
 
 impl Status {

@@ -28,6 +28,9 @@ pub fn status(status: &Status) -> String {
         let rows = status.work.iter().map(|work| [work.description.clone(), percent(work.percent)]);
         text += &format!("\n\n{}", table(["IN PROGRESS", "DONE"], rows));
     }
+    for warning in &status.warnings {
+        text += &format!("\n\nWarning: {}", harmless(warning));
+    }
     text
 }
 
