@@ -41,10 +41,12 @@ pub enum Fault {
     HungDisk,
     FailedSync,
     FullDisk,
+    /// One clock is off by hours, until another is.
+    WrongClock,
 }
 
 /// Dealt like cards, so that a short run meets most kinds.
-const DECK: [Fault; 16] = {
+const DECK: [Fault; 18] = {
     use Fault::*;
     [
         Kill,
@@ -63,6 +65,8 @@ const DECK: [Fault; 16] = {
         HungDisk,
         FailedSync,
         FullDisk,
+        WrongClock,
+        WrongClock,
     ]
 };
 
@@ -168,6 +172,13 @@ fn strike(fault: Fault, victim: usize, cluster: &mut Cluster, rng: &mut Rng) -> 
         Fault::HungDisk => machine.disk.hang(),
         Fault::FailedSync => ambush(&machine.disk, point, Mishap::Failure),
         Fault::FullDisk => machine.disk.inspect(|files| files.leave_room(Some(pick(rng, [0, 1 << 20])))),
+        Fault::WrongClock => {
+            // Never twice the same, because the node before may not have seen its clock mended yet.
+            let hours = pick(rng, [-1, 1]) * (1 + victim as i64 + 10 * rng.i64(0..3));
+            for (node, machine) in machines.iter().enumerate() {
+                machine.clock.set_error(if node == victim { hours } else { 0 })?;
+            }
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! One node: its process, its disk and its log.
+//! One node: its process, its disk, its clock and its log.
 
 use std::path::PathBuf;
 use std::{fs, io};
@@ -9,11 +9,13 @@ use testbed::Process;
 
 use crate::Setting;
 use crate::admin::SECRETS;
+use crate::clocks::Clock;
 use crate::network::{self, CLIENT_PORT, PEER_PORT, address};
 
 pub struct Machine {
     pub name: String,
     pub disk: Disk,
+    pub clock: Clock,
     process: Option<Process>,
     /// How many syncs had failed when the process started. A later failure excuses its exit.
     failed_syncs: u64,
@@ -44,10 +46,11 @@ impl Machine {
             format!("--join={}", join.join(",")),
         ];
         let log = setting.logs.join(format!("{name}.log"));
-        Ok(Self { name, disk, process: None, failed_syncs: 0, arguments, log, _mount })
+        let clock = Clock::new(format!("/run/{name}.clock").into())?;
+        Ok(Self { name, disk, clock, process: None, failed_syncs: 0, arguments, log, _mount })
     }
 
-    /// Ends every fault of this machine, and starts the node if it is down.
+    /// Ends every fault of this machine but a wrong clock, and starts the node if it is down.
     pub fn restore(&mut self) -> Result<()> {
         self.disk.work();
         self.disk.inspect(|files| files.leave_room(None));
@@ -62,7 +65,8 @@ impl Machine {
     pub fn start(&mut self) -> Result<()> {
         self.failed_syncs = self.disk.tally().failed_syncs;
         let mut nsenter = testbed::command("nsenter");
-        self.process = Some(Process::spawn(nsenter.args(&self.arguments).envs(SECRETS), &self.log)?);
+        nsenter.args(&self.arguments).envs(SECRETS).envs(self.clock.variables());
+        self.process = Some(Process::spawn(&mut nsenter, &self.log)?);
         Ok(())
     }
 

@@ -4,6 +4,7 @@
 
 mod admin;
 mod clients;
+mod clocks;
 mod cluster;
 mod disks;
 mod faults;
@@ -29,6 +30,8 @@ enum Scenario {
     FullDisks,
     /// With every disk full, deleting keys makes room
     FreeingRoom,
+    /// A leader whose clock is a day off neither expires keys nor stamps them by it
+    WrongClock,
     /// All faults at random, in rounds
     Mix,
 }
@@ -76,6 +79,7 @@ fn main() -> Result<()> {
             Scenario::FailedSyncs => disks::failed_syncs(&setting),
             Scenario::FullDisks => disks::full_disks(&setting),
             Scenario::FreeingRoom => disks::freeing_room(&setting),
+            Scenario::WrongClock => clocks::wrong_clock(&setting),
             Scenario::Mix => mix::run(&setting, minutes),
         };
     }

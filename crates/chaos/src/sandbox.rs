@@ -38,6 +38,8 @@ pub fn furnish() -> Result<()> {
         report(panic);
         process::exit(1)
     }));
+    // `libfaketime` leaves files there when a node is killed.
+    tool("mount", "-t tmpfs tmpfs /dev/shm")?;
     // For the names of the nodes' namespaces, and the mount points of their disks.
     tool("mount", "-t tmpfs tmpfs /run")
 }

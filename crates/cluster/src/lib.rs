@@ -8,8 +8,8 @@
 //! 3. `leading` evaluates a batch against the leader's draft, and holds the answer until that is safe.
 //!
 //! `control` decides which nodes, groups and arcs there are, as the leader of the control group.
-//! `peers` knows who is alive and who leads. `admin` serves operators. `audience` carries messages
-//! and invalidations to the nodes whose clients listen.
+//! `peers` knows who is alive and who leads, and `timekeeper` what time it is. `admin` serves operators.
+//! `audience` carries messages and invalidations to the nodes whose clients listen.
 
 mod admin;
 mod api;
@@ -29,6 +29,7 @@ mod rescue;
 mod router;
 mod sessions;
 mod spread;
+mod timekeeper;
 mod topology;
 mod volumes;
 

@@ -13,6 +13,7 @@ use crate::audience::{Bulletin, Mark};
 use crate::leading::Note;
 use crate::operation::{Batch, BatchAnswer, Caller, Wait};
 use crate::peers::Pulse;
+use crate::timekeeper::ClockMessage;
 use crate::topology::Topology;
 use crate::{ClientId, Output};
 
@@ -52,6 +53,7 @@ pub(crate) enum Letter {
     /// A request that every node runs, with the asking client and its number for the request.
     Canvass(ClientId, u64, Bytes),
     Canvassed(ClientId, u64, Bytes),
+    Clock(ClockMessage),
 }
 
 /// Smaller messages gain too little from compression, and larger ones would stall the loop.

@@ -6,6 +6,7 @@ use replication::NodeId;
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
 
+use crate::timekeeper::ClockHealth;
 use crate::{ClusterId, Member, Traffic};
 
 /// What a node keeps telling all others. One pulse stands in for the heartbeats of all its groups.
@@ -39,6 +40,9 @@ pub(crate) struct Progress {
     /// The committed and the applied index of each replica, by rising group.
     pub indexes: Vec<(GroupId, u64, u64)>,
     pub stale_ms: Option<u64>,
+    pub clock: ClockHealth,
+    /// What the node's own clock showed within the last second.
+    pub wall_ms: u64,
     /// The groups whose decisions those led here wait for. `None` while a new leader does not know yet.
     pub awaited_homes: Option<Vec<GroupId>>,
     pub traffic: Traffic,

@@ -99,5 +99,11 @@ pub trait View: ReadRows + Surroundings {
 
     /// Unix time. It stands still during a command.
     fn now_ms(&self) -> u64;
+
+    /// How much later than [`View::now_ms`] it may be, while clocks disagree and none is known to be right.
+    fn clock_doubt_ms(&self) -> u64 {
+        0
+    }
+
     fn random(&mut self) -> u64;
 }

@@ -17,6 +17,7 @@ const GENTLE_OUTAGE_MS: u64 = 1_200;
 const LONGEST_FAULT_MS: u64 = 9_000;
 /// Long enough for a leader to draft more than it may propose.
 const DRAFTING_MS: Range<u64> = 1_500..4_000;
+const HOUR_MS: i64 = 3_600_000;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -31,6 +32,8 @@ enum Fault {
     Isolation,
     LinkResets,
     ClockStep,
+    /// One clock is off by hours. Some nodes restart with it.
+    WrongClock,
     SlowLog,
     Backlog,
     FullDisk,
@@ -46,7 +49,8 @@ enum Fault {
 }
 
 /// These leave a majority, as long as they come one at a time and groups have three voters or more.
-const MINORITY_FAULTS: [Fault; 7] = [
+const MINORITY_FAULTS: [Fault; 8] = [
+    Fault::WrongClock,
     Fault::Damage,
     Fault::Crash,
     Fault::FailedSync,
@@ -125,13 +129,17 @@ impl Faults {
         let sim = &self.sim;
         let mut duration_ms = rng.u64(0..=pick(&mut sim.rng(), [30, 600, 600, LONGEST_FAULT_MS]));
         let ends_process = matches!(fault, Fault::Crash | Fault::FailedSync | Fault::Stop | Fault::Wipe);
-        if (self.weather == Weather::Gentle && !ends_process) || matches!(fault, Fault::LostWrites) {
+        let cuts_off = !ends_process && !matches!(fault, Fault::WrongClock);
+        if (self.weather == Weather::Gentle && cuts_off) || matches!(fault, Fault::LostWrites) {
             duration_ms = duration_ms.min(GENTLE_OUTAGE_MS);
         }
         if matches!(fault, Fault::Comeback) {
             duration_ms = rng.u64(DRAFTING_MS);
         }
         if matches!(fault, Fault::Wipe | Fault::Damage) && !self.can_lose_a_copy().await {
+            return;
+        }
+        if matches!(fault, Fault::WrongClock) && (!self.redundant || sim.world().has_wrong_clock()) {
             return;
         }
         self.begin(fault, victim, rng);
@@ -173,6 +181,13 @@ impl Faults {
                     .for_each(|peer| world.reset_link(victim, peer, rng.usize(..4), pick(rng, [0, 50, 300])));
             }
             Fault::ClockStep => world.step_clock(victim, rng.i64(-2_000..=2_000)),
+            Fault::WrongClock => {
+                world.set_clock_error(victim, pick(rng, [-HOUR_MS, HOUR_MS]) * rng.i64(1..=30));
+                if rng.bool() && world.is_running(victim) {
+                    world.crash(victim, crash);
+                    world.start(victim);
+                }
+            }
             Fault::SlowLog => world.set_log_stalled(victim, true),
             Fault::Backlog => world.set_backlogged(victim, true),
             Fault::FullDisk => world.set_disk_full(victim, true),
@@ -214,6 +229,7 @@ impl Faults {
             }
             Fault::Blackout => world.machines().for_each(|id| world.start(id)),
             Fault::Pause => world.set_paused(victim, false),
+            Fault::WrongClock => world.set_clock_error(victim, 0),
             Fault::SlowLog => world.set_log_stalled(victim, false),
             Fault::Backlog => world.set_backlogged(victim, false),
             Fault::FullDisk => world.set_disk_full(victim, false),

@@ -22,6 +22,8 @@ pub struct NodeStatus {
     pub site: String,
     pub transport: String,
     pub stale_ms: Option<u64>,
+    pub wrong_clock: bool,
+    pub clock_offset_ms: Option<i64>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -3,13 +3,14 @@
 use resp::Value;
 
 use super::client::{Client, Fate};
-use super::{kept, ledger};
+use super::{kept, leases, ledger};
 
 const KEYS: usize = 8;
 
 pub(super) async fn keep_flushing(mut client: Client) {
-    let mut databases: Vec<_> =
-        (1..16).filter(|database| ![kept::DATABASE, ledger::DATABASE].contains(database)).collect();
+    let mut databases: Vec<_> = (1..16)
+        .filter(|database| ![kept::DATABASE, leases::DATABASE, ledger::DATABASE].contains(database))
+        .collect();
     client.rng.shuffle(&mut databases);
     // A write of unknown fate may land at any time, so its database is given up.
     for database in databases {

@@ -10,6 +10,7 @@ mod counters;
 mod environment;
 mod flushes;
 mod kept;
+mod leases;
 mod ledger;
 pub mod linearizability;
 mod local_reads;
@@ -25,6 +26,7 @@ use self::client::{Client, Shared};
 use self::collections::Collections;
 use self::counters::Counters;
 pub use self::environment::{Connection, Environment, PATIENCE_MS, Weather, encode};
+use self::leases::Leases;
 pub use self::ledger::Ledger;
 use self::local_reads::LocalReads;
 use self::pairs::Pairs;
@@ -51,6 +53,7 @@ pub struct Load {
     tasks: Vec<oneshot::Receiver<()>>,
     pairs: Rc<Pairs>,
     counters: Rc<Counters>,
+    leases: Rc<Leases>,
     local_reads: Rc<LocalReads>,
     queues: Rc<Queues>,
     collections: Rc<Collections>,
@@ -80,11 +83,13 @@ impl Load {
         kept::store(client(), kept_value_bytes).await;
         let (pairs, counters, queues, collections): (Rc<Pairs>, Rc<Counters>, Rc<Queues>, Rc<Collections>) =
             Default::default();
+        let leases = Rc::new(Leases::take(shared.clone()).await);
         let local_reads = Rc::new(LocalReads::new(shared.clone()));
         let mut some = |count| 0..if rng.u8(..100) < percent { count } else { 0 };
         let mut tasks = Vec::new();
         tasks.extend(some(1).map(|_| world.spawn(kept::keep_listing(client()))));
         tasks.extend(some(1).map(|_| world.spawn(flushes::keep_flushing(client()))));
+        tasks.extend(some(1).map(|_| world.spawn(leases.clone().keep_renewing(client()))));
         tasks.extend(some(PAIR_CLIENTS).map(|_| world.spawn(pairs.clone().keep_calling(client()))));
         tasks.extend(some(COUNTER_CLIENTS).map(|_| world.spawn(counters.clone().keep_counting(client()))));
         tasks.extend(some(LOCAL_CLIENTS).map(|_| world.spawn(local_reads.clone().keep_reading(client()))));
@@ -96,7 +101,7 @@ impl Load {
             tasks.push(world.spawn(queues.clone().keep_pushing(client())));
             tasks.extend((0..CONSUMERS).map(|_| world.spawn(queues.clone().keep_popping(client()))));
         }
-        Self { shared, tasks, pairs, counters, local_reads, queues, collections, kept_value_bytes }
+        Self { shared, tasks, pairs, counters, leases, local_reads, queues, collections, kept_value_bytes }
     }
 
     /// Stops the clients and checks all that they saw. Faults must be over. Returns the number of replies.
@@ -111,6 +116,7 @@ impl Load {
             + self.collections.check(&mut client).await
             + bank::check(&mut client).await;
         assert_eq!(client.insist("DBSIZE").await.as_integer(), Some(keys as i64), "DBSIZE is wrong");
+        self.leases.check(Client::new(self.shared.clone())).await;
         kept::check(client, self.kept_value_bytes).await;
         self.shared.replies.get()
     }

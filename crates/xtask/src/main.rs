@@ -69,6 +69,7 @@ fn main() -> Result<()> {
 /// A program of its own, so that nothing else needs FUSE's crates.
 fn chaos(arguments: &[String]) -> Result<()> {
     find_or_install("ip", "iproute2")?;
+    find_or_install("faketime", "faketime")?;
     build_debug_ringleader()?;
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["run", "--package", "ringleader-chaos", "--features", "mount", "--"]).args(arguments);

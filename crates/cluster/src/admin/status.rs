@@ -51,6 +51,7 @@ impl Census {
             },
         };
         status.node = desk.peers.get(desk.mail.me).map(|me| me.member.name.clone()).unwrap_or_default();
+        status.warnings.extend(clock_warnings(desk.peers));
         status.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         Some(status)
     }
@@ -114,8 +115,14 @@ fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
         replaces_damaged: pulse.is_some_and(|pulse| pulse.replaces_damaged),
         damage_count: pulse.map_or(0, |pulse| pulse.damage_count),
         stale_ms: pulse.and_then(|pulse| pulse.progress.stale_ms),
+        wrong_clock: pulse.is_some_and(|pulse| pulse.progress.clock.is_wrong()),
+        clock_offset_ms: pulse.and_then(|pulse| pulse.progress.clock.offset_ms()),
         traffic: pulse.map(|pulse| pulse.progress.traffic),
     }
+}
+
+fn clock_warnings(peers: &Peers) -> impl Iterator<Item = String> {
+    peers.iter().filter_map(|peer| peers.pulse_of(peer.member.id)?.progress.clock.warning(&peer.member.name))
 }
 
 fn work(topology: &Topology, peers: &Peers) -> Vec<Work> {

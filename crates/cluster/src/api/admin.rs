@@ -142,6 +142,10 @@ pub struct NodeStatus {
     pub damage_count: u64,
     /// How far its stalest replica is behind, in steps of 250 ms. `None` if that is not known.
     pub stale_ms: Option<u64>,
+    /// Whether most voters disagree with its clock. It then goes by their time.
+    pub wrong_clock: bool,
+    /// How far its clock is ahead of the time that it goes by. `None` if there is nothing to judge it by.
+    pub clock_offset_ms: Option<i64>,
     /// `None` while it is down.
     #[serde(skip)]
     pub traffic: Option<Traffic>,

@@ -215,6 +215,10 @@ impl View for Staged<'_> {
         self.below.now_ms()
     }
 
+    fn clock_doubt_ms(&self) -> u64 {
+        self.below.clock_doubt_ms()
+    }
+
     fn random(&mut self) -> u64 {
         self.below.random()
     }

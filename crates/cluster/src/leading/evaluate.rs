@@ -46,8 +46,12 @@ impl Evaluation<'_, '_> {
             }
             *self.scene.busy_ms = self.scene.now_ms;
             let mut draft = draft_of(self.replica);
-            self.shard.clock_us = self.shard.clock_us.max(self.scene.wall_us);
-            let mut view = DraftView::guarded(&mut draft, self.shard, self.scene.wall_ms);
+            // Each reading moves it on a little. If it is further ahead than that, the time was set back.
+            if !(self.scene.wall_us..self.scene.wall_us + 1_000_000).contains(&self.shard.clock_us) {
+                self.shard.clock_us = self.scene.wall_us;
+            }
+            let doubt_ms = self.scene.timekeeper.doubt_ms();
+            let mut view = DraftView::guarded(&mut draft, self.shard, self.scene.wall_ms, doubt_ms);
             let mut prefetched = 0;
             for (index, operation) in operations.iter().enumerate() {
                 if index == prefetched {

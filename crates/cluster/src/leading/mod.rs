@@ -40,6 +40,7 @@ use crate::mail::{Letter, Mail};
 use crate::operation::{Attempt, Batch, BatchAnswer, Caller, Lane, Operation, Outcome, Ticket, Wait};
 use crate::peers::Peers;
 use crate::router::{Failure, Router};
+use crate::timekeeper::Timekeeper;
 use crate::topology::{CONTROL_GROUP, Topology};
 
 /// After this many steps of its transactions, a leader gives the loop a turn.
@@ -61,6 +62,7 @@ pub(crate) struct Scene<'a> {
     pub now_ms: u64,
     pub wall_ms: u64,
     pub wall_us: u64,
+    pub timekeeper: &'a Timekeeper,
     /// When this node last evaluated a client's command, for any group.
     pub busy_ms: &'a mut u64,
 }
@@ -243,7 +245,7 @@ impl Leading {
         }
         if self.group == CONTROL_GROUP {
             self.controller.tend(&mut draft_of(replica), scene)?;
-        } else {
+        } else if scene.timekeeper.is_confirmed() {
             self.shard_mut().reclaim_expired(&mut draft_of(replica), scene.wall_ms)?;
         }
         replica.forget_reads();

@@ -19,6 +19,8 @@ pub(super) struct Pin {
     pub rows: Snapshot,
     pub arcs: Arcs,
     pub taken_by: TransactionId,
+    /// When it was taken. A key that was due later may have been renewed since.
+    pub wall_ms: u64,
     pub used_ms: u64,
 }
 

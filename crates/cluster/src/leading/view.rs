@@ -21,6 +21,7 @@ pub(super) struct DraftView<'a, 'b> {
     pub draft: &'a mut Draft<'b>,
     pub shard: &'a mut Shard,
     now_ms: u64,
+    doubt_ms: u64,
     /// Whether it poses as the whole keyspace, to a client's command that holds no lock.
     guarded: bool,
     pub rows_seen: usize,
@@ -38,6 +39,7 @@ impl<'a, 'b> DraftView<'a, 'b> {
             draft,
             shard,
             now_ms,
+            doubt_ms: 0,
             guarded: false,
             rows_seen: 0,
 
@@ -47,8 +49,8 @@ impl<'a, 'b> DraftView<'a, 'b> {
         }
     }
 
-    pub fn guarded(draft: &'a mut Draft<'b>, shard: &'a mut Shard, now_ms: u64) -> Self {
-        Self { guarded: true, ..Self::new(draft, shard, now_ms) }
+    pub fn guarded(draft: &'a mut Draft<'b>, shard: &'a mut Shard, now_ms: u64, doubt_ms: u64) -> Self {
+        Self { guarded: true, doubt_ms, ..Self::new(draft, shard, now_ms) }
     }
 
     pub fn finish(self) -> storage::Result<()> {
@@ -218,6 +220,10 @@ impl View for DraftView<'_, '_> {
 
     fn now_ms(&self) -> u64 {
         self.now_ms
+    }
+
+    fn clock_doubt_ms(&self) -> u64 {
+        self.doubt_ms
     }
 
     fn random(&mut self) -> u64 {

@@ -21,7 +21,7 @@ pub(crate) struct WalkDone {
 }
 
 pub(super) fn start(origin: NodeId, ticket: Ticket, db: u8, pattern: Bytes, mut pin: Pin, scene: &mut Scene) {
-    let now_ms = scene.wall_ms;
+    let now_ms = pin.wall_ms;
     let mut walk = move || {
         let found = commands::list_keys(pin.rows.as_mut(), &pin.arcs, db, &pattern, now_ms)?;
         Ok(WalkDone {

@@ -1,4 +1,4 @@
-//! The node's sense of time.
+//! The time that a node's timers run on.
 
 use crate::Now;
 
@@ -7,7 +7,6 @@ use crate::Now;
 /// A node that was paused has heard nothing from anyone, and that says nothing about the others.
 pub(super) struct Clock {
     pub now_ms: u64,
-    pub wall_us: u64,
     pub steady_ms: u64,
     longest_step_ms: u64,
     /// When the last stall ended.
@@ -16,7 +15,7 @@ pub(super) struct Clock {
 
 impl Clock {
     pub fn new(now: Now, longest_step_ms: u64) -> Self {
-        Self { now_ms: 0, wall_us: now.wall_us, steady_ms: now.steady_ms, longest_step_ms, resumed_ms: None }
+        Self { now_ms: 0, steady_ms: now.steady_ms, longest_step_ms, resumed_ms: None }
     }
 
     pub fn advance(&mut self, now: Now) {
@@ -26,7 +25,6 @@ impl Clock {
             self.resumed_ms = Some(self.now_ms);
         }
         self.steady_ms = now.steady_ms;
-        self.wall_us = now.wall_us;
     }
 
     pub fn just_resumed(&self) -> bool {

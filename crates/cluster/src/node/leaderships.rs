@@ -97,11 +97,25 @@ impl Node {
         wanted: impl Fn(&Leading, &Replica) -> bool,
         mut action: impl FnMut(&mut Leading, &mut Replica, &mut Host, &mut Scene) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let Some(topology) = self.membership.topology() else { return Ok(()) };
-        let Self { config, peers, audience, router, mail, busy_ms, .. } = self;
-        let (now_ms, wall_us, wall_ms) = (self.clock.now_ms, self.clock.wall_us, self.clock.wall_us / 1000);
-        let mut scene =
-            Scene { config, topology, peers, audience, router, mail, now_ms, wall_ms, wall_us, busy_ms };
+        let Self { config, peers, audience, router, mail, busy_ms, timekeeper, .. } = self;
+        let Some(topology) = self.membership.topology().filter(|_| !timekeeper.is_checking()) else {
+            return Ok(());
+        };
+        let (now_ms, wall_us) = (self.clock.now_ms, timekeeper.wall_us());
+        let wall_ms = wall_us / 1000;
+        let mut scene = Scene {
+            config,
+            topology,
+            peers,
+            audience,
+            router,
+            mail,
+            now_ms,
+            wall_ms,
+            wall_us,
+            timekeeper,
+            busy_ms,
+        };
         for (&group, leading) in &mut self.leading {
             let in_term =
                 self.replicas.get(group).filter(|replica| replica.leading_term() == Some(leading.term));

@@ -52,6 +52,7 @@ impl Node {
             Letter::Canvass(client, number, request) => self.sessions.canvass(from, client, number, request),
             Letter::Canvassed(client, number, reply) => self.sessions.canvassed(from, client, number, reply),
             Letter::Pulse(pulse) => self.hear(from, *pulse),
+            Letter::Clock(message) => self.timekeeper.receive(from, message),
             Letter::Topology(topology) => self.adopt(topology),
             Letter::Addresses(addresses) => self.learn_addresses(addresses),
             Letter::Pledge(topology) => self.pledge(from, topology),

@@ -32,6 +32,7 @@ use crate::operation::Outcome;
 use crate::peers::{Leader, Peers, Pulse};
 use crate::router::{Router, Waiter};
 use crate::sessions::{Facts, Sessions};
+use crate::timekeeper::Timekeeper;
 use crate::topology::{CONTROL_GROUP, users_of};
 use crate::volumes::Transfers;
 use crate::{ClientId, Config, Done, Member, Now, Output, PeerMessage, Request, RequestId};
@@ -42,6 +43,7 @@ use crate::{ClientId, Config, Done, Member, Now, Output, PeerMessage, Request, R
 pub struct Node {
     config: Config,
     clock: Clock,
+    timekeeper: Timekeeper,
     next_tick_ms: u64,
     mail: Mail,
     peers: Peers,
@@ -82,6 +84,7 @@ impl Node {
         let replicas = Replicas::new(config.replication.clone(), recovery, reader, stores, config.seed)?;
         let mut node = Self {
             clock: Clock::new(now, 2 * config.pulse_interval_ms()),
+            timekeeper: Timekeeper::new(&config, now),
             next_tick_ms: 0,
             mail: Mail { me: config.member.id, outputs: Vec::new(), local: VecDeque::new() },
             peers: Peers::new(config.member.clone()),
@@ -117,6 +120,7 @@ impl Node {
     /// Call after any input, and at [`Self::next_turn_ms`].
     pub fn turn(&mut self, now: Now, out: &mut Vec<Output>) -> Result<(), Fault> {
         self.clock.advance(now);
+        self.timekeeper.advance(now, self.membership.topology(), &self.peers, &mut self.mail);
         self.replicas.host.now_ms = self.clock.now_ms;
         self.sessions.begin_turn(self.clock.now_ms);
         self.unfinished = false;
@@ -152,6 +156,7 @@ impl Node {
         let led = self
             .leading
             .iter()
+            .filter(|_| !self.timekeeper.is_checking())
             .filter_map(|(&group, leading)| leading.next_due_ms(self.replicas.get(group)?));
         let others =
             [at_once, self.sessions.next_due_ms(), self.transfers.next_due_ms(), self.replicas.next_due_ms()];
@@ -164,6 +169,7 @@ impl Node {
         self.link_down(node);
         self.peers.link_up(peer, self.clock.now_ms);
         self.audience.borrow_mut().link_up(node);
+        self.timekeeper.link_up(node);
         self.judge_peers();
         self.mail.send(node, Letter::Pulse(self.pulse.clone().into()));
         self.mail.send(node, Letter::Addresses(self.known_addresses()));
@@ -175,6 +181,7 @@ impl Node {
             self.judge_peers();
             self.replicas.link_changed(peer, false);
             self.audience.borrow_mut().link_down(peer);
+            self.timekeeper.link_down(peer);
             self.leading.values_mut().for_each(|leading| leading.link_lost(peer));
         }
     }
@@ -191,7 +198,7 @@ impl Node {
     }
 
     pub fn client_opened(&mut self, client: ClientId, addr: String, local_addr: String) {
-        let mut connection = Connection::new(client, addr, local_addr, self.clock.wall_us / 1000);
+        let mut connection = Connection::new(client, addr, local_addr, self.timekeeper.wall_us() / 1000);
         (connection.local_reads, connection.starts_local) =
             (self.config.local_reads, self.config.local_reads);
         connection.node_tag = node_tag(self.mail.me);
@@ -349,7 +356,8 @@ impl Node {
 
     /// Hands out what the router has completed, and lets clients and operators go on.
     fn serve_requests(&mut self) -> Result<(), Fault> {
-        let Clock { now_ms, steady_ms, wall_us, .. } = self.clock;
+        let Clock { now_ms, steady_ms, .. } = self.clock;
+        let wall_us = self.timekeeper.wall_us();
         let patience_ms = self.router.patience_ms();
         for (waiter, completion) in self.router.completed.drain(..) {
             match waiter {

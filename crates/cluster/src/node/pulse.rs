@@ -9,7 +9,7 @@ use crate::mail::Letter;
 use crate::peers::{Claim, Progress, Pulse};
 use crate::topology::CONTROL_GROUP;
 
-/// Coarse enough that an idle node's pulse does not change.
+/// Coarse enough that it does not change an idle node's pulse.
 const STALENESS_STEP_MS: u64 = 250;
 
 impl Node {
@@ -19,10 +19,9 @@ impl Node {
             return;
         }
         let was_alive = self.peers.is_alive(from);
-        for claim in
-            self.peers.hear(from, pulse, self.clock.now_ms).into_iter().flat_map(|pulse| &pulse.claims)
-        {
-            self.replicas.hear(from, claim.group, claim.term);
+        if let Some(pulse) = self.peers.hear(from, pulse, self.clock.now_ms) {
+            pulse.claims.iter().for_each(|claim| self.replicas.hear(from, claim.group, claim.term));
+            self.timekeeper.hear_pulse(from, pulse.progress.wall_ms);
         }
         if !was_alive {
             self.judge_peers();
@@ -99,6 +98,8 @@ impl Node {
                     .collect::<Option<Vec<_>>>()
                     .map(|homes| homes.into_iter().flatten().collect()),
                 stale_ms: stale_ms.map(|stale_ms| stale_ms - stale_ms % STALENESS_STEP_MS),
+                clock: self.timekeeper.health(),
+                wall_ms: self.timekeeper.shown_ms(),
                 traffic: self.sessions.traffic(),
             },
         }

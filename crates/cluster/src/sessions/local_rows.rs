@@ -32,6 +32,8 @@ pub(super) enum Obstacle {
     Unsuitable,
     /// The replica is staler than the operator allows.
     Stale,
+    /// A key of this group is due. Only its leader knows whether it was renewed in time.
+    Due(GroupId),
     Fault(Fault),
 }
 
@@ -53,7 +55,7 @@ pub(super) fn has_reached(frontier: &Frontier, topology: &Topology, replicas: &R
     topology.last_move >= frontier.move_id && frontier.indexes().iter().all(reached)
 }
 
-/// The whole keyspace, as far as it is here. Writes are dropped, so expired keys are hidden but stay.
+/// The whole keyspace, as far as it is here. A read that would write, as to expire a key, goes to the leader.
 pub(super) struct LocalView<'a> {
     facts: &'a Facts<'a>,
     topology: &'a Topology,
@@ -220,7 +222,9 @@ impl View for LocalView<'_> {
         self.obstacle.get_or_insert(Obstacle::Unsuitable);
     }
 
-    fn delete(&mut self, _: Bytes) {}
+    fn delete(&mut self, key: Bytes) {
+        self.obstacle.get_or_insert(Obstacle::Due(self.topology.ring.owner(point_of_row(&key))));
+    }
 
     fn delete_range(&mut self, _: Range<Bytes>) {}
 

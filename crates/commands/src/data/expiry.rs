@@ -80,7 +80,7 @@ impl Conditions {
 
 pub(crate) fn expire<const UNIT: Unit>(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let conditions = Conditions::parse(&args[3..])?;
-    let at_ms = deadline_ms(parse::integer(args[2])?, UNIT, db.now_ms(), args)?;
+    let at_ms = deadline_ms(parse::integer(args[2])?, UNIT, db.ttl_origin_ms(), args)?;
     let key = db.find(args[1])?;
     let applies = key.exists() && conditions.allow(key.expires_at_ms(), at_ms);
     if applies {

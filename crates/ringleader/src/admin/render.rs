@@ -39,6 +39,7 @@ fn node_row(node: &NodeStatus) -> [String; 8] {
         (false, _) => "down",
         (true, true) => "disk full",
         (true, false) if node.is_rebuilding() => "damaged",
+        (true, false) if node.wrong_clock => "wrong clock",
         (true, false) => "up",
     };
     let stale = or_dash(node.stale_ms.map(|stale_ms| format!("{:.1}s", stale_ms as f64 / 1000.0)));

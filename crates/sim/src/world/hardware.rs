@@ -1,5 +1,6 @@
 //! What can go wrong with a machine that keeps running, and what can be seen of its disk.
 
+use super::machine::WALL_ORIGIN_US;
 use super::{MachineId, World};
 use crate::Damage;
 
@@ -17,6 +18,21 @@ impl World {
         self.note(format_args!("n{id} steps its clock by {step_ms} ms"));
         let origin_us = &mut self.machines[id].wall_origin_us;
         *origin_us = origin_us.saturating_add_signed(step_ms * 1000);
+    }
+
+    /// Makes the clock wrong, on top of its steps. An error of 0 mends it.
+    pub fn set_clock_error(&mut self, id: MachineId, error_ms: i64) {
+        self.note(format_args!("n{id} has a clock error of {error_ms} ms"));
+        self.machines[id].clock_error_ms = error_ms;
+    }
+
+    pub fn has_wrong_clock(&self) -> bool {
+        self.machines.iter().any(|machine| machine.clock_error_ms != 0)
+    }
+
+    /// What a clock shows that was never set.
+    pub fn true_wall_us(&self) -> u64 {
+        WALL_ORIGIN_US + self.now_us
     }
 
     pub fn set_log_stalled(&mut self, id: MachineId, stalled: bool) {

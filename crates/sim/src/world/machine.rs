@@ -9,7 +9,7 @@ use super::process::Process;
 use super::{MachineId, World, name_of};
 use crate::disk::{Log, Shelf};
 
-const WALL_ORIGIN_US: u64 = 1_800_000_000_000_000;
+pub(super) const WALL_ORIGIN_US: u64 = 1_800_000_000_000_000;
 
 /// A graceful stop is cut short after this long.
 const STOP_PATIENCE_US: u64 = 2_000_000;
@@ -34,12 +34,14 @@ pub(super) struct Machine {
     /// Until this is set, a node that finds damage has made it itself.
     pub was_damaged: bool,
     pub wall_origin_us: u64,
+    pub clock_error_ms: i64,
     pub process: Option<Process>,
 }
 
 impl Machine {
     pub fn now(&self, now_us: u64) -> Now {
-        Now { steady_ms: now_us / 1000, wall_us: self.wall_origin_us + now_us }
+        let wall_us = (self.wall_origin_us + now_us).saturating_add_signed(self.clock_error_ms * 1000);
+        Now { steady_ms: now_us / 1000, wall_us }
     }
 }
 
@@ -180,6 +182,7 @@ impl World {
             log_stalled: false,
             was_damaged: false,
             wall_origin_us: WALL_ORIGIN_US,
+            clock_error_ms: 0,
             process: None,
         }
     }

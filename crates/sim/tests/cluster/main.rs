@@ -1,5 +1,6 @@
 //! One scripted run for each rule that is easy to get wrong, and a few random ones.
 
+mod clocks;
 mod damage;
 mod failover;
 mod long_strings;

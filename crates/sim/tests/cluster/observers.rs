@@ -230,3 +230,54 @@ fn a_local_read_shows_no_half_of_a_transaction_whose_keys_have_moved_apart() {
         assert_eq!(next_within(sim, 5_000, &mut reader).await, "new new");
     });
 }
+
+#[test]
+fn a_local_read_never_hides_a_key_that_was_renewed_in_time() {
+    let reads = ["GET key", "EXISTS key", "MGET key other", "SCAN 0", "KEYS *", "RANDOMKEY", "TYPE key"];
+    for (read, renewal) in reads.into_iter().zip(["PERSIST key", "PEXPIRE key 9000"].into_iter().cycle()) {
+        check_with(Tuning::default(), 0..2, OBSERVED, async move |sim| {
+            let (leader, mut reader) = (sim.leader(1).await, read_locally(sim, FAR[0]).await);
+            assert_eq!(sim.call(leader, "SET key value PX 1500").await, ok());
+            let (set_ms, present) = (sim.now_ms(), sim.call(leader, read).await);
+            // KEYS takes two round trips, so vary where they fall.
+            sim.sleep_between_ms(500..=900).await;
+            let renewer = sim.clone();
+            let renewed = sim.spawn(async move {
+                renewer.sleep_ms(set_ms + 1_450 - renewer.now_ms()).await;
+                renewer.call(leader, renewal).await
+            });
+            while sim.now_ms() < set_ms + 2_500 {
+                assert_eq!(reader.call(read).await, present, "{read} at {} ms", sim.now_ms() - set_ms);
+                sim.sleep_ms(5).await;
+            }
+            assert_eq!(renewed.await, Ok(Value::Integer(1)));
+        });
+    }
+}
+
+#[test]
+fn a_local_read_shows_no_key_past_its_time() {
+    check(OBSERVED, async |sim| {
+        let (leader, mut reader) = (sim.leader(1).await, read_locally(sim, FAR[0]).await);
+        sim.world().set_clock_error(FAR[0], -3_600_000);
+        for command in ["SET soon value PX 3000", "SET later value PX 9000", "SET lasting value"] {
+            assert_eq!(sim.call(leader, command).await, ok());
+        }
+        sim.sleep_ms(3_020).await;
+        assert_eq!(reader.call("GET soon").await, Value::Null);
+        until_fed(sim, &FAR).await;
+
+        sim.world().partition(&FAR);
+        assert_eq!(sim.call(leader, "PERSIST later").await, Value::Integer(1));
+        sim.sleep_ms(6_000).await;
+        let asked_ms = sim.now_ms();
+        assert_error(reader.call("GET later").await, "STALE");
+        assert_eq!(reader.call("GET soon").await, Value::Null);
+        assert_eq!(reader.call("GET lasting").await, bulk("value"));
+        assert!(sim.now_ms() - asked_ms < 5, "a read waited for a leader");
+
+        sim.world().heal_network();
+        until_fed(sim, &FAR).await;
+        assert_eq!(reader.call("GET later").await, bulk("value"));
+    });
+}

@@ -187,6 +187,7 @@ impl Leading {
             ring: ring.clone(),
             audience: scene.audience.clone(),
             now_us: scene.wall_us,
+            doubt_ms: scene.timekeeper.doubt_ms(),
             seed,
             write_refusal,
             rooms: batches

@@ -145,7 +145,13 @@ impl Leading {
         let Some(holder) = &mut seat.holder else { return };
         if let Some((_, caller, from)) = holder.pinning.take_if(|(barrier, ..)| replica.has_passed(barrier)) {
             let (id, arcs) = (holder.id, ownership.arcs.clone());
-            let pin = Pin { rows: replica.snapshot(), arcs, taken_by: id, used_ms: scene.now_ms };
+            let pin = Pin {
+                rows: replica.snapshot(),
+                arcs,
+                taken_by: id,
+                wall_ms: scene.wall_ms,
+                used_ms: scene.now_ms,
+            };
             pins.0.insert(caller, pin);
             self.reply(from, id, Step::Found(Some(vec![Found::Flag(true)])), scene);
         }

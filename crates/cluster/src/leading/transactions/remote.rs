@@ -50,6 +50,7 @@ pub(super) struct Remote<'a> {
     pub ring: Ring,
     pub audience: SharedAudience,
     pub now_us: u64,
+    pub doubt_ms: u64,
     pub rng: fastrand::Rng,
     pub home: GroupId,
     /// The home's copies.
@@ -365,6 +366,10 @@ impl View for Remote<'_> {
 
     fn now_ms(&self) -> u64 {
         self.now_us / 1000
+    }
+
+    fn clock_doubt_ms(&self) -> u64 {
+        self.doubt_ms
     }
 
     fn random(&mut self) -> u64 {

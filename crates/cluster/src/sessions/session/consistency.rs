@@ -4,6 +4,7 @@ use bytes::Bytes;
 use commands::{Command, Executed, rows};
 use replication::Fault;
 use resp::Writer;
+use ring::GroupId;
 use storage::StorageError;
 
 use super::forward::{Errand, RUN_COMMANDS};
@@ -21,6 +22,7 @@ use crate::topology::Topology;
 const LAG_PATIENCE_MS: u64 = 100;
 
 const STALE: &str = "STALE this node's copy is older than --max-staleness allows";
+const UNCONFIRMED: &str = "STALE a key is due to expire, and no leader can say whether it was renewed";
 const NOT_REACHED: &str = "STALE this node did not catch up in time";
 
 impl Session {
@@ -64,8 +66,11 @@ impl Session {
                 server.replicas.contain(fault).map(|()| Next::Continue)
             }
             Obstacle::Stale => Ok(self.refuse(STALE, server, out)),
+            Obstacle::Due(group) if is_out_of_reach(group, server) => {
+                Ok(self.refuse(UNCONFIRMED, server, out))
+            }
             Obstacle::Behind if self.delay_ms(server.facts.now_ms) < LAG_PATIENCE_MS => Ok(Next::Lag),
-            Obstacle::Behind | Obstacle::Unsuitable => {
+            Obstacle::Behind | Obstacle::Unsuitable | Obstacle::Due(_) => {
                 self.first.must_forward = true;
                 Ok(Next::Continue)
             }
@@ -152,6 +157,13 @@ impl Session {
         (0..commands).for_each(|_| if reached { out.ok() } else { out.error(NOT_REACHED) });
         self.answered(commands, server)
     }
+}
+
+/// Whether the group's leader has been missed for longer than a request would wait for one.
+fn is_out_of_reach(group: GroupId, server: &NodeServer) -> bool {
+    let facts = server.facts;
+    let stale_ms = facts.freshness.staleness_ms(group, facts.steady_ms).unwrap_or(facts.now_ms);
+    facts.peers.leader(group).is_none() && stale_ms > server.router.patience_ms()
 }
 
 /// Guesses that a key follows each command's name: a wrong guess only wastes the hint. Returns how many requests

@@ -23,6 +23,9 @@ pub fn between(old: &Status, new: &Status) -> Vec<Change> {
         if node.damage_count > before.map_or(0, |before| before.damage_count) {
             changes.push((Tone::Bad, format!("Node {} has found damaged files", node.name)));
         }
+        if node.wrong_clock && before.is_none_or(|before| !before.wrong_clock) {
+            changes.push((Tone::Bad, format!("Node {} has a wrong clock", node.name)));
+        }
     }
     for node in old.nodes.iter().filter(|node| new.nodes.iter().all(|other| other.name != node.name)) {
         changes.push((Tone::Neutral, format!("Node {} left", node.name)));

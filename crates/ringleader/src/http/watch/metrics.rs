@@ -69,6 +69,14 @@ fn add_nodes(page: &mut Page, nodes: &[NodeStatus]) {
     add("ringleader_node_staleness_seconds", "How far the node's stalest replica is behind", |node| {
         Some(node.stale_ms? as f64 / 1e3)
     });
+    add("ringleader_node_wrong_clock", "1 if most voters disagree with the node's clock", |node| {
+        Some(node.wrong_clock.into())
+    });
+    add(
+        "ringleader_node_clock_offset_seconds",
+        "How far its clock is ahead of the time it goes by",
+        |node| Some(node.clock_offset_ms? as f64 / 1e3),
+    );
     add("ringleader_node_rebuilding", "1 while the node waits for damaged data to be rebuilt", |node| {
         Some(node.is_rebuilding().into())
     });

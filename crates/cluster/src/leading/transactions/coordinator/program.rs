@@ -28,6 +28,7 @@ pub(super) struct Setting {
     pub code: CodeCache,
     pub audience: SharedAudience,
     pub now_us: u64,
+    pub doubt_ms: u64,
     pub seed: u64,
     pub write_refusal: Option<WriteRefusal>,
     /// How many bytes of replies each origin has room for.
@@ -59,14 +60,26 @@ impl Program {
         let stack = stack.unwrap_or_else(|| Stack::new(STACK_BYTES).expect("address space for a stack"));
         Self(Some(Coroutine::with_stack(stack, move |yielder, start: Option<Findings>| {
             start.ok_or(StorageError::Interrupted)?;
-            let Setting { ring, users, home, code, audience, now_us, seed, write_refusal, rooms } = setting;
+            let Setting { ring, users, home, code, audience, now_us, doubt_ms, seed, write_refusal, rooms } =
+                setting;
             let rng = fastrand::Rng::with_seed(seed);
             evaluate(
                 &requests,
                 &users,
                 write_refusal,
                 rooms,
-                Remote { yielder, ring, audience, now_us, rng, home, code, is_long, state: State::default() },
+                Remote {
+                    yielder,
+                    ring,
+                    audience,
+                    now_us,
+                    doubt_ms,
+                    rng,
+                    home,
+                    code,
+                    is_long,
+                    state: State::default(),
+                },
             )
         })))
     }
