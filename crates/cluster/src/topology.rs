@@ -3,6 +3,8 @@
 //! Every node keeps the newest topology that it has seen. A stale one is safe to route by, because each
 //! group refuses keys that it does not own.
 
+mod layout;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use commands::Classes;
@@ -11,9 +13,10 @@ use replication::{Forced, Goal, NodeId, ReplicaId};
 use ring::{Arcs, GroupId, Ring};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::layout::{group_name, place_control};
 use crate::peers::Peers;
 use crate::volumes::Registry;
-use crate::{ClusterId, Member, Role};
+use crate::{ClusterId, Member, Refusal, Role};
 
 pub(crate) const CONTROL_GROUP: GroupId = 0;
 
@@ -56,7 +59,8 @@ pub(crate) struct GroupPlan {
     pub founded_version: u64,
     /// Makes the ids of the observers' replicas. With a new one, they start over.
     pub observer_serial: u32,
-    /// The id of the last move into this group that ended.
+    /// The id of the last move into this group that ended. Nothing moves into the control group, which keeps
+    /// [`Topology::rebalancing`] here: a field of its own would change the stored format.
     pub last_arrival: u64,
     pub goal: Goal,
     /// Whether the group is known to have a leader and to have reached its goal.
@@ -110,6 +114,10 @@ impl GroupPlan {
         self.goal.voters.iter().map(|id| id.node())
     }
 
+    pub fn has_majority_up(&self, peers: &Peers) -> bool {
+        self.voter_nodes().filter(|&node| peers.is_alive(node)).count() > self.goal.voters.len() / 2
+    }
+
     pub fn observer_replica(&self, node: NodeId) -> ReplicaId {
         ReplicaId::new(node, self.observer_serial)
     }
@@ -140,11 +148,9 @@ impl Topology {
             volumes: Registry::default(),
             notified: Classes::default(),
         };
-        let voters = topology.voters_by_load();
-        topology.add_group(&voters[..topology.control_size()], Arcs::default());
-        for group in 0..groups {
-            // The first founder campaigns first, so starting one node further each time spreads leaders.
-            let nodes: Vec<_> = voters.iter().cycle().skip(group).take(replicas).copied().collect();
+        let (control, data) = topology.place_founders(groups);
+        topology.add_group(&control, Arcs::default());
+        for nodes in data {
             topology.add_group(&nodes, ring.arcs_of(topology.next_group));
         }
         topology
@@ -191,6 +197,28 @@ impl Topology {
         self.reshape.as_ref()?.moves.front()
     }
 
+    pub fn ensure_ring_at_rest(&self) -> Result<(), Refusal> {
+        match self.reshape {
+            Some(_) => Err(Refusal::NotYet("another change of the ring is still moving keys".into())),
+            None => Ok(()),
+        }
+    }
+
+    /// The version that began the rebalance that is under way.
+    pub fn rebalancing(&self) -> Option<u64> {
+        Some(self.groups[&CONTROL_GROUP].last_arrival).filter(|&version| version > 0)
+    }
+
+    pub fn set_rebalancing(&mut self, version: Option<u64>) {
+        self.groups.entry(CONTROL_GROUP).and_modify(|plan| plan.last_arrival = version.unwrap_or(0));
+    }
+
+    pub fn sorted_names(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<String> {
+        let mut names: Vec<_> = nodes.into_iter().map(|node| self.name_of(node)).collect();
+        names.sort_unstable();
+        names
+    }
+
     pub fn name_of(&self, node: NodeId) -> String {
         self.nodes.get(&node).map_or_else(|| node.to_string(), |seat| seat.member.name.clone())
     }
@@ -200,21 +228,25 @@ impl Topology {
         self.nodes.values().filter(|seat| seat.member.name == name).min_by_key(|seat| seat.leaving.is_some())
     }
 
-    /// The nodes that may take replicas, those with the fewest first.
-    pub fn voters_by_load(&self) -> Vec<NodeId> {
+    /// The nodes that may take replicas.
+    pub fn staying_voters(&self) -> impl Iterator<Item = NodeId> + '_ {
         let staying =
             self.nodes.values().filter(|seat| seat.member.role == Role::Voter && seat.leaving.is_none());
+        staying.map(|seat| seat.member.id)
+    }
+
+    /// The nodes that may take replicas, those with the fewest first.
+    pub fn voters_by_load(&self) -> Vec<NodeId> {
         let load =
             |node| self.data_groups().filter(|(_, plan)| plan.voter_nodes().any(|held| held == node)).count();
-        let mut voters: Vec<_> =
-            staying.map(|seat| (load(seat.member.id), &seat.member.name, seat.member.id)).collect();
-        voters.sort_unstable();
-        voters.into_iter().map(|(_, _, node)| node).collect()
+        let mut voters: Vec<_> = self.staying_voters().collect();
+        voters.sort_by_key(|&node| (load(node), self.name_of(node)));
+        voters
     }
 
     /// How many voters the control group should have: an odd number, and three if there are three.
     pub fn control_size(&self) -> usize {
-        let possible = self.voters_by_load().len().clamp(1, self.replicas.max(3));
+        let possible = self.staying_voters().count().clamp(1, self.replicas.max(3));
         possible - (possible + 1) % 2
     }
 

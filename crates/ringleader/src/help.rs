@@ -55,6 +55,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
     ),
     ("node", &[("node remove n3", "Retire a node, or forget a dead one")]),
     (
+        "rebalance",
+        &[
+            ("rebalance", "Put new voters to use, or mend a group that one site can stop"),
+            ("rebalance --dry-run", "Only show what would move"),
+        ],
+    ),
+    (
         "volume",
         &[
             ("volume create pg 100GiB", "Create a block device, and print how to attach it"),

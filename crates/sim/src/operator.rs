@@ -1,13 +1,22 @@
 //! An operator who founds the cluster and then keeps changing it.
 
-use cluster::{Answer, Change, Refusal, Request, Role, Status};
+use std::collections::BTreeSet;
+
+use cluster::{Answer, Change, NodeStatus, RebalancePlan, Refusal, Request, Role, Status};
 use fastrand::Rng;
 use futures::future::{join, join_all};
 
-use crate::shape::{SITES, pick};
+use crate::shape::{MAX_MACHINES, SITES, pick};
 use crate::{Crash, MachineId, Shape, Sim, Weather};
 
-const MAX_MACHINES: usize = 9;
+impl Sim {
+    pub async fn rebalance_plan(&self, machine: MachineId) -> Result<RebalancePlan, String> {
+        match self.request(machine, Request::PlanRebalance).await {
+            Ok(Answer::Planned(plan)) => Ok(plan),
+            other => Err(format!("n{machine} answers {other:?}")),
+        }
+    }
+}
 
 /// Runs `init` through several nodes at once, perhaps with a crash in the middle, and again until it is done.
 pub(crate) async fn found_clumsily(sim: &Sim, shape: Shape) {
@@ -54,6 +63,33 @@ pub(crate) async fn change_until(sim: Sim, shape: Shape, weather: Weather, end_m
     accepted
 }
 
+/// Checks that a rebalance of a sound cluster leaves every group in as many sites as it can be, and nothing to do.
+pub(crate) async fn rebalance_at_last(sim: &Sim) {
+    sim.until_settled().await;
+    let machine = sim.any_machine();
+    sim.eventually(async || {
+        sim.change(machine, Change::Rebalance).await.map_err(|refusal| refusal.to_string())
+    })
+    .await;
+    let status = sim.until_settled().await;
+    let plan = sim.eventually(async || sim.rebalance_plan(machine).await).await;
+    assert!(plan.moves.is_empty(), "{plan:?} {status:?}");
+    let site_count = |is_counted: &dyn Fn(&NodeStatus) -> bool| {
+        status
+            .nodes
+            .iter()
+            .filter(|node| is_counted(node))
+            .map(|node| &node.site)
+            .collect::<BTreeSet<_>>()
+            .len()
+    };
+    for group in status.groups.iter().chain(&status.control) {
+        let possible = site_count(&|node| node.role == Role::Voter).min(group.voters.len());
+        assert_eq!(site_count(&|node| group.voters.contains(&node.name)), possible, "{status:?}");
+        assert!(!group.poorly_spread, "{status:?}");
+    }
+}
+
 /// Restarts a node soon, half of the time.
 async fn maybe_interrupt(sim: &Sim) {
     let (victim, mut rng) = (sim.any_machine(), sim.rng());
@@ -79,7 +115,7 @@ fn random_change(status: &Status, shape: Shape, rng: &mut Rng) -> Option<Change>
     let mut voters: Vec<_> =
         status.nodes.iter().filter(|node| node.role == Role::Voter).map(|node| node.name.clone()).collect();
     rng.shuffle(&mut voters);
-    Some(match rng.u8(..12) {
+    Some(match rng.u8(..13) {
         0..=1 if status.groups.len() < 6 => {
             Change::AddGroup { nodes: None, points: pick(rng, [None, None, Some(0), Some(3)]) }
         }
@@ -94,6 +130,7 @@ fn random_change(status: &Status, shape: Shape, rng: &mut Rng) -> Option<Change>
         }
         9 => Change::SetLeader { group: group.id, node: rng.choice(&group.voters)?.clone() },
         10 => Change::RemoveNode { node: rng.choice(&status.nodes)?.name.clone() },
+        11 => Change::Rebalance,
         _ => return None,
     })
 }

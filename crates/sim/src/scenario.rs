@@ -79,6 +79,7 @@ async fn run(sim: Sim, weather: Weather) -> Summary {
     let replies = load.finish().await;
     let blocks = sim.within(PATIENCE_MS, host).await.expect("no progress: a block is never written");
     blocks.expect("the host ends").check_all().await;
+    operator::rebalance_at_last(&sim).await;
     sim.check_at_rest().await;
     let world = sim.world();
     let snapshots = world.machines().map(|id| world.snapshots_installed(id)).sum();

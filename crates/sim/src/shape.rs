@@ -7,6 +7,8 @@ use fastrand::Rng;
 use workload::Weather;
 
 pub(crate) const SITES: usize = 3;
+/// The operator starts no more nodes than this.
+pub(crate) const MAX_MACHINES: usize = 9;
 
 /// How fast the hardware is, and how the nodes are set. The default is a fast local network.
 #[derive(Clone, Debug)]
@@ -16,6 +18,9 @@ pub struct Tuning {
     pub site_delays_us: [u64; SITES],
     /// What a data link between two sites carries.
     pub far_bytes_per_ms: u64,
+    /// The `--site` and the host that a voter starts with, by machine. They change no delay. A voter beyond the list is
+    /// at `site0`, on a host of its own.
+    pub locations: Vec<(&'static str, &'static str)>,
     pub sync_us: RangeInclusive<u64>,
     /// How long background jobs and flushes take.
     pub job_us: RangeInclusive<u64>,
@@ -33,6 +38,7 @@ impl Default for Tuning {
             latency_us: 100..=300,
             site_delays_us: [0, 35_000, 100_000],
             far_bytes_per_ms: 100_000,
+            locations: Vec::new(),
             sync_us: 200..=1_000,
             job_us: 100..=5_000,
             link_timeout_ms: 5_000,
@@ -60,6 +66,7 @@ impl Tuning {
             latency_us: 50..=pick(rng, [200, 200, 2_000, 10_000]) * link_slowdown,
             site_delays_us: pick(rng, [[0, 1_000, 5_000], Self::default().site_delays_us]),
             far_bytes_per_ms: pick(rng, [10_000, 100_000]),
+            locations: random_locations(rng),
             sync_us: 100..=pick(rng, [500, 500, 5_000, 30_000]) * disk_slowdown,
             job_us: 50..=pick(rng, [1_000, 10_000, 50_000]),
             link_timeout_ms: pick(rng, [500, 2_000, 10_000]),
@@ -75,6 +82,13 @@ impl Tuning {
             client_memory_bytes: pick(rng, [128 << 10, 128 << 20, 128 << 20]),
         }
     }
+}
+
+/// Half of the time there are none. Otherwise sites are unequal, and some voters share a host.
+fn random_locations(rng: &mut Rng) -> Vec<(&'static str, &'static str)> {
+    let hosts = [("site0", "h0"), ("site0", "h1"), ("b", "h2"), ("b", "h3"), ("c", "h4"), ("d", "h5")];
+    let (count, host_count) = (pick(rng, [0, MAX_MACHINES]), rng.usize(2..=hosts.len()));
+    (0..count).map(|_| hosts[rng.usize(..host_count)]).collect()
 }
 
 /// The cluster that `init` founds. Voters are the first machines, then routers, then observers.

@@ -13,6 +13,7 @@ use ring::GroupId;
 use self::founding::Founding;
 use self::status::Census;
 use self::verify::Verify;
+use crate::control::preview_rebalance;
 use crate::mail::Mail;
 use crate::operation::{Lane, Operation, Outcome};
 use crate::peers::Peers;
@@ -119,6 +120,9 @@ fn start(id: RequestId, request: Request, desk: &mut Desk) -> Result<Task, Refus
             return Err(Refusal::Invalid("this node is in no cluster yet: run `ringleader init`".into()));
         }
         (Request::Verify, Some(topology)) => Task::Verify(Verify::new(topology, desk.rng)),
+        (Request::PlanRebalance, Some(topology)) => {
+            Task::Change(Some(preview_rebalance(topology, desk.peers).map(Answer::Planned)))
+        }
         (Request::Volumes, Some(_)) => {
             desk.submit(id, CONTROL_GROUP, Access::Read, Operation::Volumes(Errand::List));
             Task::Change(None)

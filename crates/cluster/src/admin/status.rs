@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use replication::NodeId;
 use ring::GroupId;
 
 use super::Desk;
 use crate::operation::{Operation, Outcome};
 use crate::peers::Peers;
 use crate::router::{Access, Failure};
-use crate::topology::{CONTROL_GROUP, GroupPlan, Reshape, Topology};
+use crate::topology::{CONTROL_GROUP, GroupPlan, Reshape, Topology, group_name};
 use crate::{GroupStatus, Member, NodeStatus, RequestId, Status, VirtualNode, Work};
 
 /// Status must be quick when groups are in trouble, so it does not wait long for their counts.
@@ -60,7 +59,11 @@ impl Census {
         // A name stands once: for its new holder, while the old one is being replaced.
         let seats =
             topology.nodes.values().filter(|&seat| topology.seat_named(&seat.member.name) == Some(seat));
-        let group_status = |(group, plan)| self.group_status(group, plan, topology, peers);
+        let warnings = topology.spread_warnings(peers);
+        let group_status = |(group, plan)| GroupStatus {
+            poorly_spread: warnings.contains_key(&group),
+            ..self.group_status(group, plan, topology, peers)
+        };
         Status {
             cluster: Some(format!("{:016x}", topology.cluster)),
             version: topology.version,
@@ -74,6 +77,7 @@ impl Census {
                 .map(|&(point, group)| VirtualNode { point, group })
                 .collect(),
             work: work(topology, peers),
+            warnings: warnings.into_values().collect(),
             ..Status::default()
         }
     }
@@ -87,13 +91,14 @@ impl Census {
         };
         GroupStatus {
             id,
-            observers: sorted_names(observers(), topology),
+            observers: topology.sorted_names(observers()),
             lag: plan.voter_nodes().chain(observers()).filter_map(lag).collect(),
             leader: peers.leader(id).map(|leader| topology.name_of(leader.node)),
             term: peers.last_term(id),
-            voters: sorted_names(plan.voter_nodes(), topology),
+            voters: topology.sorted_names(plan.voter_nodes()),
             keys: self.keys.get(&id).copied(),
             points: topology.ring.arcs_of(id).point_count(),
+            poorly_spread: false,
         }
     }
 }
@@ -128,10 +133,11 @@ fn clock_warnings(peers: &Peers) -> impl Iterator<Item = String> {
 fn work(topology: &Topology, peers: &Peers) -> Vec<Work> {
     let mut work: Vec<_> = topology.reshape.iter().filter_map(|reshape| moving(reshape, peers)).collect();
     work.extend(crate::volumes::work(topology, peers));
+    work.extend(rebalancing(topology));
     let mut add = |version, description| work.push(Work { version, description, percent: None });
     for (group, plan) in topology.live_groups() {
         if !plan.settled {
-            let voters = sorted_names(plan.voter_nodes(), topology).join(", ");
+            let voters = topology.sorted_names(plan.voter_nodes()).join(", ");
             add(plan.goal.version, format!("group {group} is settling on voters {voters}"));
         }
         if let Some((version, node)) = plan.wish.as_ref().and_then(|wish| Some((wish.pending?, wish.node))) {
@@ -149,6 +155,21 @@ fn work(topology: &Topology, peers: &Peers) -> Vec<Work> {
     work
 }
 
+fn rebalancing(topology: &Topology) -> Option<Work> {
+    let version = topology.rebalancing()?;
+    let doing = match topology.live_groups().find(|(_, plan)| !plan.settled) {
+        Some((group, plan)) => {
+            format!(
+                "moving {} to {}",
+                group_name(group),
+                topology.sorted_names(plan.voter_nodes()).join(", ")
+            )
+        }
+        None => "waiting for leaders to settle, and for nodes that just came or went".into(),
+    };
+    Some(Work { version, description: format!("rebalancing: {doing}"), percent: None })
+}
+
 fn moving(reshape: &Reshape, peers: &Peers) -> Option<Work> {
     let current = reshape.moves.front()?;
     let current_percent = peers.claim(current.from).map_or(0, |(_, claim)| usize::from(claim.moved_percent));
@@ -159,10 +180,4 @@ fn moving(reshape: &Reshape, peers: &Peers) -> Option<Work> {
         description: format!("moving keys from group {} to group {}", current.from, current.to),
         percent: Some((done / reshape.total_points) as u8),
     })
-}
-
-fn sorted_names(nodes: impl Iterator<Item = NodeId>, topology: &Topology) -> Vec<String> {
-    let mut names: Vec<_> = nodes.map(|node| topology.name_of(node)).collect();
-    names.sort_unstable();
-    names
 }

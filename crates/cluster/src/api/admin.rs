@@ -6,7 +6,7 @@ use ring::{GroupId, Point};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Role, Traffic, VolumeChange, VolumeList};
+use crate::{RebalancePlan, Role, Traffic, VolumeChange, VolumeList};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -24,6 +24,8 @@ pub enum Request {
     Volumes,
     /// Answered with [`Answer::Accepted`].
     ChangeVolumes(VolumeChange),
+    /// Answered with [`Answer::Planned`], from what this node knows. It changes nothing.
+    PlanRebalance,
 }
 
 /// Nodes are given by name.
@@ -55,6 +57,8 @@ pub enum Change {
     RemoveNode {
         node: String,
     },
+    /// While one is under way, the answer is that of the request that began it.
+    Rebalance,
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +67,7 @@ pub enum Answer {
     Accepted(Accepted),
     Verified(Verification),
     Volumes(VolumeList),
+    Planned(RebalancePlan),
 }
 
 /// A change that the cluster has recorded and will finish by itself. See [`Status::has_finished`].
@@ -171,6 +176,9 @@ pub struct GroupStatus {
     pub keys: Option<u64>,
     /// How many of the ring's 65,536 points it owns.
     pub points: usize,
+    /// Whether one site or host can stop it, and a rebalance would spread it better.
+    #[serde(default)]
+    pub poorly_spread: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]

@@ -3,11 +3,13 @@
 mod admin;
 mod config;
 mod output;
+mod rebalance;
 mod traffic;
 mod volumes;
 
 pub use admin::*;
 pub use config::*;
 pub use output::*;
+pub use rebalance::*;
 pub use traffic::*;
 pub use volumes::*;

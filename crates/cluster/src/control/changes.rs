@@ -1,8 +1,10 @@
 //! Checking what an operator asks for, and putting it into the topology.
 
+use placement::Candidate;
 use replication::NodeId;
 use ring::{Arcs, GroupId, MAX_GROUPS, Point, Ring};
 
+use super::rebalancing;
 use crate::peers::Peers;
 use crate::topology::{CONTROL_GROUP, GroupPlan, LeaderWish, Topology};
 use crate::{Change, Refusal, Role};
@@ -27,6 +29,7 @@ pub(super) fn apply(change: &Change, topology: &mut Topology, peers: &Peers) -> 
         Change::AddPoint { point, group } => add_point(*point, *group, topology, peers),
         Change::RemovePoint { point } => remove_point(*point, topology, peers),
         Change::RemoveNode { node } => remove_node(node, topology, peers),
+        Change::Rebalance => rebalancing::begin(topology, peers),
     }?;
     Ok(None)
 }
@@ -44,30 +47,34 @@ fn add_group(
         format!("a cluster can have at most {MAX_GROUPS} groups")
     })?;
     let nodes = match names {
-        Some(names) => voter_set(names, topology)?,
-        None => least_loaded(topology, peers)?,
+        Some(names) => {
+            await_rebalance(topology)?;
+            voter_set(names, topology)?
+        }
+        None => choose_founders(topology, peers)?,
     };
     ensure_majority_up(&nodes, topology, peers)?;
     let group = topology.add_group(&nodes, Arcs::default());
     if points != Some(0) {
-        await_ring(topology)?;
+        topology.ensure_ring_at_rest()?;
         reshape(topology.ring.with_group(group, points), None, topology, peers)?;
     }
     Ok(group)
 }
 
-fn least_loaded(topology: &Topology, peers: &Peers) -> Checked<Vec<NodeId>> {
-    let mut voters = topology.voters_by_load();
-    let (wanted, found) = (topology.replicas, voters.len());
+/// A node that is down or full is taken only if there are too few others.
+fn choose_founders(topology: &Topology, peers: &Peers) -> Checked<Vec<NodeId>> {
+    let (wanted, found) = (topology.replicas, topology.staying_voters().count());
     ensure(found >= wanted, || format!("a group needs {wanted} voters, but the cluster has {found}"))?;
-    voters.sort_by_key(|&node| !peers.is_fit(node));
-    voters.truncate(wanted);
-    Ok(voters)
+    let rank = |node| i32::from(!peers.is_fit(node)) + i32::from(!peers.is_alive(node));
+    let candidates =
+        topology.staying_voters().map(|node| Candidate { rank: rank(node), ..Candidate::new(node) });
+    Ok(topology.choose_voters(wanted, candidates))
 }
 
 fn remove_group(group: GroupId, topology: &mut Topology, peers: &Peers) -> Checked {
     data_group(group, topology)?;
-    await_ring(topology)?;
+    topology.ensure_ring_at_rest()?;
     let other = topology.data_groups().map(|(id, _)| id).find(|&id| id != group);
     let other = other.ok_or_else(|| {
         Refusal::Invalid(format!("group {group} is the last one; its keys have nowhere to go"))
@@ -81,7 +88,7 @@ fn remove_group(group: GroupId, topology: &mut Topology, peers: &Peers) -> Check
 
 fn add_point(point: Point, group: GroupId, topology: &mut Topology, peers: &Peers) -> Checked {
     data_group(group, topology)?;
-    await_ring(topology)?;
+    topology.ensure_ring_at_rest()?;
     let mut target = topology.ring.clone();
     ensure(!target.has_virtual_node(point), || {
         format!("point {point} is taken by group {}", target.owner(point))
@@ -91,16 +98,17 @@ fn add_point(point: Point, group: GroupId, topology: &mut Topology, peers: &Peer
 }
 
 fn remove_point(point: Point, topology: &mut Topology, peers: &Peers) -> Checked {
-    await_ring(topology)?;
+    topology.ensure_ring_at_rest()?;
     let mut target = topology.ring.clone();
     ensure(target.has_virtual_node(point), || format!("the ring has no virtual node at point {point}"))?;
     ensure(target.remove(point), || format!("point {point} is the last one on the ring"))?;
     reshape(target, None, topology, peers)
 }
 
-fn await_ring(topology: &Topology) -> Checked {
-    match topology.reshape {
-        Some(_) => Err(Refusal::NotYet("another change of the ring is still moving keys".into())),
+/// A rebalance that is under way would undo an operator's choice of voters.
+fn await_rebalance(topology: &Topology) -> Checked {
+    match topology.rebalancing() {
+        Some(_) => Err(Refusal::NotYet("a rebalance is still moving replicas".into())),
         None => Ok(()),
     }
 }
@@ -117,8 +125,11 @@ fn set_voters(group: GroupId, names: &[String], topology: &mut Topology, peers: 
     let plan = data_group(group, topology)?;
     let nodes = voter_set(names, topology)?;
     // A change that waits for a dead node must be open to correction.
-    if !plan.settled && plan.voter_nodes().all(|node| peers.is_alive(node)) && peers.leader(group).is_some() {
-        return Err(Refusal::NotYet(format!("group {group} is still changing its voters")));
+    if plan.voter_nodes().all(|node| peers.is_alive(node)) && peers.leader(group).is_some() {
+        await_rebalance(topology)?;
+        if !plan.settled {
+            return Err(Refusal::NotYet(format!("group {group} is still changing its voters")));
+        }
     }
     for &node in nodes.iter().filter(|&&node| plan.replica_on(node).is_none()) {
         ensure(peers.is_fit(node), || {
@@ -149,7 +160,7 @@ fn remove_node(name: &str, topology: &mut Topology, peers: &Peers) -> Checked {
     if topology.nodes[&node].member.role != Role::Voter {
         return Ok(());
     }
-    let staying = topology.voters_by_load();
+    let staying: Vec<_> = topology.staying_voters().collect();
     for (group, plan) in topology.data_groups() {
         let is_member = |node| plan.voter_nodes().any(|voter| voter == node);
         let spares: Vec<_> = staying.iter().copied().filter(|&other| !is_member(other)).collect();
@@ -207,9 +218,7 @@ fn ensure_majority_up(nodes: &[NodeId], topology: &Topology, peers: &Peers) -> C
 }
 
 fn ensure_quorum(group: GroupId, topology: &Topology, peers: &Peers) -> Checked {
-    let voters: Vec<_> = topology.groups[&group].voter_nodes().collect();
-    let electable = voters.iter().filter(|&&node| peers.is_alive(node)).count() > voters.len() / 2;
-    match electable || peers.leader(group).is_some() {
+    match topology.groups[&group].has_majority_up(peers) || peers.leader(group).is_some() {
         true => Ok(()),
         false => Err(Refusal::Unavailable(format!("group {group} has no quorum; nothing was changed"))),
     }

@@ -1,5 +1,6 @@
 //! Keeping every group at full strength as nodes come and go.
 
+use placement::Candidate;
 use replication::NodeId;
 
 use crate::leading::Scene;
@@ -46,46 +47,61 @@ pub(super) fn note_settled_groups(topology: &mut Topology, peers: &Peers) {
 }
 
 /// Replaces voters that are leaving or long dead, where there is a spare node.
+///
+/// A spare that crowds a site is still taken if there is no better one, because a live copy is worth more than a lost one.
 pub(super) fn replace_lost_voters(topology: &mut Topology, scene: &Scene) {
-    let lost: Vec<Seat> = (topology.nodes.values())
-        .filter(|seat| {
-            seat.leaving.is_some() || is_down_for(seat.member.id, scene.config.replace_after_ms, scene)
-        })
-        .cloned()
-        .collect();
-    for seat in lost {
-        let held =
-            topology.live_groups().filter(|(_, plan)| plan.voter_nodes().any(|node| node == seat.member.id));
-        // Without a leader nothing can change, and a rescue would take an empty newcomer for a survivor.
-        for group in held
-            .map(|(group, _)| group)
-            .filter(|&group| scene.peers.leader(group).is_some())
-            .collect::<Vec<_>>()
-        {
-            let mut nodes: Vec<_> = topology.groups[&group].voter_nodes().collect();
-            let mut spares = spares(&nodes, topology, scene.peers);
-            spares.sort_by_key(|spare| topology.nodes[spare].member.name != seat.member.name);
-            if let Some(&spare) = spares.first() {
-                nodes.retain(|&node| node != seat.member.id);
-                nodes.push(spare);
-                topology.set_voters(group, &nodes);
-            }
+    // Without a leader nothing can change, and a rescue would take an empty newcomer for a survivor.
+    let led =
+        topology.live_groups().map(|(group, _)| group).filter(|&group| scene.peers.leader(group).is_some());
+    for group in led.collect::<Vec<_>>() {
+        let voters: Vec<_> = topology.groups[&group].voter_nodes().collect();
+        if let Some(healed) = healed_voters(&voters, topology, scene) {
+            topology.set_voters(group, &healed);
         }
     }
 }
 
+/// `None` if no voter is lost, or none can be replaced.
+fn healed_voters(voters: &[NodeId], topology: &Topology, scene: &Scene) -> Option<Vec<NodeId>> {
+    let (lost, sound): (Vec<_>, Vec<_>) = voters.iter().partition(|&&node| {
+        topology.nodes[&node].leaving.is_some() || is_down_for(node, scene.config.replace_after_ms, scene)
+    });
+    if lost.is_empty() {
+        return None;
+    }
+    let spares = topology.spares(voters, scene.peers);
+    let name = |node: NodeId| &topology.nodes[&node].member.name;
+    let has_namesake = |node, others: &[NodeId]| others.iter().any(|&other| name(other) == name(node));
+    // A node that returns empty gets its old places, unless another spreads the group better.
+    let spare = |&node| Candidate {
+        rank: 1,
+        reluctance: (!has_namesake(node, &lost)).into(),
+        ..Candidate::new(node)
+    };
+    // With too few spares, the first to go are those whose namesake is back, and then those that are down.
+    let urgency = |node| i32::from(has_namesake(node, &spares)) + i32::from(!scene.peers.is_alive(node));
+    let last_resort = |&node| Candidate { rank: 2 + urgency(node), ..Candidate::new(node) };
+    let candidates = sound.into_iter().map(Candidate::new).chain(spares.iter().map(spare));
+    let candidates = candidates.chain(lost.iter().map(last_resort));
+    (!spares.is_empty()).then(|| topology.choose_voters(voters.len(), candidates))
+}
+
 /// Grows the control group as voters join, and shrinks it when a leaving voter has no successor.
 pub(super) fn size_control_group(topology: &mut Topology, peers: &Peers) {
-    let mut nodes: Vec<_> = topology.groups[&CONTROL_GROUP].voter_nodes().collect();
+    let voters: Vec<_> = topology.groups[&CONTROL_GROUP].voter_nodes().collect();
     let size = topology.control_size();
-    if nodes.len() == size || !topology.groups[&CONTROL_GROUP].settled {
+    if voters.len() == size || !topology.groups[&CONTROL_GROUP].settled {
         return;
     }
-    nodes.extend(spares(&nodes, topology, peers));
-    nodes.retain(|node| topology.nodes[node].leaving.is_none());
-    nodes.sort_by_key(|&node| !peers.is_alive(node));
-    if let Some(chosen) = nodes.get(..size).filter(|chosen| peers.is_alive(chosen[size / 2])) {
-        topology.set_voters(CONTROL_GROUP, chosen);
+    let staying = topology.staying_voters().filter(|node| voters.contains(node));
+    let candidates = staying.chain(topology.spares(&voters, peers)).map(|node| Candidate {
+        rank: (!peers.is_alive(node)).into(),
+        reluctance: (!voters.contains(&node)).into(),
+        ..Candidate::new(node)
+    });
+    let chosen = topology.choose_voters(size, candidates);
+    if chosen.len() == size && chosen.iter().filter(|&&node| peers.is_alive(node)).count() > size / 2 {
+        topology.set_voters(CONTROL_GROUP, &chosen);
     }
 }
 
@@ -99,15 +115,6 @@ pub(super) fn dismiss_nodes(topology: &mut Topology) {
     }
 }
 
-/// The nodes that could join `voters`, least loaded first.
-fn spares(voters: &[NodeId], topology: &Topology, peers: &Peers) -> Vec<NodeId> {
-    topology
-        .voters_by_load()
-        .into_iter()
-        .filter(|&node| peers.is_fit(node) && !voters.contains(&node))
-        .collect()
-}
-
-fn is_down_for(node: NodeId, duration_ms: u64, scene: &Scene) -> bool {
+pub(super) fn is_down_for(node: NodeId, duration_ms: u64, scene: &Scene) -> bool {
     !scene.peers.is_alive(node) && scene.peers.steady_for_ms(node, scene.now_ms) >= duration_ms
 }

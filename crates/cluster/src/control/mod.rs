@@ -6,6 +6,7 @@
 mod balancing;
 mod changes;
 mod healing;
+mod rebalancing;
 
 use std::collections::BTreeMap;
 
@@ -13,6 +14,8 @@ use replication::{Draft, Fault, read_record, record_bytes};
 use ring::GroupId;
 use storage::ReadRows;
 
+use self::rebalancing::Rebalancer;
+pub(crate) use self::rebalancing::preview_rebalance;
 use crate::leading::Scene;
 use crate::operation::{Amended, Amendment, Outcome};
 use crate::topology::Topology;
@@ -27,6 +30,7 @@ pub(crate) struct Controller {
     retired_ms: BTreeMap<GroupId, u64>,
     /// The version of the last topology that it drafted by itself.
     drafted: u64,
+    rebalancer: Rebalancer,
 }
 
 impl Controller {
@@ -44,6 +48,7 @@ impl Controller {
         healing::size_control_group(&mut next, scene.peers);
         healing::dismiss_nodes(&mut next);
         balancing::spread_leaders(&mut next, scene);
+        self.rebalancer.advance(&mut next, scene);
         self.drop_retired_groups(&mut next, scene);
         next.version -= 1;
         if next != *scene.topology && current(draft, scene)?.version == next.version {
@@ -86,6 +91,10 @@ pub(crate) fn change(
     let mut next = current(draft, scene)?;
     next.version += 1;
     Ok(changes::apply(change, &mut next, scene.peers).map(|group| {
+        // A rebalance that is under way already, or has nothing to do, needs no new version.
+        if matches!(change, Change::Rebalance) && next.rebalancing() != Some(next.version) {
+            return Accepted { version: next.rebalancing().unwrap_or(next.version - 1), group };
+        }
         tracing::info!(?change, version = next.version, "changing the cluster");
         draft.put(TOPOLOGY_ROW.into(), record_bytes(&next));
         Accepted { version: next.version, group }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cluster::{Accepted, Change, Status, Verification};
+use cluster::{Accepted, Change, RebalancePlan, Status, Verification};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -86,6 +86,10 @@ impl Client {
         self.call(Method::POST, "verify", Vec::new(), None)
     }
 
+    pub fn rebalance_plan(&self) -> Result<RebalancePlan, Error> {
+        self.call(Method::GET, "rebalance", Vec::new(), Some(ANSWER_TIMEOUT))
+    }
+
     pub fn init(&self, init: Init) -> Result<Accepted, Error> {
         self.call(Method::POST, "init", json(&init), Some(ANSWER_TIMEOUT))
     }
@@ -106,6 +110,7 @@ impl Client {
                 (Method::PUT, format!("ring/{point}"), json(&Owner { group }))
             }
             Change::RemovePoint { point } => (Method::DELETE, format!("ring/{point}"), Vec::new()),
+            Change::Rebalance => (Method::POST, "rebalance".into(), Vec::new()),
             Change::RemoveNode { node } => (
                 Method::DELETE,
                 format!("nodes/{}", utf8_percent_encode(&node, NON_ALPHANUMERIC)),

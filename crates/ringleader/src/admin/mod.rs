@@ -2,6 +2,7 @@
 
 mod client;
 mod fabric;
+mod rebalance;
 mod render;
 mod transfer;
 mod volumes;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
-use cluster::Change;
+use cluster::{Accepted, Change, Status};
 use ring::{GroupId, Point};
 use serde::Serialize;
 use ureq::http::Uri;
@@ -55,6 +56,8 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Spread each group over sites and hosts, and even out replicas and leaders over all voters
+    Rebalance(With<rebalance::RebalanceArgs>),
     /// Check and measure the network for RDMA
     Fabric {
         #[command(subcommand)]
@@ -160,6 +163,7 @@ pub fn run(command: Command) -> Result<()> {
             options.print(&status, &render::status(&status))
         }
         Command::Verify(options) => verify(&options),
+        Command::Rebalance(With { body, options }) => rebalance::run(body, &options),
         Command::Fabric { action, options } => fabric::run(action, &options),
         Command::Backup(With { body, options }) => transfer::backup(body, &options),
         Command::Restore(With { body, options }) => transfer::restore(body, &options),
@@ -221,14 +225,23 @@ fn change(change: Change, options: &Options) -> Result<()> {
         }
         _ => {}
     }
+    let accepted = carry_out(change, &client, options, |_| None)?;
+    options.print(&accepted, &accepted.group.map_or("Done.".into(), |group| format!("Added group {group}.")))
+}
+
+/// `percent` tells the progress of a change whose work does not.
+fn carry_out(
+    change: Change,
+    client: &Client,
+    options: &Options,
+    percent: impl Fn(&Status) -> Option<u8>,
+) -> Result<Accepted> {
     let mut waiter = Waiter::new(options.timeout);
     let accepted = waiter.until_accepted(|| client.change(change.clone()))?;
-    let finished = waiter.until_finished(&client, &accepted);
-    finished.context(
+    waiter.until_finished_with(client, &accepted, percent).context(
         "the cluster goes on with the change (see `ringleader status`), but this command stopped waiting",
     )?;
-    drop(waiter);
-    options.print(&accepted, &accepted.group.map_or("Done.".into(), |group| format!("Added group {group}.")))
+    Ok(accepted)
 }
 
 impl Options {

@@ -92,13 +92,22 @@ impl Waiter {
     }
 
     pub fn until_finished(&mut self, client: &Client, accepted: &Accepted) -> Result<()> {
+        self.until_finished_with(client, accepted, |_| None)
+    }
+
+    pub fn until_finished_with(
+        &mut self,
+        client: &Client,
+        accepted: &Accepted,
+        percent: impl Fn(&Status) -> Option<u8>,
+    ) -> Result<()> {
         loop {
             let status = self.status(client, API_RETURN_PATIENCE)?;
             if status.has_finished(accepted) {
                 return Ok(());
             }
             match status.work.iter().find(|work| work.version == accepted.version) {
-                Some(work) => self.pause(&work.description, work.percent)?,
+                Some(work) => self.pause(&work.description, work.percent.or_else(|| percent(&status)))?,
                 None => self.pause("waiting for this node to learn of the change", None)?,
             }
         }

@@ -5,7 +5,7 @@ use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use cluster::{Accepted, Answer, Change, Request, Verification};
+use cluster::{Accepted, Answer, Change, RebalancePlan, Request, Verification};
 use ring::{GroupId, Point};
 use utoipa_axum::routes;
 
@@ -25,6 +25,7 @@ pub fn routes() -> Routes {
         .routes(routes!(set_leader))
         .routes(routes!(add_point, remove_point))
         .routes(routes!(remove_node))
+        .routes(routes!(plan_rebalance, rebalance))
 }
 
 /// Create the cluster, once
@@ -98,6 +99,23 @@ async fn remove_node(api: Shared, name: Segment<String>) -> Reply {
     change(&api, Change::RemoveNode { node: name?.0 }).await
 }
 
+/// Show what a rebalance would move
+#[utoipa::path(get, path = "/api/v1/rebalance", tag = "cluster",
+    responses((status = 200, description = "The plan", body = RebalancePlan)))]
+async fn plan_rebalance(api: Shared) -> Reply {
+    ask(&api, Request::PlanRebalance).await
+}
+
+/// Spread each group over sites and hosts, and even out replicas and leaders
+#[utoipa::path(post, path = "/api/v1/rebalance", tag = "cluster",
+    responses((status = 202, description = "Accepted", body = Accepted)))]
+async fn rebalance(api: Shared, body: RawBody) -> Reply {
+    if !parse::<serde_json::Map<_, _>>(body)?.is_empty() {
+        return Err(ProblemKind::Invalid.because("a rebalance takes no options; GET shows what it would do"));
+    }
+    change(&api, Change::Rebalance).await
+}
+
 async fn change(api: &Api, change: Change) -> Reply {
     ask(api, Request::Change(change)).await
 }
@@ -106,6 +124,7 @@ pub async fn ask(api: &Api, request: Request) -> Reply {
     Ok(match api.node.ask(request).await? {
         Answer::Accepted(accepted) => (StatusCode::ACCEPTED, Json(accepted)).into_response(),
         Answer::Verified(verification) => Json(verification).into_response(),
+        Answer::Planned(plan) => Json(plan).into_response(),
         other => unreachable!("a change was answered with {other:?}"),
     })
 }

@@ -106,6 +106,9 @@ impl World {
         }
         self.note(format_args!("n{id} starts as {}", self.node_id(id)));
         let (incarnation, machine) = (self.serial(), &mut self.machines[id]);
+        if let (Role::Voter, Some((site, host))) = (machine.member.role, self.tuning.locations.get(id)) {
+            (machine.member.site, machine.member.addresses.peer) = (site.to_string(), format!("{host}:{id}"));
+        }
         let config = Config {
             member: machine.member.clone(),
             incarnation,

@@ -41,8 +41,9 @@ pub fn name_of(machine: MachineId) -> String {
     format!("n{machine}")
 }
 
+/// Also takes an address of the form `HOST:MACHINE`.
 pub(crate) fn machine_named(name: &str) -> MachineId {
-    name[1..].parse().expect("a name made by name_of")
+    name.rsplit_once(':').map_or(&name[1..], |(_, port)| port).parse().expect("a name made by name_of")
 }
 
 impl World {

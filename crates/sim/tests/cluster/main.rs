@@ -8,6 +8,7 @@ mod members;
 mod messages;
 mod moves;
 mod observers;
+mod placement;
 mod refusals;
 mod replies;
 mod scripts;

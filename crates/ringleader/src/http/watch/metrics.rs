@@ -116,6 +116,11 @@ fn add_groups(page: &mut Page, status: &Status) {
     add("ringleader_group_has_leader", "1 if the group has a live leader", |group| {
         Some(group.leader.is_some().into())
     });
+    add(
+        "ringleader_group_poorly_spread",
+        "1 if one site or host can stop the group, and need not",
+        |group| Some(group.poorly_spread.into()),
+    );
     add("ringleader_group_term", "The group's Raft term", |group| Some(group.term));
     add("ringleader_group_keys", "The group's keys in all databases", |group| group.keys);
     add("ringleader_group_points", "The group's share of 65,536 points", |group| Some(group.points as u64));

@@ -5,6 +5,7 @@ mod kills;
 mod load;
 mod members;
 mod moves;
+mod placement;
 mod recovery;
 mod refusals;
 
