@@ -6,7 +6,9 @@ use bytes::Bytes;
 use ring::GroupId;
 use storage::{Builder, Snapshot, StorageError, Stores};
 
+use crate::flow::Flow;
 use crate::log::SharedLog;
+use crate::pool::Pool;
 use crate::{Checksum, Message, NodeId, ReplicaId};
 
 /// Why a node must stop, unless [`crate::Replicas::contain`] can confine it to one replica.
@@ -34,13 +36,16 @@ pub struct Settings {
     pub election_timeout_ms: u64,
     /// Entries beyond this are read back from the log when they are needed.
     pub entry_cache_bytes: usize,
+    /// Entries on their way to all peers take this much, and so do those from all peers. The other buffers are sized
+    /// from it: unapplied writes, batches of the log, pieces of snapshots, and the backlog of a move.
+    pub buffer_bytes: usize,
     /// A store is flushed once this many log segments, or up to twice as many, would have to be replayed for it.
     pub replay_segments: u32,
     /// How many log segments are kept for a follower that is down.
     pub absent_follower_segments: u32,
     /// How many log segments are kept for a follower that is catching up.
     pub recovering_follower_segments: u32,
-    /// The size of one piece of a snapshot.
+    /// The size of one piece of a snapshot, if the buffers allow.
     pub chunk_bytes: usize,
 }
 
@@ -98,6 +103,11 @@ pub struct Host {
     pub(crate) transfer_permits: [usize; 2],
     /// How many bytes a follower may have unacknowledged, per group.
     pub(crate) window_bytes: u64,
+    pub(crate) flow: Flow,
+    /// For the effects that leaders have drafted and not yet applied.
+    pub(crate) unapplied: Pool,
+    /// How many log segments can be kept for a replica that is catching up.
+    pub(crate) kept_segments: u32,
 }
 
 impl Host {

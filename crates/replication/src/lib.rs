@@ -17,6 +17,7 @@
 //! Idle groups send nothing. Whether a leader lives is learnt per node, through [`Replicas::hear`].
 
 mod effects;
+mod flow;
 mod host;
 mod ids;
 mod intake;
@@ -25,6 +26,7 @@ mod log;
 mod members;
 mod message;
 mod overlay;
+mod pool;
 mod rebuild;
 mod replica;
 mod replicas;

@@ -51,6 +51,10 @@ pub(crate) enum Body {
         index: u64,
         term: u64,
     },
+    /// A follower has many committed entries to apply after this one. It says so at each tick.
+    Applying {
+        index: u64,
+    },
     /// An observer wants the committed entries after an index.
     Follow {
         after: u64,
@@ -79,6 +83,15 @@ pub(crate) enum Body {
     },
     /// The sender is damaged: its feed and its snapshot, if it gave any, end here.
     Damaged,
+    /// The sender has put this many bytes of entries on the link, for any group.
+    Mark {
+        bytes: u64,
+    },
+    /// Those bytes take no memory here any more, and there is room for a window beyond them.
+    MarkReturned {
+        bytes: u64,
+        window_bytes: u64,
+    },
 }
 
 /// A piece of a snapshot: rows in rising order, encoded as effects.

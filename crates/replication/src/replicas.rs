@@ -14,8 +14,10 @@ use wal::{Position, ReadLog};
 
 use self::scrub::Scrub;
 use self::trimming::Trimming;
+use crate::flow::Flow;
 use crate::host::Outcome;
 use crate::log::{Replayed, SharedLog};
+use crate::pool::Pool;
 use crate::{
     Done, Fault, Forced, Founding, Goal, Host, Message, NodeId, Rebuild, Recovery, Replica, ReplicaId,
     Settings,
@@ -73,10 +75,13 @@ impl Replicas {
             alive: BTreeSet::new(),
             damaged: BTreeSet::new(),
             stores,
-            settings,
-            log: SharedLog::new(reader, recovery.positions),
+            log: SharedLog::new(reader, recovery.positions, settings.buffer_bytes / 4),
             transfer_permits: [0; 2],
             window_bytes: WINDOW_BYTES,
+            flow: Flow::new(settings.buffer_bytes),
+            unapplied: Pool::new(settings.buffer_bytes / 2),
+            kept_segments: settings.recovering_follower_segments,
+            settings,
         };
         Ok(Self {
             trimming: Trimming::new(&mut host),
@@ -172,6 +177,7 @@ impl Replicas {
     }
 
     pub fn receive(&mut self, message: Message) -> Result<(), Fault> {
+        let Some(message) = self.host.flow.receive(message, self.host.now_ms) else { return Ok(()) };
         if let Some((rebuild, host)) = self.rebuild_mut(message.group) {
             rebuild.receive(host, message);
             return Ok(());
@@ -187,6 +193,7 @@ impl Replicas {
     }
 
     pub fn link_changed(&mut self, node: NodeId, up: bool) {
+        self.host.flow.link_changed(node);
         self.for_each(|replica, host| replica.link_changed(host, node, up));
         self.rebuilds.values_mut().for_each(|rebuild| rebuild.link_changed(node));
     }
@@ -230,6 +237,7 @@ impl Replicas {
             [false, true].map(|to_observers| TRANSFERS_AT_ONCE.saturating_sub(running(to_observers)));
         let led = self.by_group.values().filter(|replica| replica.leading_term().is_some()).count();
         self.host.window_bytes = (WINDOW_BYTES / led.max(1) as u64).max(LEAST_WINDOW_BYTES);
+        self.host.flow.tick(self.host.now_ms);
         self.for_each(Replica::tick);
         self.tend_scrub()?;
         Ok(self.trim_log())
@@ -239,6 +247,10 @@ impl Replicas {
     pub fn advance(&mut self, advanced: &mut Vec<GroupId>) -> Result<(), Fault> {
         while let Err(error) = self.host.stores.poll() {
             self.contain(error.into())?;
+        }
+        self.host.flow.begin_turn();
+        while let Some((group, node)) = self.host.flow.next_waiting() {
+            self.get_mut(group).map_or(Ok(()), |(replica, host)| replica.resume_sending(host, node))?;
         }
         for group in std::mem::take(&mut self.active) {
             let Some(replica) = self.by_group.get_mut(&group) else { continue };
@@ -250,6 +262,7 @@ impl Replicas {
             }
             advanced.push(group);
         }
+        self.host.flow.end_turn(&self.host.log, self.host.now_ms, &mut self.host.outbox);
         self.host.log.synced.borrow_mut().failure.take().map_or(Ok(()), |failure| Err(failure.into()))
     }
 
@@ -257,9 +270,10 @@ impl Replicas {
     pub fn next_due_ms(&self) -> Option<u64> {
         let due = |replica: &Replica| match replica.can_apply(&self.host) {
             true => Some(self.host.now_ms),
-            false => replica.campaign_due_ms(),
+            false => replica.campaign_due_ms().or(replica.pacing_due_ms()),
         };
-        self.active.iter().filter_map(|group| self.by_group.get(group)).filter_map(due).min()
+        let resumed = self.host.flow.can_resume().then_some(self.host.now_ms);
+        self.active.iter().filter_map(|group| self.by_group.get(group)).filter_map(due).chain(resumed).min()
     }
 
     fn for_each(&mut self, mut action: impl FnMut(&mut Replica, &mut Host)) {

@@ -46,6 +46,7 @@ impl Default for Tuning {
             settings: Settings {
                 election_timeout_ms: 250,
                 entry_cache_bytes: 16 << 10,
+                buffer_bytes: 64 << 20,
                 replay_segments: 2,
                 absent_follower_segments: 4,
                 recovering_follower_segments: 512,
@@ -73,6 +74,7 @@ impl Tuning {
             segment_bytes: pick(rng, [1 << 10, 4 << 10, 32 << 10]),
             settings: Settings {
                 entry_cache_bytes: pick(rng, [0, 2 << 10, 1 << 20]),
+                buffer_bytes: pick(rng, [256 << 10, 64 << 20]),
                 replay_segments: rng.u32(1..=8),
                 absent_follower_segments: rng.u32(0..=8),
                 chunk_bytes: pick(rng, [8 << 10, 32 << 10, 256 << 10]),

@@ -118,7 +118,8 @@ impl Shard {
             |export: &Export| !matches!(export.stage, Stage::Broken) || scene.now_ms < export.resume_ms;
         self.export
             .take_if(|export| order.is_none_or(|order| order.id != export.order.id) || !resumable(export));
-        let Some(mut export) = self.export.take().or_else(|| self.begin_export(order?, replica)) else {
+        let Some(mut export) = self.export.take().or_else(|| self.begin_export(order?, replica, scene))
+        else {
             return Ok(());
         };
         let timeout_ms = scene.config.replication.election_timeout_ms;
@@ -134,7 +135,7 @@ impl Shard {
         Ok(())
     }
 
-    fn begin_export(&mut self, order: &Move, replica: &mut Replica) -> Option<Export> {
+    fn begin_export(&mut self, order: &Move, replica: &mut Replica, scene: &Scene) -> Option<Export> {
         self.attempts += 1;
         let (attempt, stage, stream) = match &self.ownership.given {
             // This node's topology is stale.
@@ -151,7 +152,9 @@ impl Shard {
                     "moving keys"
                 );
                 let share = order.arcs.point_count() as f64 / self.ownership.arcs.point_count().max(1) as f64;
-                let stream = Stream::new(order.arcs.clone(), (self.key_count() as f64 * share) as u64);
+                let expected_keys = (self.key_count() as f64 * share) as u64;
+                let stream =
+                    Stream::new(order.arcs.clone(), expected_keys, scene.config.replication.buffer_bytes);
                 (
                     Attempt { move_id: order.id, term: replica.term(), number: self.attempts },
                     Stage::Begin,

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -12,6 +13,9 @@ use super::record::{Location, Record, Vote};
 use super::shared::{SharedLog, Synced};
 use crate::ReplicaId;
 use crate::message::EntryKind;
+
+/// Reading for one peer pauses after this much of the log, in which the group's own entries may be few.
+pub(crate) const READ_BYTES_AT_ONCE: u64 = 2 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Slot {
@@ -47,8 +51,8 @@ pub(crate) struct ReplicaLog {
     cache: VecDeque<Bytes>,
     /// What `raft` starts from.
     pub initial: RaftState,
-    /// No append may start beyond this index. It bounds the bytes in flight to the follower at hand.
-    pub send_limit: u64,
+    /// The size of the append that is being made. Without one `raft` gets no entries, so it sends none unasked.
+    pub append_bytes: Option<u64>,
     /// Followers that need entries which are gone.
     pub wanting_snapshot: RefCell<BTreeSet<ReplicaId>>,
 }
@@ -80,7 +84,7 @@ impl ReplicaLog {
             slots,
             cache: VecDeque::new(),
             initial: RaftState::default(),
-            send_limit: u64::MAX,
+            append_bytes: None,
             wanting_snapshot: RefCell::default(),
         }
     }
@@ -142,6 +146,37 @@ impl ReplicaLog {
         Ok(slot.kind.entry(index, slot.term, data))
     }
 
+    /// The entries at the start of `indexes` that make one message of about `limit_bytes`. There is at least one.
+    pub fn entries_to_send(&self, indexes: Range<u64>, limit_bytes: u64) -> storage::Result<Vec<Entry>> {
+        let (mut entries, mut bytes, read_before) = (Vec::new(), 0, self.read_bytes());
+        for index in indexes {
+            let location = self.slot(index).expect("an index within the log").location;
+            bytes += u64::from(location.length);
+            let has_read_enough = self.read_bytes() - read_before >= READ_BYTES_AT_ONCE
+                && self.synced.borrow().last_read != Some(location.batch);
+            if !entries.is_empty() && (bytes > limit_bytes || has_read_enough) {
+                break;
+            }
+            entries.push(self.entry(index)?);
+        }
+        Ok(entries)
+    }
+
+    /// A running total of what all replicas have read back from the log.
+    pub fn read_bytes(&self) -> u64 {
+        self.synced.borrow().read_bytes
+    }
+
+    /// The size of the entries after `first`, through `last`.
+    pub fn bytes_between(&self, first: u64, last: u64) -> u64 {
+        self.bytes_after(first).saturating_sub(self.bytes_after(last))
+    }
+
+    /// The memory that it takes to know where the entries are.
+    pub fn index_bytes(&self) -> usize {
+        self.slots.len() * size_of::<Slot>()
+    }
+
     /// The size of the entries after `index`.
     pub fn bytes_after(&self, index: u64) -> u64 {
         let first = self.slot(index.max(self.base.0) + 1);
@@ -186,6 +221,9 @@ impl ReplicaLog {
             let slot = self.slots.pop_front().expect("the slot was just seen");
             self.base = (self.base.0 + 1, slot.term);
         }
+        if self.slots.capacity() > 4 * self.slots.len() {
+            self.slots.shrink_to(2 * self.slots.len());
+        }
     }
 
     fn slot(&self, index: u64) -> Option<&Slot> {
@@ -214,22 +252,20 @@ impl raft::Storage for ReplicaLog {
         if low <= self.base.0 {
             return Err(StorageError::Compacted.into());
         }
-        if context.can_async() && low > self.send_limit {
-            return Err(StorageError::LogTemporarilyUnavailable.into());
+        if high > self.last() + 1 {
+            return Err(StorageError::Unavailable.into());
         }
-        let limit_bytes = max_size.into().unwrap_or(u64::MAX);
-        let (mut entries, mut bytes) = (Vec::new(), 0);
-        for index in low..high {
-            bytes += u64::from(self.slot(index).ok_or(StorageError::Unavailable)?.location.length);
-            if bytes > limit_bytes && index > low {
-                break;
+        let entries = match (context.can_async(), self.append_bytes) {
+            (true, None) => return Err(StorageError::LogTemporarilyUnavailable.into()),
+            (true, Some(bytes)) => {
+                self.entries_to_send(low..high, bytes.min(max_size.into().unwrap_or(bytes)))
             }
-            entries.push(self.entry(index).map_err(|failure| {
-                self.synced.borrow_mut().failure = Some(failure);
-                StorageError::LogTemporarilyUnavailable
-            })?);
-        }
-        Ok(entries)
+            (false, _) => (low..high).map(|index| self.entry(index)).collect(),
+        };
+        entries.map_err(|failure| {
+            self.synced.borrow_mut().failure = Some(failure);
+            StorageError::LogTemporarilyUnavailable.into()
+        })
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {

@@ -11,8 +11,10 @@ use wal::{Position, ReadLog};
 use super::record::{Location, Record, Vote};
 use crate::{ReplicaId, record_bytes};
 
-/// A batch takes no further record once it is this large.
-const BATCH_BYTES: usize = 32 << 20;
+/// A batch is read back whole for any entry in it, and a larger one would save no sync.
+const MAX_BATCH_BYTES: usize = 8 << 20;
+/// What even the smallest batch takes on disk.
+const BLOCK_BYTES: usize = 4 << 10;
 
 /// The part that replicas' logs reach from inside `raft`.
 pub(crate) struct Synced {
@@ -20,6 +22,9 @@ pub(crate) struct Synced {
     first_batch: u64,
     positions: VecDeque<Position>,
     pub cached_bytes: usize,
+    /// The batch that was read last, which the reader has at hand, and a running total of what was read.
+    pub last_read: Option<u64>,
+    pub read_bytes: u64,
     /// A failed read, kept here because `raft` has no way to pass it on.
     pub failure: Option<StorageError>,
 }
@@ -37,7 +42,13 @@ impl Synced {
     pub fn read(&mut self, location: Location) -> storage::Result<Bytes> {
         let position = self.position(location.batch).expect("only synced entries leave the cache");
         let start = location.offset as usize;
-        Ok(self.reader.read(position)?.slice(start..start + location.length as usize))
+        let batch = self.reader.read(position)?;
+        if self.last_read.replace(location.batch) != Some(location.batch) {
+            self.read_bytes += batch.len().max(BLOCK_BYTES) as u64;
+        }
+        let data = batch.slice(start..start + location.length as usize);
+        // A slice would keep the whole batch in memory.
+        Ok(if data.len() < batch.len() / 2 { Bytes::copy_from_slice(&data) } else { data })
     }
 }
 
@@ -52,17 +63,32 @@ pub(crate) struct SharedLog {
     /// Batches that the driver has not taken yet. Records go to the last one.
     waiting: VecDeque<Batch>,
     next_taken: u64,
+    /// A batch takes no further record once it is this large.
+    batch_bytes: usize,
 }
 
 impl SharedLog {
-    pub fn new(reader: Box<dyn ReadLog>, positions: VecDeque<Position>) -> Self {
-        let synced = Synced { reader, first_batch: 0, positions, cached_bytes: 0, failure: None };
-        Self { next_taken: synced.end(), synced: Rc::new(RefCell::new(synced)), waiting: VecDeque::new() }
+    pub fn new(reader: Box<dyn ReadLog>, positions: VecDeque<Position>, batch_bytes: usize) -> Self {
+        let synced = Synced {
+            reader,
+            first_batch: 0,
+            positions,
+            cached_bytes: 0,
+            last_read: None,
+            read_bytes: 0,
+            failure: None,
+        };
+        Self {
+            next_taken: synced.end(),
+            synced: Rc::new(RefCell::new(synced)),
+            waiting: VecDeque::new(),
+            batch_bytes: batch_bytes.min(MAX_BATCH_BYTES),
+        }
     }
 
     /// Records written between two calls of this are synced together or not at all.
     pub fn begin_group(&mut self) {
-        if self.waiting.back().is_none_or(|batch| batch.bytes >= BATCH_BYTES) {
+        if self.waiting.back().is_none_or(|batch| batch.bytes >= self.batch_bytes) {
             self.waiting.push_back(Batch::default());
         }
     }
@@ -79,7 +105,11 @@ impl SharedLog {
     }
 
     pub fn newest_batch(&self) -> u64 {
-        self.next_taken + self.waiting.len() as u64 - 1
+        self.batch_count() - 1
+    }
+
+    pub fn batch_count(&self) -> u64 {
+        self.next_taken + self.waiting.len() as u64
     }
 
     pub fn write_note(&mut self, note: Bytes) -> u64 {

@@ -13,7 +13,7 @@ use crate::rows::{APPLIED_ROW, MEMBERS_ROW};
 use crate::{ALL_ROWS, Checksum, Effects, Fault, Host, record_bytes};
 
 /// Applying pauses after this much, so that a long replay does not keep the loop from other work.
-const BYTES_PER_TURN: usize = 4 << 20;
+const BYTES_PER_TURN: u64 = 4 << 20;
 
 impl Replica {
     /// See [`storage::ReadRows::prefetch`].
@@ -31,18 +31,18 @@ impl Replica {
     }
 
     pub(super) fn committed_unapplied_bytes(&self) -> u64 {
-        self.log().bytes_after(self.applied_index()) - self.log().bytes_after(self.raft.raft_log.committed)
+        self.log().bytes_between(self.applied_index(), self.committed_index())
     }
 
     pub(super) fn apply_committed(&mut self, host: &mut Host) -> Result<(), Fault> {
-        let mut bytes = 0;
-        while self.has_unapplied() && bytes < BYTES_PER_TURN {
+        let (mut bytes, read_before) = (0, self.log().read_bytes());
+        while self.has_unapplied() && bytes.max(self.log().read_bytes() - read_before) < BYTES_PER_TURN {
             let entry = self.log().entry(self.applied_index() + 1)?;
             // A new leader's empty entry always passes, so that a full disk does not stop reads.
             if !entry.data.is_empty() && host.stores.is_backlogged() {
                 break;
             }
-            bytes += entry.data.len();
+            bytes += entry.data.len() as u64;
             self.apply(host, &entry)?;
             self.raft.commit_apply(entry.index);
             if let Some(leadership) = &mut self.leadership {

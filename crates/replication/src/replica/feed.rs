@@ -7,12 +7,13 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::Replica;
+use crate::flow::Route;
 use crate::message::{Body, EntryKind};
-use crate::{Fault, Host, ReplicaId};
+use crate::{Fault, Host, NodeId, ReplicaId};
 
 /// Enough for 40 MiB/s over a round trip of 200 ms.
 const WINDOW_BYTES: u64 = 8 << 20;
-const MESSAGE_BYTES: usize = 256 << 10;
+const MESSAGE_BYTES: u64 = 256 << 10;
 const FOLLOW_RETRY_MS: u64 = 1_000;
 
 #[derive(Default)]
@@ -137,7 +138,7 @@ impl Replica {
         }
     }
 
-    pub(super) fn feed_link_changed(&mut self, node: crate::NodeId) {
+    pub(super) fn feed_link_changed(&mut self, node: NodeId) {
         let on_node = self.feed.subscribers.iter_mut().filter(|(id, _)| id.node() == node);
         on_node.for_each(|(_, subscriber)| subscriber.linked = false);
         if self.source().is_some_and(|source| source.node() == node) {
@@ -145,28 +146,35 @@ impl Replica {
         }
     }
 
-    pub(super) fn feed_subscribers(&mut self, host: &mut Host) -> Result<(), Fault> {
+    /// Feeds the subscribers on one node, or on all.
+    pub(super) fn feed_subscribers(&mut self, host: &mut Host, only: Option<NodeId>) -> Result<(), Fault> {
         let (applied, log) = (self.applied_index(), self.raft.store());
         self.feed
             .subscribers
             .retain(|_, subscriber| subscriber.linked || subscriber.acknowledged >= log.base_index());
         let mut messages = Vec::new();
-        for (&id, subscriber) in self.feed.subscribers.iter_mut().filter(|(_, subscriber)| subscriber.linked)
-        {
+        for (&id, subscriber) in &mut self.feed.subscribers {
+            if !subscriber.linked || only.is_some_and(|node| node != id.node()) {
+                continue;
+            }
             if subscriber.sent < log.base_index() {
                 log.wanting_snapshot.borrow_mut().insert(id);
                 continue;
             }
             let last =
                 applied.min(log.index_within(subscriber.acknowledged.max(log.base_index()), WINDOW_BYTES));
-            while subscriber.sent < last {
-                let (after, mut entries, mut bytes) = (subscriber.sent, Vec::new(), 0);
-                while subscriber.sent < last && bytes < MESSAGE_BYTES {
-                    subscriber.sent += 1;
-                    let entry = log.entry(subscriber.sent)?;
-                    bytes += entry.data.len();
-                    entries.push((entry.term, EntryKind::of(&entry), entry.data));
-                }
+            while subscriber.sent < last
+                && let Some(room_bytes) = host.flow.admit(Route { group: self.group, from: self.id, to: id })
+            {
+                let (after, read_before) = (subscriber.sent, log.read_bytes());
+                let entries = log.entries_to_send(after + 1..last + 1, room_bytes.min(MESSAGE_BYTES))?;
+                subscriber.sent += entries.len() as u64;
+                let bytes = log.bytes_between(after, subscriber.sent);
+                host.flow.note_sent(id.node(), bytes, log.read_bytes() - read_before);
+                let entries = entries
+                    .into_iter()
+                    .map(|entry| (entry.term, EntryKind::of(&entry), entry.data))
+                    .collect();
                 messages.push((id, Body::Feed { after, entries }));
             }
         }

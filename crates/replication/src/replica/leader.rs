@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use raft::ProgressState;
 use raft::eraftpb::{self, MessageType};
-use raft::{ProgressState, Raft};
 
 use super::Replica;
-
-use crate::log::ReplicaLog;
+use super::pacing::{CatchUp, Pacing};
+use crate::intake::STALL_MS;
 use crate::message::{Body, EntryKind};
 use crate::overlay::Overlay;
 use crate::{Draft, Host, NodeId, ReplicaId};
@@ -18,9 +18,6 @@ use crate::{Draft, Host, NodeId, ReplicaId};
 const ENTRIES_IN_FLIGHT: usize = 16;
 const ENTRY_BYTES: usize = 1 << 20;
 const UNAPPLIED_BYTES: usize = 8 << 20;
-
-/// A follower that has made progress this recently counts as catching up.
-const RECOVERING_MS: u64 = 10_000;
 
 /// What must happen before anything that was read from a draft may be told.
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +54,7 @@ pub(super) struct Leadership {
     quorum_seen_ms: u64,
     pub handover_deadline_ms: u64,
     pub followers: BTreeMap<ReplicaId, Follower>,
+    pub pacing: Pacing,
 }
 
 #[derive(Default)]
@@ -67,6 +65,7 @@ pub(super) struct Follower {
     pub progress_ms: u64,
     /// Whether it is among the quickest, whose answers make the majority.
     awaited: bool,
+    pub catch_up: CatchUp,
 }
 
 impl Replica {
@@ -102,9 +101,19 @@ impl Replica {
         }
     }
 
-    /// Whether writes should wait for earlier ones to be applied.
+    /// Whether writes should wait for earlier ones to be applied, or for a follower to catch up.
     pub fn is_saturated(&self) -> bool {
-        self.unapplied_bytes() >= UNAPPLIED_BYTES
+        let Some(Leadership { overlay, pacing, .. }) = &self.leadership else { return false };
+        let bytes = overlay.total_bytes();
+        bytes >= UNAPPLIED_BYTES || !self.unapplied.may_grow(bytes) || pacing.holds_back(overlay.open_bytes())
+    }
+
+    /// Brings what [`Self::is_saturated`] goes by up to date, for this group and the others.
+    pub(super) fn review_room(&mut self, host: &Host) {
+        self.unapplied.set(self.unapplied_bytes());
+        if let Some(leadership) = &mut self.leadership {
+            leadership.pacing.refill(host.now_ms);
+        }
     }
 
     /// The effects that this leader has drafted and not yet applied.
@@ -129,6 +138,9 @@ impl Replica {
             round: if needs_round { leadership.round + 1 } else { 0 },
         };
         leadership.awaited_index = leadership.awaited_index.max(barrier.index);
+        if seen.written_bytes > 0 {
+            self.unapplied.set(leadership.overlay.total_bytes());
+        }
         if leadership.overlay.open_bytes() >= ENTRY_BYTES {
             self.propose_draft(true);
         }
@@ -156,7 +168,8 @@ impl Replica {
     }
 
     pub(super) fn propose_draft(&mut self, even_if_busy: bool) {
-        let Some(Leadership { overlay, awaited_index, is_lingering, .. }) = &mut self.leadership else {
+        let Some(Leadership { overlay, awaited_index, is_lingering, pacing, .. }) = &mut self.leadership
+        else {
             return;
         };
         let is_due = !*is_lingering || *awaited_index > self.raft.raft_log.last_index();
@@ -164,6 +177,7 @@ impl Replica {
             && (even_if_busy || (is_due && overlay.sealed_count() < ENTRIES_IN_FLIGHT))
         {
             let data = overlay.seal(self.raft.raft_log.last_index() + 1);
+            pacing.charge(data.len());
             self.append(EntryKind::Effects, data);
         }
     }
@@ -202,8 +216,10 @@ impl Replica {
             self.note_confirmation(self.id, self.term(), round);
         }
         for id in self.rank_followers(host) {
-            while self.has_unsent(id) && self.send_append(host, id) {}
-            if let Some(round) = round.filter(|_| self.members.votes(id)) {
+            self.send_appends(host, id);
+            let is_asked =
+                || self.members.votes(id) && (self.is_awaited(id) || !host.flow.is_full(id.node()));
+            if let Some(round) = round.filter(|_| is_asked()) {
                 self.send(host, id, Body::Confirm { term: self.term(), round }, self.is_awaited(id));
             }
         }
@@ -215,7 +231,9 @@ impl Replica {
         let Some(leadership) = &mut self.leadership else { return };
         if std::mem::replace(&mut leadership.announced_commit, index) < index {
             for id in self.members.all().filter(|&id| id != self.id) {
-                self.send(host, id, Body::Commit { index, term }, false);
+                if !host.flow.is_full(id.node()) {
+                    self.send(host, id, Body::Commit { index, term }, false);
+                }
             }
         }
     }
@@ -242,34 +260,32 @@ impl Replica {
         follower.is_none_or(|follower| follower.awaited)
     }
 
-    fn has_unsent(&self, id: ReplicaId) -> bool {
-        let last = self.raft.raft_log.last_index();
-        self.raft.prs().get(id.0).is_some_and(|progress| progress.next_idx <= last && !progress.is_paused())
+    /// The last index at which an append to a follower may start, while it streams.
+    fn window_end(&self, host: &Host, id: ReplicaId) -> u64 {
+        self.log().index_within(self.matched(id).max(self.log().base_index()), host.window_bytes)
     }
 
-    fn send_append(&mut self, host: &Host, to: ReplicaId) -> bool {
-        let before = self.raft.msgs.len();
-        self.with_window(host, to, |raft| raft.send_append(to.0));
-        self.raft.msgs.len() > before
+    /// A probe is one append, after which `raft` pauses.
+    fn has_append_due(&self, host: &Host, id: ReplicaId) -> bool {
+        self.raft.prs().get(id.0).is_some_and(|progress| {
+            progress.next_idx <= self.raft.raft_log.last_index()
+                && !progress.is_paused()
+                && (progress.state == ProgressState::Probe || progress.next_idx <= self.window_end(host, id))
+        })
     }
 
-    /// Runs `action` with appends limited to what `peer` may have in flight.
-    pub(super) fn with_window(
-        &mut self,
-        host: &Host,
-        peer: ReplicaId,
-        action: impl FnOnce(&mut Raft<ReplicaLog>),
-    ) {
-        let streaming =
-            self.raft.prs().get(peer.0).filter(|progress| progress.state == ProgressState::Replicate);
-        let limit = streaming
-            .map_or(u64::MAX, |progress| self.log().index_within(progress.matched, host.window_bytes));
-        self.raft.mut_store().send_limit = limit;
-        action(&mut self.raft);
-        self.raft.mut_store().send_limit = u64::MAX;
-        if let Some(progress) = self.raft.mut_prs().get_mut(peer.0) {
-            // A late rejection can make `raft` probe below what the follower is known to have.
-            progress.next_idx = progress.next_idx.max(progress.matched + 1);
+    /// Sends entries while the follower's window and its link have room. No entries leave in any other way.
+    pub(super) fn send_appends(&mut self, host: &mut Host, to: ReplicaId) {
+        while self.has_append_due(host, to)
+            && let Some(room_bytes) = host.flow.admit(self.route_to(to))
+        {
+            let (sent_before, read_before) = (self.raft.msgs.len(), self.log().read_bytes());
+            self.raft.mut_store().append_bytes = Some(room_bytes);
+            self.raft.send_append(to.0);
+            self.raft.mut_store().append_bytes = None;
+            let Some(append) = self.raft.msgs.get(sent_before) else { return };
+            let bytes = append.entries.iter().map(|entry| entry.data.len() as u64).sum();
+            host.flow.note_sent(to.node(), bytes, self.log().read_bytes() - read_before);
         }
     }
 
@@ -324,7 +340,7 @@ impl Replica {
         let Some(progress) = self.raft.prs().get(to.0) else { return };
         let index = progress.next_idx - 1;
         if progress.state == ProgressState::Replicate
-            && index >= self.log().index_within(progress.matched, host.window_bytes)
+            && index >= self.window_end(host, to)
             && let Ok(log_term) = self.raft.raft_log.term(index)
         {
             let (msg_type, term) = (MessageType::MsgAppend, self.term());
@@ -348,11 +364,7 @@ impl Replica {
 
     /// Whatever was in flight to `node` is lost when its link changes.
     pub(super) fn reset_follower_on(&mut self, node: NodeId, up: bool) {
-        let Some(leadership) = &mut self.leadership else { return };
-        let Some(&id) = leadership.followers.keys().find(|id| id.node() == node) else {
-            return;
-        };
-
+        let Some(id) = self.follower_on(node) else { return };
         if let Some(progress) = self.raft.mut_prs().get_mut(id.0) {
             let resume_at = if progress.matched > 0 { progress.matched + 1 } else { progress.next_idx };
             progress.become_probe();
@@ -362,6 +374,10 @@ impl Replica {
         if up {
             self.greet(id);
         }
+    }
+
+    pub(super) fn follower_on(&self, node: NodeId) -> Option<ReplicaId> {
+        self.leadership.as_ref()?.followers.keys().copied().find(|id| id.node() == node)
     }
 
     pub(super) fn matched(&self, id: ReplicaId) -> u64 {
@@ -381,8 +397,7 @@ impl Replica {
                 ProgressState::Probe => progress.next_idx - 1,
                 _ => progress.matched,
             });
-            let recovering =
-                host.now_ms - follower.progress_ms < RECOVERING_MS && host.alive.contains(&id.node());
+            let recovering = host.now_ms - follower.progress_ms < STALL_MS && host.alive.contains(&id.node());
             self.segment_kept_for(host, newest, id, resumes_after, recovering)
         };
         self.leadership.as_ref()?.followers.iter().filter_map(needed).min()

@@ -6,6 +6,7 @@ mod apply;
 mod election;
 mod feed;
 mod leader;
+mod pacing;
 mod persist;
 mod receive_snapshot;
 mod reconfigure;
@@ -25,10 +26,12 @@ pub use self::leader::Barrier;
 use self::leader::Leadership;
 use self::persist::Persistence;
 use self::send_snapshot::Outgoing;
+use crate::flow::Route;
 use crate::host::Outcome;
 use crate::intake::{Built, Intake};
 use crate::log::{Replayed, ReplicaLog, Vote};
 use crate::message::{Body, Message};
+use crate::pool::Share;
 use crate::rows::{APPLIED_ROW, MEMBERS_ROW};
 use crate::{Fault, Forced, Goal, Host, Members, NodeId, ReplicaId, read_record, record_bytes};
 
@@ -63,6 +66,8 @@ pub struct Replica {
     /// No snapshot starts before this, because one has just failed.
     next_transfer_ms: u64,
     intake: Intake,
+    /// What its drafts hold of the node's memory.
+    unapplied: Share,
 }
 
 impl Replica {
@@ -114,6 +119,7 @@ impl Replica {
             transfers: BTreeMap::new(),
             next_transfer_ms: 0,
             intake: Intake::new(group, id),
+            unapplied: host.unapplied.share(),
         };
         host.log.begin_group();
         // A founder's first state is rebuilt, not flushed, so the log must not claim that it is on disk.
@@ -180,6 +186,7 @@ impl Replica {
             Body::Confirm { .. } => {}
             Body::Confirmed { term, round } => self.note_confirmation(from, term, round),
             Body::Commit { index, term } => self.learn_commit(index, term),
+            Body::Applying { index } => self.note_applying(from, index, host.now_ms),
             Body::Follow { after } => self.subscribe(host, from, after),
             Body::Unfollow => self.unsubscribe(from),
             Body::Feed { after, entries } => self.receive_feed(host, from, after, entries),
@@ -190,7 +197,7 @@ impl Replica {
             Body::Rebuild { least_index } if least_index <= self.applied_index() => {
                 self.start_transfer(host, from)
             }
-            Body::Rebuild { .. } => {}
+            Body::Rebuild { .. } | Body::Mark { .. } | Body::MarkReturned { .. } => {}
             Body::Damaged => {
                 self.intake.forget_if(|sender| sender == from);
                 if self.source() == Some(from) {
@@ -221,7 +228,11 @@ impl Replica {
             let (leader_before, vote_before) = (self.raft.leader_id, self.vote());
             // Each answer would have the leader send again what is only dropped again.
             let goes_unanswered = message.msg_type == MessageType::MsgHeartbeat && !self.takes_entries();
-            self.with_window(host, from, |raft| drop(raft.step(message)));
+            drop(self.raft.step(message));
+            if let Some(progress) = self.raft.mut_prs().get_mut(from.0) {
+                // A late rejection can make `raft` probe below what the follower is known to have.
+                progress.next_idx = progress.next_idx.max(progress.matched + 1);
+            }
             self.raft
                 .msgs
                 .pop_if(|answer| goes_unanswered && answer.msg_type == MessageType::MsgHeartbeatResponse);
@@ -240,22 +251,33 @@ impl Replica {
         self.apply_committed(host)?;
         self.follow_role(host);
         self.propose_draft(false);
+        self.review_room(host);
         self.persist(host);
         self.replicate(host);
         self.dispatch(host);
         self.announce_commit(host);
-        self.feed_subscribers(host)?;
+        self.feed_subscribers(host, None)?;
         self.open_source_window(host);
         let unneeded =
             self.applied_index().min(self.slowest_live_follower(host)).min(self.slowest_subscriber());
         self.raft.mut_store().evict(unneeded, host.settings.entry_cache_bytes);
-        Ok(self.persistence.is_waiting() || self.has_unapplied())
+        Ok(self.persistence.is_waiting() || self.has_unapplied() || self.pacing_due_ms().is_some())
+    }
+
+    /// Sends the entries that have waited for room on the link to `node`. An [`Self::advance`] must follow.
+    pub(crate) fn resume_sending(&mut self, host: &mut Host, node: NodeId) -> Result<(), Fault> {
+        if let Some(follower) = self.follower_on(node) {
+            self.send_appends(host, follower);
+        }
+        self.feed_subscribers(host, Some(node))
     }
 
     /// The periodic chores, several times per election timeout.
     pub(crate) fn tick(&mut self, host: &mut Host) {
         self.watch_leader(host);
         self.tick_leadership(host);
+        self.tend_pacing(host);
+        self.report_backlog(host);
         self.reconfigure(host);
         self.tend_transfers(host);
         self.tend_source(host);
@@ -291,6 +313,10 @@ impl Replica {
 
     fn send(&self, host: &mut Host, to: ReplicaId, body: Body, urgent: bool) {
         host.send(Message { group: self.group, from: self.id, to, body }, urgent);
+    }
+
+    fn route_to(&self, to: ReplicaId) -> Route {
+        Route { group: self.group, from: self.id, to }
     }
 
     fn log(&self) -> &ReplicaLog {

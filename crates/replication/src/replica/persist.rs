@@ -119,10 +119,14 @@ impl Replica {
         let transfer = self.transfers.get(&id);
         let segment = self.log().segment_after(transfer.map_or(index, |transfer| transfer.index))?;
         let limit = match recovering || transfer.is_some() {
-            true => host.settings.recovering_follower_segments,
+            true => host.kept_segments,
             false => host.settings.absent_follower_segments,
         };
         (newest - segment <= limit).then_some(segment)
+    }
+
+    pub(crate) fn log_index_bytes(&self) -> usize {
+        self.log().index_bytes()
     }
 
     pub(crate) fn request_flush(&mut self) {

@@ -8,8 +8,8 @@ use crate::members::Step;
 use crate::message::EntryKind;
 use crate::{Host, NodeId, ReplicaId, record_bytes};
 
-/// A follower this close to the end of the log can take over, or vote, without a noticeable pause.
-const CAUGHT_UP_BYTES: u64 = 4 << 20;
+/// A follower that lacks no more than this of the committed entries can take over, or vote, without a noticeable pause.
+pub(super) const CAUGHT_UP_BYTES: u64 = 4 << 20;
 
 impl Replica {
     pub(super) fn reconfigure(&mut self, host: &Host) {
@@ -49,7 +49,7 @@ impl Replica {
     fn is_caught_up(&self, host: &Host, id: ReplicaId) -> bool {
         let streaming =
             self.raft.prs().get(id.0).is_some_and(|progress| progress.state == ProgressState::Replicate);
-        let close = self.log().bytes_after(self.matched(id)) <= CAUGHT_UP_BYTES;
+        let close = self.log().bytes_between(self.matched(id), self.committed_index()) <= CAUGHT_UP_BYTES;
         // In an idle group nothing ends the probing that follows a new link.
         let has_all = self.matched(id) == self.raft.raft_log.last_index();
         id == self.id || ((has_all || (streaming && close)) && host.is_up(self.group, id))

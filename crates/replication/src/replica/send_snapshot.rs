@@ -13,6 +13,9 @@ use crate::{ALL_ROWS, Host, ReplicaId, encode_effect, key_after};
 
 const CHUNKS_IN_FLIGHT: u64 = 8;
 
+/// Four snapshots at once fill the buffers.
+const CHUNKS_PER_BUFFER: usize = 4 * CHUNKS_IN_FLIGHT as usize;
+
 const RETRY_MS: u64 = 1_000;
 
 pub(super) struct Outgoing {
@@ -86,7 +89,7 @@ impl Replica {
         let Some((_, outgoing)) = self.outgoing(transfer) else { return };
         let window_open = outgoing.sent - outgoing.stored < CHUNKS_IN_FLIGHT;
         let Some((mut snapshot, from)) = outgoing.rest.take_if(|_| window_open) else { return };
-        let chunk_bytes = host.settings.chunk_bytes;
+        let chunk_bytes = chunk_bytes(host);
         host.spawn(self.group, move || {
             let (mut rows, mut resume) = (Vec::new(), None);
             snapshot.scan(&from[..]..ALL_ROWS.end, Direction::Forward, &mut |key, value| {
@@ -115,9 +118,12 @@ impl Replica {
     }
 
     pub(super) fn chunk_stored(&mut self, host: &mut Host, transfer: u64) {
-        if let Some((_, outgoing)) = self.outgoing(transfer) {
+        if let Some((to, outgoing)) = self.outgoing(transfer) {
             outgoing.stored = outgoing.sent.min(outgoing.stored + 1);
             outgoing.progress_ms = host.now_ms;
+            if let Some(catch_up) = self.catch_up_of(to) {
+                catch_up.note_taken(chunk_bytes(host) as u64, host.now_ms);
+            }
             self.read_next_chunk(host, transfer);
         }
     }
@@ -152,4 +158,8 @@ impl Replica {
             .map(|(&to, outgoing)| (to, outgoing))
             .find(|(_, outgoing)| outgoing.id == transfer)
     }
+}
+
+fn chunk_bytes(host: &Host) -> usize {
+    host.settings.chunk_bytes.min(host.settings.buffer_bytes / CHUNKS_PER_BUFFER)
 }

@@ -6,6 +6,9 @@ use crate::{Host, Replica};
 /// After this long without a write, stores are flushed so that the log shrinks and a restart is quick.
 const QUIET_MS: u64 = 5_000;
 
+/// The index of the log's entries may take as much memory as the buffers, or this much if that is more.
+const LEAST_INDEX_BYTES: usize = 8 << 20;
+
 pub(super) struct Trimming {
     /// The first and the last batch of the latest copy of every vote and of the note.
     checkpoint: Option<(u64, u64)>,
@@ -30,6 +33,7 @@ impl Replicas {
     pub(super) fn trim_log(&mut self) -> Option<u32> {
         let (oldest, newest) = self.host.log.segments()?;
         self.flush_stores_that_hold_the_log(newest);
+        self.host.kept_segments = self.affordable_segments(newest - oldest + 1);
         let needed = |replica: &Replica| {
             [
                 replica.replay_segment(),
@@ -54,6 +58,16 @@ impl Replicas {
         self.host.log.forget_before(keep_from);
         self.trimming.extra_segments = draw_extra_segments(&mut self.host);
         Some(keep_from)
+    }
+
+    /// A log of small entries can't be kept as long, because each one takes memory.
+    fn affordable_segments(&self, segments: u32) -> u32 {
+        let settings = &self.host.settings;
+        let index_bytes: usize = self.by_group.values().map(Replica::log_index_bytes).sum();
+        let affordable =
+            settings.buffer_bytes.max(LEAST_INDEX_BYTES) / (index_bytes / segments as usize).max(1);
+        let affordable = u32::try_from(affordable).unwrap_or(u32::MAX);
+        affordable.min(settings.recovering_follower_segments).max(settings.absent_follower_segments)
     }
 
     fn flush_stores_that_hold_the_log(&mut self, newest: u32) {

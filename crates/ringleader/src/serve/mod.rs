@@ -134,6 +134,7 @@ fn node_config(settings: &Settings, dir: &DataDir) -> Result<Config> {
     let replication = cluster::Settings {
         election_timeout_ms: settings.election_timeout.as_millis() as u64,
         entry_cache_bytes: settings.memory_bytes / 16,
+        buffer_bytes: settings.memory_bytes / 16,
         replay_segments: 8,
         absent_follower_segments: 16,
         recovering_follower_segments: 512,

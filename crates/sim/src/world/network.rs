@@ -30,7 +30,9 @@ pub(super) struct Network {
 #[derive(Default)]
 struct Traffic {
     bytes: u64,
-    /// When all that was sent to another site will have left.
+    /// What it carries, if a script has set that.
+    bytes_per_ms: Option<u64>,
+    /// When all that was sent at a limited rate will have left.
     busy_until_us: u64,
 }
 
@@ -63,6 +65,12 @@ impl World {
     pub fn congest(&mut self, from: MachineId, to: MachineId) {
         self.note(format_args!("data from n{from} to n{to} waits"));
         self.network.congested.insert((from, to));
+    }
+
+    /// Data from `from` to `to` moves at this rate. Pulses pass.
+    pub fn limit_rate(&mut self, from: MachineId, to: MachineId, bytes_per_ms: u64) {
+        self.note(format_args!("data from n{from} to n{to} moves at {bytes_per_ms} bytes per ms"));
+        self.network.traffic.entry((from, to)).or_default().bytes_per_ms = Some(bytes_per_ms);
     }
 
     /// Cuts both directions between `side` and all other machines.
@@ -115,6 +123,12 @@ impl World {
         self.network.traffic.get(&(from, to)).map_or(0, |traffic| traffic.bytes)
     }
 
+    /// How many bytes from `from` have yet to arrive, at any node.
+    pub fn bytes_in_flight(&self, from: MachineId) -> usize {
+        let packets = self.network.ends.values().filter(|end| end.peer == from).flat_map(|end| &end.incoming);
+        packets.map(|(_, packet)| if let Packet::Message(bytes) = packet { bytes.len() } else { 0 }).sum()
+    }
+
     fn latency_us(&mut self, from: MachineId, to: MachineId) -> u64 {
         let sites = [from, to].map(|id| self.machines[id].site);
         let far_us =
@@ -126,11 +140,12 @@ impl World {
     fn transmit(&mut self, from: MachineId, to: MachineId, bytes: u64) -> u64 {
         let traffic = self.network.traffic.entry((from, to)).or_default();
         traffic.bytes += bytes;
-        if self.machines[from].site == self.machines[to].site {
+        let is_far = self.machines[from].site != self.machines[to].site;
+        let Some(bytes_per_ms) = traffic.bytes_per_ms.or(is_far.then_some(self.tuning.far_bytes_per_ms))
+        else {
             return 0;
-        }
-        traffic.busy_until_us =
-            traffic.busy_until_us.max(self.now_us) + bytes * 1000 / self.tuning.far_bytes_per_ms;
+        };
+        traffic.busy_until_us = traffic.busy_until_us.max(self.now_us) + bytes * 1000 / bytes_per_ms;
         traffic.busy_until_us - self.now_us
     }
 

@@ -1,5 +1,7 @@
 //! Replicas that fall behind, and restarts.
 
+mod catching_up;
+
 use ringleader_sim::Crash;
 
 use crate::*;

@@ -14,8 +14,9 @@ use crate::operation::DatabaseCounts;
 
 const PIECE_BYTES: usize = 256 << 10;
 
-/// While this many changes wait, commands on the arcs wait too.
-const BACKLOG_BYTES: usize = 32 << 20;
+/// The bounds of a stream's backlog, which otherwise follows the node's memory.
+const LEAST_BACKLOG_BYTES: usize = 2 << 20;
+const MOST_BACKLOG_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 pub(crate) struct Stream {
@@ -23,6 +24,8 @@ pub(crate) struct Stream {
     /// What is not copied yet, in rising order.
     remaining: VecDeque<Range<Bytes>>,
     unsent: Vec<u8>,
+    /// While more changes than this wait, commands on the arcs wait too.
+    backlog_bytes: usize,
     is_abandoned: bool,
     /// What the target will hold once it has all that was put into the stream.
     pub counts: DatabaseCounts,
@@ -30,10 +33,11 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub fn new(arcs: Arcs, expected_keys: u64) -> Self {
+    pub fn new(arcs: Arcs, expected_keys: u64, buffer_bytes: usize) -> Self {
         let mut remaining: Vec<_> = row_ranges(ALL_DATABASES, &arcs).collect();
         remaining.sort_unstable_by(|a, b| a.start.cmp(&b.start));
-        Self { arcs, remaining: remaining.into(), expected_keys, ..Self::default() }
+        let backlog_bytes = (buffer_bytes / 2).clamp(LEAST_BACKLOG_BYTES, MOST_BACKLOG_BYTES);
+        Self { arcs, remaining: remaining.into(), backlog_bytes, expected_keys, ..Self::default() }
     }
 
     /// A stream that follows nothing.
@@ -46,7 +50,7 @@ impl Stream {
     }
 
     pub fn is_backlogged(&self) -> bool {
-        self.unsent.len() > BACKLOG_BYTES
+        self.unsent.len() > self.backlog_bytes
     }
 
     /// Stops following changes, so that the move must start over.

@@ -1,5 +1,6 @@
 //! Crowds of clients that would need many times a node's memory.
 
+mod catching_up;
 mod connections;
 mod greedy;
 mod stalled;
@@ -17,7 +18,7 @@ use crate::support::*;
 const MIB: usize = 1 << 20;
 /// The value of the key `big`.
 const BIG_BYTES: usize = 8 * MIB;
-/// The most that any node may have resident. Writes also fill the buffers of replication, whose sizes are fixed.
+/// The most that any node may have resident. Large values are copied a few times when they are written.
 const PEAK_MIB: usize = 200;
 const WRITING_PEAK_MIB: usize = 300;
 

@@ -1,0 +1,49 @@
+//! Memory that the replicas of a node share.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+#[derive(Clone)]
+pub(crate) struct Pool {
+    limit_bytes: usize,
+    used_bytes: Rc<Cell<usize>>,
+}
+
+impl Pool {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self { limit_bytes, used_bytes: Rc::default() }
+    }
+
+    pub fn share(&self) -> Share {
+        Share { pool: self.clone(), bytes: 0 }
+    }
+}
+
+/// What one replica holds of a [`Pool`].
+pub(crate) struct Share {
+    pool: Pool,
+    bytes: usize,
+}
+
+impl Share {
+    pub fn set(&mut self, bytes: usize) {
+        self.pool.used_bytes.set(self.others_bytes() + bytes);
+        self.bytes = bytes;
+    }
+
+    /// Whether a holder of `bytes` may take more. Each gets half of what the others leave, so one that is stuck
+    /// leaves room for the rest. One that holds nothing is never refused.
+    pub fn may_grow(&self, bytes: usize) -> bool {
+        bytes == 0 || 2 * bytes + self.others_bytes() < self.pool.limit_bytes
+    }
+
+    fn others_bytes(&self) -> usize {
+        self.pool.used_bytes.get() - self.bytes
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
