@@ -18,12 +18,16 @@ pub(crate) struct Directory {
     nodes: Vec<Node>,
     /// The node that failed last.
     suspect: Option<String>,
+    /// Stands in until the client has a token, because only a node of the same cluster accepts it.
+    first_token: Option<String>,
 }
 
 impl Directory {
     pub async fn discover(options: Options) -> RedisResult<Self> {
-        let nodes = open_first(&options.seeds, &options, None).await?.nodes.clone();
-        Ok(Self { options, nodes, suspect: None })
+        let mut link = open_first(&options.seeds, &options, None).await?;
+        // A node that is in no cluster yet has none.
+        let first_token = link.token().await.ok();
+        Ok(Self { options, nodes: link.nodes.clone(), suspect: None, first_token })
     }
 
     pub fn is_home(&self, address: &str) -> bool {
@@ -42,18 +46,28 @@ impl Directory {
         let is_unlisted = |seed: &&String| self.nodes.iter().all(|node| node.address != **seed);
         addresses.extend(self.options.seeds.iter().filter(is_unlisted).cloned());
         addresses.sort_by_key(|address| self.suspect.as_ref() == Some(address));
-        let link = open_first(&addresses, &self.options, token).await?;
-        self.nodes.clone_from(&link.nodes);
+        let link = open_first(&addresses, &self.options, token.or(self.first_token.as_deref())).await?;
+        self.learn_from(&link);
         Ok(link)
     }
 
-    /// Waits for the return interval, then tries each node of the own site once.
-    pub async fn open_home(self, token: Option<String>) -> Option<Link> {
+    pub fn learn_from(&mut self, link: &Link) {
+        self.nodes.clone_from(&link.nodes);
+    }
+
+    /// Waits for the return interval, then tries each node of the own site once. They may be back at other
+    /// addresses, so `current_nodes` is asked first.
+    pub async fn open_home(
+        self,
+        current_nodes: impl Future<Output = RedisResult<Vec<Node>>>,
+        token: Option<String>,
+    ) -> Option<Link> {
         tokio::time::sleep(self.options.return_interval).await;
-        let at_home = self.nodes.into_iter().filter(|node| node.site == self.options.site);
+        let nodes = current_nodes.await.unwrap_or(self.nodes);
+        let at_home = nodes.into_iter().filter(|node| node.site == self.options.site);
         let mut addresses: Vec<_> = at_home.map(|node| node.address).collect();
         fastrand::shuffle(&mut addresses);
-        open_first(&addresses, &self.options, token.as_deref()).await.ok()
+        open_first(&addresses, &self.options, token.or(self.first_token).as_deref()).await.ok()
     }
 }
 

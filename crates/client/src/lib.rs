@@ -160,15 +160,17 @@ impl Client {
 
     /// Nodes are tried in the background, so that no request waits for one that is still away.
     async fn go_home(&mut self) {
-        if self.node().is_none_or(|node| self.directory.is_home(node)) {
+        let Some(away) = self.link.as_ref().filter(|link| !self.directory.is_home(&link.address)) else {
             return self.way_home = JoinSet::new();
-        }
+        };
+        let current_nodes = away.current_nodes();
         if let Some(Ok(Some(mut home))) = self.way_home.try_join_next()
             && home.reach(self.token.as_deref()).await.is_ok()
         {
+            self.directory.learn_from(&home);
             self.link = Some(home);
         } else if self.way_home.is_empty() {
-            self.way_home.spawn(self.directory.clone().open_home(self.token.clone()));
+            self.way_home.spawn(self.directory.clone().open_home(current_nodes, self.token.clone()));
         }
     }
 }

@@ -1,10 +1,11 @@
 //! A connection to one node, with local reads.
 
 use std::io;
+use std::net::SocketAddr;
 
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, RedisConnectionInfo, RedisResult, Value, from_redis_value};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -21,15 +22,27 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    /// Resolves the name anew, and tries each of its addresses: any may be stale, and lead nowhere or to another cluster.
     pub async fn open(address: &str, options: &Options, token: Option<&str>) -> RedisResult<Self> {
-        let greeted = timeout(options.connect_timeout, Self::greet(address, options)).await;
-        let mut link = greeted.map_err(io::Error::from)??;
-        link.reach(token).await?;
-        Ok(link)
+        let resolved =
+            timeout(options.connect_timeout, lookup_host(address)).await.map_err(io::Error::from)??;
+        let mut failure = io::Error::other("the name has no address").into();
+        for at in resolved {
+            let attempt = async {
+                let greeted = timeout(options.connect_timeout, Self::greet(address, at, options)).await;
+                let mut link = greeted.map_err(io::Error::from)??;
+                link.reach(token).await.map(|()| link)
+            };
+            match attempt.await {
+                Ok(link) => return Ok(link),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
     }
 
-    async fn greet(address: &str, options: &Options) -> RedisResult<Self> {
-        let stream = TcpStream::connect(address).await?;
+    async fn greet(address: &str, at: SocketAddr, options: &Options) -> RedisResult<Self> {
+        let stream = TcpStream::connect(at).await?;
         stream.set_nodelay(true)?;
         let mut login = RedisConnectionInfo::default().set_db(options.db);
         if let Some(password) = &options.password {
@@ -39,13 +52,20 @@ impl Link {
         let (connection, driver) = MultiplexedConnection::new_with_config(&login, stream, config).await?;
         let mut link =
             Self { address: address.to_owned(), nodes: Vec::new(), connection, driver: tokio::spawn(driver) };
-        let (nodes,): (Vec<(String, String, String)>,) =
+        let (nodes,) =
             redis::pipe().cmd("READONLY").ignore().cmd("RL.NODES").query_async(&mut link.connection).await?;
-        link.nodes = nodes
-            .into_iter()
-            .map(|(address, site, role)| Node { address, site, votes: role == "voter" })
-            .collect();
+        link.nodes = parse_nodes(nodes);
         Ok(link)
+    }
+
+    /// Asks for the nodes again, beside any other use of the link.
+    pub fn current_nodes(&self) -> impl Future<Output = RedisResult<Vec<Node>>> + use<> {
+        let mut connection = self.connection.clone();
+        async move { redis::cmd("RL.NODES").query_async(&mut connection).await.map(parse_nodes) }
+    }
+
+    pub async fn token(&mut self) -> RedisResult<String> {
+        redis::cmd("RL.TOKEN").query_async(&mut self.connection).await
     }
 
     /// Fails unless the node's copy comes to be as new as `token`.
@@ -81,6 +101,10 @@ impl Link {
             .map(flags)
             .all(|flags| flags.is_some_and(|flags| flags.contains(&"readonly".into()))))
     }
+}
+
+fn parse_nodes(nodes: Vec<(String, String, String)>) -> Vec<Node> {
+    nodes.into_iter().map(|(address, site, role)| Node { address, site, votes: role == "voter" }).collect()
 }
 
 impl Drop for Link {

@@ -1,49 +1,70 @@
 //! Keeps the node at one address linked.
+//!
+//! Nothing that an address answered is taken to last: a name may be stale, and a port may be forwarded elsewhere.
+//! So every address is dialed again from time to time, whatever came of it.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use framing::Lane;
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::answers::Answer;
 use crate::handshake::{Failure, Side};
-use crate::links::Answer;
 use crate::{Event, Mesh, PeerId, Transport};
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const SLOWEST_RETRY: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// An address that led to a linked node is checked this often. One that may well hide another node is checked sooner.
+const RECHECK: Duration = Duration::from_secs(10);
+const DOUBTFUL_RECHECK: Duration = Duration::from_secs(1);
 const RDMA_RETRY: Duration = Duration::from_secs(10);
+
+/// Where a dialer last reached a peer.
+#[derive(Clone, Copy)]
+struct Reached<Id> {
+    peer: Id,
+    at: SocketAddr,
+    /// Whether the name had other addresses, at which there may be other nodes.
+    has_others: bool,
+}
+
+/// Why a dialer goes to an address again that led to a peer.
+enum Cause {
+    Missing(Lane),
+    Recheck,
+}
 
 impl<Id: PeerId> Mesh<Id> {
     pub(crate) async fn keep_dialing(self: Arc<Self>, address: String) {
-        let mut links = self.links.subscribe();
-        let mut lane = Lane::Pulse;
+        let mut cause = Cause::Missing(Lane::Pulse);
         let mut pause = Duration::ZERO;
+        let mut last = None;
         let mut was_reached = false;
+        let mut rdma_retry_at = Instant::now() + RDMA_RETRY;
         loop {
-            let outcome = self.dial(&address, lane).await;
+            let outcome = self.dial(&address, &cause, last).await;
             self.record(&address, &outcome);
             let is_back = !std::mem::replace(&mut was_reached, outcome.is_ok());
             match outcome {
-                Ok(peer) => {
+                Ok(reached) => {
                     let linked_at = Instant::now();
-                    let missing_lane = async {
-                        let links = links.wait_for(|links| links.missing_lane(peer).is_some()).await;
-                        links.ok()?.missing_lane(peer)
+                    last = Some(reached.at);
+                    cause = tokio::select! {
+                        lane = self.missing_lane(reached.peer) => Cause::Missing(lane),
+                        () = self.wait_to_recheck(&address, reached, &mut rdma_retry_at) => Cause::Recheck,
                     };
-                    tokio::select! {
-                        missing_lane = missing_lane => lane = missing_lane.unwrap_or(lane),
-                        () = self.retry_rdma(&address, peer), if self.settings.id < peer => {}
-                    }
                     // Links that end as soon as they are made are retried no faster than failures.
                     if is_back || linked_at.elapsed() > SLOWEST_RETRY {
                         pause = Duration::ZERO;
                     }
                 }
-                Err(Failure::Myself) => return,
+                Err(Failure::Myself) => pause = DOUBTFUL_RECHECK,
                 Err(failure) if failure.is_refusal() => {
                     self.complain(format!("cannot link to {address}: {failure}"));
                     pause = SLOWEST_RETRY;
@@ -55,42 +76,69 @@ impl<Id: PeerId> Mesh<Id> {
         }
     }
 
-    /// Ends a link that fell back to TCP, but only once a trial shows that RDMA works again. Never returns.
-    async fn retry_rdma(&self, address: &str, peer: Id) {
+    async fn missing_lane(&self, peer: Id) -> Lane {
+        let mut links = self.links.subscribe();
+        let links = links.wait_for(|links| links.missing_lane(peer).is_some()).await;
+        links.ok().and_then(|links| links.missing_lane(peer)).expect("the mesh holds the sender")
+    }
+
+    async fn wait_to_recheck(&self, address: &str, reached: Reached<Id>, rdma_retry_at: &mut Instant) {
+        let recheck_at = Instant::now() + RECHECK;
         loop {
-            sleep(RDMA_RETRY).await;
-            let Some(serial) = self.links.borrow().fallback(peer) else { continue };
-            if self.open_probe(address, Transport::Rdma).await.is_ok() {
-                self.links.send_modify(|links| links.remove(serial));
+            sleep(DOUBTFUL_RECHECK).await;
+            if self.settings.id < reached.peer && *rdma_retry_at <= Instant::now() {
+                *rdma_retry_at = Instant::now() + RDMA_RETRY;
+                self.retry_rdma(reached).await;
+            }
+            if reached.has_others || self.answers().has_alias(address) || recheck_at <= Instant::now() {
+                return;
             }
         }
     }
 
-    async fn dial(self: &Arc<Self>, address: &str, lane: Lane) -> Result<Id, Failure> {
-        self.link(self.connect(address).await?, Side::Dialer(lane)).await
+    /// Ends a link that fell back to TCP, but only once a trial shows that RDMA to that very node works again.
+    async fn retry_rdma(&self, Reached { peer, at, .. }: Reached<Id>) {
+        let Some(serial) = self.links.borrow().fallback(peer) else { return };
+        if self.open_probe(at, Transport::Rdma).await.is_ok_and(|(answerer, _)| answerer == peer) {
+            self.links.send_modify(|links| links.remove(serial));
+        }
     }
 
-    /// Resolves the name anew each time, because a node may come back at another address.
-    pub(crate) async fn connect(&self, address: &str) -> io::Result<TcpStream> {
-        let mut error = io::Error::other("the name has no address");
+    /// Tries all that the name resolves to, until one is a peer. It begins at `last`, or on a recheck after it.
+    async fn dial(
+        self: &Arc<Self>,
+        address: &str,
+        cause: &Cause,
+        last: Option<SocketAddr>,
+    ) -> Result<Reached<Id>, Failure> {
+        let (lane, step) = match *cause {
+            Cause::Missing(lane) => (lane, 0),
+            Cause::Recheck => (Lane::Pulse, 1),
+        };
+        let mut resolved = self.resolve(address).await?;
+        let first = resolved.iter().position(|&at| Some(at) == last).map_or(0, |position| position + step);
+        resolved.rotate_left(first);
+        let has_others = resolved.len() > 1;
+        let link = |at| async move {
+            let peer = self.link(connect(at).await?, Side::Dialer(lane)).await?;
+            Ok(Reached { peer, at, has_others })
+        };
+        first_success(resolved, link).await
+    }
+
+    /// Never from a cache, because a node may come back at another address.
+    pub(crate) async fn resolve(self: &Arc<Self>, address: &str) -> io::Result<Vec<SocketAddr>> {
         let address = self.settings.detours.get(address).map_or(address, String::as_str);
-        for resolved in lookup_host(address).await? {
-            match timeout(CONNECT_TIMEOUT, TcpStream::connect(resolved)).await {
-                // TCP can connect a socket to itself when a local port in the ephemeral range is closed.
-                Ok(Ok(socket)) if socket.local_addr()? == resolved => {
-                    error = io::ErrorKind::ConnectionRefused.into()
-                }
-                Ok(Ok(socket)) => return Ok(socket),
-                Ok(Err(refused)) => error = refused,
-                Err(elapsed) => error = elapsed.into(),
-            }
+        if let Ok(literal) = address.parse() {
+            return Ok(vec![literal]);
         }
-        Err(error)
+        let (mesh, name) = (self.clone(), address.to_owned());
+        spawn_blocking(move || mesh.host.resolve(&name)).await?
     }
 
-    fn record(&self, address: &str, outcome: &Result<Id, Failure>) {
+    fn record(&self, address: &str, outcome: &Result<Reached<Id>, Failure>) {
         let answer = match outcome {
-            Ok(peer) => Answer::Peer(*peer),
+            Ok(reached) => Answer::Peer(reached.peer),
             Err(Failure::Myself) => Answer::Myself,
             Err(failure) => {
                 let other_cluster =
@@ -98,16 +146,33 @@ impl<Id: PeerId> Mesh<Id> {
                 Answer::Failed { cause: failure.to_string(), other_cluster }
             }
         };
-        // No task waits for answers, so none is woken.
-        self.links.send_if_modified(|links| {
-            if let Some(seed) = links.seeds.get_mut(address) {
-                *seed = answer;
-            }
-            false
-        });
-        let surrounding = self.links.borrow().surrounding_cluster();
+        self.answers().record(address, answer);
+        let surrounding = self.answers().surrounding_cluster();
         if let Some(among) = surrounding {
             self.host.deliver(Event::Misplaced { among });
         }
     }
+}
+
+/// If all attempts fail, gives the failure that tells most: that it is this node, or else a refusal.
+pub(crate) async fn first_success<T, Attempt: Future<Output = Result<T, Failure>>>(
+    addresses: Vec<SocketAddr>,
+    attempt: impl Fn(SocketAddr) -> Attempt,
+) -> Result<T, Failure> {
+    let mut failures = Vec::new();
+    for address in addresses {
+        match attempt(address).await {
+            Err(failure) => failures.push(failure),
+            success => return success,
+        }
+    }
+    let telling =
+        failures.into_iter().max_by_key(|failure| (matches!(failure, Failure::Myself), failure.is_refusal()));
+    Err(telling.unwrap_or_else(|| io::Error::other("the name has no address").into()))
+}
+
+pub(crate) async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+    // TCP can connect a socket to itself when a local port in the ephemeral range is closed.
+    if socket.local_addr()? == address { Err(io::ErrorKind::ConnectionRefused.into()) } else { Ok(socket) }
 }

@@ -11,6 +11,7 @@
 //!
 //! `docs/wire-format.md` has the byte layout.
 
+mod answers;
 mod blocking;
 mod certificate;
 mod cipher;

@@ -1,4 +1,4 @@
-//! Which links exist, and what the dialed addresses answered.
+//! Which links exist.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use framing::Lane;
 use tokio::sync::oneshot;
 
-use crate::{ClusterId, Meter, PeerId};
+use crate::{Meter, PeerId};
 
 struct Link {
     serial: u64,
@@ -19,27 +19,14 @@ struct Link {
     _keep: oneshot::Sender<()>,
 }
 
-/// What came of the latest attempt to dial an address.
-#[derive(Clone, PartialEq, Eq)]
-pub enum Answer<Id> {
-    Myself,
-    Peer(Id),
-    Failed { cause: String, other_cluster: Option<ClusterId> },
-}
-
 pub struct Links<Id> {
     live: BTreeMap<(Id, Lane), Link>,
     next_serial: u64,
-    /// By each address that the operator gave.
-    pub seeds: BTreeMap<String, Answer<Id>>,
-    pub has_met_own_cluster: bool,
 }
 
 impl<Id: PeerId> Links<Id> {
-    pub fn new(seeds: &[String]) -> Self {
-        let unanswered = Answer::Failed { cause: "no answer yet".into(), other_cluster: None };
-        let seeds = seeds.iter().map(|address| (address.clone(), unanswered.clone())).collect();
-        Self { live: BTreeMap::new(), next_serial: 0, seeds, has_met_own_cluster: false }
+    pub fn new() -> Self {
+        Self { live: BTreeMap::new(), next_serial: 0 }
     }
 
     /// Whether a new connection is better than what the lane has.
@@ -72,7 +59,7 @@ impl<Id: PeerId> Links<Id> {
         self.live.iter().filter_map(|(&(peer, _), link)| Some((peer, link.meter.clone()?))).collect()
     }
 
-    fn is_linked(&self, peer: Id) -> bool {
+    pub fn is_linked(&self, peer: Id) -> bool {
         self.missing_lane(peer).is_none() && self.live[&(peer, Lane::Data)].meter.is_some()
     }
 
@@ -86,27 +73,5 @@ impl<Id: PeerId> Links<Id> {
 
     pub fn missing_lane(&self, peer: Id) -> Option<Lane> {
         [Lane::Pulse, Lane::Data].into_iter().find(|&lane| !self.live.contains_key(&(peer, lane)))
-    }
-
-    /// Each seed that is not linked, with the cause.
-    pub fn unlinked_seeds(&self) -> Vec<(String, String)> {
-        let cause = |answer: &Answer<Id>| match answer {
-            Answer::Myself => None,
-            Answer::Peer(peer) => (!self.is_linked(*peer)).then(|| "connecting".to_owned()),
-            Answer::Failed { cause, .. } => Some(cause.clone()),
-        };
-        self.seeds.iter().filter_map(|(address, answer)| Some((address.clone(), cause(answer)?))).collect()
-    }
-
-    /// The other cluster that most seeds belong to, unless this node has met its own.
-    pub fn surrounding_cluster(&self) -> Option<ClusterId> {
-        let others = self.seeds.values().filter(|&answer| *answer != Answer::Myself).count();
-        let clusters = self.seeds.values().filter_map(|answer| match answer {
-            Answer::Failed { other_cluster, .. } => *other_cluster,
-            _ => None,
-        });
-        let has_majority =
-            |cluster: &ClusterId| clusters.clone().filter(|other| other == cluster).count() * 2 > others;
-        clusters.clone().find(has_majority).filter(|_| !self.has_met_own_cluster)
     }
 }

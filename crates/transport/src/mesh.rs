@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,6 +16,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
+use crate::answers::Answers;
 use crate::complaints::Complaints;
 use crate::handshake::{self, Failure, Side};
 use crate::links::Links;
@@ -66,7 +68,7 @@ pub enum Event<Id> {
         peer: Id,
         pulse: Bytes,
     },
-    /// Most seeds belong to this other cluster, and no node of this node's own was met.
+    /// Most seeds have belonged to this other cluster for a while, and no node of this node's own was met.
     Misplaced {
         among: ClusterId,
     },
@@ -78,6 +80,11 @@ pub trait Host<Id>: Send + Sync + 'static {
 
     /// While true, no pulses are sent and no links are made, so peers take the node for dead.
     fn is_stuck(&self) -> bool;
+
+    /// All addresses of `host:port`, as of now. It may block.
+    fn resolve(&self, address: &str) -> io::Result<Vec<SocketAddr>> {
+        Ok(address.to_socket_addrs()?.collect())
+    }
 }
 
 /// Its methods may be called from any thread.
@@ -88,6 +95,7 @@ pub struct Mesh<Id> {
     pub(crate) pulse: watch::Sender<Pulse>,
     pub(crate) probes: Arc<Semaphore>,
     addresses: watch::Sender<Vec<String>>,
+    answers: Mutex<Answers<Id>>,
     complaints: Mutex<Complaints>,
 }
 
@@ -95,10 +103,11 @@ impl<Id: PeerId> Mesh<Id> {
     pub fn new(settings: Settings<Id>, host: impl Host<Id>) -> Arc<Self> {
         Arc::new(Self {
             host: Box::new(host),
-            links: watch::Sender::new(Links::new(&settings.seeds)),
+            links: watch::Sender::new(Links::new()),
             pulse: watch::Sender::default(),
             probes: Arc::new(Semaphore::new(MAX_PROBES)),
             addresses: watch::Sender::default(),
+            answers: Mutex::new(Answers::new(&settings.seeds)),
             complaints: Mutex::default(),
             settings,
         })
@@ -125,7 +134,8 @@ impl<Id: PeerId> Mesh<Id> {
 
     /// Each seed that is neither linked nor this node, with the cause.
     pub fn unlinked_seeds(&self) -> Vec<(String, String)> {
-        self.links.borrow().unlinked_seeds()
+        let links = self.links.borrow();
+        self.answers().unlinked_seeds(|peer| links.is_linked(peer))
     }
 
     /// What this node uses with peers that can too.
@@ -173,6 +183,7 @@ impl<Id: PeerId> Mesh<Id> {
         loop {
             let wanted = [&self.settings.seeds[..], &addresses.borrow_and_update()].concat();
             dialers.extract_if(.., |address, _| !wanted.contains(address)).for_each(|(_, task)| task.abort());
+            self.answers().keep_only(&wanted);
             while tasks.try_join_next().is_some() {}
             for address in wanted {
                 dialers
@@ -259,7 +270,7 @@ impl<Id: PeerId> Mesh<Id> {
         let ours = self.cluster();
         handshake::check_cluster(ours, theirs)?;
         if ours.is_some() && theirs.is_some() {
-            self.links.send_if_modified(|links| !std::mem::replace(&mut links.has_met_own_cluster, true));
+            self.answers().has_met_own_cluster = true;
         }
         Ok(())
     }
@@ -278,6 +289,10 @@ impl<Id: PeerId> Mesh<Id> {
             }
             Err(error) => tracing::debug!("a link to node {} ended as it began: {error}", theirs.id),
         }
+    }
+
+    pub(crate) fn answers(&self) -> MutexGuard<'_, Answers<Id>> {
+        self.answers.lock().expect("no holder panics")
     }
 
     pub(crate) fn complain(&self, text: String) {

@@ -1,6 +1,7 @@
 //! Measures the fabric, over links that are made for the purpose and are otherwise like data links.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::data::Tether;
+use crate::dial::{connect, first_success};
 use crate::handshake::{Failure, Side};
 use crate::stream::Stream;
 use crate::{BlockingLink, DataLink, Mesh, PeerId, Transport};
@@ -47,7 +49,9 @@ impl<Id: PeerId> Mesh<Id> {
     ) -> io::Result<Vec<Measurement>> {
         let mut links = Vec::new();
         for address in addresses {
-            links.push(self.open_probe(address, transport).await.map_err(io::Error::other)?);
+            let opened =
+                first_success(self.resolve(address).await?, |at| self.open_probe(at, transport)).await;
+            links.push(opened.map_err(io::Error::other)?.1);
         }
         let time = time.min(MAX_PROBE_TIME);
         let floods_start = Instant::now() + time / 4;
@@ -60,19 +64,20 @@ impl<Id: PeerId> Mesh<Id> {
         Ok(measurements)
     }
 
+    /// Also says who answered.
     pub(crate) async fn open_probe(
         &self,
-        address: &str,
+        address: SocketAddr,
         transport: Transport,
-    ) -> Result<(DataLink, Tether), Failure> {
-        let socket = self.connect(address).await?;
+    ) -> Result<(Id, (DataLink, Tether)), Failure> {
+        let socket = connect(address).await?;
         let side = Side::Dialer(if transport == Transport::Rdma { Lane::RdmaProbe } else { Lane::TcpProbe });
         let (mut stream, theirs) = Self::in_time(self.greet(socket, side)).await?;
         let upgrade = match transport {
             Transport::Tcp => None,
             Transport::Rdma => Some(self.upgrade(&mut stream, &theirs).await?.map_err(io::Error::other)?),
         };
-        Ok(DataLink::new(stream, upgrade, FLOOD_MESSAGE_BYTES)?)
+        Ok((theirs.id, DataLink::new(stream, upgrade, FLOOD_MESSAGE_BYTES)?))
     }
 
     pub(crate) async fn serve_probe(&self, mut stream: Stream, theirs: Hello<Id>) -> io::Result<()> {

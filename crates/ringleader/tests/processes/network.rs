@@ -1,5 +1,7 @@
 //! Secrets, other clusters, and addresses.
 
+mod stale_addresses;
+
 use std::net::{Ipv6Addr, SocketAddr, TcpListener};
 
 use anyhow::Result;

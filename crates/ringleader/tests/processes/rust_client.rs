@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ringleader_client::redis::{self, AsyncCommands, ErrorKind};
 use ringleader_client::{Client, Options};
-use testbed::{Cluster, PATIENCE, retry};
+use testbed::{Cluster, PATIENCE, Ports, retry};
 
 use crate::observers::{FAR, with_far_observers};
 use crate::support::*;
@@ -48,6 +48,40 @@ async fn it_falls_back_and_returns_without_showing_older_data() -> Result<()> {
         Ok(())
     })
     .await?
+}
+
+#[tokio::test]
+async fn it_returns_to_a_node_of_its_site_that_is_back_at_another_address() -> Result<()> {
+    let mut cluster = with_far_observers(1).start()?;
+    let mut client = Client::connect(options(&cluster)).await?;
+    cluster.nodes[OBSERVER].kill();
+    assert_eq!(client.get::<_, Option<String>>("key").await?, None);
+    let _old_ports = std::mem::replace(&mut cluster.nodes[OBSERVER].ports, Ports::reserve()?);
+    cluster.nodes[OBSERVER].start()?;
+    tokio::time::timeout(PATIENCE, async {
+        while !is_on_observer(&client, &cluster) {
+            client.get::<_, Option<String>>("key").await?;
+        }
+        Ok(())
+    })
+    .await?
+}
+
+#[tokio::test]
+async fn it_does_not_write_to_another_cluster_that_has_taken_its_address() -> Result<()> {
+    let (mut ours, mut theirs) = (one_node().start()?, one_node().start()?);
+    let mut client = Client::connect(options(&ours)).await?;
+    ours.kill_all();
+    theirs.kill_all();
+    std::mem::swap(&mut ours.nodes[0].ports, &mut theirs.nodes[0].ports);
+    theirs.nodes[0].join = theirs.nodes[0].ports.peer().to_string();
+    theirs.start_all()?;
+    // The first one may find the old connection broken.
+    for _ in 0..2 {
+        assert!(client.set::<_, _, ()>("key", "ours").await.is_err());
+    }
+    assert_eq!(retry("a read", || theirs.nodes[0].client()?.get("key"))?, None);
+    Ok(())
 }
 
 #[tokio::test]

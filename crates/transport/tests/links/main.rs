@@ -1,7 +1,9 @@
 //! Meshes on loopback sockets. The tests in `on_both_transports!` also run over RDMA, in the lab.
 
 mod meddling;
+mod names;
 
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,6 +27,10 @@ impl Host<u64> for TestHost {
 
     fn is_stuck(&self) -> bool {
         self.1.load(Relaxed)
+    }
+
+    fn resolve(&self, address: &str) -> std::io::Result<Vec<SocketAddr>> {
+        Ok(names::resolve(address))
     }
 }
 
@@ -77,36 +83,49 @@ fn rdma_settings() -> RdmaSettings {
 
 /// Nodes 0 and 1, which both dial both addresses.
 fn pair(transport: Transport, adjust: impl Fn(&mut Settings<u64>)) -> [Node; 2] {
-    let listeners = [0, 1].map(|id| (id, std::net::TcpListener::bind("127.0.0.1:0").unwrap()));
+    let listeners = [0, 1].map(|id| (id, TcpListener::bind("127.0.0.1:0").unwrap()));
     let seeds = listeners.each_ref().map(|(_, listener)| listener.local_addr().unwrap().to_string());
     listeners.map(|(id, listener)| {
-        let mut settings = Settings {
-            id,
-            incarnation: 1,
-            process: id,
-            introduction: Bytes::new(),
-            message_format: 1,
-            max_message_bytes: 8 << 20,
-            key: None,
-            rdma: (transport == Rdma).then(rdma_settings),
-            seeds: seeds.to_vec(),
-            detours: Default::default(),
-            pulse_interval: Duration::from_millis(50),
-            patience: PATIENCE,
-        };
-        adjust(&mut settings);
-        let ((sender, events), is_stuck) = (mpsc::channel(), Arc::<AtomicBool>::default());
-        let mesh = Mesh::new(settings, TestHost(sender, is_stuck.clone()));
-        let ((_stop, stopped), running) = (oneshot::channel(), mesh.clone());
-        listener.set_nonblocking(true).unwrap();
-        thread::spawn(move || {
-            runtime().block_on(async {
-                tokio::spawn(running.run(tokio::net::TcpListener::from_std(listener).unwrap()));
-                stopped.await
-            })
-        });
-        Node { mesh, address: seeds[id as usize].clone(), events, is_stuck, _stop }
+        start(id, listener, transport, |settings| {
+            settings.seeds = seeds.to_vec();
+            adjust(settings);
+        })
     })
+}
+
+fn start(
+    id: u64,
+    listener: TcpListener,
+    transport: Transport,
+    adjust: impl FnOnce(&mut Settings<u64>),
+) -> Node {
+    let address = listener.local_addr().unwrap().to_string();
+    let mut settings = Settings {
+        id,
+        incarnation: 1,
+        process: id,
+        introduction: Bytes::new(),
+        message_format: 1,
+        max_message_bytes: 8 << 20,
+        key: None,
+        rdma: (transport == Rdma).then(rdma_settings),
+        seeds: Vec::new(),
+        detours: Default::default(),
+        pulse_interval: Duration::from_millis(50),
+        patience: PATIENCE,
+    };
+    adjust(&mut settings);
+    let ((sender, events), is_stuck) = (mpsc::channel(), Arc::<AtomicBool>::default());
+    let mesh = Mesh::new(settings, TestHost(sender, is_stuck.clone()));
+    let ((_stop, stopped), running) = (oneshot::channel(), mesh.clone());
+    listener.set_nonblocking(true).unwrap();
+    thread::spawn(move || {
+        runtime().block_on(async {
+            tokio::spawn(running.run(tokio::net::TcpListener::from_std(listener).unwrap()));
+            stopped.await
+        })
+    });
+    Node { mesh, address, events, is_stuck, _stop }
 }
 
 fn key(byte: u8) -> Option<ClusterKey> {
