@@ -51,8 +51,11 @@ pub use local::tracking::Tracking;
 pub use memory_view::MemoryView;
 pub use reclaim::{ReclaimCursor, Reclaimed, expire_if_due, expire_row_if_due, reclaim_expired};
 pub use reference::reference_page;
-pub use scripting::store as code;
+pub use scripting::{conditional_write, store as code};
 pub use view::*;
+
+/// Both ends of a connection that the HTTP API makes for a request.
+pub const HTTP_ADDRESS: &str = "http:0";
 
 pub const MAX_KEY_BYTES: usize = 1 << 20;
 pub const MAX_STRING_BYTES: usize = resp::MAX_BULK_BYTES;

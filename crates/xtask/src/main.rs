@@ -78,7 +78,8 @@ fn chaos(arguments: &[String]) -> Result<()> {
 
 fn luacheck() -> Result<()> {
     let sandbox = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lua");
-    run_tool(Command::new(find_or_install("luacheck", "lua-check")?).arg("src").current_dir(sandbox))
+    let sources = ["src", "../commands/src/scripting", "--read-globals", "redis", "ARGV"];
+    run_tool(Command::new(find_or_install("luacheck", "lua-check")?).args(sources).current_dir(sandbox))
 }
 
 fn overload() -> Result<()> {

@@ -67,6 +67,7 @@ impl Census {
         Status {
             cluster: Some(format!("{:016x}", topology.cluster)),
             version: topology.version,
+            replicas: topology.replicas,
             nodes: seats.map(|seat| node_status(&seat.member, peers)).collect(),
             groups: topology.data_groups().map(group_status).collect(),
             control: Some(group_status((CONTROL_GROUP, &topology.groups[&CONTROL_GROUP]))),

@@ -51,6 +51,10 @@ pub enum Change {
         point: Point,
         group: GroupId,
     },
+    /// Adds a group and its one virtual node, or neither.
+    AddGroupAt {
+        point: Point,
+    },
     RemovePoint {
         point: Point,
     },
@@ -100,6 +104,9 @@ pub struct Status {
     pub cluster: Option<String>,
     /// Rises with every change to nodes, groups or the ring.
     pub version: u64,
+    /// How many voters a new group gets.
+    #[serde(default)]
+    pub replicas: usize,
     pub nodes: Vec<NodeStatus>,
     /// The data groups, by rising id.
     pub groups: Vec<GroupStatus>,

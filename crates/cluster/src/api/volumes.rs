@@ -11,12 +11,15 @@ pub enum VolumeChange {
     BeginRestore(Volume),
     /// Lets hosts attach all of those.
     EndRestore,
+    /// With `nqn`, this and the next refuse another volume that has taken the name.
     Resize {
         name: String,
+        nqn: Option<String>,
         blocks: u64,
     },
     Delete {
         name: String,
+        nqn: Option<String>,
     },
 }
 

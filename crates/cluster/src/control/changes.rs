@@ -23,6 +23,10 @@ pub(super) fn apply(change: &Change, topology: &mut Topology, peers: &Peers) -> 
         Change::AddGroup { nodes, points } => {
             return add_group(nodes.as_deref(), *points, topology, peers).map(Some);
         }
+        Change::AddGroupAt { point } => {
+            let group = add_group(None, Some(0), topology, peers)?;
+            return add_point(*point, group, topology, peers).map(|()| Some(group));
+        }
         Change::RemoveGroup { group } => remove_group(*group, topology, peers),
         Change::SetVoters { group, nodes } => set_voters(*group, nodes, topology, peers),
         Change::SetLeader { group, node } => set_leader(*group, node, topology, peers),

@@ -73,6 +73,14 @@ impl Registry {
             .ok_or_else(|| Refusal::Invalid(format!("there is no volume {name:?}")))
     }
 
+    fn meant(&mut self, name: &str, nqn: Option<&str>) -> Result<&mut Entry, Refusal> {
+        let entry = self.named(name)?;
+        ensure(nqn.is_none_or(|nqn| nqn == entry.volume.nqn()), || {
+            format!("another volume has the name {name} by now; nothing was changed")
+        })?;
+        Ok(entry)
+    }
+
     fn add(&mut self, volume: &Volume, state: VolumeState, version: u64) -> Result<(), Refusal> {
         let name = &volume.name;
         let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
@@ -115,8 +123,8 @@ pub(crate) fn apply(change: &VolumeChange, topology: &mut Topology, peers: &Peer
                 (entry.state, entry.changed) = (VolumeState::Ready, version);
             }
         }
-        VolumeChange::Resize { name, blocks } => {
-            let entry = registry.named(name)?;
+        VolumeChange::Resize { name, nqn, blocks } => {
+            let entry = registry.meant(name, nqn.as_deref())?;
             let bytes = entry.volume.bytes();
             ensure(*blocks >= entry.volume.blocks, || {
                 format!("volume {name} has {bytes} bytes, and can't shrink")
@@ -124,8 +132,8 @@ pub(crate) fn apply(change: &VolumeChange, topology: &mut Topology, peers: &Peer
             check_size(*blocks)?;
             (entry.volume.blocks, entry.changed) = (*blocks, version);
         }
-        VolumeChange::Delete { name } => {
-            let entry = registry.named(name)?;
+        VolumeChange::Delete { name, nqn } => {
+            let entry = registry.meant(name, nqn.as_deref())?;
             let nodes: Vec<_> = attachments(entry.volume.id, peers).map(|(node, _)| node).collect();
             ensure(nodes.is_empty(), || {
                 let (nodes, nqn) = (nodes.join(", "), entry.volume.nqn());

@@ -1,5 +1,6 @@
 //! Scripts and functions. `docs/scripts.md` describes them, and the `lua` crate runs them.
 
+pub mod conditional_write;
 mod flags;
 pub(crate) mod functions;
 mod host;

@@ -5,7 +5,7 @@ use lua::{Digest, Invocation, Source};
 use resp::Writer;
 
 use super::flags::Flags;
-use super::{Mode, check_flush_mode, host, split_keys, store};
+use super::{Mode, check_flush_mode, conditional_write, host, split_keys, store};
 use crate::database::Database;
 use crate::failure::{Checked, Outcome, Refusal};
 use crate::parse::{self, Args, Keyword};
@@ -90,6 +90,9 @@ fn run(
 }
 
 fn find(db: &mut Database, digest: &Digest) -> storage::Result<Option<Bytes>> {
+    if digest == conditional_write::digest() {
+        return Ok(Some(Bytes::from_static(conditional_write::TEXT)));
+    }
     db.view.get(&store::script_row(digest))
 }
 

@@ -107,7 +107,10 @@ impl Client {
                 (Method::PUT, format!("groups/{group}/leader"), json(&Leader { node }))
             }
             Change::AddPoint { point, group } => {
-                (Method::PUT, format!("ring/{point}"), json(&Owner { group }))
+                (Method::PUT, format!("ring/{point}"), json(&Owner { group: Some(group) }))
+            }
+            Change::AddGroupAt { point } => {
+                (Method::PUT, format!("ring/{point}"), json(&Owner { group: None }))
             }
             Change::RemovePoint { point } => (Method::DELETE, format!("ring/{point}"), Vec::new()),
             Change::Rebalance => (Method::POST, "rebalance".into(), Vec::new()),

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use cluster::{ClientId, Node};
+use commands::HTTP_ADDRESS;
 use foldhash::HashMap;
 use resp::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -11,9 +12,6 @@ use crate::http::Credentials;
 
 /// Sockets count up from 1, and never get here.
 pub(super) const FIRST_LOCAL_ID: ClientId = 1 << 48;
-
-/// What `CLIENT LIST` shows for both ends.
-const ADDRESS: &str = "http:0";
 
 /// A reply of this size counts in the node's budget until the handler asks for the next, or leaves.
 const LARGE_REPLY_BYTES: usize = 64 << 10;
@@ -126,7 +124,7 @@ impl LocalClients {
         match input {
             LocalInput::Opened(replies) => {
                 self.0.insert(id, replies);
-                node.client_opened(id, ADDRESS.into(), ADDRESS.into());
+                node.client_opened(id, HTTP_ADDRESS.into(), HTTP_ADDRESS.into());
                 node.client_reads_linearizably(id);
             }
             LocalInput::Sent(requests) => {

@@ -55,8 +55,10 @@ pub struct Leader {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Owner {
-    #[schema(value_type = u32)]
-    pub group: GroupId,
+    /// Null adds a group for the point, in the same step.
+    #[schema(value_type = Option<u32>, required = true)]
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub group: Option<GroupId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -68,6 +70,7 @@ pub enum ProblemKind {
     NotFound,
     NotYet,
     Exists,
+    Changed,
     TooLarge,
     Unavailable,
 }
@@ -136,7 +139,7 @@ impl IntoResponse for Problem {
             ProblemKind::Forbidden => StatusCode::FORBIDDEN,
             ProblemKind::NotFound => StatusCode::NOT_FOUND,
             ProblemKind::NotYet => StatusCode::CONFLICT,
-            ProblemKind::Exists => StatusCode::PRECONDITION_FAILED,
+            ProblemKind::Exists | ProblemKind::Changed => StatusCode::PRECONDITION_FAILED,
             ProblemKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ProblemKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };

@@ -78,11 +78,12 @@ async fn set_leader(api: Shared, group: Segment<GroupId>, body: RawBody) -> Repl
     change(&api, Change::SetLeader { group: group?.0, node: parse::<Leader>(body)?.node }).await
 }
 
-/// Put a virtual node on the ring
+/// Put a virtual node on the ring, for a group or for a new one
 #[utoipa::path(put, path = "/api/v1/ring/{point}", tag = "cluster", params(("point" = u16, Path)),
     request_body = Owner, responses((status = 202, description = "Accepted", body = Accepted)))]
 async fn add_point(api: Shared, point: Segment<Point>, body: RawBody) -> Reply {
-    change(&api, Change::AddPoint { point: point?.0, group: parse::<Owner>(body)?.group }).await
+    let (Path(point), Owner { group }) = (point?, parse(body)?);
+    change(&api, group.map_or(Change::AddGroupAt { point }, |group| Change::AddPoint { point, group })).await
 }
 
 /// Remove a virtual node

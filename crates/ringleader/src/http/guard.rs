@@ -87,7 +87,7 @@ pub async fn require_user(State(api): State<Arc<Api>>, mut request: Request, nex
     let headers = request.headers();
     let credentials = match headers.get(AUTHORIZATION) {
         Some(value) => parse_authorization(value).map(Some).ok_or_else(wrong_credentials),
-        None => Ok(api.logins.find(headers)),
+        None => api.logins.find(headers),
     };
     match credentials.and_then(|offered| Ok((identify(&api, offered.as_ref())?, offered))) {
         Ok((_, Some(offered)))

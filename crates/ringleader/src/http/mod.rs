@@ -9,6 +9,7 @@ pub mod fabric;
 mod guard;
 pub mod load;
 mod login;
+mod logins;
 mod openapi;
 mod routes;
 mod uploads;
@@ -28,7 +29,7 @@ use tower_http::timeout::RequestBodyTimeoutLayer;
 use transport::{Certificate, Duplex, Mesh};
 
 pub use self::guard::Credentials;
-pub use self::login::Logins;
+pub use self::logins::Logins;
 use self::watch::History;
 use crate::driver::Handle;
 

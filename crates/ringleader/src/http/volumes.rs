@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
+use axum::http::Uri;
 use axum::http::header::CACHE_CONTROL;
 use axum::response::IntoResponse;
 use backup_file::SavedVolume;
@@ -15,6 +16,7 @@ use volume::{BLOCK_BYTES, Secret, Volume};
 use super::Api;
 use super::bodies::{Problem, ProblemKind, RawBody, parse};
 use super::changes::ask;
+use super::data::Query;
 use super::routes::{Reply, Routes, Shared};
 
 /// By default Linux tries a lost path every 10 s, and gives it up after 10 minutes.
@@ -111,17 +113,24 @@ async fn show_volume(api: Shared, name: Name) -> Reply {
 }
 
 /// Grow a volume
-#[utoipa::path(patch, path = "/api/v1/volumes/{name}", tag = "volumes", params(("name" = String, Path)),
+#[utoipa::path(patch, path = "/api/v1/volumes/{name}", tag = "volumes",
+    params(("name" = String, Path), ("nqn" = Option<String>, Query, description = "Fail unless the volume of this name has this NQN")),
     request_body = NewSize, responses((status = 202, description = "Accepted", body = Accepted)))]
-async fn resize_volume(api: Shared, name: Name, body: RawBody) -> Reply {
-    change(&api, VolumeChange::Resize { name: name?.0, blocks: blocks(parse::<NewSize>(body)?.bytes) }).await
+async fn resize_volume(api: Shared, name: Name, uri: Uri, body: RawBody) -> Reply {
+    let blocks = blocks(parse::<NewSize>(body)?.bytes);
+    change(&api, VolumeChange::Resize { name: name?.0, nqn: meant_nqn(&uri)?, blocks }).await
 }
 
 /// Delete a volume that no host has attached
-#[utoipa::path(delete, path = "/api/v1/volumes/{name}", tag = "volumes", params(("name" = String, Path)),
+#[utoipa::path(delete, path = "/api/v1/volumes/{name}", tag = "volumes",
+    params(("name" = String, Path), ("nqn" = Option<String>, Query, description = "Fail unless the volume of this name has this NQN")),
     responses((status = 202, description = "Accepted", body = Accepted)))]
-async fn delete_volume(api: Shared, name: Name) -> Reply {
-    change(&api, VolumeChange::Delete { name: name?.0 }).await
+async fn delete_volume(api: Shared, name: Name, uri: Uri) -> Reply {
+    change(&api, VolumeChange::Delete { name: name?.0, nqn: meant_nqn(&uri)? }).await
+}
+
+fn meant_nqn(uri: &Uri) -> Result<Option<String>, Problem> {
+    Query::of(uri, &["nqn"])?.parsed("nqn", "text")
 }
 
 /// Create a volume of a backup, which hosts can't attach yet

@@ -1,5 +1,7 @@
 //! The HTTP port.
 
+mod conditions;
+
 use std::io::Write;
 use std::net::TcpStream;
 

@@ -19,7 +19,7 @@ pub fn send(node: &Node, method_and_path: &str, body: &[u8]) -> Result<(u16, Str
     Ok((response.status().as_u16(), content_type, response.body_mut().read_to_vec()?))
 }
 
-fn code(node: &Node, method_and_path: &str, body: &str) -> Result<u16> {
+pub fn code(node: &Node, method_and_path: &str, body: &str) -> Result<u16> {
     Ok(send(node, method_and_path, body.as_bytes())?.0)
 }
 

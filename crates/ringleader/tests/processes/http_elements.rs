@@ -10,12 +10,12 @@ use testbed::{Node, Value};
 use crate::http_data::{get_json, send};
 use crate::support::*;
 
-fn change(node: &Node, query: &str, body: &Json) -> Result<u16> {
+pub fn change(node: &Node, query: &str, body: &Json) -> Result<u16> {
     Ok(send(node, &format!("POST /api/v1/elements?{query}"), body.to_string().as_bytes())?.0)
 }
 
 /// Follows the cursor to the end.
-fn elements(node: &Node, query: &str) -> Result<Vec<Json>> {
+pub fn elements(node: &Node, query: &str) -> Result<Vec<Json>> {
     let (mut found, mut cursor) = (Vec::new(), String::new());
     loop {
         let page = get_json(node, &format!("/api/v1/elements?{query}{cursor}"))?;

@@ -108,7 +108,10 @@ pub(super) fn access_for(command: &Command) -> Access {
 /// Finds a request's command, if the connection may run it. `Err` is the text of the reply.
 pub(super) fn resolve(args: &[&[u8]], connection: &Connection) -> Result<&'static Command, String> {
     let command = commands::resolve(args)?;
-    connection.admit(command, args).map(|()| command)
+    match connection.admit(command, args) {
+        Err(error) if !commands::conditional_write::is_run_by_api(connection, command, args) => Err(error),
+        _ => Ok(command),
+    }
 }
 
 impl Place {

@@ -14,6 +14,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::collections::Kind;
+use super::conditions::digest_of;
 use super::query::Query;
 use super::{
     Caller, Database, SEARCH_BUDGET, SEARCH_STEP, SHOWN_VALUE_BYTES, checked, no_such_key, unexpected_reply,
@@ -46,6 +47,8 @@ struct Entry {
     value_bytes: Option<i64>,
     /// The start of a string.
     preview_base64: Option<String>,
+    /// For `if_digest`. It stands for a string's length and its first 64 KiB, and is null in a page of keys.
+    digest: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -158,6 +161,7 @@ async fn describe(
             length_requests.push(encode_request(&[kind.length_command(), name]));
         }
         let shown = &name[..name.len().min(SHOWN_KEY_BYTES)];
+        let seen = length.as_integer().zip(preview.as_bytes()).filter(|_| value_bytes == SHOWN_VALUE_BYTES);
         entries.push(Entry {
             key: String::from_utf8_lossy(shown).into_owned(),
             key_base64: BASE64_STANDARD.encode(shown),
@@ -167,6 +171,7 @@ async fn describe(
             length: None,
             value_bytes: length.as_integer(),
             preview_base64: preview.as_bytes().map(|bytes| BASE64_STANDARD.encode(bytes)),
+            digest: seen.map(|(length, start)| digest_of(length, start)),
         });
     }
     for (index, length) in collections.into_iter().zip(database.0.pipeline(length_requests).await?) {

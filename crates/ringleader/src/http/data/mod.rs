@@ -1,6 +1,8 @@
 //! The routes for keys. Each is a few commands on a connection of the caller's, so the caller's rules apply.
 
+mod binary;
 mod collections;
+mod conditions;
 mod entries;
 mod query;
 mod range;

@@ -40,6 +40,10 @@ impl Query {
         self.bytes(name).map(|bytes| parse(bytes).ok_or_else(invalid)).transpose()
     }
 
+    pub fn flag(&self, name: &str) -> Result<bool, Problem> {
+        Ok(self.parsed(name, "true or false")? == Some(true))
+    }
+
     pub fn count(&self) -> Result<usize, Problem> {
         match self.parsed("count", "a number")?.unwrap_or(DEFAULT_PAGE_LENGTH) {
             count @ 1..=MAX_PAGE_LENGTH => Ok(count),

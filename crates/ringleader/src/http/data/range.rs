@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
+use super::binary::Data;
 use super::{Caller, Database};
 use crate::http::bodies::{Problem, ProblemKind, RawBody, parse};
 use crate::http::routes::{Routes, Shared};
@@ -29,8 +30,7 @@ struct NewRange {
     /// Included.
     to: u64,
     /// Each key is this, then its number.
-    #[serde(default)]
-    prefix: String,
+    prefix: Option<Data>,
     /// `{n}` stands for the key's number, and is the default.
     value: Option<String>,
     /// Seconds until the keys expire.
@@ -46,22 +46,22 @@ struct Written {
 }
 
 impl NewRange {
-    fn checked_count(&self) -> Result<u64, Problem> {
+    fn checked_count(&self, prefix: &[u8]) -> Result<u64, Problem> {
         let refuse = |cause: String| Err(ProblemKind::Invalid.because(cause));
         match self.to.checked_sub(self.from) {
             None => refuse("the range ends before it starts".into()),
             Some(MAX_KEYS..) => refuse(format!("a range has at most {MAX_KEYS} keys")),
-            Some(span) if (span + 1) * self.request(self.to).len() as u64 > MAX_TOTAL_BYTES => {
+            Some(span) if (span + 1) * self.request(prefix, self.to).len() as u64 > MAX_TOTAL_BYTES => {
                 refuse("a range has at most 1 GiB".into())
             }
             Some(span) => Ok(span + 1),
         }
     }
 
-    fn request(&self, number: u64) -> Bytes {
-        let key = format!("{}{number}", self.prefix);
-        let value = self.value.as_deref().unwrap_or(NUMBER).replace(NUMBER, &key[self.prefix.len()..]);
-        let (key, value) = (key.as_bytes(), value.as_bytes());
+    fn request(&self, prefix: &[u8], number: u64) -> Bytes {
+        let number = number.to_string();
+        let value = self.value.as_deref().unwrap_or(NUMBER).replace(NUMBER, &number);
+        let (key, value) = (&[prefix, number.as_bytes()].concat()[..], value.as_bytes());
         match self.ttl {
             Some(ttl) => resp::encode_request(&[b"SET", key, value, b"EX", ttl.to_string().as_bytes()]),
             None => resp::encode_request(&[b"SET", key, value]),
@@ -76,11 +76,12 @@ impl NewRange {
     responses((status = 200, description = "All keys are durable", body = Written)))]
 async fn add_range(api: Shared, caller: Caller, body: RawBody) -> Result<Json<Written>, Problem> {
     let range: NewRange = parse(body)?;
-    let written = range.checked_count()?;
+    let prefix = range.prefix.as_ref().map(Data::whole).transpose()?.unwrap_or_default();
+    let written = range.checked_count(&prefix)?;
     let mut database = Database::open(&api, caller, range.db).await?;
     let (mut batch, mut batch_bytes) = (Vec::new(), 0);
     for number in range.from..=range.to {
-        let request = range.request(number);
+        let request = range.request(&prefix, number);
         batch_bytes += request.len();
         batch.push(request);
         if batch.len() == BATCH_KEYS || batch_bytes >= BATCH_BYTES || number == range.to {

@@ -19,6 +19,7 @@ use resp::Value;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
+use super::conditions::Conditions;
 use super::query::Query;
 use super::{Caller, Database, no_such_key};
 use crate::driver::{LocalClient, LocalError};
@@ -102,6 +103,8 @@ fn download(value: Bytes, mut client: LocalClient) -> Body {
         ("key" = String, Path, description = "Any bytes, percent-encoded"),
         ("db" = Option<u8>, Query, description = "The database, from 0 to 15"),
         ("ttl" = Option<String>, Query, description = "Seconds until it expires, or `keep`. Without it, never"),
+        ("if_type" = Option<String>, Query, description = "Fail with 412 unless the key has this type"),
+        ("if_digest" = Option<String>, Query, description = "Fail with 412 unless `describe` still gives this digest"),
         ("if_absent" = Option<bool>, Query, description = "Fail with 412 if the key exists"),
         ("if_present" = Option<bool>, Query, description = "Fail with 404 unless the key exists")),
     request_body(content = RawValue, content_type = "application/octet-stream"),
@@ -113,7 +116,7 @@ async fn put_key(
     uri: Uri,
     request: Request,
 ) -> Reply {
-    let query = Query::of(&uri, &["key", "db", "ttl", "if_absent", "if_present"])?;
+    let query = Query::of(&uri, &["key", "db", "ttl", "if_absent", "if_present", "if_type", "if_digest"])?;
     let Target { key, db } = Target::of(&uri, &query)?;
     // The body may be huge, so it is not read for a user who may not write it. The SET below is refused.
     let probe: [&[u8]; 3] = [b"SET", &key, b""];
@@ -129,12 +132,12 @@ async fn put_key(
         }
         None => {}
     }
-    if query.parsed("if_absent", "true or false")? == Some(true) {
+    if query.flag("if_absent")? {
         set.push(b"NX");
     }
-    let if_present = query.parsed("if_present", "true or false")? == Some(true);
+    let if_present = query.flag("if_present")?;
     set.extend(if_present.then_some(b"XX".as_slice()));
-    match Database::open(&api, caller, db).await?.call(&set).await? {
+    match write(&mut Database::open(&api, caller, db).await?, &query, set).await? {
         Value::Null if if_present => Err(no_such_key()),
         Value::Null => Err(ProblemKind::Exists.because("this key exists already")),
         _ => Ok(StatusCode::NO_CONTENT.into_response()),
@@ -145,21 +148,24 @@ async fn put_key(
 #[utoipa::path(patch, path = "/api/v1/keys/{*key}", tag = "data",
     params(
         ("key" = String, Path, description = "Any bytes, percent-encoded"),
-        ("db" = Option<u8>, Query, description = "The database, from 0 to 15"), ("ttl" = String, Query, description = "Seconds until it expires, or `never`")),
+        ("if_type" = Option<String>, Query, description = "Fail with 412 unless the key has this type"),
+        ("if_digest" = Option<String>, Query, description = "Fail with 412 unless `describe` still gives this digest"),
+        ("db" = Option<u8>, Query, description = "The database, from 0 to 15"),
+        ("ttl" = String, Query, description = "Seconds until it expires, or `never`")),
     responses((status = 204, description = "The change is durable")))]
 async fn expire_key(api: Shared, caller: Caller, uri: Uri) -> Reply {
-    let query = Query::of(&uri, &["key", "db", "ttl"])?;
+    let query = Query::of(&uri, &["key", "db", "ttl", "if_type", "if_digest"])?;
     let Target { key, db } = Target::of(&uri, &query)?;
     let mut database = Database::open(&api, caller, db).await?;
     let found = if query.bytes("ttl") == Some(b"never") {
-        match database.call(&[b"PERSIST", &key]).await? {
+        match write(&mut database, &query, vec![b"PERSIST", &key]).await? {
             Value::Integer(0) => database.call(&[b"EXISTS", &key]).await?,
             persisted => persisted,
         }
     } else {
         let seconds: Option<NonZeroU64> = query.parsed("ttl", SECONDS)?;
         let seconds = seconds.ok_or_else(|| ProblemKind::Invalid.because("the parameter ttl is missing"))?;
-        database.call(&[b"EXPIRE", &key, seconds.to_string().as_bytes()]).await?
+        write(&mut database, &query, vec![b"EXPIRE", &key, seconds.to_string().as_bytes()]).await?
     };
     done_if_found(&found)
 }
@@ -168,11 +174,26 @@ async fn expire_key(api: Shared, caller: Caller, uri: Uri) -> Reply {
 #[utoipa::path(delete, path = "/api/v1/keys/{*key}", tag = "data",
     params(
         ("key" = String, Path, description = "Any bytes, percent-encoded"),
+        ("if_type" = Option<String>, Query, description = "Fail with 412 unless the key has this type"),
+        ("if_digest" = Option<String>, Query, description = "Fail with 412 unless `describe` still gives this digest"),
         ("db" = Option<u8>, Query, description = "The database, from 0 to 15")),
     responses((status = 204, description = "The key is gone")))]
 async fn delete_key(api: Shared, caller: Caller, uri: Uri) -> Reply {
-    let Target { key, db } = Target::of(&uri, &Query::of(&uri, &["key", "db"])?)?;
-    done_if_found(&Database::open(&api, caller, db).await?.call(&[b"DEL", &key]).await?)
+    let query = Query::of(&uri, &["key", "db", "if_type", "if_digest"])?;
+    let Target { key, db } = Target::of(&uri, &query)?;
+    done_if_found(&write(&mut Database::open(&api, caller, db).await?, &query, vec![b"DEL", &key]).await?)
+}
+
+/// Runs a command, if its key is still what the query says.
+async fn write(database: &mut Database, query: &Query, command: Vec<&[u8]>) -> Result<Value, Problem> {
+    let mut conditions = Conditions::on(command[1]);
+    if let Some(name) = query.bytes("if_type") {
+        conditions.key_has_type(name);
+    }
+    if let Some(digest) = query.bytes("if_digest") {
+        conditions.string_has_digest(digest, database).await?;
+    }
+    conditions.write(database, &[command]).await
 }
 
 fn done_if_found(count: &Value) -> Reply {

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
+use testbed::Node;
 
 use super::{basic, call, code, http, log_in, run};
 use crate::support::*;
@@ -80,6 +81,24 @@ fn a_login_lasts_until_logout_or_until_its_password_goes() -> Result<()> {
     for (agent, is_challenged) in [("Mozilla/5.0", false), ("Wget/1.21", true)] {
         let response = http(node, "GET /api/v1/whoami", &[&("User-Agent", agent.into())], "")?;
         assert_eq!(response.headers().contains_key("www-authenticate"), is_challenged);
+    }
+    Ok(())
+}
+
+fn cookie_of(node: &Node, user: &str, password: &str) -> Result<(&'static str, String)> {
+    let response =
+        http(node, "POST /api/v1/login", &[], &json!({"user": user, "password": password}).to_string())?;
+    Ok(("Cookie", response.headers()["set-cookie"].to_str()?.split(';').next().unwrap().to_owned()))
+}
+
+#[test]
+fn a_login_that_the_console_abandoned_ends() -> Result<()> {
+    let cluster = one_node().env("RINGLEADER_PASSWORD", PASSWORD).start()?;
+    let node = &cluster.nodes[0];
+    let cookie = cookie_of(node, "default", PASSWORD)?;
+    let abandoned = ("Cookie", format!("{}-abandoned=1", cookie.1.split('=').next().unwrap()));
+    for (headers, expected) in [(&[&cookie][..], 200), (&[&cookie, &abandoned], 401), (&[&cookie], 401)] {
+        assert_eq!(code(node, "GET /api/v1/status", headers)?, expected);
     }
     Ok(())
 }

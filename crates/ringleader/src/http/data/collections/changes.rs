@@ -4,20 +4,22 @@ use std::num::NonZeroU32;
 
 use axum::extract::DefaultBodyLimit;
 use axum::http::{StatusCode, Uri};
-use bytes::Bytes;
-use resp::{Value, encode_request};
+use resp::Value;
 use serde::Deserialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::element::{Data, Element, Field};
+use super::element::{Element, Field};
+use super::expectations::{self, no_such_element};
+use super::{invalid, required};
 use crate::http::bodies::{Problem, ProblemKind, RawBody, parse};
-use crate::http::data::{Caller, Database, Query, checked};
+use crate::http::data::binary::Data;
+use crate::http::data::{Caller, Database, Query};
 use crate::http::routes::{Routes, Shared};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-/// How often a change with a condition is tried while others write to its key.
-const ATTEMPTS: usize = 20;
+
+type Command = Vec<Vec<u8>>;
 
 pub fn routes() -> Routes {
     Routes::default().routes(routes!(change_element)).layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
@@ -31,55 +33,47 @@ struct ElementChange {
     new: Option<Element>,
 }
 
-/// What must hold when the commands run.
-enum Condition<'a> {
-    KeyIsAbsent,
-    /// An index alone would hit another element after a push or a pop.
-    ListHas(u64, &'a Data),
-}
-
 /// Add, replace or remove an element of a hash, list, set, sorted set or stream
 #[utoipa::path(post, path = "/api/v1/elements", tag = "data", request_body = ElementChange,
     params(
         ("key" = String, Query, description = "Any bytes, percent-encoded"),
         ("db" = Option<u8>, Query, description = "The database, from 0 to 15"),
         ("if_absent" = Option<bool>, Query, description = "Fail with 412 if the key exists"),
-        ("ttl" = Option<u32>, Query, description = "With `if_absent`: seconds until the new key expires")),
+        ("ttl" = Option<u32>, Query, description = "With `if_absent`: seconds until the new key expires"),
+        ("if_present" = Option<bool>, Query, description = "Fail with 404 unless the key exists, and has `old`"),
+        ("if_unchanged" = Option<bool>, Query, description = "Fail with 412 if `old` has another value or score"),
+        ("no_overwrite" = Option<bool>, Query, description = "Fail with 412 if another element has the name of `new`"),
+        ("keep_value" = Option<bool>, Query, description = "Give `new` the value or score that `old` has now")),
     responses((status = 204, description = "The change is durable")))]
 async fn change_element(api: Shared, caller: Caller, uri: Uri, body: RawBody) -> Result<StatusCode, Problem> {
-    let query = Query::of(&uri, &["key", "db", "if_absent", "ttl"])?;
+    let known = ["key", "db", "if_absent", "ttl", "if_present", "if_unchanged", "no_overwrite", "keep_value"];
+    let query = Query::of(&uri, &known)?;
     let (key, change) = (query.key()?, parse::<ElementChange>(body)?);
-    let (mut requests, mut condition) = change.plan(key)?;
-    let ttl: Option<NonZeroU32> = query.parsed("ttl", "a positive number of seconds")?;
-    match (query.parsed("if_absent", "true or false")? == Some(true), &change.old) {
-        (true, None) => condition = Some(Condition::KeyIsAbsent),
-        (true, Some(_)) => return Err(invalid("a key that is absent has no old element")),
-        (false, _) if ttl.is_some() => return Err(invalid("ttl needs if_absent=true")),
-        (false, _) => {}
+    let mut writes = change.plan(key)?;
+    let conditions = expectations::of(&query, change.old.as_ref(), change.new.as_ref())?;
+    if let Some(ttl) = query.parsed::<NonZeroU32>("ttl", "a positive number of seconds")? {
+        if !query.flag("if_absent")? {
+            return Err(invalid("ttl needs if_absent=true"));
+        }
+        writes.push(command(&[b"EXPIRE", key, ttl.to_string().as_bytes()]));
     }
-    requests.extend(ttl.map(|ttl| encode_request(&[b"EXPIRE", key, ttl.to_string().as_bytes()])));
-    let mut database = Database::open(&api, caller, query.db()?).await?;
-    let replies = match (&requests[..], &condition) {
-        ([_], None) => database.run_all(requests).await?,
-        _ => run_atomically(&mut database, key, &requests, condition).await?,
-    };
-    if change.new.is_none() && replies.last() == Some(&Value::Integer(0)) {
-        return Err(ProblemKind::NotFound.because("there is no such element"));
+    let reply = conditions.write(&mut Database::open(&api, caller, query.db()?).await?, &writes).await?;
+    if change.new.is_none() && reply == Value::Integer(0) {
+        return Err(no_such_element());
     }
     Ok(StatusCode::NO_CONTENT)
 }
 
 impl ElementChange {
-    fn plan(&self, key: &[u8]) -> Result<(Vec<Bytes>, Option<Condition<'_>>), Problem> {
-        let requests = match (&self.old, &self.new) {
+    fn plan(&self, key: &[u8]) -> Result<Vec<Command>, Problem> {
+        Ok(match (&self.old, &self.new) {
             (None, None) => return Err(invalid("give old, new or both")),
             (None, Some(new)) => vec![addition(key, new)?],
             (Some(old), Some(new)) if std::mem::discriminant(old) != std::mem::discriminant(new) => {
                 return Err(invalid("old and new differ in type"));
             }
-            (Some(Element::List { index, value }), new) => {
-                let index = *required(index, "index")?;
-                return Ok((list_change(key, index, new.as_ref())?, Some(Condition::ListHas(index, value))));
+            (Some(Element::List { index, .. }), new) => {
+                list_change(key, *required(index, "index")?, new.as_ref())?
             }
             (Some(Element::Stream { .. }), Some(_)) => {
                 return Err(invalid("a stream's entry cannot be changed"));
@@ -88,25 +82,23 @@ impl ElementChange {
             (Some(old), Some(new)) if removal(key, old)? == removal(key, new)? => vec![addition(key, new)?],
             // In this order the key is never empty, and so keeps its expiry.
             (Some(old), Some(new)) => vec![addition(key, new)?, removal(key, old)?],
-        };
-        Ok((requests, None))
+        })
     }
 }
 
-fn addition(key: &[u8], element: &Element) -> Result<Bytes, Problem> {
+fn addition(key: &[u8], element: &Element) -> Result<Command, Problem> {
     Ok(match element {
         Element::Hash { field, value } => {
-            encode_request(&[b"HSET", key, &field.whole()?, &required(value, "value")?.whole()?])
+            command(&[b"HSET", key, &field.whole()?, &required(value, "value")?.whole()?])
         }
-        Element::List { index: None, value } => encode_request(&[b"RPUSH", key, &value.whole()?]),
-        Element::List { index: Some(0), value } => encode_request(&[b"LPUSH", key, &value.whole()?]),
+        Element::List { index: None, value } => command(&[b"RPUSH", key, &value.whole()?]),
+        Element::List { index: Some(0), value } => command(&[b"LPUSH", key, &value.whole()?]),
         Element::List { .. } => return Err(invalid("a new element has the index 0, or none")),
-        Element::Set { member } => encode_request(&[b"SADD", key, &member.whole()?]),
+        Element::Set { member } => command(&[b"SADD", key, &member.whole()?]),
         Element::Zset { member, score } => {
-            // If ZADD refused the score, a removal after it would still run.
             let score = required(score, "score")?.parse().ok().filter(|score: &f64| !score.is_nan());
             let score = score.ok_or_else(|| invalid("a score is a number, inf or -inf"))?;
-            encode_request(&[b"ZADD", key, format!("{score:e}").as_bytes(), &member.whole()?])
+            command(&[b"ZADD", key, format!("{score:e}").as_bytes(), &member.whole()?])
         }
         Element::Stream { id, fields } => {
             let parts = fields.iter().flat_map(|Field { field, value }| [field.whole(), value.whole()]);
@@ -118,23 +110,23 @@ fn addition(key: &[u8], element: &Element) -> Result<Bytes, Problem> {
             }
             let mut words = vec![b"XADD", key, id.as_bytes()];
             words.extend(parts.iter().map(Vec::as_slice));
-            encode_request(&words)
+            command(&words)
         }
     })
 }
 
-fn removal(key: &[u8], element: &Element) -> Result<Bytes, Problem> {
+fn removal(key: &[u8], element: &Element) -> Result<Command, Problem> {
     Ok(match element {
-        Element::Hash { field, .. } => encode_request(&[b"HDEL", key, &field.whole()?]),
-        Element::List { value, .. } => encode_request(&[b"LREM", key, b"1", &value.whole()?]),
-        Element::Set { member } => encode_request(&[b"SREM", key, &member.whole()?]),
-        Element::Zset { member, .. } => encode_request(&[b"ZREM", key, &member.whole()?]),
-        Element::Stream { id, .. } => encode_request(&[b"XDEL", key, required(id, "id")?.as_bytes()]),
+        Element::Hash { field, .. } => command(&[b"HDEL", key, &field.whole()?]),
+        Element::List { value, .. } => command(&[b"LREM", key, b"1", &value.whole()?]),
+        Element::Set { member } => command(&[b"SREM", key, &member.whole()?]),
+        Element::Zset { member, .. } => command(&[b"ZREM", key, &member.whole()?]),
+        Element::Stream { id, .. } => command(&[b"XDEL", key, required(id, "id")?.as_bytes()]),
     })
 }
 
-fn list_change(key: &[u8], index: u64, new: Option<&Element>) -> Result<Vec<Bytes>, Problem> {
-    let set = |value: &[u8]| encode_request(&[b"LSET", key, index.to_string().as_bytes(), value]);
+fn list_change(key: &[u8], index: u64, new: Option<&Element>) -> Result<Vec<Command>, Problem> {
+    let set = |value: &[u8]| command(&[b"LSET", key, index.to_string().as_bytes(), value]);
     match new {
         Some(Element::List { index: other, value }) if other.is_none_or(|other| other == index) => {
             Ok(vec![set(&value.whole()?)])
@@ -153,49 +145,6 @@ fn list_change(key: &[u8], index: u64, new: Option<&Element>) -> Result<Vec<Byte
     }
 }
 
-async fn run_atomically(
-    database: &mut Database,
-    key: &[u8],
-    requests: &[Bytes],
-    condition: Option<Condition<'_>>,
-) -> Result<Vec<Value>, Problem> {
-    let transaction = [requests, &[encode_request(&[b"EXEC"])]].concat();
-    for _ in 0..ATTEMPTS {
-        if let Some(condition) = &condition {
-            database.call(&[b"WATCH", key]).await?;
-            condition.check(database, key).await?;
-        }
-        // Not in the pipeline: if MULTI is refused, the commands must not run without it.
-        database.call(&[b"MULTI"]).await?;
-        if let Some(Value::Array(replies)) = database.run_all(transaction.clone()).await?.pop() {
-            return replies.into_iter().map(checked).collect();
-        }
-    }
-    Err(ProblemKind::NotYet.because("others keep changing this key"))
-}
-
-impl Condition<'_> {
-    async fn check(&self, database: &mut Database, key: &[u8]) -> Result<(), Problem> {
-        match self {
-            Self::KeyIsAbsent => match database.call(&[b"EXISTS", key]).await? {
-                Value::Integer(0) => Ok(()),
-                _ => Err(ProblemKind::Exists.because("this key exists already")),
-            },
-            Self::ListHas(index, value) => {
-                match database.call(&[b"LINDEX", key, index.to_string().as_bytes()]).await? {
-                    Value::Bulk(found) if value.describes(&found)? => Ok(()),
-                    _ => Err(ProblemKind::NotFound
-                        .because("the list has changed, and this element is no longer there")),
-                }
-            }
-        }
-    }
-}
-
-fn required<'a, T>(part: &'a Option<T>, name: &str) -> Result<&'a T, Problem> {
-    part.as_ref().ok_or_else(|| invalid(&format!("the element's {name} is missing")))
-}
-
-fn invalid(cause: &str) -> Problem {
-    ProblemKind::Invalid.because(cause)
+fn command(words: &[&[u8]]) -> Command {
+    words.iter().map(|word| word.to_vec()).collect()
 }

@@ -7,9 +7,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::element::Data;
 use super::pages::text;
 use crate::http::bodies::Problem;
+use crate::http::data::binary::Data;
 use crate::http::data::{Caller, Database, Query, no_such_key, unexpected_reply};
 use crate::http::routes::{Routes, Shared};
 

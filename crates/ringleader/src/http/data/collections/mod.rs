@@ -2,9 +2,11 @@
 
 mod changes;
 mod element;
+mod expectations;
 mod groups;
 mod pages;
 
+use crate::http::bodies::{Problem, ProblemKind};
 use crate::http::routes::Routes;
 
 pub fn routes() -> Routes {
@@ -42,4 +44,12 @@ impl Kind {
             Self::Stream => b"XLEN",
         }
     }
+}
+
+fn required<'a, T>(part: &'a Option<T>, name: &str) -> Result<&'a T, Problem> {
+    part.as_ref().ok_or_else(|| invalid(&format!("the element's {name} is missing")))
+}
+
+fn invalid(cause: &str) -> Problem {
+    ProblemKind::Invalid.because(cause)
 }

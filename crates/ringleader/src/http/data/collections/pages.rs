@@ -10,8 +10,9 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Kind;
-use super::element::{Data, Element, Field};
+use super::element::{Element, Field};
 use crate::http::bodies::{Problem, ProblemKind};
+use crate::http::data::binary::Data;
 use crate::http::data::{Caller, Database, Query, SEARCH_BUDGET, SEARCH_STEP, no_such_key, unexpected_reply};
 use crate::http::routes::{Routes, Shared};
 
