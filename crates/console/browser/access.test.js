@@ -1,5 +1,5 @@
 import AxeBuilder from "@axe-core/playwright";
-import { button, column, expect, ONE_NODE, submit, test } from "./support.js";
+import { button, column, expect, ONE_NODE, signIn, submit, test } from "./support.js";
 
 async function tabTo(page, target) {
   await expect(target).toBeVisible();
@@ -48,19 +48,14 @@ test("a locked cluster asks for a login, and its user's rules hold", async ({ pa
   const [node] = await cluster.start({ ...ONE_NODE, password: "open-sesame" });
   const reader = "ACL SETUSER reader on >only-looking ~public:* +@read";
   expect(await node.redis("AUTH open-sesame", "MSET public:1 a secret:1 b", reader)).toBe("+OK\r\n".repeat(3));
-  const signIn = async (user, password) => {
-    await page.getByLabel("User").fill(user);
-    await page.getByLabel("Password").fill(password);
-    await page.keyboard.press("Enter");
-  };
   await page.goto(`${node.url}/#data`);
-  await signIn("default", "guess");
+  await signIn(page, "default", "guess");
   await expect(page.getByText("password is missing or wrong")).toBeVisible();
-  await signIn("default", "open-sesame");
+  await signIn(page, "default", "open-sesame");
   await expect(column(page, "Keys", 2)).toHaveText(["a", "b"]);
 
   await button(page, "Sign out").click();
-  await signIn("reader", "only-looking");
+  await signIn(page, "reader", "only-looking");
   await expect(column(page, "Keys", 2)).toHaveText(["a", "no access"]);
   await button(page, "Delete key public:1").click();
   await button(page, "Delete key").click();

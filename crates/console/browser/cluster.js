@@ -34,12 +34,12 @@ async function freePort(taken) {
 class Node {
   log = "";
 
-  constructor(name, port, args, env) {
-    Object.assign(this, { name, port, args, env, url: `http://${HOST}:${port + HTTP_OFFSET}` });
+  constructor(name, host, port, args, env) {
+    Object.assign(this, { name, host, port, args, env, url: `http://${host}:${port + HTTP_OFFSET}` });
   }
 
   async start() {
-    const args = ["serve", "--name", this.name, "--listen", `${HOST}:${this.port}`, ...this.args];
+    const args = ["serve", "--name", this.name, "--listen", `${this.host}:${this.port}`, ...this.args];
     this.process = spawn(BINARY, args, { env: this.env, stdio: ["ignore", "ignore", "pipe"] });
     this.exit = once(this.process, "exit");
     this.process.stderr.on("data", (text) => {
@@ -53,9 +53,23 @@ class Node {
     await this.exit;
   }
 
+  /** Makes the node hang, until `resume`. */
+  pause() {
+    this.process.kill("SIGSTOP");
+  }
+
+  resume() {
+    this.process.kill("SIGCONT");
+  }
+
+  /** The words of a command's reply. */
+  async words(command) {
+    return (await this.redis(command)).split("\r\n").filter((line) => /^[^*$]/.test(line));
+  }
+
   /** Sends inline commands, and returns the raw replies. */
   async redis(...commands) {
-    const socket = connect(this.port, HOST).end(commands.map((command) => `${command}\r\n`).join(""));
+    const socket = connect(this.port, this.host).end(commands.map((command) => `${command}\r\n`).join(""));
     return Buffer.concat(await socket.toArray()).toString();
   }
 
@@ -84,16 +98,17 @@ class Node {
 export class Cluster {
   nodes = [];
 
-  /** `members` holds each node's further arguments for `serve`. */
-  async start({ members = [[], [], []], groups = 1, password, ports = [], servesVolumes } = {}) {
+  /** `members` holds each node's further arguments for `serve`. `hosts` holds loopback addresses. */
+  async start({ members = [[], [], []], groups = 1, password, ports = [], hosts = [], servesVolumes } = {}) {
     this.dir = await mkdtemp(join(tmpdir(), "ringleader-"));
     while (ports.length < members.length) ports.push(await freePort(ports));
-    const peers = ports.map((port) => `${HOST}:${port + PEER_OFFSET}`).join(",");
+    const peers = ports.map((port, index) => `${hosts[index] ?? HOST}:${port + PEER_OFFSET}`).join(",");
     const env = password ? { RINGLEADER_PASSWORD: password } : {};
     this.nodes = members.map((args, index) => {
       const name = `n${index + 1}`;
       const nvme = servesVolumes ? [`--nvme-listen=${HOST}:${ports[index] + NVME_OFFSET}`] : [];
-      return new Node(name, ports[index], ["--dir", join(this.dir, name), "--join", peers, ...nvme, ...args], env);
+      const all = ["--dir", join(this.dir, name), "--join", peers, ...nvme, ...args];
+      return new Node(name, hosts[index] ?? HOST, ports[index], all, env);
     });
     await Promise.all(this.nodes.map((node) => node.start()));
     await this.nodes[0].cli("init", "--groups", `${groups}`, "--replicas", `${Math.min(members.length, 3)}`);

@@ -1,16 +1,9 @@
 import AxeBuilder from "@axe-core/playwright";
-import { button, column, expect, numbers, ONE_NODE, region, submit, test } from "./support.js";
+import { button, column, expect, numbers, openCollection, region, submit, test } from "./support.js";
 
 const MARKUP = "<img/src=x/onerror=alert(1)>";
 
-async function openKey(page, name) {
-  if (await button(page, "← All keys").isVisible()) await button(page, "← All keys").click();
-  await button(region(page, "Keys"), name).click();
-  await expect(page.getByRole("heading", { level: 1 })).toHaveText(name);
-}
-
-test("a key of every type is created, and its elements are added, edited and deleted", async ({ page, cluster }) => {
-  const [node] = await cluster.start(ONE_NODE);
+test("a key of every type is created, and its elements are added, edited and deleted", async ({ page, node }) => {
   await page.goto(`${node.url}/#data`);
   const cases = [
     ["Hash", "field", "HGETALL k", { Field: "a", Value: "1" }, { Field: "b", Value: "2" }, { Field: MARKUP }],
@@ -24,7 +17,7 @@ test("a key of every type is created, and its elements are added, edited and del
     await page.getByLabel("Type").selectOption(type);
     await submit(page, "Save", { Key: "k", "Expires in seconds": "5000", ...first });
     await expect(column(page, "Keys", 2)).toHaveText([`1 ${noun}`]);
-    await openKey(page, "k");
+    await openCollection(page, "k");
     await button(page, `Add ${noun}`).click();
     await submit(page, "Save", second);
     await expect(page.getByText(`2 ${noun}s · Expires in 83 min`)).toBeVisible();
@@ -37,8 +30,7 @@ test("a key of every type is created, and its elements are added, edited and del
       .click();
     await submit(page, `Delete ${noun}`);
     await expect(links).toHaveCount(1);
-    const words = (await node.redis(read)).split("\r\n").filter((line) => /^[^*$]/.test(line));
-    expect(words).toEqual(type === "Hash" ? [MARKUP, "2"] : [MARKUP]);
+    expect(await node.words(read)).toEqual(type === "Hash" ? [MARKUP, "2"] : [MARKUP]);
     await button(page, "Expiry").click();
     await submit(page, "Save", { "Expires in seconds": "" });
     await expect(page.getByText("Never expires")).toBeVisible();
@@ -48,15 +40,14 @@ test("a key of every type is created, and its elements are added, edited and del
   }
 });
 
-test("a stream shows its entries and groups, and takes new entries", async ({ page, cluster }) => {
-  const [node] = await cluster.start(ONE_NODE);
+test("a stream shows its entries and groups, and takes new entries", async ({ page, node }) => {
   await page.goto(`${node.url}/#data`);
   await button(page, "Add key").click();
   await page.getByLabel("Type").selectOption("Stream");
   await button(page, "One more field").click();
   await submit(page, "Save", { Key: "jobs", Id: "1-1", "Field 1": "a", "Value 1": "\\xff", "Field 2": "b" });
   await node.redis("XGROUP CREATE jobs workers 0", "XREADGROUP GROUP workers ann STREAMS jobs >");
-  await openKey(page, "jobs");
+  await openCollection(page, "jobs");
   await button(page, "Add entry").click();
   await submit(page, "Save", { "Field 1": "c", "Value 1": "3" });
   await expect(column(page, "Elements", 2)).toHaveText(["c=3", "a=\\xff b="]);
@@ -69,13 +60,12 @@ test("a stream shows its entries and groups, and takes new entries", async ({ pa
   expect(await node.redis("XLEN jobs")).toBe(":1\r\n");
 });
 
-test("huge collections are paged, searched and entered in the middle", async ({ page, cluster }) => {
-  const [node] = await cluster.start(ONE_NODE);
+test("huge collections are paged, searched and entered in the middle", async ({ page, node }) => {
   const thousands = numbers(0, 49).map((thousand) => numbers(thousand * 1000, thousand * 1000 + 999).join(" "));
   await node.redis(...thousands.flatMap((words) => [`RPUSH list ${words}`, `SADD set ${words}`]));
   await page.goto(`${node.url}/#data`);
   await expect(column(page, "Keys", 2)).toHaveText(["50,000 elements", "50,000 members"]);
-  await openKey(page, "list");
+  await openCollection(page, "list");
   await expect(column(page, "Elements", 2)).toHaveText(numbers(0, 99));
   await page.getByLabel("Start at index").fill("49850");
   await expect(column(page, "Elements", 2)).toHaveText(numbers(49_850, 49_949));
@@ -89,19 +79,18 @@ test("huge collections are paged, searched and entered in the middle", async ({ 
   await expect(page.getByRole("dialog")).toContainText("The list has changed");
   await submit(page, "Cancel");
 
-  await openKey(page, "set");
+  await openCollection(page, "set");
   await page.getByLabel("Search").fill("31337");
   await expect(column(page, "Elements", 1)).toHaveText(["31337"]);
 });
 
-test("binary and long elements are not damaged by the editor", async ({ page, cluster }) => {
-  const [node] = await cluster.start(ONE_NODE);
+test("binary and long elements are not damaged by the editor", async ({ page, node }) => {
   const elements = `${node.url}/api/v1/elements?key=hash`;
   await node.redis('HSET hash "\\x00\\xff" "\\r\\n\\xfe"');
   const body = JSON.stringify({ new: { type: "hash", field: "long", value: "x".repeat(100 << 10) } });
   await fetch(elements, { method: "POST", body });
   await page.goto(`${node.url}/#data`);
-  await openKey(page, "hash");
+  await openCollection(page, "hash");
   await button(page, "\\x00\\xff").click();
   await expect(page.getByRole("textbox", { name: "Value" })).toHaveValue("0d 0a fe");
   await submit(page, "Save", { Value: "0d 0a fd" });
@@ -119,8 +108,7 @@ test("binary and long elements are not damaged by the editor", async ({ page, cl
   expect((await (await fetch(elements)).json()).elements).toEqual(left);
 });
 
-test("the page of every type is accessible, and fits a narrow window", async ({ page, cluster }, info) => {
-  const [node] = await cluster.start(ONE_NODE);
+test("the page of every type is accessible, and fits a narrow window", async ({ page, node }, info) => {
   await node.redis(
     'HSET hash name "Ada Lovelace" mail ada@example.com avatar "\\x89PNG\\r\\n"',
     'RPUSH list first second "a value that is much too long for a narrow window"',
@@ -139,7 +127,7 @@ test("the page of every type is accessible, and fits a narrow window", async ({ 
   for (const width of [1280, 360]) {
     await page.setViewportSize({ width, height: 720 });
     for (const name of ["hash", "list", "set", "zset", "stream"]) {
-      await openKey(page, name);
+      await openCollection(page, name);
       await expect(region(page, "Elements")).toContainText("Page 1");
       await check(name, width);
     }

@@ -1,4 +1,4 @@
-import { button, column, expect, numbers, ONE_NODE, region, submit, test } from "./support.js";
+import { button, column, expect, numbers, ONE_NODE, openCollection, region, submit, test } from "./support.js";
 
 test("hostile keys and values stay text", async ({ page, cluster }) => {
   const [node] = await cluster.start(ONE_NODE);
@@ -51,6 +51,32 @@ test("binary and large values are not damaged by the editor", async ({ page, clu
   await submit(page, "Save", { "Expires in seconds": "86400" });
   await expect(column(page, "Keys", 5).last()).toHaveText("in 24 h");
   expect((await node.get("large")).equals(large)).toBe(true);
+});
+
+test("a range's prefix is the bytes that Add key would write", async ({ page, node }) => {
+  await page.goto(`${node.url}/#data`);
+  await button(page, "Add range").click();
+  await submit(page, "Write keys", { To: "2", Prefix: "bin\\xff\\\\:" });
+  await expect(column(page, "Keys", 1)).toHaveText(["bin\\xff\\\\:1", "bin\\xff\\\\:2"]);
+  expect(`${await node.get("bin%FF%5C:2")}`).toBe("2");
+});
+
+test("the database, the search and the open key outlast their node", async ({ page, cluster }) => {
+  const [first] = await cluster.start();
+  await first.redis('HSET "h&#\\xff" in zero', "SELECT 3", 'HSET "h&#\\xff" in three', "SET other 1");
+  await page.goto(`${first.url}/#data`);
+  await page.getByLabel("Database").selectOption("3");
+  await page.getByRole("link", { name: "Ring" }).click();
+  await page.getByRole("link", { name: "Data" }).click();
+  await page.getByLabel("Search").fill("h&");
+  await openCollection(page, "h&#\\xff");
+  await first.kill();
+  await page.waitForURL(({ origin }) => origin !== first.url);
+  await expect(column(page, "Elements", 2)).toHaveText(["three"]);
+  await button(page, "← All keys").click();
+  await page.reload();
+  await expect(page.getByLabel("Database")).toHaveValue("3");
+  await expect(column(page, "Keys", 1)).toHaveText(["h&#\\xff"]);
 });
 
 test("pages cover every key once, and a search finds its keys", async ({ page, cluster }) => {

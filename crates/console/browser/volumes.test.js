@@ -1,4 +1,4 @@
-import { button, column, expect, region, submit, test } from "./support.js";
+import { button, column, expect, expectRefusal, region, submit, test } from "./support.js";
 
 test("a volume is added, shown, grown and deleted", async ({ page, cluster }) => {
   const [node] = await cluster.start({ members: [[]], servesVolumes: true });
@@ -28,4 +28,17 @@ test("a volume is added, shown, grown and deleted", async ({ page, cluster }) =>
   await expect(region(page, "Volumes")).toContainText("none yet");
   await expect(page.getByText(secret)).toBeHidden();
   expect(await node.cli("volume", "list")).toEqual([]);
+});
+
+test("a volume that took another's name is neither deleted nor grown", async ({ page, node }) => {
+  await node.cli("volume", "create", "reused", "1GiB");
+  await page.goto(`${node.url}/#volumes`);
+  for (const [verb, fields] of [["Delete"], ["Grow", { "Size in GiB": "2" }]]) {
+    await page.reload();
+    await button(page, `${verb} reused`).click();
+    await node.cli("volume", "delete", "reused", "--yes");
+    await node.cli("volume", "create", "reused", "1GiB");
+    await expectRefusal(page, `${verb} volume`, fields, "Another volume has the name");
+    expect((await node.cli("volume", "show", "reused")).bytes).toBe(2 ** 30);
+  }
 });

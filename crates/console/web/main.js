@@ -2,7 +2,7 @@
 
 import { clusterPage } from "./cluster/page.js";
 import { dataPage } from "./data/page.js";
-import { whoAmI } from "./lib/api.js";
+import { addressedPage } from "./lib/address.js";
 import { h, render } from "./lib/dom.js";
 import { watchCluster } from "./lib/live.js";
 import { ringPage } from "./ring/page.js";
@@ -26,17 +26,16 @@ const main = h("main");
 let view = { link: "connecting", activity: { events: [], samples: [] } };
 /** @type {{ name: string, page: Page } | undefined} */
 let shown;
-/** @type {string | undefined} */
-let user;
 
-function refresh() {
-  const wanted = NAMES.find((name) => location.hash === `#${name.toLowerCase()}`) ?? "Cluster";
+/** @param {boolean} [hasNavigated] Then the page starts anew, from the address. */
+function refresh(hasNavigated = false) {
+  const wanted = NAMES.find((name) => addressedPage() === name.toLowerCase()) ?? "Cluster";
   const isLocked = view.link === "locked";
-  render(top, header(isLocked ? [] : NAMES, wanted, view, user));
+  render(top, header(isLocked ? [] : NAMES, wanted, view));
   render(alerts, banner(view));
   if (!isLocked && !view.status) return;
   const name = isLocked ? "Sign in" : wanted;
-  if (shown?.name !== name) open(name, isLocked ? loginPage() : PAGES[wanted]());
+  if (hasNavigated || shown?.name !== name) open(name, isLocked ? loginPage() : PAGES[wanted]());
   if (view.status && !isLocked) shown?.page.update?.(view.status, view.activity);
 }
 
@@ -52,11 +51,11 @@ function open(name, page) {
 
 restoreTheme();
 document.body.append(top, alerts, main, notices);
-addEventListener("hashchange", refresh);
+addEventListener("hashchange", () => refresh(true));
+// Back would show a page as it was left, though its login may have ended since.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 watchCluster(async (next) => {
-  const hasConnected = next.link === "live" && view.link !== "live";
   view = next;
   refresh();
   if (view.link === "lost" && view.status) await moveToLiveNode(view.status);
-  if (hasConnected) user = await whoAmI();
 });

@@ -45,17 +45,24 @@ export function nodesCard(status) {
 }
 
 /** @param {NodeStatus} node @param {Status} status */
-function nodeTile({ name, addr, role, up, transport, disk_full, stale_ms }, { groups }) {
+function nodeTile(node, { groups }) {
+  const { name, addr, role, up, transport, stale_ms } = node;
   const led = groups.filter(({ leader }) => leader === name).length;
   const link = transport !== "none" && transport.toUpperCase();
   const behind = stale_ms && `${latency(stale_ms * 1000)} behind`;
   const facts = [role, link, led > 0 && `leads ${plural(led, "group")}`, behind];
-  const state = up && !disk_full ? pill("good", "Up") : pill("bad", up ? "Disk full" : "Down");
   return h(
     "li",
     { class: up ? "node" : "node down", "aria-label": `Node ${name}` },
-    h("div", {}, h("b", {}, name), state),
+    h("div", {}, h("b", {}, name), stateOf(node)),
     h("span", { class: "mono muted" }, addr),
     h("span", { class: "muted" }, facts.filter(Boolean).join(" · ")),
   );
+}
+
+/** @param {NodeStatus} node */
+function stateOf({ up, disk_full, wrong_clock }) {
+  if (!up) return pill("bad", "Down");
+  if (disk_full) return pill("bad", "Disk full");
+  return wrong_clock ? pill("warn", "Wrong clock") : pill("good", "Up");
 }

@@ -19,6 +19,7 @@ export function clusterPage() {
       render(
         element,
         pageHead("Cluster", "Every node answers for every key. Each group keeps its keys on several nodes."),
+        warningsCard(status),
         work(status),
         figures(status, samples.at(-1)),
         charts(samples),
@@ -26,6 +27,13 @@ export function clusterPage() {
       );
     },
   };
+}
+
+/** @param {Status} status */
+function warningsCard({ warnings }) {
+  const items = warnings.map((text) => h("li", {}, text));
+  const attributes = { class: "card note warnings", "aria-label": "Warnings", hidden: items.length === 0 };
+  return h("section", attributes, h("h2", {}, "Warnings"), h("ul", {}, items));
 }
 
 /** @param {Status} status @param {Sample} [now] */

@@ -52,14 +52,17 @@ export function collectionView({ db, key, type }, leave) {
     const { elements = [], ttl_ms = null, isGone = false } = page ?? {};
     const expiry = ttl_ms === null ? "Never expires" : `Expires in ${duration(ttl_ms)}`;
     const facts = page && !isGone ? [counted(page.length, kind), expiry] : [];
+    const actions = [
+      button("Expiry", () => editExpiry(key, type, ttl_ms, place)),
+      button("Delete key", () => deleteKey(key, type, { db, onChange: leave })),
+      button(`Add ${kind.nouns[0]}`, () => editElement(place), { class: "primary" }),
+    ];
     render(
       head,
       pageHead(
         toEscaped(key) || "The empty key",
         [`${kind.title} in database ${db}`, ...facts].join(" · "),
-        button("Expiry", () => editExpiry(key, ttl_ms, place)),
-        button("Delete key", () => deleteKey(key, { db, onChange: leave })),
-        button(`Add ${kind.nouns[0]}`, () => editElement(place), { class: "primary" }),
+        !isGone && actions,
       ),
     );
     render(

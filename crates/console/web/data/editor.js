@@ -1,18 +1,21 @@
 // The dialogs that add, edit and delete one key.
 
-import { call, isKind, KEY_PATH, messageOf, urlOf } from "../lib/api.js";
+import { call, KEY_PATH, messageOf, urlOf } from "../lib/api.js";
 import { fromBase64, fromEscaped, toEscaped } from "../lib/bytes.js";
 import { h } from "../lib/dom.js";
 import { size } from "../lib/format.js";
-import { openForm } from "../ui/dialog.js";
+import { openForm, overrulable } from "../ui/dialog.js";
 import { notify } from "../ui/notices.js";
 import { field, textInput } from "../ui/parts.js";
 import { KINDS } from "./kinds.js";
 import { valueField } from "./value-field.js";
 
 /** @import { Bytes, Entry } from "../lib/types.js" */
+/** @import { Send } from "../ui/dialog.js" */
 /** @import { Kind } from "./kinds.js" */
 /** @import { Scope } from "./page.js" */
+
+export const ESCAPES = "Write any byte as \\xNN, and a backslash as \\\\";
 
 /** @param {number | null} ttlMs */
 export function expiryField(ttlMs) {
@@ -34,39 +37,35 @@ export function addKey({ db, onChange }) {
   const contents = h("div", { class: "stack" }, value.element);
   /** The first element, unless the type is string. @type {ReturnType<Kind["form"]> | undefined} */
   let first;
-  /** The key that the user was warned about. @type {string | undefined} */
-  let replaceable;
 
   function changeType() {
     first = KINDS[type.value]?.form();
     contents.replaceChildren(...h("div", {}, ...(first?.body ?? [value.element])).childNodes);
   }
 
-  async function submit() {
-    const query = { db, key: fromEscaped(name.value), ttl: expiry.seconds(), if_absent: true };
-    if (first) {
-      await call("POST", "elements", { query, json: { new: { type: type.value, ...first.read() } } });
-    } else {
-      query.if_absent = name.value !== replaceable;
-      await call("PUT", KEY_PATH, { query, bytes: value.read() }).catch((error) => {
-        if (!isKind(error, "exists")) throw error;
-        replaceable = name.value;
-        throw new Error("This key exists already. Save again to replace it.");
-      });
-    }
+  /** @param {Send} send @param {Set<string>} overruled */
+  async function save(send, overruled) {
+    const query = { db, key: fromEscaped(name.value), ttl: expiry.seconds(), if_absent: !overruled.has("exists") };
+    if (first) await send("POST", "elements", { query, json: { new: { type: type.value, ...first.read() } } });
+    else await send("PUT", KEY_PATH, { query, bytes: value.read() });
     onChange();
     return "Key saved";
   }
 
-  const hint = "Write any byte as \\xNN, and a backslash as \\\\";
-  const body = [field("Type", type), field("Key", name, hint), contents, expiry.element];
-  openForm({ title: "Add a key", body, action: "Save", submit });
+  openForm({
+    title: `Add a key to database ${db}`,
+    body: [field("Type", type), field("Key", name, ESCAPES), contents, expiry.element],
+    action: "Save",
+    // Only a string can take another key's place in one step.
+    submit: (send) => overrulable(first ? {} : { exists: "Replace key" }, save)(send),
+  });
 }
 
-/** @param {Bytes} key @param {Scope} scope @param {(type: string) => void} showElements */
-export async function openKey(key, scope, showElements) {
+/** @param {Bytes} key @param {Scope} scope @param {() => boolean} isWanted @param {(type: string) => void} showElements */
+export async function openKey(key, scope, isWanted, showElements) {
   try {
     const entry = await call("GET", "describe", { query: { db: scope.db, key } });
+    if (!isWanted()) return;
     if (entry.type in KINDS) showElements(entry.type);
     // A double click asks twice.
     else if (!document.querySelector("dialog")) openEditor(key, entry, scope);
@@ -75,13 +74,17 @@ export async function openKey(key, scope, showElements) {
   }
 }
 
-/** @param {Bytes} key @param {number | null} ttlMs @param {Scope} scope */
-export function editExpiry(key, ttlMs, scope) {
-  openEditor(key, { type: "any", ttl_ms: ttlMs, value_bytes: null, preview_base64: null }, scope);
+/** @param {Bytes} key @param {string} type @param {number | null} ttlMs @param {Scope} scope */
+export function editExpiry(key, type, ttlMs, scope) {
+  openEditor(key, { type, ttl_ms: ttlMs, value_bytes: null, preview_base64: null, digest: null }, scope);
 }
 
-/** @param {Bytes} key @param {Pick<Entry, "type" | "ttl_ms" | "value_bytes" | "preview_base64">} entry @param {Scope} scope */
-function openEditor(key, { type, ttl_ms, value_bytes, preview_base64 }, { db, onChange }) {
+/**
+ * @param {Bytes} key
+ * @param {Pick<Entry, "type" | "ttl_ms" | "value_bytes" | "preview_base64" | "digest">} entry
+ * @param {Scope} scope
+ */
+function openEditor(key, { type, ttl_ms, value_bytes, preview_base64, digest }, { db, onChange }) {
   if (type === null) throw new Error("You may not read this key.");
   const start = fromBase64(preview_base64 ?? "");
   const isCut = start.length !== value_bytes;
@@ -97,30 +100,39 @@ function openEditor(key, { type, ttl_ms, value_bytes, preview_base64 }, { db, on
       expiry.element,
     ],
     action: "Save",
-    async submit() {
+    submit: overrulable({ changed: "Save anyway" }, async (send, overruled) => {
+      const target = { db, key, ...(!overruled.has("changed") && stillAs({ type, digest })) };
       if (value.isEdited()) {
         const ttl = expiry.isEdited() ? expiry.seconds() : "keep";
-        await call("PUT", KEY_PATH, { query: { db, key, ttl, if_present: "true" }, bytes: value.read() });
+        await send("PUT", KEY_PATH, { query: { ...target, ttl, if_present: true }, bytes: value.read() });
       } else if (expiry.isEdited()) {
-        await call("PATCH", KEY_PATH, { query: { db, key, ttl: expiry.seconds() ?? "never" } });
+        await send("PATCH", KEY_PATH, { query: { ...target, ttl: expiry.seconds() ?? "never" } });
       } else return "Nothing was changed";
       onChange();
       return "Key saved";
-    },
+    }),
   });
 }
 
-/** @param {Bytes} key @param {Scope} scope */
-export function deleteKey(key, { db, onChange }) {
+/** @param {Bytes} key @param {string | null} type As it is shown. @param {Scope} scope */
+export function deleteKey(key, type, { db, onChange }) {
+  /** The list has no digests. @type {Promise<Entry | undefined>} */
+  const asked = call("GET", "describe", { query: { db, key } }).catch(() => undefined);
   openForm({
-    title: "Delete this key?",
+    title: `Delete this key from database ${db}?`,
     body: [h("code", { class: "quoted" }, toEscaped(key)), h("p", { class: "muted" }, "This cannot be undone.")],
     action: "Delete key",
     destroys: true,
-    async submit() {
-      await call("DELETE", KEY_PATH, { query: { db, key } });
+    submit: overrulable({ changed: "Delete anyway" }, async (send, overruled) => {
+      const conditions = !overruled.has("changed") && stillAs({ type, digest: (await asked)?.digest ?? null });
+      await send("DELETE", KEY_PATH, { query: { db, key, ...conditions } });
       onChange();
       return "Key deleted";
-    },
+    }),
   });
+}
+
+/** The parameters by which the node refuses a key that has changed. @param {Pick<Entry, "type" | "digest">} seen */
+function stillAs({ type, digest }) {
+  return { if_type: type ?? undefined, if_digest: digest ?? undefined };
 }

@@ -1,8 +1,7 @@
 // The dialogs that add, edit and delete one element of a collection or a stream.
 
-import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { openForm } from "../ui/dialog.js";
+import { openForm, overrulable } from "../ui/dialog.js";
 import { KINDS } from "./kinds.js";
 
 /** @import { Bytes, Element } from "../lib/types.js" */
@@ -10,20 +9,25 @@ import { KINDS } from "./kinds.js";
 
 /** Adds an element, unless `old` is given. @param {Place} place @param {Element} [old] */
 export function editElement({ db, key, type, onChange }, old) {
-  const { nouns, form, isFixed } = KINDS[type];
+  const { nouns, form, isFixed, content } = KINDS[type];
   const { body, read } = form(old);
   if (old && isFixed) return openForm({ title: `View ${nouns[0]}`, body });
-  const unedited = JSON.stringify(read());
+  const unedited = read();
   openForm({
     title: `${old ? "Edit" : "Add"} ${nouns[0]}`,
     body,
     action: "Save",
-    async submit() {
-      if (old && JSON.stringify(read()) === unedited) return "Nothing was changed";
-      await call("POST", "elements", { query: { db, key }, json: { old, new: { type, ...read() } } });
+    submit: overrulable({ changed: "Save anyway", exists: `Replace ${nouns[0]}` }, async (send, overruled) => {
+      const edited = read();
+      if (old && isSame(edited, unedited)) return "Nothing was changed";
+      // A rename takes along the value that the element has by now.
+      const keep_value = Boolean(old && content && isSame(edited[content], unedited[content]));
+      const if_unchanged = !keep_value && !overruled.has("changed");
+      const query = { db, key, if_present: true, keep_value, if_unchanged, no_overwrite: !overruled.has("exists") };
+      await send("POST", "elements", { query, json: { old, new: { type, ...edited } } });
       onChange();
       return `Saved the ${nouns[0]}`;
-    },
+    }),
   });
 }
 
@@ -36,11 +40,17 @@ export function deleteElement({ db, key, type, onChange }, old) {
     body: [quoted, h("p", { class: "muted" }, "This cannot be undone.")],
     action: `Delete ${nouns[0]}`,
     destroys: true,
-    async submit() {
+    submit: overrulable({ changed: "Delete anyway" }, async (send, overruled) => {
+      const query = { db, key, if_present: true, if_unchanged: !overruled.has("changed") };
       // An entry's fields are not needed, and may be more than a request can hold.
-      await call("POST", "elements", { query: { db, key }, json: { old: { ...old, fields: undefined } } });
+      await send("POST", "elements", { query, json: { old: { ...old, fields: undefined } } });
       onChange();
       return `Deleted the ${nouns[0]}`;
-    },
+    }),
   });
+}
+
+/** @param {unknown} a @param {unknown} b */
+function isSame(a, b) {
+  return JSON.stringify(a) === JSON.stringify(b);
 }

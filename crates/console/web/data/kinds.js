@@ -17,6 +17,7 @@ import { valueField } from "./value-field.js";
  * @property {string} [startAt] What names a place, if the type can't be searched.
  * @property {[title: string, style: string, text: (element: Element) => string][]} columns The first names it.
  * @property {(old?: Element) => { body: Child[], read: () => Omit<Element, "type"> }} form
+ * @property {"value" | "score"} [content] What an element has besides its name.
  * @property {boolean} [isFixed] Whether an element can only be added and deleted.
  */
 
@@ -28,6 +29,7 @@ export const KINDS = {
     title: "Hash",
     nouns: ["field", "fields"],
     order: "Fields come in no useful order.",
+    content: "value",
     columns: [
       ["Field", "bytes", ({ field }) => preview(field)],
       ["Value", "bytes", ({ value }) => preview(value)],
@@ -71,6 +73,7 @@ export const KINDS = {
     title: "Sorted set",
     nouns: ["member", "members"],
     order: "The lowest score comes first, except in a search.",
+    content: "score",
     columns: [
       ["Member", "bytes whole", ({ member }) => preview(member)],
       ["Score", "number medium", ({ score }) => `${score}`],

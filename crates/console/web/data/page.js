@@ -1,9 +1,11 @@
 // The keys: search, page, and the ways to change them.
 
-import { fromBase64, toEscaped, toPreview } from "../lib/bytes.js";
+import { addressed, putInAddress } from "../lib/address.js";
+import { fromBase64, fromEscaped, toEscaped, toPreview } from "../lib/bytes.js";
 import { h, render } from "../lib/dom.js";
 import { count, duration, percent, plural, size, UNKNOWN } from "../lib/format.js";
 import { totalKeys } from "../lib/health.js";
+import { warn } from "../ui/notices.js";
 import { button, field, pageHead, rowButton, table, textInput } from "../ui/parts.js";
 import { collectionView } from "./collection.js";
 import { addKey, deleteKey, openKey } from "./editor.js";
@@ -24,11 +26,13 @@ export function dataPage() {
   let opened;
 
   const databases = Array.from({ length: DATABASES }, (_, db) => h("option", {}, db));
-  const database = h("select", { onchange: () => pages.restart(0) }, databases);
+  const database = h("select", { onchange: () => find(0) }, databases);
+  database.selectedIndex = addressedDatabase();
   const search = textInput({
     type: "search",
     placeholder: "Part of a key, or a pattern like user:*",
-    oninput: () => pages.restart(TYPING_MS),
+    value: addressed("search"),
+    oninput: () => find(TYPING_MS),
   });
   const [total, list] = [h("span", { class: "muted wide-only" }), h("div")];
   const scope = () => ({ db: database.selectedIndex, onChange: pages.load });
@@ -38,24 +42,40 @@ export function dataPage() {
     return fillPage({ db: database.selectedIndex, text: search.value, cursor: cursor ?? 0 }, signal);
   }
 
+  /** @param {number} delayMs */
+  function find(delayMs) {
+    const db = database.selectedIndex > 0 ? database.value : undefined;
+    putInAddress({ db, search: search.value || undefined, key: undefined });
+    pages.restart(delayMs);
+  }
+
   function show() {
     const { keys = [], progress = 0 } = pages.state.page ?? {};
     const nothing = search.value ? "No key matches." : "There are no keys here. Add one, or a whole range.";
     render(
       list,
       pages.controls(search.value ? `Searching… ${percent(progress)}` : "Loading…", plural(keys.length, "key")),
-      keyTable(keys, scope(), (key) => openKey(key, scope(), (type) => enter(key, type))),
+      keyTable(keys, scope(), open),
       pages.ifEmpty(keys.length, nothing),
     );
   }
 
+  /** @param {Bytes} key */
+  function open(key) {
+    const asked = scope();
+    // The answer may come after the user has gone elsewhere.
+    const isWanted = () => element.isConnected && asked.db === database.selectedIndex;
+    openKey(key, asked, isWanted, (type) => enter(key, type));
+  }
+
   /** @param {Bytes} key @param {string} type */
   function enter(key, type) {
-    if (!element.isConnected) return;
     stop();
+    putInAddress({ key: toEscaped(key) });
     const [origin, top] = [document.activeElement, scrollY];
     opened = collectionView({ db: database.selectedIndex, key, type }, () => {
       stop();
+      putInAddress({ key: undefined });
       element.replaceChildren(overview);
       if (origin instanceof HTMLElement) origin.focus();
       scrollTo({ top });
@@ -84,12 +104,21 @@ export function dataPage() {
     h("section", { class: "card keys", "aria-label": "Keys" }, tools, list),
   );
   const element = h("div", {}, overview);
-  pages.restart(0);
+  const addressedKey = addressed("key");
+  find(0);
+  if (addressedKey !== undefined) open(fromEscaped(addressedKey));
   return {
     element,
     update: (status) => render(total, `Keys in all databases: ${count(totalKeys(status))}`),
     close: stop,
   };
+}
+
+function addressedDatabase() {
+  const db = Number(addressed("db") ?? 0);
+  if (Number.isInteger(db) && db >= 0 && db < DATABASES) return db;
+  warn(`There is no database ${addressed("db")}. This is database 0.`);
+  return 0;
 }
 
 /** @param {Entry[]} entries @param {Scope} scope @param {(key: Bytes) => void} open */
@@ -109,7 +138,7 @@ function keyTable(entries, scope, open) {
       entry.ttl_ms === null
         ? h("span", { class: "muted" }, entry.type ? "never" : UNKNOWN)
         : `in ${duration(entry.ttl_ms)}`,
-      isWhole && rowButton("Delete", `key ${name}`, () => deleteKey(key, scope)),
+      isWhole && rowButton("Delete", `key ${name}`, () => deleteKey(key, entry.type, scope)),
     ];
   });
   return table(

@@ -1,11 +1,12 @@
 // The dialog that adds a numbered range of keys.
 
-import { call } from "../lib/api.js";
+import { messageOf } from "../lib/api.js";
+import { fromEscaped, toBase64 } from "../lib/bytes.js";
 import { h } from "../lib/dom.js";
 import { count, plural } from "../lib/format.js";
 import { openForm } from "../ui/dialog.js";
 import { field, textInput } from "../ui/parts.js";
-import { expiryField } from "./editor.js";
+import { ESCAPES, expiryField } from "./editor.js";
 
 const MAX_KEYS = 10_000_000;
 /** Small enough to show progress and to stop soon. */
@@ -20,27 +21,36 @@ export function addRange({ db, onChange }) {
   const expiry = expiryField(null);
   const progress = h("progress", { hidden: true, "aria-label": "Keys written" });
 
-  /** @param {AbortSignal} closed */
-  async function submit(closed) {
+  /** @type {import("../ui/dialog.js").Submit} */
+  async function submit(send) {
     const [start, end] = [first.valueAsNumber, last.valueAsNumber];
     if (end < start) throw new Error("The range ends before it starts.");
     if (end - start >= MAX_KEYS) throw new Error(`A range has at most ${count(MAX_KEYS)} keys.`);
     Object.assign(progress, { hidden: false, max: end - start + 1, value: 0 });
-    const shape = { db, prefix: prefix.value, value: value.value, ttl: expiry.seconds() };
-    for (let from = start; from <= end && !closed.aborted; from += KEYS_PER_REQUEST) {
-      const json = { ...shape, from, to: Math.min(end, from + KEYS_PER_REQUEST - 1) };
-      progress.value += (await call("POST", "ranges", { json })).written;
+    const base64 = toBase64(fromEscaped(prefix.value));
+    const shape = { db, prefix: { base64 }, value: value.value, ttl: expiry.seconds() };
+    try {
+      for (let from = start; from <= end; from += KEYS_PER_REQUEST) {
+        const json = { ...shape, from, to: Math.min(end, from + KEYS_PER_REQUEST - 1) };
+        const { written } = await send("POST", "ranges", { json });
+        progress.value += written;
+      }
+    } catch (error) {
+      const cause = progress.isConnected ? messageOf(error) : "Cancelled";
+      const unsure = Math.min(KEYS_PER_REQUEST, progress.max - progress.value);
+      throw new Error(`${cause}. ${plural(progress.value, "key")} written, and perhaps up to ${count(unsure)} more.`);
+    } finally {
+      onChange();
     }
-    onChange();
     return `${plural(progress.value, "key")} written`;
   }
 
   openForm({
-    title: "Add a range of keys",
+    title: `Add a range of keys to database ${db}`,
     body: [
       h("p", { class: "muted" }, "Each key is the prefix, then its number. Keys that exist are replaced."),
       h("div", { class: "pair" }, field("From", first), field("To", last)),
-      field("Prefix", prefix),
+      field("Prefix", prefix, ESCAPES),
       field("Value", value, "{n} stands for the number"),
       expiry.element,
       progress,

@@ -3,6 +3,7 @@
 import { percentEncode } from "./bytes.js";
 
 /** @import { Bytes } from "./types.js" */
+/** @typedef {{ query?: Query, json?: object, bytes?: Bytes, signal?: AbortSignal }} Options */
 /** @typedef {Record<string, string | number | boolean | Bytes | undefined>} Query */
 
 export class ApiError extends Error {
@@ -39,7 +40,7 @@ export const KEY_PATH = "keys/-";
 /**
  * @param {string} method
  * @param {string} path
- * @param {{ query?: Query, json?: object, bytes?: Bytes, signal?: AbortSignal }} [options]
+ * @param {Options} [options]
  * @returns {Promise<any>} The answer's JSON, if it has any.
  */
 export async function call(method, path, { query, json, bytes, signal } = {}) {
@@ -52,10 +53,4 @@ export async function call(method, path, { query, json, bytes, signal } = {}) {
   const answer = isJson ? await response.json() : undefined;
   if (response.ok) return answer;
   throw new ApiError(answer?.kind ?? "unavailable", answer?.error ?? `the node answered with ${response.status}`);
-}
-
-/** @returns {Promise<string | undefined>} The user who is signed in, if signing in is needed. */
-export async function whoAmI() {
-  const identity = await call("GET", "whoami").catch(() => undefined);
-  return identity?.signed_in ? identity.user : undefined;
 }

@@ -2,7 +2,7 @@
 
 import { call, isKind, messageOf } from "./api.js";
 
-/** @import { Accepted, Status, View } from "./types.js" */
+/** @import { Status, View } from "./types.js" */
 
 /** Short enough that a failover shows well within a second. */
 const POLL_MS = 250;
@@ -10,7 +10,7 @@ const ACTIVITY_MS = 1000;
 const PATIENCE_MS = 3000;
 
 /** @param {number} ms */
-export function sleep(ms) {
+function sleep(ms) {
   return new Promise((resolve) => setTimeout(resolve, ms));
 }
 
@@ -24,12 +24,12 @@ export async function watchCluster(show) {
       const signal = AbortSignal.timeout(PATIENCE_MS);
       /** @type {Status} */
       const status = await call("GET", "status", { signal });
-      let { activity } = view;
+      let { activity, user } = view;
       if (performance.now() >= activityDue || outline(status) !== outline(view.status)) {
-        activity = await call("GET", "activity", { signal });
+        [activity, user] = await Promise.all([call("GET", "activity", { signal }), whoAmI(signal)]);
         activityDue = performance.now() + ACTIVITY_MS;
       }
-      view = { link: "live", status, activity };
+      view = { link: "live", status, activity, user };
     } catch (error) {
       view = { ...view, link: isKind(error, "unauthorized") ? "locked" : "lost", cause: messageOf(error) };
     }
@@ -41,6 +41,12 @@ export async function watchCluster(show) {
   }
 }
 
+/** @param {AbortSignal} signal @returns {Promise<string | undefined>} */
+async function whoAmI(signal) {
+  const identity = await call("GET", "whoami", { signal });
+  return identity.signed_in ? identity.user : undefined;
+}
+
 /** What changes when there is a new event. @param {Status} [status] */
 function outline(status) {
   return JSON.stringify([status?.version, status?.nodes.map(({ up }) => up), status?.groups.map((g) => g.leader)]);
@@ -49,15 +55,4 @@ function outline(status) {
 /** @param {string} type */
 function nextEvent(type) {
   return new Promise((resolve) => document.addEventListener(type, resolve, { once: true }));
-}
-
-/** Waits until a group that was just added can take keys. @param {Accepted} accepted */
-export async function untilGroupServes({ group }) {
-  for (let tries = 0; tries < 40; tries++) {
-    /** @type {Status} */
-    const status = await call("GET", "status");
-    if (status.groups.some(({ id, keys }) => id === group && keys !== null)) return;
-    await sleep(POLL_MS);
-  }
-  throw new Error(`Group ${group} was added, but has no leader yet.`);
 }

@@ -3,6 +3,7 @@
 /**
  * @typedef {object} NodeStatus
  * @property {string} name
+ * @property {string} id
  * @property {string} addr
  * @property {string} http_addr
  * @property {string} site
@@ -13,6 +14,7 @@
  * @property {number[]} damaged_groups
  * @property {boolean} replaces_damaged
  * @property {number | null} stale_ms
+ * @property {boolean} wrong_clock
  */
 
 /**
@@ -37,6 +39,8 @@
  * @property {Group | null} control
  * @property {{ point: number, group: number }[]} ring
  * @property {{ version: number, description: string, percent: number | null }[]} work
+ * @property {string[]} warnings
+ * @property {number} replicas
  */
 
 /**
@@ -58,6 +62,7 @@
  * @property {number | null} length
  * @property {number | null} value_bytes
  * @property {string | null} preview_base64
+ * @property {string | null} digest
  */
 
 /**
@@ -109,7 +114,6 @@
 /** @typedef {{ events: { at_ms: number, tone: string, text: string }[], samples: Sample[] }} Activity */
 /** @typedef {{ keys: Entry[], cursor: number | null, progress: number }} KeyPage */
 /** @typedef {{ point: number, slot: number, group: number, leader: string | null }} Landing */
-/** @typedef {{ version: number, group: number | null }} Accepted */
 
 // The console's own shapes.
 
@@ -122,6 +126,7 @@
  * @property {string} [cause] Why the link is lost.
  * @property {Status} [status]
  * @property {Activity} activity
+ * @property {string} [user] Who is signed in, if anyone had to.
  */
 
 /**

@@ -70,7 +70,7 @@ export function ringPage() {
     render(head, title, work(status));
     render(drawing, drawRing(partitions, landing));
     render(answer, landing ? describe(landing) : failure || "Type any key. It need not exist.");
-    render(tables, sharesCard(status, partitions), partitionsCard(partitions, listedPoint, list));
+    render(tables, sharesCard(status, partitions), partitionsCard(status, partitions, listedPoint, list));
   }
 
   return {
@@ -90,7 +90,8 @@ function describe({ point, slot, group, leader }) {
 }
 
 /** @param {Status} status @param {Partition[]} partitions */
-function sharesCard({ groups }, partitions) {
+function sharesCard(status, partitions) {
+  const { groups } = status;
   const rows = groups.map(({ id, points, keys }) => {
     const bar = h("progress", {
       class: colourOf(id),
@@ -103,7 +104,7 @@ function sharesCard({ groups }, partitions) {
       h("div", { class: "share" }, bar, percent(points / POINTS)),
       count(partitions.filter(({ group }) => group === id).length),
       count(keys),
-      groups.length > 1 && rowButton("Delete", `group ${id}`, () => deleteGroup(id)),
+      groups.length > 1 && rowButton("Delete", `group ${id}`, () => deleteGroup(status, id)),
     ];
   });
   const shares = table(
@@ -113,8 +114,11 @@ function sharesCard({ groups }, partitions) {
   return card("Groups", false, shares);
 }
 
-/** @param {Partition[]} partitions @param {number} listedPoint @param {(point: number) => void} list */
-function partitionsCard(partitions, listedPoint, list) {
+/**
+ * @param {Status} status @param {Partition[]} partitions
+ * @param {number} listedPoint @param {(point: number) => void} list
+ */
+function partitionsCard(status, partitions, listedPoint, list) {
   const index = Math.min(partitions.filter(({ point }) => point < listedPoint).length, partitions.length - 1);
   const start = Math.max(0, index - (index % PAGE_ROWS));
   const end = Math.min(start + PAGE_ROWS, partitions.length);
@@ -125,7 +129,8 @@ function partitionsCard(partitions, listedPoint, list) {
       groupName(group),
       `${count(first)} to ${count(point)}`,
       percent(points / POINTS),
-      partitions.length > 1 && rowButton("Delete", `the partition at point ${point}`, () => deletePartition(point)),
+      partitions.length > 1 &&
+        rowButton("Delete", `the partition at point ${point}`, () => deletePartition(status, point)),
     ]);
   return card(
     "Partitions",

@@ -1,27 +1,34 @@
 // The bar above every page.
 
-import { call } from "../lib/api.js";
+import { linkTo } from "../lib/address.js";
+import { messageOf } from "../lib/api.js";
 import { h, svg } from "../lib/dom.js";
 import { health } from "../lib/health.js";
+import { signOut } from "../lib/logins.js";
+import { warn } from "./notices.js";
 import { button, pill } from "./parts.js";
 import { toggleTheme } from "./theme.js";
 
-/** @import { View } from "../lib/types.js" */
+/** @import { Status, View } from "../lib/types.js" */
 
-/** @param {string[]} pages @param {string} current @param {View} view @param {string} [user] */
-export function header(pages, current, { link, status }, user) {
+/** @param {string[]} pages @param {string} current @param {View} view */
+export function header(pages, current, { link, status, user }) {
   const brand = h("span", { class: "brand" }, h("img", { src: "/console/icon.svg", alt: "" }), "Ringleader");
   const links = pages.map((name) =>
-    h("a", { href: `#${name.toLowerCase()}`, "aria-current": name === current && "page" }, name),
+    h("a", { href: linkTo(name.toLowerCase()), "aria-current": name === current && "page" }, name),
   );
   const state = link === "live" && status ? health(status) : link === "lost" && { tone: "bad", text: "Not connected" };
   const tools = h(
     "div",
     { class: "tools" },
-    h("span", { role: "status" }, state && pill(state.tone, state.text)),
+    h(
+      "span",
+      { role: "status", title: status?.warnings.join("\n") || undefined },
+      state && pill(state.tone, state.text),
+    ),
     h("span", { class: "muted wide-only" }, link === "live" && `via ${status?.node}`),
     themeButton(),
-    link === "live" && user && button("Sign out", signOut, { class: "quiet", title: `Signed in as ${user}` }),
+    link !== "locked" && user && status && signOutButton(user, status),
   );
   return h("div", {}, brand, h("nav", { "aria-label": "Pages" }, links), tools);
 }
@@ -41,7 +48,8 @@ function themeButton() {
   );
 }
 
-async function signOut() {
-  await call("POST", "logout");
-  location.reload();
+/** @param {string} user @param {Status} status */
+function signOutButton(user, status) {
+  const onclick = () => signOut(status).catch((error) => warn(`${messageOf(error)}. You are still signed in.`));
+  return button("Sign out", onclick, { class: "quiet", title: `Signed in as ${user}` });
 }

@@ -1,6 +1,7 @@
 // What happens when the node that serves the console goes away.
 
 import { h } from "../lib/dom.js";
+import { leaveNode } from "../lib/logins.js";
 
 /** @import { Status, View } from "../lib/types.js" */
 
@@ -19,8 +20,9 @@ function otherNodes({ node, nodes }) {
 /** @param {View} view */
 export function banner({ link, cause, status }) {
   if (link !== "lost") return false;
+  const onclick = () => status && leaveNode(status);
   const links = (status ? otherNodes(status) : []).map(({ name, http_addr }) =>
-    h("a", { href: `${originOf(http_addr)}/${location.hash}` }, `Open ${name}`),
+    h("a", { href: `${originOf(http_addr)}/${location.hash}`, onclick, onauxclick: onclick }, `Open ${name}`),
   );
   return h("p", {}, h("span", {}, `${cause}. What you see may be out of date. Trying again…`), links);
 }
@@ -34,7 +36,10 @@ export async function moveToLiveNode(status) {
   const origins = otherNodes(status).map(({ http_addr }) => originOf(http_addr));
   const answered = await Promise.all(origins.map(answers));
   const origin = origins[answered.indexOf(true)];
-  if (origin) location.replace(`${origin}/${location.hash}`);
+  // A dialog may have opened during the probes.
+  if (!origin || document.querySelector("dialog")) return;
+  leaveNode(status);
+  location.replace(`${origin}/${location.hash}`);
 }
 
 /** Any answer will do, also the refusal that another origin gets. @param {string} origin */

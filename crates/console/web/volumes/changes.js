@@ -1,6 +1,5 @@
 // The dialogs that add, grow and delete volumes.
 
-import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { size } from "../lib/format.js";
 import { openForm } from "../ui/dialog.js";
@@ -25,9 +24,9 @@ export function addVolume(onAdded) {
       h("fieldset", {}, h("legend", {}, "Access"), h("label", {}, isOpen, "Let any host attach it, without a secret")),
     ],
     action: "Add volume",
-    async submit() {
+    async submit(send) {
       const json = { name: name.value, bytes: Math.round(gib.valueAsNumber * GIB), no_auth: isOpen.checked };
-      await call("POST", "volumes", { json });
+      await send("POST", "volumes", { json });
       onAdded(json.name);
       return `Added volume ${json.name}`;
     },
@@ -35,28 +34,28 @@ export function addVolume(onAdded) {
 }
 
 /** @param {Volume} volume */
-export function growVolume({ name, bytes }) {
+export function growVolume({ name, nqn, bytes }) {
   const gib = sizeInput();
   openForm({
     title: `Grow volume ${name}`,
     body: [field("Size in GiB", gib, `It has ${size(bytes)}. Hosts see the new size at once`)],
     action: "Grow volume",
-    async submit() {
-      await call("PATCH", `volumes/${name}`, { json: { bytes: Math.round(gib.valueAsNumber * GIB) } });
+    async submit(send) {
+      await send("PATCH", `volumes/${name}`, { query: { nqn }, json: { bytes: Math.round(gib.valueAsNumber * GIB) } });
       return `Grew volume ${name}`;
     },
   });
 }
 
-/** @param {string} name */
-export function deleteVolume(name) {
+/** @param {Volume} volume */
+export function deleteVolume({ name, nqn }) {
   openForm({
     title: `Delete volume ${name}?`,
     body: [h("p", { class: "muted" }, "All its data is lost. No host may have it attached.")],
     action: "Delete volume",
     destroys: true,
-    async submit() {
-      await call("DELETE", `volumes/${name}`);
+    async submit(send) {
+      await send("DELETE", `volumes/${name}`, { query: { nqn } });
       return `Deleting volume ${name}`;
     },
   });

@@ -82,7 +82,7 @@ function volumesCard(volumes, reveal) {
     [
       rowButton("Attach", volume.name, () => reveal(volume.name)),
       rowButton("Grow", volume.name, () => growVolume(volume)),
-      rowButton("Delete", volume.name, () => deleteVolume(volume.name)),
+      rowButton("Delete", volume.name, () => deleteVolume(volume)),
     ],
   ]);
   return card("Volumes", false, table([["Name"], ["Size", "number"], ["State"], ["Access"], ["Actions", "end"]], rows));
