@@ -27,9 +27,15 @@ pub struct Barrier {
     index: u64,
     /// A majority must answer this round of confirmations.
     round: u64,
+    is_paced: bool,
 }
 
 impl Barrier {
+    /// For writes that could not wait for [`Replica::is_saturated`]: they wait afterwards, while writers are slowed.
+    pub fn paced(self) -> Self {
+        Self { is_paced: true, ..self }
+    }
+
     /// The entry that must be applied, or 0 if nothing pending was seen.
     pub fn index(&self) -> u64 {
         self.index
@@ -136,6 +142,7 @@ impl Replica {
             term: leadership.term,
             index: if seen.read || seen.written_bytes > 0 { newest } else { 0 },
             round: if needs_round { leadership.round + 1 } else { 0 },
+            is_paced: false,
         };
         leadership.awaited_index = leadership.awaited_index.max(barrier.index);
         if seen.written_bytes > 0 {
@@ -153,6 +160,7 @@ impl Replica {
             leadership.term == barrier.term
                 && self.applied_index() >= barrier.index
                 && leadership.confirmed_round >= barrier.round
+                && !(barrier.is_paced && leadership.pacing.holds_back(0))
         })
     }
 

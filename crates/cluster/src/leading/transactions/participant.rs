@@ -182,6 +182,7 @@ impl Leading {
         }
         draft.note_cached_read();
         let barrier = replica.barrier(None);
+        let barrier = if is_durable { barrier.paced() } else { barrier };
         let step = Step::Prepared(shard.frontier(group, barrier.index()));
         self.hold(barrier, from, Letter::Note(Note { from: group, to: id.home, term: id.term, id, step }));
         Ok(())

@@ -39,16 +39,21 @@ struct Seen {
 
 impl Writers {
     fn start(sim: &Sim, machine: MachineId, clients: usize) -> Self {
+        Self::start_with(sim, machine, clients, "SET ")
+    }
+
+    /// `start` is the command up to its last key.
+    fn start_with(sim: &Sim, machine: MachineId, clients: usize, start: &str) -> Self {
         let seen = Rc::<Seen>::default();
         for number in 0..clients {
             let (own_sim, seen, mut client) = (sim.clone(), seen.clone(), sim.connect(machine));
-            let mut rng = sim.rng();
+            let (mut rng, start) = (sim.rng(), start.to_owned());
             // Far links compress.
             let value: String = std::iter::repeat_with(|| rng.alphanumeric()).take(VALUE_BYTES).collect();
             drop(sim.spawn(async move {
                 for key in (0..64).cycle().take_while(|_| !seen.is_over.get()) {
                     let start_ms = own_sim.now_ms();
-                    assert_eq!(client.call(&format!("SET {number}:{key} {value}")).await, ok());
+                    assert_eq!(client.call(&format!("{start}{number}:{key} {value}")).await, ok());
                     seen.written_bytes.update(|bytes| bytes + VALUE_BYTES);
                     seen.slowest_write_ms.update(|ms| ms.max(own_sim.now_ms() - start_ms));
                     seen.most_bytes_in_flight
@@ -223,6 +228,23 @@ fn many_groups_share_the_buffers_and_all_catch_up() {
         sim.world().start(1);
         writers.until_caught_up(1, 30_000).await;
         writers.assert_buffers_bounded();
+    });
+}
+
+#[test]
+fn transactions_from_another_group_are_slowed_too() {
+    check_with(tuning(), 0..1, Shape { groups: 2, ..TRIO }, async |sim| {
+        set_leader(sim, 1, 0).await;
+        set_leader(sim, 2, 1).await;
+        let writers =
+            Writers::start_with(sim, 0, 8, &format!("MSET {} small {{{}}}", key_in(1, 2), key_in(2, 2)));
+        sim.world().crash(2, Crash::Kill);
+        let free_rate = writers.rate(3_000).await;
+        // A share is logged when it is prepared and again when it is committed, so this is half the rate of the log.
+        sim.world().limit_rate(1, 2, free_rate);
+        sim.world().start(2);
+        writers.until_caught_up(2, 30_000).await;
+        assert_eq!(sim.world().snapshots_installed(2), 0);
     });
 }
 
