@@ -40,6 +40,8 @@ pub(crate) struct Progress {
     /// The committed and the applied index of each replica, by rising group.
     pub indexes: Vec<(GroupId, u64, u64)>,
     pub stale_ms: Option<u64>,
+    /// Of how many data groups the node knows no live leader.
+    pub leaderless_groups: usize,
     pub clock: ClockHealth,
     /// What the node's own clock showed within the last second.
     pub wall_ms: u64,
@@ -107,7 +109,8 @@ pub(crate) struct Peers {
     links_made: u64,
     /// Rises whenever [`Self::leader`] may give another answer.
     pub revision: u64,
-
+    /// The `--join` addresses that have no link. Kept up only until the node is in a cluster.
+    pub unlinked_seeds: Vec<String>,
     reigns: BTreeMap<GroupId, Reign>,
     /// When each node last came or went.
     changed_ms: BTreeMap<NodeId, u64>,
@@ -120,7 +123,7 @@ impl Peers {
             linked: BTreeMap::new(),
             links_made: 0,
             revision: 0,
-
+            unlinked_seeds: Vec::new(),
             reigns: BTreeMap::new(),
             changed_ms: BTreeMap::new(),
         };
@@ -203,6 +206,11 @@ impl Peers {
     /// For how long the node has been as alive, or as dead, as it is now.
     pub fn steady_for_ms(&self, node: NodeId, now_ms: u64) -> u64 {
         now_ms - self.changed_ms.get(&node).copied().unwrap_or(0)
+    }
+
+    /// `None` without a link to the node.
+    pub fn silent_for_ms(&self, node: NodeId, now_ms: u64) -> Option<u64> {
+        self.linked.get(&node).map(|peer| if node == self.me { 0 } else { now_ms - peer.heard_ms })
     }
 
     pub fn is_disk_full(&self, node: NodeId) -> bool {

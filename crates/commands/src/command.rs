@@ -245,6 +245,11 @@ impl Command {
         !self.is_write() || self.has(flag::SCRIPTING)
     }
 
+    /// As `PING`, `AUTH` and `SELECT` do.
+    pub fn concerns_only_connection(&self) -> bool {
+        self.has(flag::CONNECTION)
+    }
+
     pub fn allowed_before_auth(&self) -> bool {
         self.has(flag::NO_AUTH)
     }

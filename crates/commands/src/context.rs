@@ -1,23 +1,24 @@
 //! What a connection's own commands run against.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use resp::Protocol;
 
-use crate::acl::{User, Users};
+use crate::acl::{DEFAULT_USER, User, Users};
 use crate::command::flag;
 use crate::failure::Checked;
-use crate::{Command, Counts, DATABASES, Interruption, Slowlog, Surroundings, TopicKind, Tracking};
+use crate::{Command, Counts, DATABASES, Interruption, SlotMap, Slowlog, Surroundings, TopicKind, Tracking};
 
 /// Every node keeps every topic.
 const MAX_TOPIC_BYTES: usize = 16 << 20;
 /// What a topic costs besides its name.
 const TOPIC_BYTES: usize = 64;
 
-const SUBSCRIPTIONS: [TopicKind; 3] = [TopicKind::Channel, TopicKind::Pattern, TopicKind::Shard];
+/// Each with the command that starts it.
+const SUBSCRIPTIONS: [(TopicKind, &str); 3] =
+    [(TopicKind::Channel, "subscribe"), (TopicKind::Pattern, "psubscribe"), (TopicKind::Shard, "ssubscribe")];
 
 pub struct Context<'a> {
     pub connection: &'a mut Connection,
@@ -84,6 +85,8 @@ pub struct Connection {
     pub user: Arc<User>,
     pub authenticated: bool,
     users_revision: u64,
+    /// Whether its user may have lost keys since the node last cleared this.
+    pub has_lost_keys: bool,
     /// Send the replies so far, read no more, and close.
     pub closing: bool,
     /// Whether reads are answered from the node's own copy, and whether that is the node's default.
@@ -136,7 +139,7 @@ impl Connection {
     }
 
     pub fn is_subscribed(&self) -> bool {
-        self.topic_bytes > 0 && SUBSCRIPTIONS.iter().any(|&kind| !self.topics(kind).is_empty())
+        self.topic_bytes > 0 && SUBSCRIPTIONS.iter().any(|&(kind, _)| !self.topics(kind).is_empty())
     }
 
     /// RESP2 can't tell messages from replies, so it allows a subscriber few commands.
@@ -144,28 +147,46 @@ impl Connection {
         self.protocol == Protocol::Resp2 && self.is_subscribed()
     }
 
-    fn may_keep_subscriptions(&self) -> bool {
-        SUBSCRIPTIONS.iter().all(|&kind| {
-            self.topics(kind)
-                .iter()
-                .all(|name| self.user.check_channel(name, kind == TopicKind::Pattern).is_ok())
-        })
+    /// Whether the user could ask again for all that the connection listens to.
+    fn may_keep_listening(&self) -> bool {
+        let allows = |request: &[&[u8]]| {
+            self.authenticated
+                && crate::resolve(request).is_ok_and(|command| self.user.check(command, request).is_ok())
+        };
+        let may_track = |tracking: Tracking| {
+            allows(&[b"client", b"tracking", b"on"]) && (tracking.is_by_reads() || self.user.has_all_keys())
+        };
+        self.tracking.is_none_or(may_track)
+            && SUBSCRIPTIONS.iter().all(|&(kind, command)| {
+                self.topics(kind).iter().all(|name| allows(&[command.as_bytes(), name]))
+            })
     }
 
-    /// Takes on what has changed about the user. Marks the connection as closing if the user is gone, or has
-    /// lost a channel that it listens to.
+    /// Marks the connection as closing if it listens to anything that this user may not hear.
+    pub(crate) fn set_user(&mut self, user: Arc<User>) {
+        self.has_lost_keys |= !user.has_keys_of(&self.user);
+        self.user = user;
+        self.closing |= !self.may_keep_listening();
+    }
+
+    /// Takes on what has changed about the user, and returns whether anything may have. Marks the connection as
+    /// closing if the user is gone or off. `password` is the node's.
     #[inline]
-    pub fn follow_users(&mut self, server: &(impl Server + ?Sized)) {
-        let users = server.users();
-        if self.users_revision != users.revision() {
+    pub fn follow_users(&mut self, users: &Users, password: Option<&str>) -> bool {
+        let is_outdated = self.users_revision != users.revision();
+        if is_outdated {
             self.users_revision = users.revision();
-            match users.successor(&self.user) {
-                Some(user) => self.user = user.clone(),
+            match users.successor(&self.user).filter(|user| user.is_enabled || user.name() == DEFAULT_USER) {
+                Some(user) => {
+                    // Whoever turns the default user off can go on to log in as another.
+                    self.authenticated &= user.is_enabled;
+                    self.set_user(user.clone());
+                }
                 None => self.closing = true,
             }
-            self.closing |= !self.may_keep_subscriptions();
         }
-        self.authenticated = self.authenticated || users.guest(server.password()).is_some();
+        self.authenticated = self.authenticated || users.guest(password).is_some();
+        is_outdated
     }
 
     /// Whether the request may run. `Err` is the text of the reply.
@@ -194,6 +215,8 @@ pub trait Server: Surroundings {
     fn random(&mut self) -> u64;
     /// All but the connection whose command is running.
     fn other_connections(&self) -> Vec<&Connection>;
+    /// Of any connection of this node.
+    fn buffers(&self, id: u64) -> Buffers;
     /// Acts on one of the other connections.
     fn interrupt(&mut self, id: u64, interruption: Interruption);
     /// Whether there may be a connection with this public id. Of another node, only the node is known.
@@ -217,22 +240,19 @@ pub trait Server: Surroundings {
     fn slot_map(&self) -> SlotMap;
 }
 
-/// The cluster as Redis Cluster clients see it. It is a hint: any node answers for any key.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SlotMap {
-    /// The id of this node.
-    pub myself: String,
-    pub nodes: Vec<SlotNode>,
-    /// Slots, and the index in `nodes` of their leader. Clients want every slot covered.
-    pub ranges: Vec<(RangeInclusive<u16>, usize)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SlotNode {
-    /// 40 hexadecimal digits.
-    pub id: String,
-    pub host: String,
-    pub port: u16,
-    pub peer_port: u16,
-    pub up: bool,
+/// What the node holds for a connection.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Buffers {
+    /// Input that is not cut into requests yet, and the room after it.
+    pub input_bytes: usize,
+    pub free_input_bytes: usize,
+    /// Requests that are not answered yet.
+    pub request_bytes: usize,
+    /// `None` outside `MULTI`.
+    pub queued_commands: Option<usize>,
+    pub queued_bytes: usize,
+    /// Replies and messages that the client has yet to take.
+    pub output_bytes: usize,
+    /// All of these, with its topics and its watches.
+    pub total_bytes: usize,
 }

@@ -41,11 +41,12 @@ mod walk;
 
 pub use blocking::{Block, Executed, Rivalry};
 pub use command::{Command, NodeCommand, Scope};
-pub use context::{Connection, Context, Server, SlotMap, SlotNode};
+pub use context::{Buffers, Connection, Context, Server};
 pub use data::scan::{FoundKeys, Listing, list_keys, reply_with_keys};
 pub use dispatch::{execute, execute_on_connection, is_http, resolve};
 pub use events::{Classes, Event, Interest, Message, TopicKind, pattern_covers};
 pub use local::client::{Interruption, merge_replies};
+pub use local::cluster::{SlotMap, SlotNode, SlotRange};
 pub use local::slowlog::Slowlog;
 pub use local::tracking::Tracking;
 pub use memory_view::MemoryView;

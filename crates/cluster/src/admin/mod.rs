@@ -1,5 +1,6 @@
 //! Operators' requests that this node is working on.
 
+mod admission;
 mod founding;
 mod status;
 mod verify;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use replication::{Checksum, NodeId};
 use ring::GroupId;
 
+pub(crate) use self::admission::no_cluster;
 use self::founding::Founding;
 use self::status::Census;
 use self::verify::Verify;
@@ -117,7 +119,7 @@ fn start(id: RequestId, request: Request, desk: &mut Desk) -> Result<Task, Refus
         (Request::Glance, _) => Task::Status(Census::default()),
         (Request::Init { groups, replicas }, _) => Task::Init(Founding::start(groups, replicas, desk)?),
         (_, None) => {
-            return Err(Refusal::Invalid("this node is in no cluster yet: run `ringleader init`".into()));
+            return Err(Refusal::Invalid(no_cluster(desk.peers)));
         }
         (Request::Verify, Some(topology)) => Task::Verify(Verify::new(topology, desk.rng)),
         (Request::PlanRebalance, Some(topology)) => {

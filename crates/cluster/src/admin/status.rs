@@ -45,6 +45,7 @@ impl Census {
         let mut status = match desk.topology {
             Some(topology) => self.cluster_status(topology, desk.peers),
             None => Status {
+                waits_for: super::admission::waits_for(desk.peers),
                 nodes: desk.peers.iter().map(|peer| node_status(&peer.member, desk.peers)).collect(),
                 ..Status::default()
             },

@@ -102,6 +102,8 @@ pub struct Status {
     pub node: String,
     /// `None` until the node belongs to a cluster.
     pub cluster: Option<String>,
+    /// What a node that is in no cluster waits for, unless that is `init`.
+    pub waits_for: Option<String>,
     /// Rises with every change to nodes, groups or the ring.
     pub version: u64,
     /// How many voters a new group gets.
@@ -117,6 +119,13 @@ pub struct Status {
     pub work: Vec<Work>,
     /// What an operator should mend, in whole sentences.
     pub warnings: Vec<String>,
+}
+
+/// Takes [`Status::waits_for`].
+pub fn why_no_cluster(waits_for: Option<&str>) -> String {
+    let advice =
+        waits_for.map_or("run `ringleader init`".into(), |awaited| format!("it waits for {awaited}"));
+    format!("this node is in no cluster yet: {advice}")
 }
 
 impl Status {

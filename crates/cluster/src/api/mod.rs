@@ -3,6 +3,7 @@
 mod admin;
 mod config;
 mod output;
+mod readiness;
 mod rebalance;
 mod traffic;
 mod volumes;
@@ -10,6 +11,7 @@ mod volumes;
 pub use admin::*;
 pub use config::*;
 pub use output::*;
+pub use readiness::*;
 pub use rebalance::*;
 pub use traffic::*;
 pub use volumes::*;

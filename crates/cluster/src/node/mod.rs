@@ -7,6 +7,7 @@ mod letters;
 mod membership;
 mod observing;
 mod pulse;
+mod readiness;
 mod volumes;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -22,6 +23,7 @@ use self::clock::Clock;
 use self::damage::Damage;
 use self::membership::Membership;
 pub(crate) use self::membership::Standing;
+use self::readiness::Judgement;
 use crate::admin::{self, Admin, Desk};
 use crate::audience::{Audience, Item, SharedAudience, node_tag};
 use crate::freshness::Freshness;
@@ -53,6 +55,7 @@ pub struct Node {
     damage: Damage,
     has_reserve: bool,
     stopping: bool,
+    judgement: Judgement,
     membership: Membership,
     replicas: Replicas,
     freshness: Freshness,
@@ -93,6 +96,7 @@ impl Node {
             damage: Damage::default(),
             has_reserve: false,
             stopping: false,
+            judgement: Judgement::default(),
             membership: Membership::recover(replicas.note())?,
             replicas,
             freshness: Freshness::default(),
@@ -140,6 +144,7 @@ impl Node {
             self.serve_requests()?;
         }
         self.follow_damage();
+        self.judge_readiness();
         self.audience.borrow_mut().send_bulletins(&mut self.mail);
         self.collect_replication_output();
         out.append(&mut self.mail.outputs);
@@ -308,9 +313,11 @@ impl Node {
             && self.replicas.iter().all(|(group, replica)| led_elsewhere(group) || !has_heir(replica))
     }
 
-    /// Whether the node is in a cluster and knows a live leader of every data group.
-    pub fn is_ready(&self) -> bool {
-        !self.stopping && self.membership.topology().is_some_and(|topology| topology.is_led(&self.peers))
+    /// Call before each turn. Until the node is in a cluster, it asks which `--join` addresses have no link.
+    pub fn note_unlinked_seeds(&mut self, seeds: impl FnOnce() -> Vec<String>) {
+        if self.membership.topology().is_none() {
+            self.peers.unlinked_seeds = seeds();
+        }
     }
 
     pub fn users(&self) -> &Users {

@@ -98,6 +98,7 @@ impl Node {
                     .collect::<Option<Vec<_>>>()
                     .map(|homes| homes.into_iter().flatten().collect()),
                 stale_ms: stale_ms.map(|stale_ms| stale_ms - stale_ms % STALENESS_STEP_MS),
+                leaderless_groups: self.leaderless_groups().count(),
                 clock: self.timekeeper.health(),
                 wall_ms: self.timekeeper.shown_ms(),
                 traffic: self.sessions.traffic(),

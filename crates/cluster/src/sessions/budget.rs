@@ -192,6 +192,10 @@ impl Budget {
         self.undelivered_ms = lacks_memory.then(|| self.undelivered_ms.unwrap_or(self.now_ms));
     }
 
+    pub fn unsent_bytes(&self, client: ClientId) -> usize {
+        self.accounts.get(&client).map_or(0, |account| account.unsent_bytes)
+    }
+
     pub fn set_unsent(&mut self, client: ClientId, bytes: usize) {
         self.edit(client, |account| account.unsent_bytes = bytes);
     }

@@ -8,11 +8,12 @@ mod rate;
 mod requests;
 mod server;
 mod session;
+mod slot_map;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use bytes::Bytes;
-use commands::{Connection, Interruption, Slowlog};
+use commands::{Buffers, Connection, Interruption, Slowlog};
 use foldhash::fast::FixedState;
 use replication::{Fault, NodeId, Replicas};
 use ring::GroupId;
@@ -27,6 +28,7 @@ use self::server::NodeServer;
 use self::session::{Next, Session};
 use crate::mail::{Letter, Mail};
 use crate::router::{Completion, Router};
+use crate::topology::users_of;
 use crate::{ClientId, Output, Traffic};
 
 /// Sessions give the loop a turn after this much work, in bytes of replies or their like.
@@ -56,6 +58,8 @@ pub(crate) struct Sessions {
     lagging: BTreeSet<ClientId>,
     /// Over all replicas, when those sessions were last woken for them.
     applied_entries: u64,
+    /// Of the users whose rules all sessions have taken on.
+    users_revision: u64,
     holdings: HoldingsCache,
     totals: Totals,
     slowlog: Slowlog,
@@ -63,6 +67,8 @@ pub(crate) struct Sessions {
 
 #[derive(Clone, Copy, Default)]
 struct Totals {
+    /// By the steady clock, which also runs while the node is stalled.
+    started_ms: Option<u64>,
     connections: u64,
     commands: u64,
     command_rate: Rate,
@@ -196,12 +202,13 @@ impl Sessions {
         self.ready.extend(std::mem::take(&mut self.lagging));
     }
 
-    /// Lets idle sessions notice that their user is gone.
+    /// Has every session run, idle or not.
     pub fn wake_all(&mut self) {
         self.ready.extend(self.by_id.keys());
     }
 
     pub fn sample_rate(&mut self, steady_ms: u64) {
+        self.totals.started_ms.get_or_insert(steady_ms);
         self.totals.command_rate.observe(self.totals.commands, steady_ms);
     }
 
@@ -240,6 +247,10 @@ impl Sessions {
         }
         if let Some(topology) = facts.topology {
             facts.audience.borrow_mut().notified = topology.notified;
+        }
+        let (users, password) = (users_of(facts.topology), facts.config.password.as_deref());
+        if std::mem::replace(&mut self.users_revision, users.revision()) != users.revision() {
+            self.by_id.values_mut().for_each(|session| session.follow_users(users, password));
         }
         for (node, client, number, request) in std::mem::take(&mut self.canvasses) {
             let visitor = &mut Connection::new(Connection::VISITOR, String::new(), String::new(), 0);
@@ -331,6 +342,7 @@ impl Sessions {
             interrupted,
             budget,
             database_counts: None,
+            own_buffers: Buffers::default(),
             work_bytes: 0,
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::{Bytes, BytesMut};
+use commands::Buffers;
 use resp::Framer;
 
 use super::budget::READ_BYTES;
@@ -68,6 +69,15 @@ impl Requests {
 
     pub fn held_bytes(&self) -> usize {
         self.input.len() + self.framed_bytes
+    }
+
+    pub fn buffers(&self) -> Buffers {
+        Buffers {
+            input_bytes: self.input.len(),
+            free_input_bytes: self.input.capacity() - self.input.len(),
+            request_bytes: self.framed_bytes,
+            ..Buffers::default()
+        }
     }
 
     pub fn permitted_bytes(&self) -> usize {

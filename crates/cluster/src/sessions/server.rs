@@ -6,14 +6,15 @@ use bytes::Bytes;
 use commands::acl::Users;
 use commands::rows::KeyId;
 use commands::{
-    Classes, Connection, Event, Interruption, Server, SlotMap, SlotNode, Slowlog, Surroundings, TopicKind,
+    Buffers, Classes, Connection, Event, Interruption, Server, SlotMap, Slowlog, Surroundings, TopicKind,
 };
-use replication::{NodeId, Replicas};
-use ring::{GroupId, POINTS_PER_SLOT, slot_of};
+use replication::Replicas;
+use ring::GroupId;
 
 use super::budget::Budget;
 use super::listeners::Listeners;
 use super::local_rows::HoldingsCache;
+use super::slot_map::{redis_id, slot_map, split_address};
 use super::{Session, SessionMap, Totals};
 use crate::audience::SharedAudience;
 use crate::freshness::Freshness;
@@ -21,8 +22,8 @@ use crate::mail::{Letter, Mail};
 use crate::operation::{DatabaseCounts, Dialect, Wait};
 use crate::peers::Peers;
 use crate::router::Router;
-use crate::topology::{Topology, users_of};
-use crate::{ClientId, Config, Member};
+use crate::topology::{GroupPlan, Topology, users_of};
+use crate::{ClientId, Config};
 
 /// The rest of the node, as sessions see it.
 pub(crate) struct Facts<'a> {
@@ -50,6 +51,8 @@ pub(super) struct NodeServer<'a> {
     pub interrupted: &'a mut Vec<(ClientId, Interruption)>,
     pub budget: &'a mut Budget,
     pub database_counts: Option<DatabaseCounts>,
+    /// Of the running session, which is not among the others.
+    pub own_buffers: Buffers,
     /// What the session's run has cost so far, in bytes of replies or their like.
     pub work_bytes: usize,
 }
@@ -63,6 +66,15 @@ impl NodeServer<'_> {
 
     pub fn unwait(&mut self, waits: &[Wait]) {
         self.tell_owners(waits.iter().map(|&wait| (wait.key, wait)), Letter::Unwait);
+    }
+
+    /// How many voters the group has at least. It may be on its way to more.
+    fn sure_voters(&self, group: GroupId, plan: &GroupPlan) -> usize {
+        let planned = plan.goal.voters.len();
+        if plan.settled || plan.goal.voters == plan.founders {
+            return planned;
+        }
+        self.replicas.get(group).map_or(1, |replica| replica.members().voters.len().min(planned))
     }
 
     fn tell_owners<T>(
@@ -114,6 +126,14 @@ impl Server for NodeServer<'_> {
         self.others.values().map(|session| &session.connection).collect()
     }
 
+    fn buffers(&self, id: u64) -> Buffers {
+        let mut buffers = self.others.get(&id).map_or(self.own_buffers, |session| session.buffers());
+        let unsent_bytes = self.budget.unsent_bytes(id);
+        buffers.output_bytes += unsent_bytes;
+        buffers.total_bytes += unsent_bytes;
+        buffers
+    }
+
     fn interrupt(&mut self, id: u64, interruption: Interruption) {
         self.interrupted.push((id, interruption));
     }
@@ -134,7 +154,8 @@ impl Server for NodeServer<'_> {
     }
 
     fn info(&self) -> Vec<(&'static str, &'static str, String)> {
-        let Facts { config, topology, peers, now_ms, .. } = self.facts;
+        let Facts { config, topology, peers, steady_ms, .. } = self.facts;
+        let uptime_ms = self.totals.started_ms.map_or(0, |started_ms| steady_ms.saturating_sub(started_ms));
         let groups = || topology.iter().flat_map(|topology| topology.data_groups().map(|(group, _)| group));
         let leads = |group: &_| peers.leader(*group).is_some_and(|leader| leader.node == config.member.id);
         let stale_ms = topology.and_then(|topology| {
@@ -142,16 +163,14 @@ impl Server for NodeServer<'_> {
         });
         let nodes = || topology.iter().flat_map(|topology| topology.nodes.keys());
         let mut fields = vec![
-            ("server", "ringleader_version", env!("CARGO_PKG_VERSION").into()),
             ("server", "node_name", config.member.name.clone()),
             ("server", "node_role", config.member.role.name().into()),
             ("server", "node_site", config.member.site.clone()),
             ("server", "run_id", redis_id(config.member.id)),
             ("server", "tcp_port", split_address(&config.member.addresses.client).1.to_string()),
-            ("server", "uptime_in_seconds", (now_ms / 1000).to_string()),
-            ("server", "uptime_in_days", (now_ms / 86_400_000).to_string()),
+            ("server", "uptime_in_seconds", (uptime_ms / 1000).to_string()),
+            ("server", "uptime_in_days", (uptime_ms / 86_400_000).to_string()),
             ("clients", "maxclients", config.max_clients.to_string()),
-            ("clients", "connected_clients", (self.others.len() + 1).to_string()),
             ("memory", "mem_clients_normal", self.budget.total_bytes().to_string()),
             ("stats", "evicted_clients", self.totals.traffic.evicted_clients.to_string()),
             ("stats", "total_connections_received", self.totals.connections.to_string()),
@@ -181,7 +200,7 @@ impl Server for NodeServer<'_> {
 
     fn synced_replicas(&self) -> usize {
         let plans = self.facts.topology.iter().flat_map(|topology| topology.data_groups());
-        plans.map(|(_, plan)| plan.goal.voters.len() / 2).min().unwrap_or(0)
+        plans.map(|(group, plan)| self.sure_voters(group, plan) / 2).min().unwrap_or(0)
     }
 
     fn database_counts(&self) -> Option<DatabaseCounts> {
@@ -201,42 +220,6 @@ impl Server for NodeServer<'_> {
     }
 
     fn slot_map(&self) -> SlotMap {
-        let Facts { config, topology, peers, .. } = self.facts;
-        let mut members = vec![&config.member];
-        let seats = topology.iter().flat_map(|topology| topology.nodes.values());
-        let listed = seats.filter(|seat| seat.leaving.is_none() || peers.is_alive(seat.member.id));
-        members.extend(listed.map(|seat| &seat.member).filter(|member| member.id != config.member.id));
-        let mut ranges: Vec<(std::ops::RangeInclusive<u16>, usize)> = Vec::new();
-        for (points, group) in topology.iter().flat_map(|topology| topology.ring.ranges()) {
-            // A slot that two groups share goes to the owner of its first point. Any node serves the rest.
-            let slots = points.start().div_ceil(POINTS_PER_SLOT as u16)..=slot_of(*points.end());
-            let leader = peers
-                .leader(group)
-                .and_then(|leader| members.iter().position(|member| member.id == leader.node));
-            let node = leader.unwrap_or(0);
-            match ranges.last_mut() {
-                _ if slots.is_empty() => {}
-                Some((last, holder)) if *holder == node => *last = *last.start()..=*slots.end(),
-                _ => ranges.push((slots, node)),
-            }
-        }
-        let nodes = members.into_iter().map(|member| slot_node(member, peers)).collect();
-        SlotMap { myself: redis_id(config.member.id), nodes, ranges }
+        slot_map(self.facts)
     }
-}
-
-fn slot_node(member: &Member, peers: &Peers) -> SlotNode {
-    let (host, port) = split_address(&member.addresses.client);
-    let peer_port = split_address(&member.addresses.peer).1;
-    SlotNode { id: redis_id(member.id), host: host.into(), port, peer_port, up: peers.is_alive(member.id) }
-}
-
-/// Redis node ids have 40 digits.
-fn redis_id(node: NodeId) -> String {
-    node.to_string().repeat(4)
-}
-
-fn split_address(address: &str) -> (&str, u16) {
-    let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
-    (host.trim_matches(['[', ']']), port.parse().unwrap_or(0))
 }

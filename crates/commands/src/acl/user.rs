@@ -145,6 +145,16 @@ impl User {
         if self.keys.iter().any(grants) { Ok(()) } else { Err(Denial::Key(key)) }
     }
 
+    /// Whether the user may learn that the key exists, or has changed.
+    pub fn knows_key(&self, key: &[u8]) -> bool {
+        self.has_all_keys() || self.check_key(key, KeyAccess { reads: false, writes: false }).is_ok()
+    }
+
+    /// `false` if in doubt: patterns are compared letter for letter.
+    pub(crate) fn has_keys_of(&self, other: &Self) -> bool {
+        self.has_all_keys() || self.keys.starts_with(&other.keys)
+    }
+
     /// A pattern to subscribe to must be one of the user's own, letter for letter.
     pub fn check_channel<'a>(&self, channel: &'a [u8], is_pattern: bool) -> Result<(), Denial<'a>> {
         let grants = |glob: &Vec<u8>| if is_pattern { glob == channel } else { matches(glob, channel) };

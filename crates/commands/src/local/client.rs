@@ -8,7 +8,7 @@ use super::connection::version_of;
 use crate::acl::Users;
 use crate::failure::{Checked, Refusal, SYNTAX, ensure, excerpt};
 use crate::parse::{self, Args, Keyword, Options};
-use crate::{Connection, Context, TopicKind};
+use crate::{Buffers, Connection, Context, TopicKind};
 
 /// Bounds a connection's memory, and its line in `CLIENT LIST`.
 const MAX_LABEL_BYTES: usize = 4096;
@@ -101,15 +101,14 @@ pub(super) fn parse_switch(word: &[u8], on: &[u8], off: &[u8]) -> Checked<bool> 
 }
 
 pub(crate) fn info(context: &mut Context, _: Args, out: &mut Writer) -> Checked {
-    out.verbatim(&describe(context.connection, context.now_ms()));
+    out.verbatim(&describe(context.connection, context));
     Ok(())
 }
 
 pub(crate) fn list(context: &mut Context, args: Args, out: &mut Writer) -> Checked {
     let filter = Filter::default().with(Options(&args[2..]), context.server.users())?;
-    let now_ms = context.now_ms();
     out.verbatim(
-        &filter.select(context).into_iter().map(|found| describe(found, now_ms)).collect::<String>(),
+        &filter.select(context).into_iter().map(|found| describe(found, context)).collect::<String>(),
     );
     Ok(())
 }
@@ -243,17 +242,24 @@ fn seconds_since(then_ms: u64, now_ms: u64) -> u64 {
     now_ms.saturating_sub(then_ms) / 1000
 }
 
-/// The buffer sizes are not tracked. They are there, as 0, because clients fail to parse a line without them.
-fn describe(connection: &Connection, now_ms: u64) -> String {
+/// Clients fail to parse a line without `oll`. It is 0 because all output counts as one buffer, not as a list.
+fn describe(connection: &Connection, context: &Context) -> String {
+    let (buffers, now_ms) = (context.server.buffers(connection.id), context.now_ms());
+    let Buffers {
+        input_bytes, free_input_bytes, request_bytes, queued_bytes, output_bytes, total_bytes, ..
+    } = buffers;
+    let multi = buffers.queued_commands.map_or(-1, |count| count as i64);
     let Connection { addr, local_addr, name, db, last_command, library_name, library_version, .. } =
         connection;
     let age = seconds_since(connection.created_ms, now_ms);
     let idle = seconds_since(connection.last_active_ms, now_ms);
     let flags = [
         (connection.is_subscribed(), 'P'),
+        (buffers.queued_commands.is_some(), 'x'),
         (connection.is_waiting, 'b'),
         (connection.tracking.is_some(), 't'),
         (!connection.topics(TopicKind::Prefix).is_empty(), 'B'),
+        (connection.local_reads, 'r'),
         (connection.no_evict, 'e'),
         (connection.no_touch, 'T'),
     ];
@@ -264,9 +270,10 @@ fn describe(connection: &Connection, now_ms: u64) -> String {
     let (id, redir) = (connection.public_id(), super::tracking::redirection(connection));
     let (user, resp) = (connection.user.name(), version_of(connection.protocol));
     format!(
-        "id={id} addr={addr} laddr={local_addr} fd=-1 name={name} age={age} idle={idle} flags={flags} db={db} \
-         sub={sub} psub={psub} ssub={ssub} multi=-1 qbuf=0 qbuf-free=0 argv-mem=0 multi-mem=0 obl=0 oll=0 \
-         omem=0 tot-mem=0 events=r cmd={last_command} user={user} redir={redir} resp={resp} \
+        "id={id} addr={addr} laddr={local_addr} name={name} age={age} idle={idle} flags={flags} db={db} \
+         sub={sub} psub={psub} ssub={ssub} multi={multi} qbuf={input_bytes} qbuf-free={free_input_bytes} \
+         argv-mem={request_bytes} multi-mem={queued_bytes} obl={output_bytes} oll=0 omem={output_bytes} \
+         tot-mem={total_bytes} cmd={last_command} user={user} redir={redir} resp={resp} \
          lib-name={library_name} lib-ver={library_version}\n"
     )
 }

@@ -57,7 +57,7 @@ pub(crate) fn reset(context: &mut Context, _: Args, out: &mut Writer) -> Checked
     connection.name.clear();
     connection.user = context.server.users().default_user().clone();
     connection.authenticated = false;
-    connection.follow_users(context.server);
+    connection.follow_users(context.server.users(), context.server.password());
     (connection.no_evict, connection.no_touch) = (false, false);
     out.set_protocol(Protocol::Resp2);
     out.simple("RESET");
@@ -82,8 +82,9 @@ pub(crate) fn auth(context: &mut Context, args: Args, out: &mut Writer) -> Check
 fn authenticate(context: &mut Context, user: &[u8], password: &[u8]) -> Checked {
     let user = context.server.users().authenticate(user, password, context.server.password());
     let wrong = Refusal::new("WRONGPASS invalid username-password pair or user is disabled.");
-    context.connection.user = user.ok_or(wrong)?.clone();
+    let user = user.ok_or(wrong)?.clone();
     context.connection.authenticated = true;
+    context.connection.set_user(user);
     Ok(())
 }
 

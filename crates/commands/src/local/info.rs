@@ -8,14 +8,13 @@ use crate::failure::Checked;
 use crate::parse::{Args, Keyword};
 use crate::{Context, Counts, DATABASES};
 
-/// What clients look for. It says "standalone" so that plain clients stay out of cluster mode; cluster
-/// clients go by `CLUSTER SLOTS`.
-const FIXED: [(&str, &str, &str); 15] = [
+/// What clients look for, and is true of every node. It says "standalone" so that plain clients stay out of
+/// cluster mode; cluster clients go by `CLUSTER SLOTS`.
+const FIXED: [(&str, &str, &str); 13] = [
     ("Server", "redis_version", REDIS_VERSION),
     ("Server", "server_name", "ringleader"),
     ("Server", "ringleader_version", env!("CARGO_PKG_VERSION")),
     ("Server", "redis_mode", "standalone"),
-    ("Clients", "blocked_clients", "0"),
     ("Memory", "maxmemory", "0"),
     ("Memory", "maxmemory_policy", "noeviction"),
     ("Persistence", "loading", "0"),
@@ -24,7 +23,6 @@ const FIXED: [(&str, &str, &str); 15] = [
     ("Persistence", "aof_rewrite_in_progress", "0"),
     ("Stats", "evicted_keys", "0"),
     ("Replication", "role", "master"),
-    ("Replication", "connected_slaves", "0"),
     ("Cluster", "cluster_enabled", "0"),
 ];
 
@@ -56,10 +54,12 @@ pub(crate) fn info(context: &mut Context, args: Args, out: &mut Writer) -> Check
 
 fn sections(context: &Context) -> Vec<Section> {
     let fixed = FIXED.into_iter().map(|(title, field, value)| (title, field, value.to_owned()));
+    let others = context.server.other_connections();
     let computed = [
         ("Server", "arch_bits", usize::BITS.to_string()),
         ("Server", "server_time_usec", context.server.now_us().to_string()),
-        ("Clients", "connected_clients", (context.server.other_connections().len() + 1).to_string()),
+        ("Clients", "connected_clients", (others.len() + 1).to_string()),
+        ("Clients", "blocked_clients", others.iter().filter(|other| other.is_waiting).count().to_string()),
     ];
     let mut sections: Vec<Section> = Vec::new();
     for (title, field, value) in fixed.chain(computed).chain(context.server.info()) {
@@ -88,7 +88,7 @@ fn render_keyspace(counts: [Counts; DATABASES]) -> String {
     for (db, Counts { keys, expiring }) in
         counts.into_iter().enumerate().filter(|(_, counts)| counts.keys > 0)
     {
-        text += &format!("db{db}:keys={keys},expires={expiring},avg_ttl=0\r\n");
+        text += &format!("db{db}:keys={keys},expires={expiring}\r\n");
     }
     text
 }

@@ -52,7 +52,7 @@ const CLIENT: &[Command] = &[
     row("client|list", -2, OWN | ADMIN | EVERY_NODE, Connection(client::list),
         "[filter value]...", "Describes the connections of every node.")
         .differs("The filters, also of `KILL`, are ID, ADDR, LADDR, NAME, USER, TYPE, MAXAGE and SKIPME. \
-            Buffer sizes read 0 and `fd` reads -1. Within `MULTI` both cover one node."),
+            A line has [fewer fields](monitoring.md#client-list). Within `MULTI` both cover one node."),
     row("client|kill", -3, OWN | ADMIN | EVERY_NODE, Connection(client::kill),
         "filter value...", "Closes connections on any node."),
     row("client|unblock", -3, OWN | ADMIN | EVERY_NODE, Connection(client::unblock),

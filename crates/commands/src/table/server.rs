@@ -6,10 +6,7 @@ use crate::local::{acl, cluster, config, connection, info, introspection, server
 pub(super) const FAMILY: Family = Family {
     title: "The server",
     notes: "`HELLO` and `INFO` say standalone, so plain clients stay plain and may `SELECT`. `CLUSTER` answers \
-        all the same, so a Redis Cluster client can send each key straight to its leader: every node shows as a \
-        master, with the slots of the groups that it leads. Any node gives the whole answer to `SCAN`, `KEYS` \
-        and `DBSIZE`, so a client that asks them all, as the `scan_iter` of redis-py does, gets each key once \
-        per node.",
+        all the same, for [Redis Cluster clients](operations.md#cluster-aware-clients).",
     commands: COMMANDS,
 };
 
@@ -17,7 +14,7 @@ pub(super) const FAMILY: Family = Family {
 const COMMANDS: &[Command] = &[
     row("info", -1, DANGEROUS | SECTIONS, Connection(info::info),
         "[section]...", "Describes the node.")
-        .differs("It has [other fields](monitoring.md#info), and `avg_ttl` reads 0. The keyspace section \
+        .differs("It has [other fields](monitoring.md#info), and no `avg_ttl`. The keyspace section \
             covers the whole cluster, and is left out when a group cannot be reached."),
     row("time", 1, FAST, Anywhere(connection::time),
         "", "Gives the node's time.")
@@ -98,7 +95,8 @@ const SLOWLOG: &[Command] = &[
 #[rustfmt::skip]
 const CLUSTER: &[Command] = &[
     row("cluster|info", 2, 0, Connection(cluster::info),
-        "", "Says whether every slot has a leader."),
+        "", "Says whether every slot has a leader.")
+        .differs("It has no epochs and no counts of messages."),
     row("cluster|keyslot", 3, 0, Connection(cluster::keyslot),
         "key", "Gives a key's slot."),
     row("cluster|myid", 2, 0, Connection(cluster::myid),
@@ -106,9 +104,10 @@ const CLUSTER: &[Command] = &[
     row("cluster|nodes", 2, 0, Connection(cluster::nodes),
         "", "Lists the nodes and their slots, as text."),
     row("cluster|shards", 2, 0, Connection(cluster::shards),
-        "", "Lists the nodes and their slots."),
+        "", "Lists the nodes and their slots.")
+        .differs("It has no `replication-offset`."),
     row("cluster|slots", 2, 0, Connection(cluster::slots),
-        "", "Lists the slots and their leaders."),
+        "", "Lists the slots, each with its leader and then the other voters."),
     row("cluster|help", 2, 0, Connection(introspection::help),
         "", "Lists the subcommands."),
 ];

@@ -1,3 +1,4 @@
+use resp::Value;
 use ringleader_commands::{Scope, is_http, resolve};
 
 use crate::support::{Node, check};
@@ -84,9 +85,7 @@ fn clients_are_listed_and_killed_by_filter() {
 
 #[test]
 fn the_node_overrides_and_extends_info() {
-    check(
-        r"INFO raft REPLICATION => '# Replication\r\nrole:master\r\nconnected_slaves:2\r\n\r\n# Raft\r\nterm:5\r\n'",
-    );
+    check(r"INFO raft REPLICATION => '# Replication\r\nrole:voter\r\n\r\n# Raft\r\nterm:5\r\n'");
 }
 
 #[test]
@@ -94,10 +93,43 @@ fn cluster_replies_describe_the_slot_map() {
     check(
         r"CLUSTER KEYSLOT foo => 12182
         CLUSTER MYID => 'a'
-        CLUSTER SLOTS => [[0 0 ['h' 1 'a' []]] [1 99 ['h' 2 'b' []]] [100 16383 ['h' 1 'a' []]]]
+        CLUSTER SLOTS => [[0 0 ['h' 1 'a' []]] [1 99 ['h' 2 'b' []] ['h' 1 'a' []] ['h' 4 'd' []]] [100 16383 ['h' 1...
         CLUSTER SHARDS => [['slots' [0 0 100 16383] 'nodes' [['id' 'a' 'port' 1 ...
-        CLUSTER NODES => 'a h:1@11 myself,master - 0 0 0 connected 0 100-16383\nb h:2@12 master - ...
         CLUSTER INFO => 'cluster_state:ok\r\ncluster_slots_assigned:16384\r\n...",
+    );
+}
+
+#[test]
+fn a_node_without_slots_is_the_replica_of_a_master_that_it_follows() {
+    let mut node = Node::new();
+    let nodes = node.run("CLUSTER NODES");
+    assert_eq!(
+        str::from_utf8(nodes.as_bytes().unwrap()).unwrap(),
+        "a h:1@11 myself,master - 0 7 1 connected 0 100-16383\n\
+         b h:2@12 master - 0 7 2 connected 1-99\n\
+         c h:3@13 master,fail - 0 7 3 disconnected\n\
+         d h:4@14 slave b 0 7 2 connected\n"
+    );
+    let shards = node.run("CLUSTER SHARDS");
+    let roles_in = |shard: &Value| -> Vec<_> {
+        let nodes = shard.as_elements().unwrap()[3].as_elements().unwrap().iter();
+        nodes
+            .map(|node| node.as_elements().unwrap()[9].as_bytes().unwrap().escape_ascii().to_string())
+            .collect()
+    };
+    let roles: Vec<_> = shards.as_elements().unwrap().iter().map(|shard| roles_in(shard).join(" ")).collect();
+    assert_eq!(roles, ["master", "master replica", "master"]);
+}
+
+#[test]
+fn an_ioredis_that_would_stray_to_replicas_is_told_of_none() {
+    check(
+        "CLIENT SETNAME ioredis-cluster(refresher):shop => OK
+        CLUSTER SLOTS => [[0 0 ['h' 1 'a' []]] [1 99 ['h' 2 'b' []]] [100...
+        CLIENT SETINFO LIB-VER 5.11.1 => OK
+        CLUSTER SLOTS => [[0 0 ['h' 1 'a' []]] [1 99 ['h' 2 'b' []]] [100...
+        CLIENT SETINFO LIB-VER 6.2.0 => OK
+        CLUSTER SLOTS => [[0 0 ['h' 1 'a' []]] [1 99 ['h' 2 'b' []] ['h' 1...",
     );
 }
 

@@ -135,5 +135,5 @@ fn info_shows_the_keyspace_only_if_the_groups_were_counted() {
     assert!(info.contains("redis_version:7.2.") && !info.contains("Keyspace"));
     node.check("DBSIZE => 50\nSELECT 2 => OK\nSETEX k 5 v => OK");
     node.server.database_counts = Some(std::array::from_fn(|db| node.view.counts(db as u8)));
-    node.check(r"INFO KEYSPACE => '# Keyspace\r\ndb0:keys=50,expires=0,avg_ttl=0\r\ndb2:keys=1,expires=1,avg_ttl=0\r\n'");
+    node.check(r"INFO KEYSPACE => '# Keyspace\r\ndb0:keys=50,expires=0\r\ndb2:keys=1,expires=1\r\n'");
 }

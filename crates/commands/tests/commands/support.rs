@@ -5,8 +5,9 @@ use resp::{Framer, Value, Writer};
 use ring::{Arcs, Point};
 use ringleader_commands::acl::{UserChange, Users};
 use ringleader_commands::{
-    self as commands, Classes, Connection, Context, Counts, DATABASES, Event, Executed, Interruption,
-    MemoryView, NodeCommand, Scope, Server, SlotMap, SlotNode, Slowlog, Surroundings, TopicKind,
+    self as commands, Buffers, Classes, Connection, Context, Counts, DATABASES, Event, Executed,
+    Interruption, MemoryView, NodeCommand, Scope, Server, SlotMap, SlotNode, SlotRange, Slowlog,
+    Surroundings, TopicKind,
 };
 
 pub const START_MS: u64 = 1_700_000_000_000;
@@ -64,6 +65,10 @@ impl Server for FakeServer {
         self.others.iter().collect()
     }
 
+    fn buffers(&self, _: u64) -> Buffers {
+        Buffers::default()
+    }
+
     fn interrupt(&mut self, id: u64, _: Interruption) {
         self.others.retain(|other| other.id != id);
     }
@@ -79,7 +84,7 @@ impl Server for FakeServer {
     }
 
     fn info(&self) -> Vec<(&'static str, &'static str, String)> {
-        vec![("replication", "connected_slaves", "2".into()), ("raft", "term", "5".into())]
+        vec![("replication", "role", "voter".into()), ("raft", "term", "5".into())]
     }
 
     fn settings(&self) -> Vec<(&'static str, String)> {
@@ -124,12 +129,21 @@ impl Node {
     pub fn new() -> Self {
         let connection =
             |id| Connection::new(id, format!("127.0.0.1:{id}"), "127.0.0.1:6379".into(), START_MS);
-        let node =
-            |id: &str, port, up| SlotNode { id: id.into(), host: "h".into(), port, peer_port: port + 10, up };
+        let node = |id: &str, port, up| SlotNode {
+            id: id.into(),
+            host: "h".into(),
+            port,
+            peer_port: port + 10,
+            up,
+            heard_ms: 7,
+            epoch: port.into(),
+        };
+        let range =
+            |slots, master, replicas: &[usize]| SlotRange { slots, master, replicas: replicas.into() };
         let slot_map = SlotMap {
-            myself: "a".into(),
-            nodes: vec![node("a", 1, true), node("b", 2, true), node("c", 3, false)],
-            ranges: vec![(0..=0, 0), (1..=99, 1), (100..=16383, 0)],
+            nodes: vec![node("a", 1, true), node("b", 2, true), node("c", 3, false), node("d", 4, true)],
+            ranges: vec![range(0..=0, 0, &[]), range(1..=99, 1, &[0, 3]), range(100..=16383, 0, &[])],
+            failed_slots: 0,
         };
         let others = vec![connection(2), connection(3)];
         let server = FakeServer {
@@ -148,7 +162,7 @@ impl Node {
         let (mut reply, db, protocol) = (Vec::new(), self.connection.db, self.connection.protocol);
         let out = &mut Writer::new(&mut reply, protocol);
         let context = &mut Context { connection: &mut self.connection, server: &mut self.server };
-        context.connection.follow_users(context.server);
+        context.connection.follow_users(context.server.users(), context.server.password());
         let admitted = commands::resolve(args)
             .and_then(|command| context.connection.admit(command, args).map(|()| command));
         match admitted.map(|command| (command, command.scope())) {

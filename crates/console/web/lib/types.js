@@ -33,6 +33,7 @@
  * @typedef {object} Status
  * @property {string} node
  * @property {string | null} cluster
+ * @property {string | null} waits_for
  * @property {number} version
  * @property {NodeStatus[]} nodes
  * @property {Group[]} groups

@@ -83,14 +83,11 @@ export function groupName(id) {
 }
 
 /** What every page says before `init`, and the changes under way after it. @param {Status} status */
-export function work({ cluster, work }) {
+export function work({ cluster, waits_for, work }) {
   if (cluster === null) {
-    const advice = [
-      "This node is in no cluster yet. Start the others, then run ",
-      h("code", {}, "ringleader init"),
-      ".",
-    ];
-    return h("p", { class: "card note" }, advice);
+    const founding = ["Start the others, then run ", h("code", {}, "ringleader init")];
+    const advice = waits_for === null ? founding : ["It waits for ", waits_for];
+    return h("p", { class: "card note" }, ["This node is in no cluster yet. ", ...advice, "."]);
   }
   const items = work.map(({ description, percent }) => {
     const bar = h("progress", { max: 100, value: percent ?? undefined, "aria-label": description });

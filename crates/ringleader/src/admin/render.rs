@@ -18,7 +18,11 @@ pub fn status(status: &Status) -> String {
         status.nodes.iter().map(node_row),
     );
     let Some(cluster) = &status.cluster else {
-        return format!("This node is not in a cluster yet. Create one with `ringleader init`.\n\n{nodes}");
+        let advice = match &status.waits_for {
+            Some(awaited) => format!("It waits for {}", harmless(awaited)),
+            None => "Create one with `ringleader init`".into(),
+        };
+        return format!("This node is not in a cluster yet. {advice}.\n\n{nodes}");
     };
     let groups = status.groups.iter().map(group_row).chain(status.control.iter().map(control_row));
     let groups = table(["GROUP", "LEADER", "VOTERS", "KEYS", "SHARE"], groups);

@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use cluster::{Accepted, Status};
+use cluster::{Accepted, Status, why_no_cluster};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::client::{Client, Error};
@@ -79,7 +79,7 @@ impl Waiter {
     pub fn until_ready(&mut self, client: &Client) -> Result<Status> {
         loop {
             let status = client.status()?;
-            ensure!(status.cluster.is_some(), "this node is in no cluster yet: run `ringleader init`");
+            ensure!(status.cluster.is_some(), why_no_cluster(status.waits_for.as_deref()));
             if status.is_serving() {
                 return Ok(status);
             }

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use cluster::{Answer, ClientId, Done, NodeId, Now, Refusal, Request};
+use cluster::{Answer, ClientId, Done, NodeId, Now, Readiness, Refusal, Request, Unready};
 use commands::acl::Users;
 use mio::{Poll, Waker};
 use tokio::sync::oneshot;
@@ -39,7 +39,7 @@ struct Shared {
     stuck_after_ms: u64,
     last_turn_ms: AtomicU64,
     append_start_ms: AtomicU64,
-    is_ready: AtomicBool,
+    readiness: Mutex<Readiness>,
     users: Mutex<Arc<Users>>,
     next_local_id: AtomicU64,
 }
@@ -58,7 +58,7 @@ impl Handle {
             stuck_after_ms: stuck_after.as_millis() as u64,
             last_turn_ms: AtomicU64::new(0),
             append_start_ms: AtomicU64::new(NOT_APPENDING),
-            is_ready: AtomicBool::new(false),
+            readiness: Mutex::default(),
             users: Mutex::new(Arc::new(Users::initial().clone())),
             next_local_id: AtomicU64::new(FIRST_LOCAL_ID),
         };
@@ -93,8 +93,9 @@ impl Handle {
             .unwrap_or_else(|_| Err(Refusal::Unavailable("the node stopped before it could answer".into())))
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.0.is_ready.load(Relaxed) && !self.is_stuck()
+    pub fn readiness(&self) -> Readiness {
+        let judged = self.0.readiness.lock().expect("a panic ends the process").clone();
+        if self.is_stuck() { Readiness { unready: Some(Unready::Stuck), ..judged } } else { judged }
     }
 
     pub fn users(&self) -> Arc<Users> {
@@ -118,9 +119,12 @@ impl Handle {
         self.0.next_local_id.fetch_add(1, Relaxed)
     }
 
-    pub(super) fn note_turn(&self, now_ms: u64, is_ready: bool) {
+    pub(super) fn note_turn(&self, now_ms: u64, readiness: &Readiness) {
         self.0.last_turn_ms.store(now_ms, Relaxed);
-        self.0.is_ready.store(is_ready, Relaxed);
+        let mut shown = self.0.readiness.lock().expect("a panic ends the process");
+        if *shown != *readiness {
+            *shown = readiness.clone();
+        }
     }
 
     /// The node counts as stuck if `append` takes too long.

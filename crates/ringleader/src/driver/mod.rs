@@ -195,6 +195,8 @@ impl Driver {
             self.take_in(input)?;
         }
         self.watch_disk();
+        self.node
+            .note_unlinked_seeds(|| self.mesh.unlinked_seeds().into_iter().map(|(seed, _)| seed).collect());
         let now = self.handle.now();
         self.now_ms = now.steady_ms;
         let mut outputs = std::mem::take(&mut self.outputs);
@@ -205,7 +207,7 @@ impl Driver {
         self.peers.flush(self.now_ms);
         self.needs_turn = self.clients.write(&mut self.node, self.now_ms);
         self.volumes.write(&mut self.node, self.now_ms);
-        self.handle.note_turn(self.now_ms, self.stop_by_ms.is_none() && self.node.is_ready());
+        self.handle.note_turn(self.now_ms, self.node.readiness());
         Ok(())
     }
 

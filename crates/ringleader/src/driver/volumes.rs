@@ -56,9 +56,9 @@ impl Volumes {
 }
 
 fn advance(server: &mut Server, node: &Node, now_ms: u64) {
-    server.target.advance(now_ms, || node.is_ready());
+    server.target.advance(now_ms, || node.serves_every_key());
     server.target.trust_catalog_if(|version| {
-        node.is_ready() && node.has_latest_catalog() && node.catalog_after(version).is_none()
+        node.serves_every_key() && node.has_latest_catalog() && node.catalog_after(version).is_none()
     });
 }
 

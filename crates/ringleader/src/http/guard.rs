@@ -6,7 +6,8 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
+use axum::body::Bytes;
+use axum::extract::{FromRequest, Request, State};
 use axum::http::header::{
     AUTHORIZATION, HOST, ORIGIN, USER_AGENT, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS, X_FRAME_OPTIONS,
 };
@@ -116,6 +117,20 @@ pub async fn require_admin(request: Request, next: Next) -> Response {
         return next.run(request).await;
     }
     ProblemKind::Forbidden.because("this needs a user who may run all commands of @admin").into_response()
+}
+
+/// A body can come long after its headers, so this reads it and then judges the user again. Routes that run
+/// commands need no such step: they log in once they have the body.
+pub async fn require_admin_after_body(
+    State(api): State<Arc<Api>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    let (mut parts, body) = request.into_parts();
+    let body = Bytes::from_request(Request::from_parts(parts.clone(), body), &()).await?;
+    let user = identify(&api, parts.extensions.get::<Option<Credentials>>().and_then(Option::as_ref))?;
+    parts.extensions.insert(user);
+    Ok(require_admin(Request::from_parts(parts, body.into()), next).await)
 }
 
 /// Without credentials a request is the default user's, if that needs no password.

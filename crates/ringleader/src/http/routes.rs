@@ -23,10 +23,11 @@ pub type Reply = Result<Response, Problem>;
 
 pub fn router(api: Arc<Api>) -> Router {
     let for_admins = changes::routes()
-        .merge(backup::routes())
-        .merge(load::routes())
         .merge(volumes::for_admins())
-        .merge(fabric::routes());
+        .merge(fabric::routes())
+        .route_layer(from_fn_with_state(api.clone(), guard::require_admin_after_body))
+        .merge(backup::routes())
+        .merge(load::routes());
     let for_users = for_admins
         .route_layer(from_fn(guard::require_admin))
         .merge(login::for_users())

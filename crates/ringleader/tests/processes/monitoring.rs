@@ -1,7 +1,7 @@
-//! Metrics, and the events and samples under the console.
+//! Metrics, probes, advice, and the events and samples under the console.
 
-use anyhow::Result;
-use testbed::{Node, wait_until};
+use anyhow::{Result, ensure};
+use testbed::{Node, retry, wait_until};
 
 use crate::http_data::{get_json, send};
 use crate::support::*;
@@ -62,4 +62,69 @@ fn any_node_shows_the_others_traffic_and_a_failover() -> Result<()> {
         Some(0.0)
     );
     Ok(())
+}
+
+fn answer(node: &Node, route: &str) -> Result<String> {
+    let (code, _, body) = send(node, route, b"")?;
+    Ok(format!("{code} {}", String::from_utf8(body)?.trim_end()))
+}
+
+#[test]
+fn one_group_that_is_down_fails_only_the_probe_for_all_groups() -> Result<()> {
+    let mut cluster = three_nodes().groups(2).replicas(1).start()?;
+    let leaders = cluster.leaders()?;
+    let spare = 3 - leaders[0] - leaders[1];
+    let expect = |node: &Node, probe: &str, expected: &str| {
+        retry(expected, || {
+            let answer = answer(node, &format!("GET {probe}"))?;
+            ensure!(answer == expected, "{probe}: {answer}");
+            Ok(())
+        })
+    };
+    expect(&cluster.nodes[spare], "/readyz/all", "200 ok")?;
+    cluster.nodes[leaders[1]].kill();
+    for node in [leaders[0], spare].map(|index| &cluster.nodes[index]) {
+        expect(node, "/readyz", "200 ok, but group 2 has no leader")?;
+        expect(node, "/readyz/all", "503 not ready: group 2 has no leader")?;
+        assert_eq!(metric(node, "ringleader_ready")?, Some(1.0));
+    }
+    cluster.nodes[leaders[0]].kill();
+    let cut_off = "503 not ready: this node hears from no leader, nor from a majority of the voters";
+    expect(&cluster.nodes[spare], "/readyz", cut_off)
+}
+
+/// What the status, a command, a change and a backup say of a node that is in no cluster.
+fn advice(node: &Node) -> Result<[String; 4]> {
+    let backup = node.dir.with_extension("rlb");
+    Ok([
+        node.cli(&["status"])?.success()?,
+        format!("{:?}", node.client()?.call(&["GET", "k"])?),
+        answer(node, "POST /api/v1/verify")?,
+        node.cli(&["backup", &backup.to_string_lossy()])?.stderr,
+    ])
+}
+
+#[test]
+fn init_is_advised_only_where_there_is_no_sign_of_a_cluster() -> Result<()> {
+    let expect = |node: &Node, phrase: &str| {
+        retry(phrase, || {
+            let advice = advice(node)?;
+            let fits = |text: &String| {
+                text.contains(phrase) && text.contains("ringleader init") == (phrase == "ringleader init")
+            };
+            ensure!(advice.iter().all(fits), "{advice:?}");
+            Ok(())
+        })
+    };
+    let mut cluster = three_nodes().build()?;
+    cluster.start_all()?;
+    expect(&cluster.nodes[0], "ringleader init")?;
+    cluster.init()?;
+
+    cluster.nodes[1].kill();
+    cluster.nodes[0].wipe()?;
+    cluster.nodes[0].start()?;
+    expect(&cluster.nodes[0], "the cluster of node n3 to admit it")?;
+    cluster.nodes[2].kill();
+    expect(&cluster.nodes[0], "waits for a link to")
 }

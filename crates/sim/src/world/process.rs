@@ -67,6 +67,11 @@ impl Process {
 }
 
 impl World {
+    /// `None` while the machine is down.
+    pub fn readiness(&self, id: MachineId) -> Option<cluster::Readiness> {
+        Some(self.machines[id].process.as_ref()?.node.readiness().clone())
+    }
+
     /// The stream of replies ends when the node closes the connection or dies.
     pub(crate) fn open_client(&mut self, id: MachineId) -> (ClientId, mpsc::UnboundedReceiver<Bytes>) {
         let (client, (sender, replies)) = (self.serial(), mpsc::unbounded());

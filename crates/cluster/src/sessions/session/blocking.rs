@@ -62,6 +62,8 @@ impl Session {
             } else {
                 out.null_array()
             }
+            // The wait is no latency, but the command counts.
+            self.first.started_us = Some(server.facts.wall_us);
             return Some(self.answered(1, server));
         }
         if is_woken {

@@ -50,8 +50,10 @@ impl Session {
         if canvass.awaited.iter().any(|&node| peers.is_alive(node)) && !is_overdue {
             return Next::Lag;
         }
-        canvass.replies.insert(0, reply_to(request, &mut self.connection, server));
-        commands::merge_replies(&canvass.replies, out);
+        let mut replies = std::mem::take(&mut canvass.replies);
+        server.own_buffers = self.buffers();
+        replies.insert(0, reply_to(request, &mut self.connection, server));
+        commands::merge_replies(&replies, out);
         self.answered(1, server)
     }
 

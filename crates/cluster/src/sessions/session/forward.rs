@@ -50,6 +50,7 @@ impl Session {
     /// If they span groups they commit as one transaction, which keeps their order at the cost of one.
     pub(super) fn forward_run(&mut self, first: &Bytes, mut reach: Reach, server: &mut NodeServer) -> Next {
         let (mut frames, mut bytes) = (vec![first.clone()], first.len());
+        self.first.uncounted.clear();
         let goes_alone = self.first.lane == Lane::Long
             || self.first.redirect.is_some()
             || self.first.blocked.is_some()
@@ -73,6 +74,8 @@ impl Session {
             reach = reach.with(next);
             track_reads(&self.connection, command, &args, server);
             drop(args);
+            self.connection.last_command = command.name();
+            self.first.uncounted.extend(command.concerns_only_connection().then_some(frames.len()));
             frames.push(frame);
         }
         let commands = frames.len();
@@ -217,6 +220,7 @@ impl Session {
             Ok(Outcome::Refused(error)) => self.fail(kind, commands, &error, server, out),
             Ok(Outcome::RepliesLost) | Err(Failure::Unknown) => {
                 (0..commands).for_each(|_| out.error(UNKNOWN));
+                self.answered(commands, server);
                 Next::Close
             }
             Ok(_) => self.follow_halt(Halt::Elsewhere(None), kind, server, out),

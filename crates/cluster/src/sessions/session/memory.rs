@@ -1,6 +1,7 @@
 //! What a session holds, and asking the node's budget for more.
 
 use bytes::Bytes;
+use commands::Buffers;
 
 use super::{Next, Session};
 use crate::Output;
@@ -15,6 +16,18 @@ impl Session {
             + self.pushes.held_bytes()
             + self.connection.topic_bytes()
             + self.completions.iter().map(Completion::reply_bytes).sum::<usize>()
+    }
+
+    /// Without the replies that have left the session.
+    pub fn buffers(&self) -> Buffers {
+        let input = self.requests.buffers();
+        Buffers {
+            queued_commands: self.transaction.queued_commands(),
+            queued_bytes: self.transaction.queued_bytes(),
+            output_bytes: self.pushes.held_bytes(),
+            total_bytes: self.held_bytes() + input.free_input_bytes,
+            ..input
+        }
     }
 
     /// Whether the router holds requests of the session's, and will complete them even if it closes.

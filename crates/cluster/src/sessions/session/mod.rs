@@ -9,6 +9,7 @@ mod memory;
 mod pins;
 mod place;
 mod pushes;
+mod rights;
 mod transaction;
 
 use bytes::Bytes;
@@ -27,6 +28,7 @@ use self::pushes::{Pushes, track_reads};
 use self::transaction::Transaction;
 use super::requests::Requests;
 use super::server::NodeServer;
+use crate::admin::no_cluster;
 use crate::frontier::Frontier;
 use crate::operation::{Amended, Amendment, Lane, SMALL_BYTES};
 use crate::router::Completion;
@@ -36,8 +38,6 @@ use crate::topology::Topology;
 const TURN_REPLY_BYTES: usize = 64 << 10;
 /// The room that `KEYS` asks for. Its reply comes whatever its size, so only a few may be under way.
 const LISTING_BYTES: usize = 4 << 20;
-
-const NO_CLUSTER: &str = "CLUSTERDOWN this node is in no cluster yet: run `ringleader init`";
 
 /// What a session needs next.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,8 +77,10 @@ pub(super) struct Session {
 /// What has happened to the first unanswered request.
 #[derive(Default)]
 struct FirstRequest {
-    /// When it was first tried, unless it concerns only the connection.
+    /// When it was first tried. Only such requests count as traffic.
     started_us: Option<u64>,
+    /// The places in its run of those that concern only the connection, and so are no traffic.
+    uncounted: Vec<usize>,
     /// The group that its keys were said to have gone to.
     redirect: Option<ring::GroupId>,
     /// Since when it has been held up, by a move or by a lagging replica.
@@ -125,7 +127,7 @@ impl Session {
 
     pub fn run(&mut self, server: &mut NodeServer) -> Result<Next, Fault> {
         let mut replies = Vec::new();
-        if self.requests.is_ending() && self.withdraw_try(server) {
+        if (self.requests.is_ending() || self.connection.closing) && self.withdraw_try(server) {
             return Ok(Next::Close);
         }
         let mut next = self.take_completions(server, &mut replies);
@@ -133,6 +135,10 @@ impl Session {
         let most_bytes = replies.len() + TURN_REPLY_BYTES.min(server.budget.unsent_limit_bytes());
         while next == Next::Continue && replies.len() + server.work_bytes < most_bytes {
             next = self.start_next(server, &mut Writer::new(&mut replies, self.connection.protocol))?;
+        }
+        // An `AUTH` has voided the client's cache, and nothing else may wake the session to say so.
+        if next == Next::Wait && self.in_flight.is_none() && self.pushes.is_all_stale {
+            next = Next::Continue;
         }
         let next = self.withhold(&mut replies, next);
         if !replies.is_empty() {
@@ -156,7 +162,7 @@ impl Session {
         if let Some(changed) = self.first.amended {
             return Ok(self.await_amendment(changed, server, out));
         }
-        self.connection.follow_users(server);
+        self.follow_users(server.users(), server.password());
         if self.connection.closing || self.first.is_withdrawn {
             return Ok(Next::Close);
         }
@@ -181,7 +187,9 @@ impl Session {
         if commands::is_http(&args) {
             return Ok(Next::Close);
         }
-        self.connection.last_active_ms = server.now_us() / 1000;
+        if self.first.blocked.is_none() {
+            self.connection.last_active_ms = server.now_us() / 1000;
+        }
         let command = match place::resolve(&args, &self.connection) {
             Ok(command) => command,
             Err(error) if !error.starts_with("NOAUTH") && args[0].eq_ignore_ascii_case(b"exec") => {
@@ -200,6 +208,9 @@ impl Session {
             return Ok(Next::Wait);
         }
         self.connection.last_command = command.name();
+        if !command.concerns_only_connection() {
+            self.first.started_us.get_or_insert(server.now_us());
+        }
         if is_queued {
             return Ok(self.queue(frame, command, server, out));
         }
@@ -215,7 +226,9 @@ impl Session {
         Ok(match (place, server.facts.topology) {
             (Place::Connection | Place::Anywhere, _) => self.run_here(command, &args, server, out),
             (Place::EveryNode, _) => self.canvass(frame, server, out),
-            (_, None) | (Place::Nowhere, _) => self.refuse(NO_CLUSTER, server, out),
+            (_, None) | (Place::Nowhere, _) => {
+                self.refuse(&format!("CLUSTERDOWN {}", no_cluster(server.facts.peers)), server, out)
+            }
             (Place::Node(command), Some(topology)) => {
                 self.run_node_command(command, &args, topology, server, out)
             }
@@ -248,6 +261,7 @@ impl Session {
             self.end_transaction(server);
         }
         let revision = server.facts.audience.borrow().revision;
+        server.own_buffers = self.buffers();
         commands::execute_on_connection(
             command,
             args,
@@ -302,7 +316,8 @@ impl Session {
         server.totals.commands += count as u64;
         let latency_us = self.first.started_us.map(|started_us| server.now_us().saturating_sub(started_us));
         if let Some(latency_us) = latency_us {
-            server.totals.traffic.record(count as u64, latency_us);
+            let uncounted = self.first.uncounted.partition_point(|&place| place < count);
+            server.totals.traffic.record((count - uncounted) as u64, latency_us);
         }
         if latency_us.unwrap_or(0) >= server.facts.config.slowlog_threshold_us {
             self.log_as_slow(latency_us.unwrap_or(0), server);

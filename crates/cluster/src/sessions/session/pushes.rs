@@ -21,7 +21,7 @@ pub(in crate::sessions) struct Pushes {
     encoded: Vec<u8>,
 
     stale_keys: Vec<Bytes>,
-    is_all_stale: bool,
+    pub(super) is_all_stale: bool,
     /// Replies that wait until every node knows the topics of this revision, so that no later message is
     /// missed. Messages wait behind them.
     unconfirmed: Option<(u64, Vec<u8>)>,
@@ -74,8 +74,12 @@ impl Session {
         pattern.into_iter().chain([&message.channel, &message.payload]).for_each(|part| out.bulk(part));
     }
 
-    /// `None` stands for all keys.
+    /// `None` stands for all keys. So does any that the user must not know of, as another's tracking may name.
     pub fn hear_invalidation(&mut self, keys: Option<&[Bytes]>) {
+        if !self.connection.authenticated {
+            return;
+        }
+        let keys = keys.filter(|keys| keys.iter().all(|key| self.connection.user.knows_key(key)));
         let is_subscribed = self.connection.is_subscribed();
         let Some(mut out) = self.push_writer() else { return };
         if out.protocol() == Protocol::Resp3 {
@@ -123,6 +127,11 @@ impl Session {
             );
             return Some(Next::Close);
         }
+        // It may have lost the right to what is due.
+        if self.connection.closing {
+            self.pushes.encoded = Vec::new();
+            return None;
+        }
         let has_spread = |(revision, _): &mut (u64, _)| server.facts.audience.borrow().has_spread(*revision);
         if let Some((_, confirmations)) = self.pushes.unconfirmed.take_if(has_spread) {
             replies.splice(..0, confirmations);
@@ -153,8 +162,12 @@ impl Session {
         if self.pushes.stale_keys.is_empty() && !self.pushes.is_all_stale {
             return;
         }
-        let keys = std::mem::take(&mut self.pushes.stale_keys);
+        let mut keys = std::mem::take(&mut self.pushes.stale_keys);
+        keys.retain(|key| self.connection.user.knows_key(key));
         let keys = (!std::mem::take(&mut self.pushes.is_all_stale)).then_some(keys);
+        if keys.as_ref().is_some_and(Vec::is_empty) {
+            return;
+        }
         match self.connection.tracking.map(|tracking| tracking.redirect) {
             Some(Some(public_id)) => server.facts.audience.borrow_mut().redirect(public_id, keys),
             Some(None) => self.hear_invalidation(keys.as_deref()),

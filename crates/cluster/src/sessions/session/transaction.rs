@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use commands::acl::Denial;
-use commands::{Command, Connection, Context, NodeCommand, Scope, rows};
+use commands::{Command, Connection, Context, NodeCommand, Scope, Server, rows};
 use resp::Writer;
 
 use super::forward::Errand;
@@ -37,6 +37,7 @@ pub(super) struct Transaction {
 #[derive(Default)]
 struct Queue {
     frames: Vec<Bytes>,
+    commands: usize,
     bytes: usize,
     is_spoilt: bool,
     /// Made once at `EXEC`, with the connection as its own commands will leave it.
@@ -55,14 +56,21 @@ impl Transaction {
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.watched_bytes
-            + self.queue.as_ref().filter(|queue| !queue.is_spoilt).map_or(0, |queue| queue.bytes)
+        self.watched_bytes + self.queued_bytes()
+    }
+
+    pub fn queued_bytes(&self) -> usize {
+        self.queue.as_ref().filter(|queue| !queue.is_spoilt).map_or(0, |queue| queue.bytes)
+    }
+
+    pub fn queued_commands(&self) -> Option<usize> {
+        self.queue.as_ref().map(|queue| queue.commands)
     }
 
     /// A request was refused before it could be queued.
     pub fn spoil(&mut self) {
         if let Some(queue) = &mut self.queue {
-            *queue = Queue { is_spoilt: true, ..Queue::default() };
+            *queue = Queue { is_spoilt: true, commands: queue.commands, ..Queue::default() };
         }
     }
 }
@@ -88,6 +96,7 @@ impl Session {
             );
         }
         queue.frames.extend((!queue.is_spoilt).then(|| frame.clone()));
+        queue.commands += 1;
         out.simple("QUEUED");
         self.answered(1, server)
     }
@@ -151,12 +160,17 @@ impl Session {
     }
 
     pub(super) fn exec(&mut self, topology: &Topology, server: &mut NodeServer, out: &mut Writer) -> Next {
+        server.own_buffers = self.buffers();
         let Some(mut queue) = self.transaction.queue.take() else {
             return self.refuse("ERR EXEC without MULTI", server, out);
         };
         if queue.is_spoilt {
             self.end_transaction(server);
             return self.refuse(ABORTED, server, out);
+        }
+        // Whether the transaction runs would tell whether that key has changed.
+        if !self.transaction.watched.keys().all(|(_, key)| self.connection.user.knows_key(key)) {
+            return self.abort_exec("NOPERM No permissions to access a watched key", server, out);
         }
         let frames = std::mem::take(&mut queue.frames);
         let (exec, afterwards) = queue.planned.get_or_insert_with(|| self.plan(frames, server));
@@ -237,6 +251,8 @@ impl Session {
                 let planned = transaction.queue.take().and_then(|queue| queue.planned);
                 if let Some((_, connection)) = planned.filter(|_| has_run) {
                     self.connection = connection;
+                    // The rules may have changed since it was planned.
+                    self.follow_users(server.users(), server.password());
                 }
                 self.end_transaction(server);
             }

@@ -15,7 +15,11 @@ pub fn render(
     let me = status.nodes.iter().find(|node| node.name == status.node);
     page.family("ringleader_info", "gauge", "Names this node and its version");
     page.sample("", &[("node", &status.node), ("version", env!("CARGO_PKG_VERSION"))], 1);
-    page.gauge("ringleader_ready", "1 if this node can serve every key", Some(u64::from(is_ready)));
+    page.gauge(
+        "ringleader_ready",
+        "1 if this node can serve as much as any other",
+        Some(u64::from(is_ready)),
+    );
     page.gauge("process_resident_memory_bytes", "This node's resident memory", resident_bytes);
     page.gauge(
         "ringleader_work",

@@ -3,21 +3,22 @@
 mod events;
 mod history;
 mod metrics;
+mod probes;
 
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use axum::Json;
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use cluster::{Answer, Request, Status};
 use tokio::time::MissedTickBehavior;
-use transport::{Host, Meter};
+use transport::Meter;
 use utoipa_axum::routes;
 
 use self::history::Activity;
 pub use self::history::History;
+pub use self::probes::probes;
 use super::Api;
 use super::bodies::Problem;
 use super::routes::{Reply, Routes, Shared};
@@ -27,10 +28,6 @@ const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn routes() -> Routes {
     Routes::default().routes(routes!(get_status)).routes(routes!(get_activity)).routes(routes!(get_metrics))
-}
-
-pub fn probes() -> Routes {
-    Routes::default().routes(routes!(healthz)).routes(routes!(readyz))
 }
 
 /// Runs for as long as the node, so that a console which opens later has a past to show.
@@ -93,27 +90,7 @@ async fn get_activity(api: Shared) -> Json<Activity> {
     responses((status = 200, description = "The text exposition format", body = String)))]
 async fn get_metrics(api: Shared) -> Reply {
     let status = ask_status(&api, Request::Status).await?;
-    let text =
-        metrics::render(&status, &links(&api, &status), api.node.is_ready(), process::resident_bytes());
+    let is_ready = api.node.readiness().unready.is_none();
+    let text = metrics::render(&status, &links(&api, &status), is_ready, process::resident_bytes());
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
-}
-
-/// Whether the node works
-#[utoipa::path(get, path = "/healthz", tag = "watching", security(()),
-    responses((status = 200, description = "It does", body = String),
-        (status = 503, description = "Its event loop or its log is stuck", body = String)))]
-async fn healthz(api: Shared) -> (StatusCode, &'static str) {
-    probe(!api.node.is_stuck(), "stuck\n")
-}
-
-/// Whether the node can serve every key
-#[utoipa::path(get, path = "/readyz", tag = "watching", security(()),
-    responses((status = 200, description = "It can", body = String),
-        (status = 503, description = "It is stopping, or knows no leader of some group", body = String)))]
-async fn readyz(api: Shared) -> (StatusCode, &'static str) {
-    probe(api.node.is_ready(), "not ready\n")
-}
-
-fn probe(is_good: bool, otherwise: &'static str) -> (StatusCode, &'static str) {
-    if is_good { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, otherwise) }
 }

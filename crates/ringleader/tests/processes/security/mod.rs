@@ -1,5 +1,6 @@
 //! Users, logins, TLS, and what a node tells about itself.
 
+mod late_body;
 mod tls;
 mod users;
 mod watching;
