@@ -1,4 +1,5 @@
-//! The programs in `crates/xtask/jobs`, which run Celery and BullMQ for the benchmark.
+//! The programs in `crates/xtask/jobs`, which drive third-party libraries: Celery and BullMQ for the benchmark,
+//! and Redis Cluster clients for `cargo xtask clients`.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -7,12 +8,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::{find_or_install, run_tool, target_dir};
+use crate::{find_or_install, install, run_tool, target_dir};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Program {
     Celery,
     BullMQ,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ClusterClient {
+    RedisPy,
+    RedisRb,
+    Ioredis5,
+    Ioredis6,
 }
 
 pub struct Jobs {
@@ -38,7 +47,16 @@ impl Jobs {
         Ok(jobs)
     }
 
+    /// Debian 12's redis-rb is 4.8, which has the cluster client built in.
+    pub fn with_ruby(self) -> Result<Self> {
+        if !command(find_or_install("ruby", "ruby")?).args(["-rredis", "-e", ""]).output()?.status.success() {
+            install("ruby-redis")?;
+        }
+        Ok(self)
+    }
+
     pub fn lint(&self) -> Result<()> {
+        run_tool(command(find_or_install("rubocop", "rubocop")?).args(["--cache", "false"]))?;
         run_tool(command(&self.npm).args(["run", "check"]))?;
         ["ruff check --no-cache", "ruff format --no-cache --check", "mypy --strict --cache-dir /dev/null ."]
             .into_iter()
@@ -52,6 +70,18 @@ impl Jobs {
         };
         let arguments = [addr.ip().to_string(), addr.port().to_string(), duration.as_secs_f64().to_string()];
         Ok(testbed::run(interpreter.arg(file).args(arguments))?.success()?.trim().parse()?)
+    }
+
+    /// It takes its seeds as arguments.
+    pub fn cluster_client(&self, client: ClusterClient) -> Command {
+        let (mut interpreter, arguments) = match client {
+            ClusterClient::RedisPy => (self.python(), "cluster_client.py"),
+            ClusterClient::RedisRb => (command("ruby"), "cluster_client.rb"),
+            ClusterClient::Ioredis5 => (command("node"), "cluster_client.js 5"),
+            ClusterClient::Ioredis6 => (command("node"), "cluster_client.js 6"),
+        };
+        interpreter.args(arguments.split(' '));
+        interpreter
     }
 
     fn python(&self) -> Command {

@@ -2,6 +2,7 @@
 
 mod bench;
 mod browser;
+mod clients;
 mod differential;
 mod fixtures;
 mod fuzz;
@@ -29,6 +30,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Take Redis Cluster clients in Python, Ruby and JavaScript through the loss of leaders
+    Clients(clients::Options),
     /// Send the same random commands to Ringleader and Valkey, and compare the replies
     Differential(differential::Options),
     /// Keep a data directory and a backup of the current formats, for later builds to read
@@ -39,7 +42,7 @@ enum Task {
     Import(import::Options),
     /// Test RDMA and NVMe-oF against a real Linux kernel, in an emulated machine
     Lab(lab::Options),
-    /// Lint and type-check the benchmark's Celery and BullMQ programs
+    /// Lint and type-check the programs that drive third-party libraries
     LintJobs,
     /// Lint the Lua code of the scripts' sandbox
     Luacheck,
@@ -54,6 +57,7 @@ fn main() -> Result<()> {
         Task::Bench(options) => bench::run(*options),
         Task::Browser(options) => browser::run(options),
         Task::Chaos { arguments } => chaos(&arguments),
+        Task::Clients(options) => clients::run(options),
         Task::Differential(options) => differential::run(options),
         Task::Fixtures(options) => fixtures::run(options),
         Task::Fuzz(options) => fuzz::run(options),
@@ -93,13 +97,15 @@ fn find_or_install(program: &str, package: &str) -> Result<PathBuf> {
     let find = || std::env::split_paths(&path).map(|dir| dir.join(program)).find(|file| file.is_file());
     let advice = || format!("{program} is missing: install it, or run this as root on Debian");
     if find().is_none() {
-        for args in [&["update"][..], &["install", "--no-install-recommends", package]] {
-            let mut apt = Command::new("apt-get");
-            run_tool(apt.arg("-qqy").args(args).env("DEBIAN_FRONTEND", "noninteractive"))
-                .with_context(advice)?;
-        }
+        install(package).with_context(advice)?;
     }
     find().with_context(advice)
+}
+
+fn install(package: &str) -> Result<()> {
+    [&["update"][..], &["install", "--no-install-recommends", package]].into_iter().try_for_each(|args| {
+        run_tool(Command::new("apt-get").arg("-qqy").args(args).env("DEBIAN_FRONTEND", "noninteractive"))
+    })
 }
 
 fn build(cargo_options: &[&str]) -> Result<()> {
