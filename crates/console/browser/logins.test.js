@@ -12,6 +12,19 @@ async function enter(page, url, user = "default", password = PASSWORD) {
   await expect(button(page, "Sign out")).toBeVisible();
 }
 
+test("a login stays ended when its user comes back", async ({ page, cluster }) => {
+  const [node] = await cluster.start({ ...ONE_NODE, password: PASSWORD });
+  const create = "ACL SETUSER ann reset on >pw ~* +@all";
+  await node.redis(`AUTH ${PASSWORD}`, create);
+  for (const ending of ["ACL SETUSER ann off", "ACL DELUSER ann", "ACL SETUSER ann <pw >another"]) {
+    await enter(page, node.url, "ann", "pw");
+    await page.goto("about:blank");
+    expect(await node.redis(`AUTH ${PASSWORD}`, ending, create)).not.toContain("-");
+    await page.goto(node.url);
+    await expect(signInPage(page)).toBeVisible();
+  }
+});
+
 test("a Sign out that does not arrive says so", async ({ page, cluster }) => {
   const [node] = await cluster.start({ ...ONE_NODE, password: PASSWORD });
   await enter(page, node.url);

@@ -320,6 +320,11 @@ impl Node {
         }
     }
 
+    /// 0 while the node is in no cluster.
+    pub fn topology_version(&self) -> u64 {
+        self.membership.topology().map_or(0, |topology| topology.version)
+    }
+
     pub fn users(&self) -> &Users {
         users_of(self.membership.topology())
     }

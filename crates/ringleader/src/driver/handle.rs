@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use cluster::{Answer, ClientId, Done, NodeId, Now, Readiness, Refusal, Request, Unready};
@@ -18,6 +18,9 @@ use super::log::Returned;
 use super::token::Source;
 
 pub type Responder = oneshot::Sender<Result<Answer, Refusal>>;
+
+/// Takes the new users, and whether the node may have missed changes on the way to them.
+type UsersListener = dyn Fn(&Users, bool) + Send + Sync;
 
 pub enum Input {
     Mesh(Event<NodeId>),
@@ -41,6 +44,7 @@ struct Shared {
     append_start_ms: AtomicU64,
     readiness: Mutex<Readiness>,
     users: Mutex<Arc<Users>>,
+    users_listener: OnceLock<Box<UsersListener>>,
     next_local_id: AtomicU64,
 }
 
@@ -60,6 +64,7 @@ impl Handle {
             append_start_ms: AtomicU64::new(NOT_APPENDING),
             readiness: Mutex::default(),
             users: Mutex::new(Arc::new(Users::initial().clone())),
+            users_listener: OnceLock::new(),
             next_local_id: AtomicU64::new(FIRST_LOCAL_ID),
         };
         Ok((Self(Arc::new(shared)), receiver))
@@ -102,8 +107,16 @@ impl Handle {
         self.0.users.lock().expect("a panic ends the process").clone()
     }
 
-    pub(super) fn set_users(&self, users: Users) {
-        *self.0.users.lock().expect("a panic ends the process") = Arc::new(users);
+    /// The event loop calls the listener, before any peer hears that this node enforces the change.
+    pub fn on_users_change(&self, listener: Box<UsersListener>) {
+        assert!(self.0.users_listener.set(listener).is_ok(), "there is only one listener");
+    }
+
+    pub(super) fn set_users(&self, users: &Users, has_gap: bool) {
+        *self.0.users.lock().expect("a panic ends the process") = Arc::new(users.clone());
+        if let Some(listener) = self.0.users_listener.get() {
+            listener(users, has_gap);
+        }
     }
 
     pub fn steady_ms(&self) -> u64 {

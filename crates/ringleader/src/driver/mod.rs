@@ -87,6 +87,8 @@ pub struct Driver {
     is_disk_full: bool,
     /// Of the users that HTTP goes by.
     users_revision: u64,
+    /// As of the latest turn.
+    topology_version: u64,
     has_been_busy: bool,
     tidy_at_ms: u64,
     stop_by_ms: Option<u64>,
@@ -118,6 +120,7 @@ impl Driver {
             needs_turn: false,
             is_disk_full: false,
             users_revision: 0,
+            topology_version: 0,
             has_been_busy: false,
             tidy_at_ms: 0,
             stop_by_ms: None,
@@ -293,8 +296,10 @@ impl Driver {
     /// Must precede the pulse which tells peers that this node enforces them.
     fn publish_users(&mut self) {
         let users = self.node.users();
+        let seen_version = std::mem::replace(&mut self.topology_version, self.node.topology_version());
         if std::mem::replace(&mut self.users_revision, users.revision()) != users.revision() {
-            self.handle.set_users(users.clone());
+            // A revision is the version of the topology that made it.
+            self.handle.set_users(users, users.revision() != seen_version + 1);
         }
     }
 

@@ -14,6 +14,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use cluster::NodeId;
 use commands::acl::User;
 
+use super::Api;
 use super::bodies::{Problem, ProblemKind};
 use super::guard::Credentials;
 
@@ -34,6 +35,21 @@ struct Login {
     credentials: Credentials,
     /// As of the last change of the users. `None` once a change has ended the login.
     user: Option<Arc<User>>,
+}
+
+/// From now on, each change of the users ends the logins that it no longer allows.
+pub(super) fn follow_users(api: Arc<Api>) {
+    api.node.clone().on_users_change(Box::new(move |users, has_gap| {
+        for Login { credentials, user, .. } in api.logins.lock().values_mut() {
+            let name = credentials.user.as_bytes();
+            if has_gap {
+                // In a state that this node never saw, any user may have been off or had another password.
+                *user = None;
+            } else if user.is_some() && user.as_ref() != users.get(name) {
+                *user = users.authenticate(name, &credentials.password, api.password.as_deref()).cloned();
+            }
+        }
+    }));
 }
 
 impl Logins {

@@ -53,6 +53,7 @@ pub struct Api {
 
 pub async fn serve(listener: TcpListener, api: Api) {
     let api = Arc::new(api);
+    logins::follow_users(api.clone());
     tokio::spawn(watch::keep_history(api.clone()));
     let service = TowerToHyperService::new(
         routes::router(api.clone()).layer(RequestBodyTimeoutLayer::new(STALL_TIMEOUT)),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::Node;
+use testbed::{Node, wait_until};
 
 use super::{basic, call, code, http, log_in, run};
 use crate::support::*;
@@ -89,6 +89,56 @@ fn cookie_of(node: &Node, user: &str, password: &str) -> Result<(&'static str, S
     let response =
         http(node, "POST /api/v1/login", &[], &json!({"user": user, "password": password}).to_string())?;
     Ok(("Cookie", response.headers()["set-cookie"].to_str()?.split(';').next().unwrap().to_owned()))
+}
+
+const APP: &str = "ACL SETUSER app reset on >pw";
+/// Each ends the logins of `app`, which `APP` then makes as it was.
+const ENDINGS: [&str; 5] = [
+    "ACL SETUSER app off",
+    "ACL DELUSER app",
+    "ACL SETUSER app <pw >another",
+    "ACL SETUSER app resetpass",
+    "ACL SETUSER app reset",
+];
+
+#[test]
+fn an_ended_login_stays_ended_though_no_request_saw_it_end() -> Result<()> {
+    let cluster = one_node().start()?;
+    let (node, mut admin) = (&cluster.nodes[0], cluster.nodes[0].client()?);
+    run(&mut admin, APP);
+    run(&mut admin, "ACL SETUSER other on >first >second");
+    let bystander = cookie_of(node, "other", "second")?;
+    for ending in ENDINGS {
+        let cookie = cookie_of(node, "app", "pw")?;
+        assert_eq!(code(node, "GET /api/v1/status", &[&cookie])?, 200);
+        call(&mut admin, ending)?;
+        run(&mut admin, APP);
+        assert_eq!(code(node, "GET /api/v1/status", &[&cookie])?, 401, "{ending}");
+    }
+    run(&mut admin, "ACL SETUSER other <first +get");
+    assert_eq!(code(node, "GET /api/v1/status", &[&bystander])?, 200);
+    Ok(())
+}
+
+#[test]
+fn a_login_that_ended_while_its_node_was_away_stays_ended() -> Result<()> {
+    let mut cluster = three_nodes().start()?;
+    let away = 2;
+    let mut admin = cluster.nodes[0].client()?;
+    run(&mut admin, APP);
+    let cookie = cookie_of(&cluster.nodes[away], "app", "pw")?;
+    cluster.nodes[away].pause()?;
+    for change in [ENDINGS[0], APP, "ACL SETUSER app +ping"] {
+        testbed::retry(change, || admin.run(&change.split(' ').collect::<Vec<_>>()).map(drop))?;
+    }
+    cluster.nodes[away].resume()?;
+    let node = &cluster.nodes[away];
+    wait_until("the last change", || {
+        Ok(call(&mut log_in(node, "app", "pw")?, "PING")? == testbed::Value::Simple("PONG".into()))
+    })?;
+    assert_eq!(code(node, "GET /api/v1/status", &[&cookie])?, 401);
+    assert_eq!(code(node, "GET /api/v1/status", &[&cookie_of(node, "app", "pw")?])?, 200);
+    Ok(())
 }
 
 #[test]
