@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, IFlags, fallocate, ioctl_getflags, ioctl_setflags};
 use storage::{Result, StorageError};
 
 use crate::SEGMENT_BYTES;
@@ -26,14 +26,10 @@ pub fn damaged(path: &Path, cause: impl Into<String>) -> StorageError {
     StorageError::Damaged { path: path.to_owned(), cause: cause.into() }
 }
 
-/// Makes sure that callers do not take `error` for a full disk, which they would wait out.
-pub fn permanent(error: StorageError) -> StorageError {
-    match &error {
-        StorageError::Io { action, path, cause } if error.is_disk_full() => {
-            cannot(action, path)(io::Error::other(cause.clone()))
-        }
-        _ => error,
-    }
+/// Asks btrfs to overwrite the files made in `dir` in place. That needs no room, and frames have checksums anyway.
+pub fn prefer_overwriting(dir: &Path) {
+    // Other file systems refuse the flag.
+    let _ = File::open(dir).map(|dir| ioctl_setflags(&dir, ioctl_getflags(&dir)? | IFlags::NOCOW));
 }
 
 pub fn segment_path(dir: &Path, number: u32) -> PathBuf {

@@ -12,6 +12,7 @@
 
 #![allow(unexpected_cfgs, reason = "cargo-fuzz sets `fuzzing`")]
 
+mod ballast;
 mod disk;
 pub mod frame;
 mod interface;
@@ -29,6 +30,7 @@ use std::path::Path;
 use bytes::Bytes;
 use storage::Result;
 
+pub use ballast::drop_ballast;
 pub use interface::*;
 pub use reader::LogReader;
 pub use writer::LogWriter;
@@ -41,7 +43,7 @@ pub type Replay<'a> = dyn FnMut(Position, Bytes) -> Result<()> + 'a;
 
 /// Opens or creates the log in `dir` and replays it. What was replayed is durable once this returns.
 ///
-/// The caller keeps other processes out of `dir`.
+/// The caller keeps other processes out of `dir`. After an error that `is_disk_full`, it may try again.
 pub fn open(dir: &Path, replay: &mut Replay) -> Result<(LogWriter, LogReader)> {
     open_with(dir, Box::new(storage::free_bytes), replay)
 }

@@ -33,6 +33,7 @@ impl Manifest {
     /// Reads the manifest in `dir`, or starts a new log there.
     pub fn open(dir: &Path) -> Result<Self> {
         fs::create_dir_all(dir).map_err(cannot("create", dir))?;
+        disk::prefer_overwriting(dir);
         let path = dir.join("manifest");
         let mut bytes = Vec::new();
         let read =
@@ -54,7 +55,7 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// Durably changes the list. Overwrites in place, because that works on a full disk.
+    /// Durably changes the list. Overwrites in place, because that works on most full disks.
     pub fn store(&mut self, segments: Range<u32>) -> Result<()> {
         self.segments = segments;
         let overwrite = || {

@@ -9,15 +9,18 @@ use std::{fs, io};
 
 use storage::{Result, StorageError};
 
-use crate::SEGMENT_BYTES;
 use crate::disk::{self, cannot};
 use crate::manifest::Manifest;
+use crate::{Position, SEGMENT_BYTES, ballast};
 
 /// Unused segments that are always kept: one in reserve for a full disk, and one to move on to.
 const MIN_SPARES: u32 = 2;
 
 /// Released segments are reused up to this many unused ones, and deleted beyond.
 const MAX_SPARES: u32 = 34;
+
+/// Beyond the minimum, there is a spare only for each this much of the disk that is free.
+const FREE_BYTES_PER_SPARE: u64 = 16 * SEGMENT_BYTES as u64;
 
 /// Spares beyond the minimum are deleted when the writer stays in one segment this long.
 const IDLE_AFTER: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 10 });
@@ -36,6 +39,16 @@ const FULL_DISK_RETRY: Duration = Duration::from_millis(200);
 /// Tells the space left on the disk of a directory. Tests pass a disk that they can fill.
 pub type FreeBytes = Box<dyn Fn(&Path) -> io::Result<u64> + Send>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ballast {
+    Held,
+    /// The disk has refused a write.
+    ToDrop,
+    /// Dropped for such a write, so the free room is all that the log can still use.
+    Dropped,
+    Missing,
+}
+
 struct State {
     /// Segments below this are released.
     keep_from: u32,
@@ -45,12 +58,25 @@ struct State {
     ready_end: u32,
     /// Whether the spares beyond `wanted_end` are to be deleted.
     trim: bool,
-    /// Why `ready_end` is short of `wanted_end`.
+    ballast: Ballast,
+    /// As last measured.
+    free_bytes: u64,
+    /// Why the log [`State::is_short`].
     disk_full: Option<StorageError>,
     /// Whether the writer waits for another look at a disk that was full.
     retry: bool,
     failure: Option<StorageError>,
     stop: bool,
+}
+
+impl State {
+    fn is_short(&self) -> bool {
+        self.ready_end < self.wanted_end || self.ballast != Ballast::Held
+    }
+
+    fn note_refused_write(&mut self, error: &StorageError) {
+        (self.ballast, self.disk_full) = (Ballast::ToDrop, Some(error.clone()));
+    }
 }
 
 struct Shared {
@@ -84,6 +110,8 @@ impl Supply {
             wanted_end: tail_segment + 1 + MIN_SPARES,
             ready_end: manifest.segments.end,
             trim: false,
+            ballast: if ballast::exists(dir) { Ballast::Held } else { Ballast::Missing },
+            free_bytes: 0,
             disk_full: None,
             retry: false,
             failure: None,
@@ -138,8 +166,20 @@ impl Supply {
         }
     }
 
-    pub fn ready_end(&self) -> u32 {
-        self.shared.lock().ready_end
+    /// The disk had no room to overwrite a segment.
+    pub fn note_refused_write(&self, error: &StorageError) {
+        self.shared.update(|state| state.note_refused_write(error));
+    }
+
+    pub fn writable_bytes(&self, from: Position) -> u64 {
+        let state = self.shared.lock();
+        let segments = u64::from(state.ready_end.saturating_sub(from.segment));
+        let ready_bytes = (segments * u64::from(SEGMENT_BYTES)).saturating_sub(from.offset.into());
+        match state.ballast {
+            Ballast::Held | Ballast::Missing => ready_bytes,
+            Ballast::Dropped => ready_bytes.min(state.free_bytes),
+            Ballast::ToDrop => 0,
+        }
     }
 
     pub fn is_disk_full(&self) -> bool {
@@ -157,7 +197,9 @@ impl Drop for Supply {
 }
 
 enum Job {
-    Recycle { before: u32, max_end: u32 },
+    DropBallast,
+    RestoreBallast,
+    Recycle { before: u32, wanted_end: u32 },
     Create,
     Trim { end: u32 },
 }
@@ -176,12 +218,14 @@ impl Worker {
     fn run(mut self) {
         while let Some(job) = self.next_job() {
             let outcome = match job {
-                Job::Recycle { before, max_end } => self.recycle(before, max_end),
+                Job::DropBallast => self.drop_ballast(),
+                Job::RestoreBallast => self.restore_ballast(),
+                Job::Recycle { before, wanted_end } => self.recycle(before, wanted_end),
                 Job::Create => self.create(),
                 Job::Trim { end } => self.trim(end),
             };
             if let Err(error) = outcome {
-                return self.shared.update(|state| state.failure = Some(disk::permanent(error)));
+                return self.shared.update(|state| state.failure = Some(error));
             }
         }
     }
@@ -189,13 +233,15 @@ impl Worker {
     fn next_job(&self) -> Option<Job> {
         let mut state = self.shared.lock();
         while !state.stop {
-            if state.keep_from > self.manifest.segments.start {
-                let max_end = state.wanted_end - MIN_SPARES + MAX_SPARES;
-                return Some(Job::Recycle { before: state.keep_from, max_end });
+            if state.ballast == Ballast::ToDrop {
+                return Some(Job::DropBallast);
             }
-            let is_short = state.ready_end < state.wanted_end;
+            if state.keep_from > self.manifest.segments.start {
+                return Some(Job::Recycle { before: state.keep_from, wanted_end: state.wanted_end });
+            }
+            let is_short = state.is_short();
             if is_short && (state.disk_full.is_none() || state.retry) {
-                return Some(Job::Create);
+                return Some(if state.ballast == Ballast::Held { Job::Create } else { Job::RestoreBallast });
             }
             if !is_short {
                 (state.disk_full, state.retry) = (None, false);
@@ -213,16 +259,64 @@ impl Worker {
         None
     }
 
-    fn recycle(&mut self, before: u32, max_end: u32) -> Result<()> {
+    /// Repeats a step for as long as the disk has no room for it. Until the manifest is stored, a crash may bring
+    /// back the old or the new one, so no other job may touch a segment meanwhile.
+    fn insist(&mut self, step: impl Fn(&mut Self) -> Result<()>) -> Result<()> {
+        loop {
+            let error = match step(self) {
+                Err(error) if error.is_disk_full() && !self.shared.lock().stop => error,
+                outcome => return outcome,
+            };
+            self.shared.update(|state| {
+                state.note_refused_write(&error);
+                state.retry = false;
+            });
+            self.drop_ballast()?;
+            let is_idle = |state: &mut State| !state.retry && !state.stop;
+            drop(self.shared.changed.wait_timeout_while(self.shared.lock(), FULL_DISK_RETRY, is_idle));
+        }
+    }
+
+    fn list(&mut self, segments: Range<u32>) -> Result<()> {
+        self.insist(|worker| worker.manifest.store(segments.clone()))
+    }
+
+    fn delete(&mut self, number: u32) -> Result<()> {
+        self.insist(|worker| disk::delete_segment(&worker.dir, number))
+    }
+
+    fn drop_ballast(&self) -> Result<()> {
+        ballast::drop_ballast(&self.dir);
+        self.measure()?;
+        self.shared.lock().ballast = Ballast::Dropped;
+        Ok(())
+    }
+
+    fn restore_ballast(&self) -> Result<()> {
+        let created = self.check_room(ballast::NEEDED_BYTES).and_then(|()| ballast::create(&self.dir));
+        if self.had_room(created)? {
+            self.shared.update(|state| {
+                if state.ballast != Ballast::ToDrop {
+                    state.ballast = Ballast::Held;
+                }
+            });
+        }
+        Ok(())
+    }
+
+    fn recycle(&mut self, before: u32, wanted_end: u32) -> Result<()> {
         let Range { start, mut end } = self.manifest.segments;
-        self.manifest.store(before..end)?;
+        self.list(before..end)?;
+        let extra_spares = (self.measure()? / FREE_BYTES_PER_SPARE).min((MAX_SPARES - MIN_SPARES).into());
+        let max_end = wanted_end + extra_spares as u32;
+        self.shared.lock().trim |= end > max_end + MIN_SPARES;
         for number in start..before {
             let path = disk::segment_path(&self.dir, number);
             // A rename can fail on a full disk, where deleting still works.
             if end < max_end && fs::rename(path, disk::segment_path(&self.dir, end)).is_ok() {
                 end += 1;
             } else {
-                disk::delete_segment(&self.dir, number)?;
+                self.delete(number)?;
             }
         }
         self.publish(end)
@@ -240,19 +334,32 @@ impl Worker {
                 thread::sleep(FILL_REST)
             }
         };
-        match self.check_room().and_then(|()| disk::create_segment(&self.dir, number, fills, rest)) {
-            Ok(()) => self.publish(number + 1),
+        let room = self.check_room(SEGMENT_BYTES.into());
+        let created = room.and_then(|()| disk::create_segment(&self.dir, number, fills, rest));
+        if self.had_room(created)? { self.publish(number + 1) } else { Ok(()) }
+    }
+
+    /// If not, tells the writer.
+    fn had_room(&self, outcome: Result<()>) -> Result<bool> {
+        match outcome {
+            Ok(()) => Ok(true),
             Err(error) if error.is_disk_full() => {
                 self.shared.update(|state| (state.disk_full, state.retry) = (Some(error), false));
-                Ok(())
+                Ok(false)
             }
             Err(error) => Err(error),
         }
     }
 
+    fn measure(&self) -> Result<u64> {
+        let free_bytes = (self.free_bytes)(&self.dir).map_err(cannot("measure", &self.dir))?;
+        self.shared.lock().free_bytes = free_bytes;
+        Ok(free_bytes)
+    }
+
     /// Asks first, because each doomed attempt would take the last free bytes from other writers.
-    fn check_room(&self) -> Result<()> {
-        if (self.free_bytes)(&self.dir).map_err(cannot("measure", &self.dir))? < SEGMENT_BYTES.into() {
+    fn check_room(&self, bytes: u64) -> Result<()> {
+        if self.measure()? < bytes {
             return Err(cannot("extend the log in", &self.dir)(rustix::io::Errno::NOSPC.into()));
         }
         Ok(())
@@ -260,17 +367,17 @@ impl Worker {
 
     fn trim(&mut self, end: u32) -> Result<()> {
         let listed = self.manifest.segments.clone();
-        self.manifest.store(listed.start..end)?;
-        (end..listed.end).try_for_each(|number| disk::delete_segment(&self.dir, number))
+        self.list(listed.start..end)?;
+        (end..listed.end).try_for_each(|number| self.delete(number))
     }
 
     /// Hands the segments below `end` to the writer.
     fn publish(&mut self, end: u32) -> Result<()> {
-        disk::sync(&self.dir)?;
-        self.manifest.store(self.manifest.segments.start..end)?;
+        self.insist(|worker| disk::sync(&worker.dir))?;
+        self.list(self.manifest.segments.start..end)?;
         self.shared.update(|state| {
             state.ready_end = end;
-            if end >= state.wanted_end {
+            if !state.is_short() {
                 state.disk_full = None;
             } else if state.disk_full.is_some() {
                 state.retry = true;

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use storage::{Result, StorageError};
 
-use crate::disk::{self, AlignedBuffer, BLOCK_BYTES, Segment};
+use crate::Position;
+use crate::disk::{AlignedBuffer, BLOCK_BYTES, Segment};
 use crate::frame::{self, HEADER_BYTES, Header, MAX_FRAME_BYTES, Seed};
 use crate::recovery::Tail;
 use crate::supply::Supply;
-use crate::{Position, SEGMENT_BYTES};
 
 /// The only writer of a log. Dropping it stops the background thread and writes nothing.
 pub struct LogWriter {
@@ -37,16 +37,17 @@ impl LogWriter {
             failure: None,
         };
         // The seal replaces a torn frame's header, which a later torn write could otherwise complete.
-        // Where there is no room for a seal, there was none for such a frame.
-        match writer.seal() {
-            Err(error) if !error.is_disk_full() => Err(error),
-            _ => Ok(writer),
+        // Where there is no segment for a seal, there was none for such a frame.
+        match writer.claim(0) {
+            Err(error) if error.is_disk_full() => Ok(writer),
+            _ => writer.seal().map(|()| writer),
         }
     }
 
     /// Writes the concatenated `pieces` as one atomic batch, and returns once it is synced.
     ///
-    /// An error that `is_disk_full` changed nothing. After any other, every call fails.
+    /// After an error that `is_disk_full`, append the same batch again: until then a crash may or may not bring
+    /// it back. After any other error, every call fails.
     pub fn append(&mut self, pieces: &[Bytes]) -> Result<Position> {
         let start = self.tail.position;
         let batch_bytes = pieces.iter().map(Bytes::len).sum();
@@ -93,11 +94,9 @@ impl LogWriter {
         !self.supply.is_disk_full()
     }
 
-    /// What is left of the segments that exist.
+    /// How much can still be written to the segments that exist.
     pub fn ready_bytes(&self) -> u64 {
-        let Position { segment, offset } = self.tail.position;
-        let segments = self.supply.ready_end().saturating_sub(segment);
-        (u64::from(segments) * u64::from(SEGMENT_BYTES)).saturating_sub(offset.into())
+        self.supply.writable_bytes(self.tail.position)
     }
 
     /// Makes sure of the space for a whole batch before any of it is written.
@@ -117,7 +116,11 @@ impl LogWriter {
         header.encode(Seed::new(self.salt, position), frame);
         Segment::cached(&mut self.segment, &self.dir, position.segment)
             .and_then(|segment| segment.write_and_sync(frame, position.offset))
-            .map_err(|error| self.failure.insert(disk::permanent(error)).clone())?;
+            .inspect_err(|error| match error.is_disk_full() {
+                // The next frame takes this one's place, and is written whole.
+                true => self.supply.note_refused_write(error),
+                false => self.failure = Some(error.clone()),
+            })?;
         self.tail = Tail { position: position.after(frame.len()), sequence: header.sequence.wrapping_add(1) };
         self.is_sealed = header.is_seal;
         Ok(())

@@ -1,5 +1,7 @@
 //! Spare segments and a full disk.
 
+use std::os::unix::fs::MetadataExt;
+
 use super::*;
 
 /// Appends one-block batches until the disk is full.
@@ -76,21 +78,42 @@ fn a_batch_too_large_for_the_disk_changes_nothing() {
     assert_eq!(log.replay(), [first, second]);
 }
 
+/// Writes about this many segments, and releases all but the last. Returns that one, once the others are gone.
+fn write_and_release(log: &Fixture, writer: &mut LogWriter, segments: u64) -> u32 {
+    let positions = (0..segments).map(|seed| append(writer, noise(seed, SEGMENT - 1000)).0);
+    let last = positions.max().unwrap().segment;
+    writer.release_before(last);
+    wait_until(|| log.segments()[0] == last);
+    last
+}
+
 #[test]
 fn a_steady_load_runs_on_recycled_segments_and_idleness_gives_them_back() {
     let log = Fixture::new();
     let mut writer = log.writer();
-    let mut last = Position::default();
-    for round in 0..6 {
-        if round == 2 {
-            log.capacity_segments.store(0, Ordering::SeqCst);
-        }
-        // Early rounds are longer, so that the spares cover a round wherever it starts.
-        for _ in 0..if round < 2 { 18 } else { 16 } {
-            last = append(&mut writer, noise(round, SEGMENT - 1000)).0;
-        }
-        writer.release_before(last.segment);
+    // The first round is longer, so that the spares cover a round wherever it starts.
+    let mut last = write_and_release(&log, &mut writer, 24);
+    // While they are open, no new file gets their inodes.
+    let files: Vec<_> = log.segments().into_iter().map(|it| File::open(log.path(it)).unwrap()).collect();
+    let inodes: Vec<_> = files.iter().map(|file| file.metadata().unwrap().ino()).collect();
+    for _ in 0..4 {
+        last = write_and_release(&log, &mut writer, 16);
+        assert!(inodes.contains(&fs::metadata(log.path(last)).unwrap().ino()));
     }
-    log.capacity_segments.store(100, Ordering::SeqCst);
-    wait_until(|| log.segments().len() <= 4 && log.segments()[0] == last.segment);
+    wait_until(|| log.segments().len() <= 4 && log.segments()[0] == last);
+}
+
+#[test]
+fn a_disk_that_is_short_of_room_keeps_few_spares() {
+    let log = Fixture::new();
+    let mut writer = log.writer();
+    write_and_release(&log, &mut writer, 30);
+    assert!(log.segments().len() > 24);
+    log.capacity_segments.store(40, Ordering::SeqCst);
+    wait_until(|| {
+        write_and_release(&log, &mut writer, 2);
+        log.segments().len() <= 8
+    });
+    write_and_release(&log, &mut writer, 24);
+    assert!(log.segments().len() <= 8, "{:?}", log.segments());
 }
