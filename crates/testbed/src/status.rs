@@ -22,6 +22,8 @@ pub struct NodeStatus {
     pub site: String,
     pub transport: String,
     pub stale_ms: Option<u64>,
+    /// Version 0.1.0, which fixtures are made with, lacks it.
+    #[serde(default)]
     pub wrong_clock: bool,
     pub clock_offset_ms: Option<i64>,
 }

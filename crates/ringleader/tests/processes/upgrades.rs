@@ -21,6 +21,11 @@ fn every_data_directory_opens() -> Result<()> {
 }
 
 #[test]
+fn every_interrupted_cluster_ends_its_move_and_its_transaction() -> Result<()> {
+    check_every_set(fixture::interrupted::check)
+}
+
+#[test]
 fn every_backup_is_restored() -> Result<()> {
     check_every_set(fixture::check_backup)
 }
