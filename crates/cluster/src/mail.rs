@@ -13,6 +13,7 @@ use crate::audience::{Bulletin, Mark};
 use crate::leading::Note;
 use crate::operation::{Batch, BatchAnswer, Caller, Wait};
 use crate::peers::Pulse;
+use crate::rescue::Inventory;
 use crate::timekeeper::ClockMessage;
 use crate::topology::Topology;
 use crate::{ClientId, Output};
@@ -53,6 +54,7 @@ pub(crate) enum Letter {
     /// A request that every node runs, with the asking client and its number for the request.
     Canvass(ClientId, u64, Bytes),
     Canvassed(ClientId, u64, Bytes),
+    Inventory(Box<Inventory>),
     Clock(ClockMessage),
 }
 

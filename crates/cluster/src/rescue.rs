@@ -1,25 +1,35 @@
 //! Going on without nodes that are lost for good, when they took a majority with them.
 //!
-//! Every survivor, while stopped, derives the same next topology from the one that it holds. That
-//! topology has a new cluster id, so nodes that were not rescued, the lost ones above all, can't link.
+//! A stopped survivor knows only its own topology and replicas, which may be older than another's. So
+//! [`plan_rescue`] only marks its directory, and gives it a new cluster id, with which nodes that were not
+//! rescued can't link. The rest happens when the survivors run:
+//!
+//! 1. They open no replica, and send each other an `inventory` until all have been heard (`gathering`).
+//! 2. One of them makes the `successor` topology. Each group goes on from its longest log, and each point goes
+//!    to the group that has its newest copy (`owners`).
+//! 3. Each group's leader makes its rows fit that topology before it serves (`leading::repair`).
+
+mod gathering;
+mod inventory;
+mod owners;
+mod successor;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use replication::{Forced, Goal, NodeId, Recovery, ReplicaId, record_bytes};
-use ring::{Arcs, GroupId};
+use replication::{NodeId, Recovery, record_bytes};
+use ring::GroupId;
 use serde::Serialize;
 
-use crate::Refusal;
+pub(crate) use self::gathering::Gathering;
+pub(crate) use self::inventory::Inventory;
 use crate::node::Standing;
-use crate::topology::{CONTROL_GROUP, Topology};
+use crate::peers::Peers;
+use crate::topology::{CONTROL_GROUP, GroupPlan, Topology};
+use crate::{Refusal, Role};
 
-/// Counters jump to a multiple of this, on which survivors agree even if one missed a change.
-const COUNTER_STRIDE: u32 = 1 << 12;
-
-/// What a rescue would do. Nothing happens until `log_batch` is appended to the node's log.
-#[derive(Debug, Serialize)]
+/// What a rescue risks, as far as one survivor knows. Nothing happens until `log_batch` is appended to its log.
+#[derive(Debug, Default, Serialize)]
 pub struct Rescue {
     /// The other nodes, on each of which the same rescue must be made.
     pub survivors: Vec<String>,
@@ -27,105 +37,73 @@ pub struct Rescue {
     pub rolled_back: Vec<GroupId>,
     /// Groups of which no replica is left. They start again empty.
     pub emptied: Vec<GroupId>,
+    /// Lost nodes that this one has never heard of.
+    #[serde(skip)]
+    pub unknown: Vec<String>,
+    /// Why the rescue looks like a mistake. It is none if this node missed the changes that call for it.
+    #[serde(skip)]
+    pub objection: Option<String>,
     #[serde(skip)]
     pub log_batch: Vec<Bytes>,
 }
 
 /// Plans the rescue of node `me`, whose log was fed to `recovery`, from the loss of the named nodes.
 pub fn plan_rescue(recovery: &Recovery, me: NodeId, lost_names: &[String]) -> Result<Rescue, Refusal> {
-    let Some(Ok(Standing::Member(held))) = recovery.note().map(|note| postcard::from_bytes(note)) else {
-        return Err(Refusal::Invalid("this directory belongs to no cluster".into()));
+    let invalid = |text: &str| Err(Refusal::Invalid(text.into()));
+    let (held, earlier_names) = match recovery.note().map(|note| postcard::from_bytes(note)) {
+        Some(Ok(Standing::Member(held))) => (held, None),
+        // Nothing was decided yet, so the list can still be corrected.
+        Some(Ok(Standing::Rescued { held, lost_names })) => (held, Some(lost_names)),
+        _ => return invalid("this directory belongs to no cluster: on the survivors, name its node as lost"),
     };
-    let lost = lost_nodes(&held, me, lost_names)?;
-    let mut next = Topology::clone(&held);
-    let mut rescue = Rescue { survivors: vec![], rolled_back: vec![], emptied: vec![], log_batch: vec![] };
-    next.cluster = xxhash_rust::xxh3::xxh3_64(&record_bytes(&(held.cluster, &lost)));
-    next.version = (held.version + 1).next_multiple_of(COUNTER_STRIDE.into());
-    next.next_serial = (held.next_serial + 1).next_multiple_of(COUNTER_STRIDE);
-    for seat in next.nodes.values_mut() {
-        if lost.contains(&seat.member.id) {
-            seat.leaving = Some(next.version);
-        } else if seat.member.id != me {
-            rescue.survivors.push(seat.member.name.clone());
+    let lost_names: BTreeSet<_> = lost_names.iter().cloned().collect();
+    let named = held.nodes.values().filter(|seat| lost_names.contains(&seat.member.name));
+    let named: BTreeSet<_> = named.map(|seat| seat.member.id).collect();
+    let unknown: Vec<_> = lost_names.iter().filter(|name| held.seat_named(name).is_none()).cloned().collect();
+    if named.contains(&me) {
+        return invalid(&format!("node {} is this one, so it is not lost", held.name_of(me)));
+    }
+    let were_given_up = !named.is_empty() && unknown.is_empty() && named.is_subset(&held.abandoned);
+    if earlier_names.map_or(were_given_up, |earlier| earlier == lost_names) {
+        return invalid("this directory was already recovered from that loss: start the node");
+    }
+    let rescue = assess(&held, me, &(&named | &held.abandoned), unknown);
+    let log_batch = Recovery::note_batch(record_bytes(&Standing::Rescued { held, lost_names }));
+    Ok(Rescue { log_batch, ..rescue })
+}
+
+/// What the live nodes say that a recovery waits for. Most of them say the same.
+pub(crate) fn warnings(peers: &Peers) -> BTreeSet<String> {
+    peers.iter().filter_map(|peer| peers.pulse_of(peer.member.id)?.rescue_warning.clone()).collect()
+}
+
+fn assess(held: &Topology, me: NodeId, lost: &BTreeSet<NodeId>, unknown: Vec<String>) -> Rescue {
+    let left = || held.nodes.values().map(|seat| &seat.member).filter(|member| !lost.contains(&member.id));
+    let survivors = left().filter(|member| member.id != me).map(|member| member.name.clone()).collect();
+    let mut rescue = Rescue { survivors, unknown, ..Rescue::default() };
+    for (group, plan) in held.data_groups() {
+        if left().all(|member| held.replica_for(group, member.id).is_none()) {
+            rescue.emptied.push(group);
+        } else if may_lack_majority(plan, lost) {
+            rescue.rolled_back.push(group);
         }
     }
-    let mut voters = next.voters_by_load();
-    voters.sort_unstable();
-    if voters.is_empty() {
-        return Err(Refusal::Invalid("no voter survives, so there is no data to go on from".into()));
-    }
-    next.abandoned.extend(&lost);
-    next.groups.retain(|_, plan| !plan.retired);
-    for (group, _) in held.data_groups() {
-        rescue_group(group, &mut next, &voters, &mut rescue);
-    }
-    let control_is_whole = !lacks_majority(&held.groups[&CONTROL_GROUP].goal.voters, &next.abandoned);
-    if control_is_whole && rescue.rolled_back.is_empty() && rescue.emptied.is_empty() {
-        return Err(Refusal::Invalid(
-            "every group keeps a majority: use `ringleader node remove` instead".into(),
-        ));
-    }
-    // The control group holds nothing but the topology, so it simply starts anew.
-    next.found_group(CONTROL_GROUP, &voters[..next.control_size()], Arcs::default());
-    // Of two survivors' topologies, the one that was newer stays newer.
-    next.version += held.version % u64::from(COUNTER_STRIDE);
-    rescue.log_batch = Recovery::note_batch(record_bytes(&Standing::Member(Arc::new(next))));
-    Ok(rescue)
+    let is_needed = may_lack_majority(&held.groups[&CONTROL_GROUP], lost)
+        || !(rescue.rolled_back.is_empty() && rescue.emptied.is_empty());
+    rescue.objection = match rescue.unknown.first() {
+        Some(name) if !is_needed => Some(format!("there is no node named {name:?}")),
+        None if !is_needed => {
+            Some("every group keeps a majority: use `ringleader node remove` instead".into())
+        }
+        _ if left().all(|member| member.role != Role::Voter) => Some("no voter survives".into()),
+        _ => None,
+    };
+    rescue
 }
 
-fn lost_nodes(topology: &Topology, me: NodeId, names: &[String]) -> Result<BTreeSet<NodeId>, Refusal> {
-    if let Some(unknown) = names.iter().find(|name| topology.seat_named(name).is_none()) {
-        return Err(Refusal::Invalid(format!("there is no node named {unknown:?}")));
-    }
-    let named = topology.nodes.values().filter(|seat| names.contains(&seat.member.name));
-    let lost: BTreeSet<_> = named.map(|seat| seat.member.id).collect();
-    if lost.contains(&me) {
-        return Err(Refusal::Invalid(format!(
-            "node {} is this one, so it is not lost",
-            topology.name_of(me)
-        )));
-    }
-    if lost.iter().all(|node| topology.abandoned.contains(node)) {
-        return Err(Refusal::Invalid(
-            "this directory was already recovered from that loss: start the node".into(),
-        ));
-    }
-    Ok(lost)
-}
-
-fn rescue_group(group: GroupId, next: &mut Topology, voters: &[NodeId], rescue: &mut Rescue) {
-    let observer_serial = next.take_serial();
-    let lost = &next.abandoned;
-    let plan = next.groups.get_mut(&group).expect("a live group");
-    let all: Vec<_> = plan.goal.voters.iter().chain(&plan.former).copied().collect();
-    let left: Vec<_> = all.iter().copied().filter(|id| !lost.contains(&id.node())).collect();
+fn may_lack_majority(plan: &GroupPlan, lost: &BTreeSet<NodeId>) -> bool {
+    let all = || plan.goal.voters.iter().chain(&plan.former);
+    let left = all().filter(|id| !lost.contains(&id.node())).count();
     // During a change of voters there is no telling which set counts.
-    let broken = if plan.settled { lacks_majority(&all, lost) } else { left.len() < all.len() };
-    if left.is_empty() {
-        let mut nodes: Vec<_> = plan.voter_nodes().collect();
-        let size = voters.len().min(nodes.len());
-        let founders = &voters[..size - (size + 1) % 2];
-        next.found_group(group, founders, next.ring.arcs_of(group));
-        // Lost voters keep the other places, so that healing brings the group back to its size.
-        nodes[..founders.len()].copy_from_slice(founders);
-        next.set_voters(group, &nodes);
-        // Its terms must not start over: other groups may still ask it about transactions of earlier ones.
-        let generation = next.version;
-        next.groups
-            .entry(group)
-            .and_modify(|plan| plan.forced = Some(Forced { generation, voters: plan.founders.clone() }));
-        rescue.emptied.push(group);
-    } else if broken {
-        plan.forced = Some(Forced { generation: next.version, voters: left });
-        plan.goal = Goal { version: next.version, voters: plan.goal.voters.clone() };
-        plan.settled = false;
-        // Observers may have entries that no survivor has.
-        plan.observer_serial = observer_serial;
-        plan.last_arrival = 0;
-        rescue.rolled_back.push(group);
-    }
-}
-
-fn lacks_majority(voters: &[ReplicaId], lost: &BTreeSet<NodeId>) -> bool {
-    voters.iter().filter(|id| !lost.contains(&id.node())).count() <= voters.len() / 2
+    left <= all().count() / 2 || (!plan.former.is_empty() && left < all().count())
 }

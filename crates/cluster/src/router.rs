@@ -127,6 +127,11 @@ impl Router {
         self.patience_ms
     }
 
+    /// Lets all that waits for a leader wait as long again.
+    pub fn renew_patience(&mut self, now_ms: u64) {
+        self.routes.values_mut().for_each(|route| route.led_ms = now_ms);
+    }
+
     pub fn is_idle(&self) -> bool {
         self.routes.values().all(Route::is_empty)
     }

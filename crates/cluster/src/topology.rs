@@ -235,15 +235,6 @@ impl Topology {
         staying.map(|seat| seat.member.id)
     }
 
-    /// The nodes that may take replicas, those with the fewest first.
-    pub fn voters_by_load(&self) -> Vec<NodeId> {
-        let load =
-            |node| self.data_groups().filter(|(_, plan)| plan.voter_nodes().any(|held| held == node)).count();
-        let mut voters: Vec<_> = self.staying_voters().collect();
-        voters.sort_by_key(|&node| (load(node), self.name_of(node)));
-        voters
-    }
-
     /// How many voters the control group should have: an odd number, and three if there are three.
     pub fn control_size(&self) -> usize {
         let possible = self.staying_voters().count().clamp(1, self.replicas.max(3));

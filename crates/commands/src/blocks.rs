@@ -108,6 +108,13 @@ pub fn volume_of_block(row_key: &[u8], value: &[u8]) -> Option<VolumeId> {
     (is_in_place && value.len() == BLOCK_BYTES).then_some(volume)
 }
 
+/// The volume of a row in [`DATABASE`], and all rows of that row's column.
+pub fn column_of(row_key: &[u8]) -> Option<(VolumeId, Range<Bytes>)> {
+    let column @ [_, _, _, _, id @ ..] = row_key.first_chunk::<COLUMN_BYTES>()?;
+    let bound = |kind| Bytes::from([&column[..], &[kind]].concat());
+    Some((VolumeId::from_be_bytes(*id), bound(BLOCK)..bound(END)))
+}
+
 impl Task {
     pub fn is_read(&self) -> bool {
         matches!(self.action, Action::Read(_))

@@ -91,6 +91,12 @@ pub fn counts(row_key: &[u8], value: &[u8]) -> Counts {
     }
 }
 
+/// Where the members of the key with this row lie, if it may have any.
+pub fn members(row_key: &[u8], value: &[u8]) -> Option<Range<Bytes>> {
+    matches!((row_key, value), ([KEY_CLASS, ..], [tag, ..]) if tag & HAS_MEMBERS != 0)
+        .then(|| member_range(row_key))
+}
+
 /// A key's database and position. Keys that share one are rare, and are taken for each other where that
 /// is safe: in watches and wake-ups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

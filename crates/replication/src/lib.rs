@@ -41,6 +41,6 @@ pub use members::{Forced, Goal, Members};
 pub use message::Message;
 pub use overlay::Draft;
 pub use rebuild::Rebuild;
-pub use replica::{Barrier, Founding, Replica};
+pub use replica::{Barrier, Founding, LogEnd, Replica, Survey};
 pub use replicas::{Checksum, Replicas};
-pub use rows::{ALL_ROWS, key_after, read_record, record_bytes};
+pub use rows::{ALL_ROWS, decode_record, key_after, read_record, record_bytes};

@@ -20,7 +20,7 @@ use crate::log::{Replayed, SharedLog};
 use crate::pool::Pool;
 use crate::{
     Done, Fault, Forced, Founding, Goal, Host, Message, NodeId, Rebuild, Recovery, Replica, ReplicaId,
-    Settings,
+    Settings, Survey,
 };
 
 const TRANSFERS_AT_ONCE: usize = 2;
@@ -122,6 +122,19 @@ impl Replicas {
     ) -> Result<(), Fault> {
         let replayed = self.replayed.remove(&id).unwrap_or_default();
         self.start(group, id, replayed, founding, forced)
+    }
+
+    /// Looks at a replica that is not open, and leaves it so. `None` if it has no rows yet.
+    pub fn survey<const ROWS: usize>(
+        &mut self,
+        group: GroupId,
+        id: ReplicaId,
+        founding: Option<Founding>,
+        keys: [&[u8]; ROWS],
+    ) -> Result<Option<Survey<ROWS>>, Fault> {
+        let (store, log) =
+            (self.host.stores.open(id.0)?, self.replayed.get(&id).cloned().unwrap_or_default());
+        Replica::open(&mut self.host, group, id, store, log, founding, None)?.survey(keys)
     }
 
     /// Erases a replica for good.

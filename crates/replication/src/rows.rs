@@ -26,6 +26,10 @@ pub fn record_bytes<T: Serialize>(record: &T) -> Bytes {
 }
 
 pub fn read_record<T: DeserializeOwned>(rows: &mut dyn ReadRows, key: &[u8]) -> Result<Option<T>, Fault> {
+    decode_record(key, rows.get(key)?)
+}
+
+pub fn decode_record<T: DeserializeOwned>(key: &[u8], value: Option<Bytes>) -> Result<Option<T>, Fault> {
     let unreadable = |error| Fault::Inconsistent(format!("row {}: {error}", key.escape_ascii()));
-    rows.get(key)?.map(|value| postcard::from_bytes(&value).map_err(unreadable)).transpose()
+    value.map(|value| postcard::from_bytes(&value).map_err(unreadable)).transpose()
 }

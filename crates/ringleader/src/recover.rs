@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use cluster::{Recovery, Rescue, plan_rescue};
 use ring::GroupId;
@@ -17,8 +17,11 @@ pub struct RecoverFlags {
     #[arg(long)]
     dir: PathBuf,
     /// All nodes that will never return. Give the same list on every survivor
-    #[arg(long, value_name = "A,B", value_delimiter = ',', required = true)]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', required_unless_present = "force")]
     lost: Vec<String>,
+    /// Go on although this node sees no need, as when it was down during the latest changes
+    #[arg(long)]
+    force: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -35,11 +38,19 @@ pub fn run(flags: RecoverFlags) -> Result<()> {
         Ok(())
     })?;
     let rescue = plan_rescue(&recovery, dir.identity.id, &flags.lost)?;
+    if let Some(objection) = rescue.objection.as_ref().filter(|_| !flags.force) {
+        bail!(
+            "{objection}. If another survivor has accepted this list, this node missed the latest changes: pass --force"
+        );
+    }
 
     eprint!("{}", risks(&rescue));
     if !flags.yes {
         ensure!(io::stdin().is_terminal(), "nothing was changed: pass --yes to accept this");
-        process::confirm(&format!("Go on without {} for good?", flags.lost.join(", ")))?;
+        process::confirm(&match flags.lost.join(", ") {
+            lost if lost.is_empty() => "Recover this node?".to_owned(),
+            lost => format!("Go on without {lost} for good?"),
+        })?;
     }
     log.append(&rescue.log_batch).and_then(|_| log.seal()).context("cannot record the recovery")?;
 
@@ -54,9 +65,12 @@ fn risks(rescue: &Rescue) -> String {
     let line = |groups: &[GroupId], fate: &str| -> String {
         groups.iter().map(|group| format!("Group {group} {fate}.\n")).collect()
     };
-    line(&rescue.rolled_back, "may lose acknowledged writes: those that only the lost nodes had")
+    let unknown = |name| format!("This node has never heard of {name:?}: check the name.\n");
+    String::from_iter(rescue.unknown.iter().map(unknown))
+        + &line(&rescue.rolled_back, "may lose acknowledged writes: those that only the lost nodes had")
         + &line(&rescue.emptied, "loses all its keys: none of its replicas is left")
-        + "The latest changes to nodes, groups and the ring may be lost.\n"
+        + "The latest changes to nodes, groups, the ring, users and volumes may be lost.\n"
+        + "This is what this node knows. Another survivor may know more.\n"
 }
 
 fn next_steps(rescue: &Rescue, name: &str) -> String {
@@ -64,5 +78,8 @@ fn next_steps(rescue: &Rescue, name: &str) -> String {
         others if others.is_empty() => "Start it.".to_owned(),
         others => format!("Once the same is done on {others}, start them all."),
     };
-    format!("Recovered {name}. {next} Never start a lost node's old directory again.")
+    format!(
+        "Recovered {name}. {next} If any other node survives, recover it too, and start it before {name}. Never \
+         start a lost node's old directory again."
+    )
 }

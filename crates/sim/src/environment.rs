@@ -1,5 +1,8 @@
 //! Lets the clients of `workload` run in the simulation.
 
+use std::future::poll_fn;
+use std::task::Poll;
+
 use fastrand::Rng;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -29,7 +32,10 @@ impl workload::Environment for Sim {
         self.sleep_between_ms(0..=longest_ms).boxed_local()
     }
 
-    fn detach(&self, task: LocalBoxFuture<'static, ()>) {
+    fn detach(&self, mut task: LocalBoxFuture<'static, ()>) {
+        let has_ended = self.has_ended.clone();
+        let task =
+            poll_fn(move |context| if has_ended.get() { Poll::Ready(()) } else { task.poll_unpin(context) });
         self.spawner.spawn_local(task).expect("the pool outlives scripts");
     }
 

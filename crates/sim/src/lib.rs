@@ -6,10 +6,12 @@
 
 mod admin;
 mod connection;
+mod disaster;
 mod disk;
 mod environment;
 mod faults;
 mod operator;
+mod recovery;
 mod scenario;
 mod script;
 mod shape;

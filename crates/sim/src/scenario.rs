@@ -10,7 +10,7 @@ use futures::future::join_all;
 use crate::faults::Faults;
 use crate::script::PATIENCE_MS;
 use crate::shape::pick;
-use crate::{Load, Shape, Sim, Tuning, Weather, operator, simulate, volumes};
+use crate::{Load, Shape, Sim, Tuning, Weather, disaster, operator, simulate, volumes};
 
 const FAULTY_MS: u64 = 10_000;
 /// The load goes on after the faults, so that a run that was one long outage is checked too.
@@ -25,6 +25,8 @@ thread_local! {
 pub struct Summary {
     pub shape: Shape,
     pub weather: Weather,
+    /// How often machines were lost for good before the rest of the run.
+    pub recoveries: u32,
     /// The chance that each kind of client had of taking part.
     pub load_percent: u8,
     pub replies: u64,
@@ -37,11 +39,21 @@ pub struct Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let Self { shape, weather, load_percent, replies, changes, snapshots, simulated_ms, digest } = self;
+        let Self {
+            shape,
+            weather,
+            recoveries,
+            load_percent,
+            replies,
+            changes,
+            snapshots,
+            simulated_ms,
+            digest,
+        } = self;
         write!(
             formatter,
-            "{weather:?} {shape:?}, {load_percent}% load, {replies} replies, {changes} changes, {snapshots} snapshots, \
-             {simulated_ms} ms, trace {digest:016x}"
+            "{weather:?} {shape:?}, {recoveries} recoveries, {load_percent}% load, {replies} replies, {changes} changes, \
+             {snapshots} snapshots, {simulated_ms} ms, trace {digest:016x}"
         )
     }
 }
@@ -63,6 +75,10 @@ async fn run(sim: Sim, weather: Weather) -> Summary {
     let shape = Shape::random(&mut rng);
     tracing::info!("{weather:?} {shape:?} {:?}", sim.world().tuning);
     operator::found_clumsily(&sim, shape).await;
+    let recoveries = pick(&mut rng, [0, 0, 0, 0, 0, 0, 0, 0, 1, 2]);
+    for _ in 0..recoveries {
+        disaster::strike(&sim, shape).await;
+    }
     let load_percent = pick(&mut rng, [100, 60, 30]);
     let load = Load::start_some(&sim, weather, pick(&mut rng, [10, 10, 1_000, 20_000]), load_percent).await;
     let volume = sim.create_volume().await;
@@ -86,6 +102,7 @@ async fn run(sim: Sim, weather: Weather) -> Summary {
     Summary {
         shape,
         weather,
+        recoveries,
         load_percent,
         replies,
         changes,

@@ -1,6 +1,6 @@
 //! Running `async` scripts in simulated time.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
@@ -20,6 +20,8 @@ const LONGEST_RUN_MS: u64 = 900_000;
 pub struct Sim {
     world: Rc<RefCell<World>>,
     pub(crate) spawner: LocalSpawner,
+    /// Once this is set, the tasks that were spawned through this handle or its clones never run again.
+    pub(crate) has_ended: Rc<Cell<bool>>,
 }
 
 /// Runs `script` to its end, in a world that has no machines yet.
@@ -27,7 +29,7 @@ pub fn simulate<T: 'static>(seed: u64, tuning: Tuning, script: impl AsyncFnOnce(
     lua::forget_states();
     let mut pool = LocalPool::new();
     let world = Rc::new(RefCell::new(World::new(tuning, Rng::with_seed(seed))));
-    let sim = Sim { world, spawner: pool.spawner() };
+    let sim = Sim { world, spawner: pool.spawner(), has_ended: Rc::default() };
     let mut outcome = sim.spawn({
         let sim = sim.clone();
         async move { script(sim).await }
@@ -79,6 +81,15 @@ impl Sim {
     /// Runs `task` beside the caller. Dropping the returned future does not stop it.
     pub fn spawn<T: 'static, F: Future<Output = T> + 'static>(&self, task: F) -> oneshot::Receiver<T> {
         <dyn Environment>::spawn(self, task)
+    }
+
+    /// A handle whose tasks can all be cut short.
+    pub(crate) fn scope(&self) -> Self {
+        Self { has_ended: Rc::default(), ..self.clone() }
+    }
+
+    pub(crate) fn end_scope(&self) {
+        self.has_ended.set(true);
     }
 
     pub async fn sleep_ms(&self, duration_ms: u64) {

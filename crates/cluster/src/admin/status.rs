@@ -51,6 +51,7 @@ impl Census {
             },
         };
         status.node = desk.peers.get(desk.mail.me).map(|me| me.member.name.clone()).unwrap_or_default();
+        status.warnings.extend(crate::rescue::warnings(desk.peers));
         status.warnings.extend(clock_warnings(desk.peers));
         status.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         Some(status)

@@ -9,11 +9,13 @@ mod stream;
 
 use std::ops::RangeInclusive;
 
-use replication::{Barrier, Fault, Replica};
+use replication::{Barrier, Fault, Replica, encode_effect, record_bytes};
 use ring::{GroupId, Point};
+use storage::Effect;
 
 use self::stream::Stream;
 use super::Scene;
+use super::import::{CopyProgress, PROGRESS_ROW};
 use super::shard::{Gift, Shard};
 use super::view::{ALL_DATABASES, row_ranges};
 use crate::operation::{Attempt, Import, Lane, Operation, Outcome};
@@ -102,6 +104,13 @@ impl Export {
 
     fn send_import(&mut self, import: Import, scene: &mut Scene) {
         self.send(self.order.to, Operation::Import(self.attempt, import), scene);
+    }
+
+    fn send_piece(&mut self, mut effects: Vec<u8>, source_index: u64, scene: &mut Scene) {
+        let (attempt, source, next_row) = (self.attempt, self.order.from, self.stream.next_row());
+        let progress = record_bytes(&CopyProgress { attempt, source, source_index, next_row });
+        encode_effect(&Effect::Put { key: PROGRESS_ROW, value: &progress }, &mut effects);
+        self.send_import(Import::Effects(effects.into()), scene);
     }
 }
 
@@ -205,15 +214,16 @@ impl Shard {
             export.resume_ms = scene.now_ms + rest_ms;
             return Ok(());
         }
+        let was_copied = export.stream.is_copied();
         let mut draft = replica.draft().expect("a move advances only while a draft is on offer");
         let Some(effects) = export.stream.next_piece(&mut draft)? else {
             export.stage = Stage::Broken;
             export.frozen = false;
             return Ok(());
         };
-        if !effects.is_empty() || !export.stream.is_copied() {
+        if !effects.is_empty() || !was_copied {
             export.frozen = export.stream.is_copied();
-            export.send_import(Import::Effects(effects), scene);
+            export.send_piece(effects, replica.applied_index(), scene);
             replica.forget_reads();
             return Ok(());
         }

@@ -2,11 +2,26 @@
 
 use bytes::Bytes;
 use replication::{Draft, Effects, Fault};
-use storage::Effect;
+use ring::{Arcs, GroupId};
+use serde::{Deserialize, Serialize};
+use storage::{Direction, Effect, ReadRows};
 
 use super::shard::Shard;
 use super::view::{ALL_DATABASES, row_ranges};
 use crate::operation::{Attempt, Import, Outcome};
+
+pub(super) const PROGRESS_ROW: &[u8] = b"\0copied";
+
+/// A row that comes with each piece of a move, so that a recovery can use the copy if the source is lost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CopyProgress {
+    pub attempt: Attempt,
+    pub source: GroupId,
+    /// The rows that have come are no older than this entry of the source, in the attempt's term.
+    pub source_index: u64,
+    /// The first row that has not come. `None` once all have.
+    pub next_row: Option<Bytes>,
+}
 
 impl Shard {
     pub fn import(&mut self, attempt: Attempt, import: &Import, draft: &mut Draft) -> Result<Outcome, Fault> {
@@ -15,11 +30,13 @@ impl Shard {
         let has_arrived = attempt.move_id <= self.ownership.arrived;
         match import {
             Import::Commit(..) if has_arrived => {}
+            // Merging two owners' rows would revive what one of them has deleted.
+            Import::Begin(arcs) if !self.ownership.arcs.intersection(arcs).is_empty() => {
+                return Ok(Outcome::Rejected);
+            }
             Import::Begin(arcs) if attempt > *latest && !has_arrived => {
-                // Only an earlier attempt can have left rows here: a group deletes the arcs that it gives.
-                if let Some(abandoned) = arriving.replace(arcs.clone()) {
-                    row_ranges(ALL_DATABASES, &abandoned).for_each(|range| draft.delete_range(range));
-                }
+                let abandoned = arriving.replace(arcs.clone()).unwrap_or_default();
+                clear_arcs(&abandoned.union(arcs), draft)?;
                 *latest = attempt;
                 self.save_ownership(draft);
             }
@@ -40,6 +57,21 @@ impl Shard {
         }
         Ok(Outcome::Done)
     }
+}
+
+/// Leaves empty ranges alone, because each deleted range costs later reads a little.
+pub(super) fn clear_arcs(arcs: &Arcs, draft: &mut Draft) -> storage::Result<()> {
+    for range in row_ranges(ALL_DATABASES, arcs) {
+        let mut has_rows = false;
+        draft.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |_, _| {
+            has_rows = true;
+            false
+        })?;
+        if has_rows {
+            draft.delete_range(range);
+        }
+    }
+    Ok(())
 }
 
 fn redo(effect: Effect, source: &Bytes, draft: &mut Draft) {

@@ -9,6 +9,7 @@ mod import;
 mod lines;
 mod pins;
 mod receipts;
+mod repair;
 mod room;
 mod shard;
 mod transactions;
@@ -28,7 +29,7 @@ use ring::GroupId;
 use self::evaluate::{Evaluation, draft_of};
 use self::room::{full_disk, takes_deletion, write_refusal};
 use self::shard::Shard;
-pub(crate) use self::shard::{Holdings, founding_rows};
+pub(crate) use self::shard::{Custody, Holdings, founding_of};
 use self::transactions::Coordinator;
 pub(crate) use self::transactions::{Note, TransactionId};
 pub(crate) use self::walk::WalkDone;
@@ -172,6 +173,9 @@ impl Leading {
         if !replica.offers_draft() {
             return None;
         }
+        if self.shard.as_ref().is_some_and(|shard| shard.repair.is_some()) {
+            return (!replica.is_saturated()).then_some(0);
+        }
         let can_run = !self.reads.is_empty()
             || !self.notes.is_empty()
             || (!self.writes.is_empty() && !replica.is_saturated());
@@ -262,14 +266,13 @@ impl Leading {
     fn load_shard(&mut self, replica: &mut Replica, host: &mut Host, scene: &Scene) -> Result<bool, Fault> {
         let Some(mut draft) = replica.draft() else { return Ok(false) };
         if self.shard.is_none() {
-            self.shard = Some(Shard::load(
-                &mut draft,
-                scene.topology.cluster,
-                scene.audience.clone(),
-                host.rng.fork(),
-            )?);
+            let mut shard =
+                Shard::load(&mut draft, scene.topology.cluster, scene.audience.clone(), host.rng.fork())?;
+            shard.plan_repair(self.group, &mut draft, scene.topology)?;
+            self.shard = Some(shard);
         }
-        Ok(true)
+        let group = self.group;
+        self.shard_mut().advance_repair(group, replica, scene.topology)
     }
 
     fn shard_mut(&mut self) -> &mut Shard {

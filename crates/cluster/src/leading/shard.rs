@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use commands::Event;
-use replication::{Draft, Fault, read_record, record_bytes};
+use replication::{Draft, Fault, Founding, ReplicaId, decode_record, read_record, record_bytes};
 use ring::{Arcs, GroupId, Point};
 use serde::{Deserialize, Serialize};
 use storage::ReadRows;
@@ -12,8 +12,10 @@ use storage::ReadRows;
 use super::code::CodeCache;
 use super::expiry::Sweeper;
 use super::export::Export;
+use super::import::{CopyProgress, PROGRESS_ROW};
 use super::lines::Lines;
 use super::pins::Pins;
+use super::repair::Repair;
 use super::transactions::{Seat, locked_points};
 use super::watches::Watches;
 
@@ -21,6 +23,7 @@ use crate::ClusterId;
 use crate::audience::SharedAudience;
 use crate::frontier::Frontier;
 use crate::operation::{Attempt, DatabaseCounts};
+use crate::topology::GroupPlan;
 
 const OWNERSHIP_ROW: &[u8] = b"\0ownership";
 const AFTER_ROW: &[u8] = b"\0after";
@@ -33,7 +36,7 @@ pub(crate) struct Ownership {
     pub given: Option<Gift>,
     /// The last attempt at a move into this group, and its arcs until they are owned.
     pub import: (Attempt, Option<Arcs>),
-    /// The id of the last move into this group that it has completed.
+    /// The id of the last move into this group that it has completed. A recovery counts as one.
     pub arrived: u64,
 }
 
@@ -48,6 +51,28 @@ pub(crate) struct Gift {
 impl Ownership {
     pub fn last_move(&self) -> u64 {
         self.given.as_ref().map_or(0, |gift| gift.attempt.move_id).max(self.arrived)
+    }
+}
+
+/// The arcs of which a replica has rows, owned or not.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Custody {
+    pub ownership: Ownership,
+    /// Of the move that is arriving.
+    pub progress: Option<CopyProgress>,
+}
+
+impl Custody {
+    pub const ROWS: [&[u8]; 2] = [OWNERSHIP_ROW, PROGRESS_ROW];
+
+    pub fn decode([ownership, progress]: [Option<Bytes>; 2]) -> Result<Self, Fault> {
+        let ownership: Ownership = decode_record(OWNERSHIP_ROW, ownership)?.unwrap_or_default();
+        let progress = decode_record::<CopyProgress>(PROGRESS_ROW, progress)?;
+        Ok(Self { progress: progress.filter(|progress| progress.attempt == ownership.import.0), ownership })
+    }
+
+    pub fn load(rows: &mut dyn ReadRows) -> Result<Self, Fault> {
+        Self::decode([rows.get(OWNERSHIP_ROW)?, rows.get(PROGRESS_ROW)?])
     }
 }
 
@@ -95,11 +120,19 @@ pub(super) struct Shard {
     pub export: Option<Export>,
     /// How many exports this leader has begun.
     pub attempts: u64,
+    /// While there is one, the group serves nothing.
+    pub repair: Option<Repair>,
+    /// Whether the ring names other arcs, with no move or repair to explain it.
+    pub contradicts_ring: bool,
 }
 
-/// The rows with which a group starts.
-pub(crate) fn founding_rows(arcs: &Arcs) -> Vec<(Bytes, Bytes)> {
-    vec![(OWNERSHIP_ROW.into(), record_bytes(&Ownership { arcs: arcs.clone(), ..Ownership::default() }))]
+/// The state from which a replica starts, if it is a founder.
+pub(crate) fn founding_of(plan: &GroupPlan, id: ReplicaId) -> Option<Founding> {
+    plan.founders.contains(&id).then(|| {
+        let ownership = Ownership { arcs: plan.first_arcs.clone(), ..Ownership::default() };
+        let rows = vec![(OWNERSHIP_ROW.into(), record_bytes(&ownership))];
+        Founding { goal_version: plan.founded_version, voters: plan.founders.clone(), rows }
+    })
 }
 
 impl Shard {
@@ -130,6 +163,8 @@ impl Shard {
             sweeper,
             export: None,
             attempts: 0,
+            repair: None,
+            contradicts_ring: false,
         })
     }
 

@@ -54,6 +54,7 @@ impl Node {
             Letter::Pulse(pulse) => self.hear(from, *pulse),
             Letter::Clock(message) => self.timekeeper.receive(from, message),
             Letter::Topology(topology) => self.adopt(topology),
+            Letter::Inventory(inventory) => self.receive_inventory(from, *inventory),
             Letter::Addresses(addresses) => self.learn_addresses(addresses),
             Letter::Pledge(topology) => self.pledge(from, topology),
             Letter::Pledged(pledge) => {

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use replication::{Fault, Founding, NodeId, record_bytes};
+use replication::{Fault, NodeId, record_bytes};
 use serde::{Deserialize, Serialize};
 
 use super::Node;
 use crate::Output;
-use crate::leading::founding_rows;
+use crate::leading::founding_of;
 use crate::mail::Letter;
+use crate::rescue::Gathering;
 use crate::topology::Topology;
 
 const MAX_GOSSIPED_ADDRESSES: usize = 1024;
@@ -22,14 +23,23 @@ pub(crate) enum Standing {
     Alone,
     Pledged(Arc<Topology>),
     Member(Arc<Topology>),
+    /// `recover` has run here, and the survivors have yet to agree on a topology.
+    Rescued {
+        held: Arc<Topology>,
+        lost_names: BTreeSet<String>,
+    },
 }
 
 #[derive(Default)]
 pub(super) struct Membership {
     standing: Standing,
+    /// While the standing is `Rescued`.
+    pub gathering: Option<Gathering>,
     /// Nodes that are told of the standing once it is on disk.
     pledge_askers: Vec<NodeId>,
     replicas_outdated: bool,
+    /// Whether the disk may still hold replicas that were not opened since the start.
+    has_leftovers: bool,
     /// Addresses that peers have told of since the last change of topology.
     gossiped: BTreeSet<String>,
     /// The entry of the control group as of which the topology was last read.
@@ -41,7 +51,7 @@ impl Membership {
         let standing = note.map(|note| postcard::from_bytes(note)).transpose();
         let standing =
             standing.map_err(|error| Fault::Inconsistent(format!("the stored topology: {error}")))?;
-        Ok(Self { standing: standing.unwrap_or_default(), ..Self::default() })
+        Ok(Self { standing: standing.unwrap_or_default(), has_leftovers: true, ..Self::default() })
     }
 
     pub fn topology(&self) -> Option<&Topology> {
@@ -51,12 +61,23 @@ impl Membership {
     fn shared_topology(&self) -> Option<&Arc<Topology>> {
         match &self.standing {
             Standing::Member(topology) => Some(topology),
+            Standing::Rescued { .. } => self.gathering.as_ref().map(|gathering| &gathering.interim),
             Standing::Alone | Standing::Pledged(_) => None,
         }
     }
 }
 
 impl Node {
+    /// Takes up the standing that was found on disk.
+    pub(super) fn resume_membership(&mut self) -> Result<(), Fault> {
+        if let Standing::Rescued { held, lost_names } = &self.membership.standing {
+            let gathering = Gathering::begin(held, lost_names.clone(), self.mail.me, &mut self.replicas)?;
+            self.membership.gathering = Some(gathering);
+        }
+        self.announce_topology();
+        self.reconcile_replicas()
+    }
+
     /// Takes a committed topology, if it is newer and concerns this node.
     pub(super) fn adopt(&mut self, topology: Arc<Topology>) {
         let is_news = match self.membership.topology() {
@@ -64,6 +85,12 @@ impl Node {
             None => topology.has_admitted(self.mail.me),
         };
         if !is_news {
+            return;
+        }
+        if let Some(gathering) = &mut self.membership.gathering
+            && !topology.has_admitted(self.mail.me)
+        {
+            gathering.is_left_out = true;
             return;
         }
         log_member_changes(self.membership.topology(), &topology, self.mail.me);
@@ -75,6 +102,7 @@ impl Node {
             self.sessions.wake_all();
         }
         self.stand(Standing::Member(topology));
+        self.membership.gathering = None;
         self.membership.replicas_outdated = true;
         self.membership.gossiped.clear();
         self.sessions.wake_lagging();
@@ -99,7 +127,7 @@ impl Node {
         for asker in std::mem::take(&mut self.membership.pledge_askers) {
             let pledge = match &self.membership.standing {
                 Standing::Pledged(topology) => Some(topology.clone()),
-                Standing::Alone | Standing::Member(_) => None,
+                Standing::Alone | Standing::Member(_) | Standing::Rescued { .. } => None,
             };
             self.mail.send(asker, Letter::Pledged(pledge));
         }
@@ -111,8 +139,19 @@ impl Node {
     }
 
     /// Opens the replicas that the topology puts on this node, and erases any others.
-    pub(super) fn reconcile_replicas(&mut self) -> Result<(), Fault> {
-        let Some(topology) = self.membership.shared_topology().cloned() else { return Ok(()) };
+    fn reconcile_replicas(&mut self) -> Result<(), Fault> {
+        match &self.membership.standing {
+            Standing::Member(topology) => self.follow_plans(&topology.clone())?,
+            Standing::Rescued { .. } => return Ok(()),
+            Standing::Alone | Standing::Pledged(_) => {}
+        }
+        if std::mem::take(&mut self.membership.has_leftovers) {
+            self.replicas.destroy_unopened()?;
+        }
+        Ok(())
+    }
+
+    fn follow_plans(&mut self, topology: &Topology) -> Result<(), Fault> {
         let me = self.mail.me;
         if let Some(seat) = topology.nodes.get(&me).filter(|seat| seat.member.role != self.config.member.role)
         {
@@ -135,12 +174,7 @@ impl Node {
             let Some(id) = planned(group) else { continue };
             let is_new = !held.contains(&(group, id));
             if is_new {
-                let founding = plan.founders.contains(&id).then(|| Founding {
-                    goal_version: plan.founded_version,
-                    voters: plan.founders.clone(),
-                    rows: founding_rows(&plan.first_arcs),
-                });
-                self.replicas.open(group, id, founding, plan.forced.as_ref())?;
+                self.replicas.open(group, id, founding_of(plan, id), plan.forced.as_ref())?;
             }
             self.replicas.set_goal(group, &plan.goal);
             if is_new
@@ -153,7 +187,7 @@ impl Node {
         Ok(())
     }
 
-    pub(super) fn announce_topology(&mut self) {
+    fn announce_topology(&mut self) {
         if let Some(topology) = self.membership.topology() {
             self.mail.outputs.push(Output::Joined(topology.cluster));
         }

@@ -8,6 +8,7 @@ mod membership;
 mod observing;
 mod pulse;
 mod readiness;
+mod rescue;
 mod volumes;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -112,9 +113,7 @@ impl Node {
             unfinished: true,
             config,
         };
-        node.announce_topology();
-        node.reconcile_replicas()?;
-        node.replicas.destroy_unopened()?;
+        node.resume_membership()?;
         node.refresh_pulse();
         Ok(node)
     }
@@ -185,6 +184,7 @@ impl Node {
         if self.peers.link_down(peer, self.clock.now_ms) {
             self.judge_peers();
             self.replicas.link_changed(peer, false);
+            self.membership.gathering.iter_mut().for_each(|gathering| gathering.link_down(peer));
             self.audience.borrow_mut().link_down(peer);
             self.timekeeper.link_down(peer);
             self.leading.values_mut().for_each(|leading| leading.link_lost(peer));
@@ -333,6 +333,7 @@ impl Node {
         self.next_tick_ms = self.clock.now_ms + self.config.pulse_interval_ms();
         self.judge_peers();
         self.mail.outputs.extend(self.replicas.tick()?.map(Output::ReleaseLog));
+        self.tend_rescue();
         self.tend_damage()?;
         self.mark_freshness(self.mail.me);
         self.choose_sources();

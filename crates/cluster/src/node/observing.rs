@@ -22,9 +22,13 @@ impl Node {
             return;
         };
         let relay = self.relay(topology).filter(|&relay| relay != self.mail.me);
-        for (group, plan) in topology.data_groups() {
-            let source =
-                relay.map(|relay| plan.observer_replica(relay)).or_else(|| self.best_voter(group, plan));
+        // After a recovery, an observer that had the best copy votes until the voters have it.
+        for (group, plan) in
+            topology.data_groups().filter(|(_, plan)| plan.replica_on(self.mail.me).is_none())
+        {
+            let source = relay
+                .and_then(|relay| topology.replica_for(group, relay))
+                .or_else(|| self.best_voter(group, plan));
             if let (Some(source), Some((replica, host))) = (source, self.replicas.get_mut(group)) {
                 // A snapshot under way is worth more than a better source, for as long as its sender exists.
                 let is_busy = replica

@@ -81,6 +81,7 @@ impl Node {
             replaces_damaged: self.damage.former_selves.is_some(),
             damage_count: self.damage_count(),
             has_reserve: self.has_reserve,
+            rescue_warning: self.rescue_warning(),
             stopping: self.stopping,
             cut_off: self.is_cut_off(),
             claims: claims.collect(),

@@ -55,6 +55,11 @@ impl Registry {
         entry.is_some_and(|entry| (entry.state == VolumeState::Deleting) == is_purge)
     }
 
+    /// Whether the volume exists, and did before that version of the topology.
+    pub fn had(&self, id: VolumeId, version: u64) -> bool {
+        self.entries.get(&id).is_some_and(|entry| entry.created < version)
+    }
+
     pub fn deleting(&self) -> impl Iterator<Item = VolumeKey> {
         self.entries.values().filter(|entry| entry.state == VolumeState::Deleting).map(Entry::key)
     }

@@ -63,7 +63,15 @@ impl Replica {
     }
 
     pub(crate) fn campaign_due_ms(&self) -> Option<u64> {
-        (self.leader_node().is_none() && self.members.votes(self.id)).then_some(self.election.campaign_ms)
+        let may_stand = self.members.votes(self.id) && !self.awaits_forced_leader();
+        (self.leader_node().is_none() && may_stand).then_some(self.election.campaign_ms)
+    }
+
+    /// The first of the forced voters has the longest log. The others might be a majority without it, so they stand
+    /// only once they have all of that log.
+    fn awaits_forced_leader(&self) -> bool {
+        self.members.voters.first() != Some(&self.id)
+            && self.raft.raft_log.last_term() <= self.members.forced_term
     }
 
     /// `raft` reads all unapplied entries when it campaigns, and needs its own to be synced.

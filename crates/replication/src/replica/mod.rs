@@ -11,6 +11,7 @@ mod persist;
 mod receive_snapshot;
 mod reconfigure;
 mod send_snapshot;
+mod survey;
 
 use std::collections::BTreeMap;
 
@@ -26,6 +27,7 @@ pub use self::leader::Barrier;
 use self::leader::Leadership;
 use self::persist::Persistence;
 use self::send_snapshot::Outgoing;
+pub use self::survey::{LogEnd, Survey};
 use crate::flow::Route;
 use crate::host::Outcome;
 use crate::intake::{Built, Intake};
@@ -89,6 +91,8 @@ impl Replica {
             members =
                 Members { voters: forced.voters.clone(), forced_term: forced.term(), ..Members::default() };
             store.apply(Effect::Put { key: MEMBERS_ROW, value: &record_bytes(&members) });
+            // A follower may need a snapshot before any further entry can commit.
+            store.end_entry(applied.0);
         }
         let Replayed { mut vote, commit, base_index, slots, .. } = replayed;
         let logged_last = base_index + slots.len() as u64;

@@ -31,7 +31,8 @@ fn draw_extra_segments(host: &mut Host) -> u32 {
 
 impl Replicas {
     pub(super) fn trim_log(&mut self) -> Option<u32> {
-        let (oldest, newest) = self.host.log.segments()?;
+        // Replicas that are not open yet need all that they have.
+        let (oldest, newest) = self.host.log.segments().filter(|_| self.replayed.is_empty())?;
         self.flush_stores_that_hold_the_log(newest);
         self.host.kept_segments = self.affordable_segments(newest - oldest + 1);
         let needed = |replica: &Replica| {

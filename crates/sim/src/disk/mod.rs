@@ -2,8 +2,10 @@
 
 mod damage;
 mod log;
+mod ownership;
 mod stores;
 
 pub use damage::Damage;
 pub(crate) use log::Log;
-pub(crate) use stores::Shelf;
+pub(crate) use ownership::{OWNERSHIP_ROW, Ownership};
+pub(crate) use stores::{Rows, Shelf};

@@ -11,20 +11,23 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use fastrand::Rng;
+use ring::Arcs;
 use storage::{
     Builder, Direction, Effect, Inspection, ReadRows, Result, Row, Snapshot, StorageError, Store, StoreId,
     Stores, Visitor,
 };
 
-use super::Damage;
+use super::{Damage, OWNERSHIP_ROW, Ownership};
 
 /// A store flushes unasked after one in this many entries, as when its memory is full.
 const ENTRIES_PER_OWN_FLUSH: u32 = 200;
 
+pub(crate) type Rows = BTreeMap<Bytes, Bytes>;
+
 /// Rows as of the end of the entry `index`.
 #[derive(Clone, Default)]
 struct Image {
-    rows: BTreeMap<Bytes, Bytes>,
+    rows: Rows,
     index: u64,
 }
 
@@ -46,6 +49,9 @@ struct Contents {
     /// Shared with builders, which must be `Send`.
     full: Arc<AtomicBool>,
     installs: u64,
+    /// For checks: what each store held when it was last closed, and the moves that any has seen arrive.
+    last_rows: BTreeMap<StoreId, Rows>,
+    imports: Vec<(u64, Arcs)>,
 }
 
 impl Shelf {
@@ -61,6 +67,8 @@ impl Shelf {
             backlogged: false,
             full: Arc::default(),
             installs: 0,
+            last_rows: BTreeMap::new(),
+            imports: Vec::new(),
         })))
     }
 
@@ -105,6 +113,14 @@ impl Shelf {
     pub fn installs(&self) -> u64 {
         self.0.borrow().installs
     }
+
+    pub fn last_rows(&self) -> Vec<Rows> {
+        self.0.borrow().last_rows.values().cloned().collect()
+    }
+
+    pub fn imports(&self) -> Vec<(u64, Arcs)> {
+        self.0.borrow().imports.clone()
+    }
 }
 
 impl Stores for Shelf {
@@ -141,6 +157,7 @@ impl Stores for Shelf {
         shelf.flushing.retain(|(_, store, _)| *store != id);
         shelf.flushed.remove(&id);
         shelf.damaged.remove(&id);
+        shelf.last_rows.remove(&id);
         Ok(())
     }
 
@@ -177,6 +194,9 @@ impl OpenStore {
 impl Store for OpenStore {
     fn apply(&mut self, effect: Effect) {
         self.within_entry = true;
+        if let Effect::Put { key: OWNERSHIP_ROW, value } = effect {
+            self.shelf.0.borrow_mut().imports.extend(Ownership::parse(value).import);
+        }
         let (rows, own) = (&mut self.image.rows, Bytes::copy_from_slice);
         match effect {
             Effect::Put { key, value } => drop(rows.insert(own(key), own(value))),
@@ -188,7 +208,8 @@ impl Store for OpenStore {
     }
 
     fn end_entry(&mut self, index: u64) {
-        assert_eq!(index, self.image.index + 1, "entries are applied one by one");
+        // Forced voters amend the last entry.
+        assert!([index, index - 1].contains(&self.image.index), "entries are applied one by one");
         (self.image.index, self.within_entry) = (index, false);
         if self.shelf.0.borrow_mut().rng.u32(..ENTRIES_PER_OWN_FLUSH) == 0 {
             self.request_flush();
@@ -219,7 +240,9 @@ impl Store for OpenStore {
 
 impl Drop for OpenStore {
     fn drop(&mut self) {
-        self.shelf.0.borrow_mut().open.remove(&self.id);
+        let shelf = &mut *self.shelf.0.borrow_mut();
+        shelf.open.remove(&self.id);
+        shelf.last_rows.insert(self.id, std::mem::take(&mut self.image.rows));
     }
 }
 

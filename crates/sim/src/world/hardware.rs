@@ -52,6 +52,18 @@ impl World {
         self.tell(id, move |node| node.set_disk_full(full));
     }
 
+    /// Undoes every fault but damage, and starts nothing.
+    pub fn end_faults(&mut self) {
+        self.heal_network();
+        for id in self.machines() {
+            self.set_paused(id, false);
+            self.set_clock_error(id, 0);
+            self.set_log_stalled(id, false);
+            self.set_backlogged(id, false);
+            self.set_disk_full(id, false);
+        }
+    }
+
     /// `nth` counts round the machine's stores, oldest first. In a new cluster that is the order of their groups.
     ///
     /// A node that finds the only replica of a group damaged stops, which fails the run.

@@ -4,6 +4,7 @@ mod hardware;
 mod machine;
 mod network;
 mod process;
+mod rescue;
 
 use std::collections::BTreeMap;
 use std::fmt::Arguments;

@@ -11,6 +11,7 @@ mod moves;
 mod observers;
 mod placement;
 mod readiness;
+mod recovery;
 mod refusals;
 mod replies;
 mod rights;

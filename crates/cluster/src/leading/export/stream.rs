@@ -49,6 +49,11 @@ impl Stream {
         self.remaining.is_empty()
     }
 
+    /// The first row that is not copied yet.
+    pub fn next_row(&self) -> Option<Bytes> {
+        self.remaining.front().map(|range| range.start.clone())
+    }
+
     pub fn is_backlogged(&self) -> bool {
         self.unsent.len() > self.backlog_bytes
     }
@@ -95,7 +100,7 @@ impl Stream {
     }
 
     /// The changes since the last piece, and some more rows. `None` if changes were lost.
-    pub fn next_piece(&mut self, draft: &mut dyn ReadRows) -> storage::Result<Option<Bytes>> {
+    pub fn next_piece(&mut self, draft: &mut dyn ReadRows) -> storage::Result<Option<Vec<u8>>> {
         let mut piece = std::mem::take(&mut self.unsent);
         let full_bytes = piece.len() + PIECE_BYTES;
         while piece.len() < full_bytes
@@ -112,7 +117,7 @@ impl Stream {
                 piece.len() < full_bytes
             })?;
         }
-        Ok((!self.is_abandoned).then(|| piece.into()))
+        Ok((!self.is_abandoned).then_some(piece))
     }
 
     /// `None` for the rows of volumes and code, which are not counted.

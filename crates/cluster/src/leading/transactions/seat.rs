@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use fixedbitset::FixedBitSet;
 use replication::{Barrier, Draft, Fault, Layer, NodeId, read_record, record_bytes};
-use ring::{Arcs, GroupId, POINTS, Point};
+use ring::{Arcs, GroupId, POINTS, Point, Ring};
 use storage::ReadRows;
 
 use super::line::{Applicant, Successor};
@@ -137,6 +137,24 @@ impl Seat {
             holder.share_pieces += 1;
         }
         holder.prepared = Some(share);
+    }
+
+    /// After a recovery, cuts the prepared share down to what the ring gives `group`. Aborts the transaction if
+    /// nobody is left to ask for its verdict.
+    pub fn confine(
+        &mut self,
+        group: GroupId,
+        ring: &Ring,
+        can_answer: impl Fn(GroupId) -> bool,
+        draft: &mut Draft,
+    ) {
+        let Some(id) = self.holder.as_ref().map(|holder| holder.id) else { return };
+        let share = self.vacate(id, draft).and_then(|share| share.split(ring).remove(&group));
+        if let Some(share) = share.filter(|share| share.is_durable() && can_answer(id.home)) {
+            let holder = self.holder.insert(Holder::new(id, 0, 0));
+            share.points().ranges().for_each(|points| holder.lock(points));
+            Self::prepare(holder, share, draft);
+        }
     }
 
     /// Frees the seat if `id` holds it, and returns its prepared share.

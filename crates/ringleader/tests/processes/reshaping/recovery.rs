@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
-use testbed::Output;
+use testbed::{Output, Value};
 
 use super::*;
 
@@ -81,5 +81,40 @@ fn two_survivors_of_five_keep_one_group_and_start_the_other_empty() -> Result<()
         status.nodes.len() == 5 && status.groups.iter().all(|group| group.voters.len() == 3)
     })?;
     check_keys(&cluster.nodes[4], 1..=100)?;
+    verify(&mut cluster)
+}
+
+#[test]
+fn a_group_that_is_rolled_back_to_before_a_move_revives_nothing() -> Result<()> {
+    let mut cluster = three_nodes().start()?;
+    write_keys(&cluster.nodes[0], 1..=100)?;
+    (0..3).try_for_each(|_| join(&mut cluster, "voter"))?;
+    verify(&mut cluster)?;
+    cluster.nodes[2].kill();
+    operate(&cluster.nodes[0], "group add --nodes n4,n5,n6")?;
+    cluster.kill_all();
+
+    for node in &mut cluster.nodes[2..] {
+        recover(&node.dir, "--lost n1,n2 --yes")?.success()?;
+    }
+    cluster.nodes[2].start()?;
+    let waiting = status_of(&cluster.nodes[2])?;
+    assert!(waiting.warnings.iter().any(|warning| warning.contains("waits for n4, n5")), "{waiting:?}");
+    cluster.nodes[..2].iter_mut().try_for_each(Node::wipe)?;
+    cluster.start_all()?;
+    settled(&cluster.nodes[2])?;
+
+    let (node, backup) = (&cluster.nodes[2], cluster.dir().join("backup"));
+    let mut client = node.client()?;
+    check_keys(node, 1..=100)?;
+    assert_eq!(client.call(&["DBSIZE"])?, Value::Integer(100));
+    assert_eq!(client.call(&["KEYS", "*"])?.as_elements().map(<[_]>::len), Some(100));
+    operate(node, &format!("backup {}", backup.display()))?;
+    for key in 1..=100 {
+        assert_eq!(client.call(&["DEL", &key.to_string()])?, Value::Integer(1));
+    }
+    operate(node, "group remove 2")?;
+    assert_eq!(client.call(&["KEYS", "*"])?, Value::Array(Vec::new()));
+    assert_eq!(client.call(&["DBSIZE"])?, Value::Integer(0));
     verify(&mut cluster)
 }

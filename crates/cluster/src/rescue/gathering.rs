@@ -1,0 +1,171 @@
+//! Hearing every survivor out, before one of them decides how the cluster goes on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use replication::{Fault, NodeId, Replicas, record_bytes};
+
+use super::inventory::{Inventory, SurvivingReplica};
+use super::successor::successor;
+use crate::Role;
+use crate::mail::{Letter, Mail};
+use crate::peers::Peers;
+use crate::topology::{Seat, Topology};
+
+/// The version that a survivor shows until the successor topology reaches it. Any real one is newer.
+const UNDECIDED: u64 = 0;
+
+pub(crate) struct Gathering {
+    /// Stands in for the topology meanwhile, so that users are checked and commands wait for leaders.
+    pub interim: Arc<Topology>,
+    me: NodeId,
+    lost_names: BTreeSet<String>,
+    /// Of this node, and of those that are linked to it.
+    inventories: BTreeMap<NodeId, Inventory>,
+    /// What this node has decided. Nobody may hear of it before it is on disk.
+    pub decision: Option<Arc<Topology>>,
+    /// Whether the others have decided without knowing of this node.
+    pub is_left_out: bool,
+    logged_obstacle: Option<String>,
+}
+
+impl Gathering {
+    pub fn begin(
+        held: &Topology,
+        lost_names: BTreeSet<String>,
+        me: NodeId,
+        replicas: &mut Replicas,
+    ) -> Result<Self, Fault> {
+        // From names, because survivors may know a name by different ids, or not at all.
+        let cluster = xxhash_rust::xxh3::xxh3_64(&record_bytes(&(held.cluster, &lost_names)));
+        let own = Inventory::take(Arc::new(Topology { cluster, ..held.clone() }), me, replicas)?;
+        let mut interim = Topology { cluster, version: UNDECIDED, ..held.clone() };
+        let lost = interim.nodes.values_mut().filter(|seat| lost_names.contains(&seat.member.name));
+        lost.for_each(|seat| seat.leaving = Some(UNDECIDED));
+        Ok(Self {
+            interim: Arc::new(interim),
+            me,
+            lost_names,
+            inventories: [(me, own)].into(),
+            decision: None,
+            is_left_out: false,
+            logged_obstacle: None,
+        })
+    }
+
+    pub fn receive(&mut self, from: NodeId, inventory: Inventory) {
+        if inventory.newest.cluster != self.interim.cluster || self.decision.is_some() {
+            return;
+        }
+        if inventory.newest.version > self.newest().version {
+            self.inventories.entry(self.me).and_modify(|own| own.newest = inventory.newest.clone());
+        }
+        self.inventories.insert(from, inventory);
+    }
+
+    pub fn link_down(&mut self, peer: NodeId) {
+        self.inventories.remove(&peer);
+    }
+
+    /// Sends the inventory to the survivors that lack it, and again when it names a newer topology.
+    pub fn spread(&self, peers: &mut Peers, mail: &mut Mail) {
+        let (own, undecided) = (&self.inventories[&self.me], Some((self.interim.cluster, UNDECIDED)));
+        for peer in peers.iter_mut().filter(|peer| peer.member.id != self.me) {
+            let is_gathering = peer.pulse.as_ref().is_some_and(|pulse| pulse.topology == undecided);
+            if is_gathering && peer.topology_sent < own.newest.version {
+                peer.topology_sent = own.newest.version;
+                mail.send(peer.member.id, Letter::Inventory(Box::new(own.clone())));
+            }
+        }
+    }
+
+    /// The successor topology, if it is for this node to make and nothing is missing.
+    pub fn decide(&self, peers: &Peers) -> Option<Topology> {
+        let decider = self.awaited().min_by_key(|seat| (seat.leaving.is_some(), seat.member.id))?;
+        if decider.member.id != self.me || self.obstacle().is_some() {
+            return None;
+        }
+        let mut next = Topology::clone(self.newest());
+        // A node that was down when it was removed may still have the only copy of something.
+        for (&node, inventory) in &self.inventories {
+            if !inventory.replicas.is_empty() && next.removed.remove(&node) {
+                let member = peers.get(node)?.member.clone();
+                next.nodes.insert(node, Seat { member, leaving: Some(next.version) });
+            }
+        }
+        let lost = next.nodes.values().filter(|seat| self.is_lost(seat)).map(|seat| seat.member.id).collect();
+        let replicas =
+            self.replicas().filter(|replica| next.nodes.contains_key(&replica.id.node())).collect();
+        Some(successor(next, &lost, replicas))
+    }
+
+    pub fn log_new_obstacle(&mut self) {
+        let obstacle = self.obstacle();
+        if let Some(text) = obstacle.as_ref().filter(|_| obstacle != self.logged_obstacle) {
+            tracing::warn!("{text}");
+        }
+        self.logged_obstacle = obstacle;
+    }
+
+    /// What the operator must see to before the cluster can go on.
+    pub fn obstacle(&self) -> Option<String> {
+        let newest = self.newest();
+        if self.is_left_out {
+            return Some(format!(
+                "The recovery went on without node {}, which joined after all that the other survivors knew. \
+                 Its directory is untouched. To let it join, start it with an empty one.",
+                newest.name_of(self.me)
+            ));
+        }
+        let is_unheard = |seat: &&Seat| {
+            self.inventories.get(&seat.member.id).is_none_or(|heard| heard.newest.version != newest.version)
+        };
+        let unheard: BTreeSet<_> = self.awaited().filter(is_unheard).map(|seat| &*seat.member.name).collect();
+        if !unheard.is_empty() {
+            return Some(format!(
+                "The recovery waits for {}. Run `ringleader recover` there with --lost {}, and start the node. If \
+                 it is lost too, stop the survivors and recover them again with the longer list.",
+                Vec::from_iter(unheard).join(", "),
+                Vec::from_iter(self.lost_names.iter().cloned()).join(","),
+            ));
+        }
+        if self.awaited().all(|seat| seat.member.role != Role::Voter) {
+            return Some("The recovery can't go on, because no voter survives.".into());
+        }
+        self.inventories.iter().find_map(|(&node, inventory)| {
+            let (group, cause) = inventory.damaged.iter().find(|(damaged, _)| {
+                newest.data_groups().any(|(group, _)| group == *damaged)
+                    && self.replicas().all(|replica| replica.group != *damaged)
+            })?;
+            Some(format!(
+                "The recovery waits, because the only replica of group {group} is on node {}: {cause}. To go on \
+                 without its keys, stop that node, move that store's directory away, and start it again.",
+                newest.name_of(node)
+            ))
+        })
+    }
+
+    fn newest(&self) -> &Arc<Topology> {
+        &self.inventories[&self.me].newest
+    }
+
+    fn replicas(&self) -> impl Iterator<Item = &SurvivingReplica> {
+        self.inventories.values().flat_map(|inventory| &inventory.replicas)
+    }
+
+    /// The survivors that may hold data.
+    fn awaited(&self) -> impl Iterator<Item = &Seat> {
+        self.newest().nodes.values().filter(|seat| seat.member.role != Role::Router && !self.is_lost(seat))
+    }
+
+    fn is_lost(&self, seat: &Seat) -> bool {
+        let (newest, is_heard) =
+            (self.newest(), |seat: &Seat| self.inventories.contains_key(&seat.member.id));
+        // The list can't name the former holder of a name that a survivor has now.
+        let is_superseded = seat.leaving.is_some()
+            && newest.nodes.values().any(|other| other.member.name == seat.member.name && is_heard(other));
+        let is_given_up =
+            self.lost_names.contains(&seat.member.name) || newest.abandoned.contains(&seat.member.id);
+        !is_heard(seat) && (is_given_up || is_superseded)
+    }
+}

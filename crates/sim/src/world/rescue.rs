@@ -1,0 +1,33 @@
+//! `ringleader recover` on a stopped machine, and what the machines' replicas held when they stopped.
+
+use cluster::{Refusal, Rescue, plan_rescue};
+use ring::Arcs;
+
+use super::{MachineId, World, name_of};
+use crate::disk::Rows;
+
+impl World {
+    /// What `recover` would say there.
+    pub fn plan_rescue(&mut self, id: MachineId, lost: &[MachineId]) -> Result<Rescue, Refusal> {
+        assert!(!self.is_running(id), "n{id} still runs");
+        let names: Vec<_> = lost.iter().copied().map(name_of).collect();
+        plan_rescue(&self.machines[id].log.recover(&mut self.rng), self.node_id(id), &names)
+    }
+
+    /// Runs `recover --yes --force`.
+    pub fn recover(&mut self, id: MachineId, lost: &[MachineId]) {
+        let rescue = self.plan_rescue(id, lost).unwrap_or_else(|refusal| panic!("n{id}: {refusal}"));
+        self.note(format_args!("n{id} is recovered from the loss of {lost:?}"));
+        self.machines[id].log.append(rescue.log_batch.concat().into(), self.tuning.segment_bytes);
+    }
+
+    /// The applied rows of each replica of a stopped machine.
+    pub(crate) fn last_rows(&self, id: MachineId) -> Vec<Rows> {
+        self.machines[id].shelf.last_rows()
+    }
+
+    /// The id and the arcs of each move that a replica has seen arrive, on any disk that was not wiped since.
+    pub(crate) fn imports(&self) -> Vec<(u64, Arcs)> {
+        self.machines.iter().flat_map(|machine| machine.shelf.imports()).collect()
+    }
+}
