@@ -1,7 +1,7 @@
 //! Evening out the load of all groups.
 //!
-//! Each group first gets its best spread. Then replicas pass from voter to voter by swaps that keep it. They pass
-//! along chains, because the fullest voter may hold nothing that the emptiest can take.
+//! Each group first gets its best spread. Then replicas pass from voter to voter by swaps that keep it. They
+//! pass along chains, because the fullest voter may hold nothing that the emptiest can take.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -44,8 +44,8 @@ const VOTER_LEVEL: usize = 0;
 const SITE_LEVEL: usize = 1;
 
 impl<V: Copy + Ord> Layout<V> {
-    /// The voters that each group should have: with the best spread, then with the most even load on voters, then
-    /// on sites, then with the fewest copies to make.
+    /// The voters that each group should have: with the best spread, then with the most even load on voters,
+    /// then on sites, then with the fewest copies to make.
     ///
     /// Where a host is in several sites, the spread is still the best, but the rest may fall short of it.
     pub fn balance(&self, groups: &[Group<V>]) -> Vec<Vec<V>> {
@@ -109,8 +109,8 @@ impl<V: Copy + Ord> Layout<V> {
 
     /// New voters for some groups, which are better taken together.
     ///
-    /// Two swaps in one group may each keep its spread, and spoil it together. One of them is then taken out of `swaps`
-    /// for this search, and its group is noted as `outdated`.
+    /// Two swaps in one group may each keep its spread, and spoil it together. One of them is then taken out
+    /// of `swaps` for this search, and its group is noted as `outdated`.
     fn improvement(
         &self,
         placed: &[Vec<V>],

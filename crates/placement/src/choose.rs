@@ -1,12 +1,13 @@
 //! Choosing one group's voters.
 //!
-//! Each chosen voter is a unit of flow from a source, through its site and its host, to a sink. Taking the best voter
-//! one at a time would not do, because nodes on one host may name different sites.
+//! Each chosen voter is a unit of flow from a source, through its site and its host, to a sink. Taking the
+//! best voter one at a time would not do, because nodes on one host may name different sites.
 
 use crate::cycles::{Edge, negative_cycle};
 use crate::layout::{Domain, Layout, Load};
 
-/// A voter that could be chosen. Less is better in every field, and an earlier field outweighs the later ones.
+/// A voter that could be chosen. Less is better in every field, and an earlier field outweighs the later
+/// ones.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<V> {
     pub voter: V,

@@ -1,7 +1,7 @@
 //! Finding a cycle of negative cost, by the Bellman-Ford algorithm.
 //!
-//! Each edge stands for a small change, and a cycle for changes that fit together. A flow is the cheapest when no
-//! negative cycle is left.
+//! Each edge stands for a small change, and a cycle for changes that fit together. A flow is the cheapest
+//! when no negative cycle is left.
 
 use std::array;
 
@@ -15,8 +15,8 @@ pub(crate) struct Edge<const LEVELS: usize, Change> {
 }
 
 impl<const LEVELS: usize, Change> Edge<LEVELS, Change> {
-    /// Charges, at one level, for each pair among the `count` units that pass from `from` to `to`. One more unit makes
-    /// `count` more pairs, and one less undoes `count - 1`. So even counts are the cheapest.
+    /// Charges, at one level, for each pair among the `count` units that pass from `from` to `to`. One more
+    /// unit makes `count` more pairs, and one less undoes `count - 1`. So even counts are the cheapest.
     pub fn for_pairs(from: usize, to: usize, level: usize, count: i32) -> impl Iterator<Item = Self> {
         let edge = |from, to, pairs| {
             let cost = array::from_fn(|at| if at == level { pairs } else { 0 });

@@ -16,7 +16,8 @@ pub struct Exposure<V> {
 }
 
 impl<V: Copy + Ord> Layout<V> {
-    /// `None` if no site or host can stop the group, or if the best choice with `spares` has as many voters in one.
+    /// `None` if no site or host can stop the group, or if the best choice with `spares` has as many voters
+    /// in one.
     pub fn exposure(&self, voters: &[V], spares: &[V]) -> Option<Exposure<V>> {
         let candidates = voters.iter().chain(spares).copied().map(Candidate::new);
         let best = LazyCell::new(|| self.choose(voters.len(), candidates));

@@ -6,8 +6,8 @@
 //! - [`Layout::balance`] evens out the load of all groups, with the fewest moves.
 //! - [`Layout::exposure`] finds a site or host that can stop a group, and need not.
 //!
-//! The first two are minimum-cost flows, which `cycles` solves. Equal input gives equal output. This crate knows
-//! nothing of Raft, or of why a voter can't be chosen.
+//! The first two are minimum-cost flows, which `cycles` solves. Equal input gives equal output. This crate
+//! knows nothing of Raft, or of why a voter can't be chosen.
 
 mod balance;
 mod choose;

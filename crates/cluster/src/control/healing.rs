@@ -48,7 +48,8 @@ pub(super) fn note_settled_groups(topology: &mut Topology, peers: &Peers) {
 
 /// Replaces voters that are leaving or long dead, where there is a spare node.
 ///
-/// A spare that crowds a site is still taken if there is no better one, because a live copy is worth more than a lost one.
+/// A spare that crowds a site is still taken if there is no better one, because a live copy is worth more
+/// than a lost one.
 pub(super) fn replace_lost_voters(topology: &mut Topology, scene: &Scene) {
     // Without a leader nothing can change, and a rescue would take an empty newcomer for a survivor.
     let led =

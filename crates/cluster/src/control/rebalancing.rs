@@ -1,7 +1,7 @@
 //! Moving replicas to where they belong, one group at a time.
 //!
-//! The topology only says that a rebalance is under way. The plan follows from it and from which nodes are up, so a new
-//! leader of the control group plans the rest again.
+//! The topology only says that a rebalance is under way. The plan follows from it and from which nodes are
+//! up, so a new leader of the control group plans the rest again.
 
 use placement::{Candidate, Group, Layout};
 use replication::NodeId;
@@ -31,7 +31,8 @@ pub(super) struct Rebalancer {
 }
 
 impl Rebalancer {
-    /// Begins the next step once the last has ended, and ends the rebalance when replicas and leaders are even.
+    /// Begins the next step once the last has ended, and ends the rebalance when replicas and leaders are
+    /// even.
     pub fn advance(&mut self, topology: &mut Topology, scene: &Scene) {
         let Some(version) = topology.rebalancing() else { return };
         call_off_stuck_steps(version, topology, scene);
@@ -129,7 +130,8 @@ fn plan(topology: &Topology, peers: &Peers) -> Vec<Step> {
     steps
 }
 
-/// Where a group may go. One that misses a voter moves only for a better spread, and one without a leader can't.
+/// Where a group may go. One that misses a voter moves only for a better spread, and one without a leader
+/// can't.
 fn freedom(group: GroupId, topology: &Topology, layout: &Layout<NodeId>, peers: &Peers) -> Group<NodeId> {
     let plan = &topology.groups[&group];
     let voters: Vec<_> = plan.voter_nodes().collect();
@@ -190,7 +192,8 @@ fn is_any_voter_restarting(topology: &Topology, scene: &Scene) -> bool {
 }
 
 fn stays_down(node: NodeId, scene: &Scene) -> bool {
-    healing::is_down_for(node, RESTART_TIMEOUTS * scene.config.replication.election_timeout_ms, scene)
+    let restart_ms = RESTART_TIMEOUTS * scene.config.replication.election_timeout_ms;
+    healing::is_down_for(node, restart_ms.min(scene.config.replace_after_ms), scene)
 }
 
 fn is_handing_over(topology: &Topology) -> bool {

@@ -35,7 +35,8 @@ impl Topology {
         self.staying_voters().filter(|&node| peers.is_fit(node) && !voters.contains(&node)).collect()
     }
 
-    /// A warning for each group that one site or host can stop, and that the voters at hand could spread better.
+    /// A warning for each group that one site or host can stop, and that the voters at hand could spread
+    /// better.
     pub fn spread_warnings(&self, peers: &Peers) -> BTreeMap<GroupId, String> {
         let layout = self.layout();
         let warnings = self.live_groups().filter_map(|(group, plan)| {
@@ -70,8 +71,8 @@ impl Topology {
     }
 }
 
-/// The control group is tiny, so it never displaces a replica of `data`. It goes where those are fewest, but does not
-/// seek out a voter that has none: its loss would then matter too.
+/// The control group is tiny, so it never displaces a replica of `data`. It goes where those are fewest, but
+/// does not seek out a voter that has none: its loss would then matter too.
 pub(crate) fn place_control(
     layout: &Layout<NodeId>,
     control: &Group<NodeId>,

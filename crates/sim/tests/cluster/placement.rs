@@ -136,6 +136,14 @@ fn a_wiped_node_gets_its_places_back_unless_it_returns_to_a_crowded_site() {
 }
 
 #[test]
+fn after_a_recovery_the_places_of_lost_nodes_stay_in_their_sites() {
+    check_at(THREE_SITES, Shape { groups: 1, ..SIX }, async |sim| {
+        sim.recover_from(&[2, 4]).await;
+        assert_eq!(sites(&settled_after_ms(sim, 1_000).await), ["abc"; 2]);
+    });
+}
+
+#[test]
 fn the_control_group_grows_into_other_sites() {
     check_at(THREE_SITES, Shape { voters: 1, groups: 1, replicas: 1, ..SIX }, async |sim| {
         // It changes nothing while its log stalls, so it finds the newcomers all at once.
