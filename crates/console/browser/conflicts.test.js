@@ -97,3 +97,13 @@ test("what another client wrote is overwritten or deleted only after a warning",
     expect(await node.redis("DUMP k")).not.toBe(theirs);
   }
 });
+
+test("a key can be deleted while full disks refuse every condition", async ({ page, node }) => {
+  const json = { kind: "invalid", error: "ERR the disk of node n1 is full; writes resume when there is room" };
+  await page.route(/if_type=/, (route) => route.fulfill({ status: 400, json }));
+  await show(page, node, HASH.write);
+  await button(page, "Delete key").click();
+  await expectRefusal(page, "Delete key", {}, "is full");
+  await submit(page, "Delete anyway");
+  expect(await node.words("EXISTS k")).toEqual([":0"]);
+});

@@ -66,6 +66,7 @@ test("the database, the search and the open key outlast their node", async ({ pa
   await first.redis('HSET "h&#\\xff" in zero', "SELECT 3", 'HSET "h&#\\xff" in three', "SET other 1");
   await page.goto(`${first.url}/#data`);
   await page.getByLabel("Database").selectOption("3");
+  expect(await page.getByRole("link", { name: "Ring" }).getAttribute("href")).toBe("#ring?db=3");
   await page.getByRole("link", { name: "Ring" }).click();
   await page.getByRole("link", { name: "Data" }).click();
   await page.getByLabel("Search").fill("h&");

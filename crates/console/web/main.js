@@ -27,12 +27,20 @@ let view = { link: "connecting", activity: { events: [], samples: [] } };
 /** @type {{ name: string, page: Page } | undefined} */
 let shown;
 
+function wantedPage() {
+  return NAMES.find((name) => addressedPage() === name.toLowerCase()) ?? "Cluster";
+}
+
+/** Its links hold parts of the address. */
+function refreshFrame() {
+  render(top, header(view.link === "locked" ? [] : NAMES, wantedPage(), view));
+  render(alerts, banner(view));
+}
+
 /** @param {boolean} [hasNavigated] Then the page starts anew, from the address. */
 function refresh(hasNavigated = false) {
-  const wanted = NAMES.find((name) => addressedPage() === name.toLowerCase()) ?? "Cluster";
-  const isLocked = view.link === "locked";
-  render(top, header(isLocked ? [] : NAMES, wanted, view));
-  render(alerts, banner(view));
+  refreshFrame();
+  const [wanted, isLocked] = [wantedPage(), view.link === "locked"];
   if (!isLocked && !view.status) return;
   const name = isLocked ? "Sign in" : wanted;
   if (hasNavigated || shown?.name !== name) open(name, isLocked ? loginPage() : PAGES[wanted]());
@@ -52,6 +60,7 @@ function open(name, page) {
 restoreTheme();
 document.body.append(top, alerts, main, notices);
 addEventListener("hashchange", () => refresh(true));
+addEventListener("addresschange", refreshFrame);
 // Back would show a page as it was left, though its login may have ended since.
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 watchCluster(async (next) => {

@@ -123,8 +123,9 @@ export function deleteKey(key, type, { db, onChange }) {
     body: [h("code", { class: "quoted" }, toEscaped(key)), h("p", { class: "muted" }, "This cannot be undone.")],
     action: "Delete key",
     destroys: true,
-    submit: overrulable({ changed: "Delete anyway" }, async (send, overruled) => {
-      const conditions = !overruled.has("changed") && stillAs({ type, digest: (await asked)?.digest ?? null });
+    // With full disks a deletion is invalid unless it has no conditions.
+    submit: overrulable({ changed: "Delete anyway", invalid: "Delete anyway" }, async (send, overruled) => {
+      const conditions = overruled.size === 0 && stillAs({ type, digest: (await asked)?.digest ?? null });
       await send("DELETE", KEY_PATH, { query: { db, key, ...conditions } });
       onChange();
       return "Key deleted";

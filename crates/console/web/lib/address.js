@@ -21,7 +21,7 @@ export function addressed(name) {
   return split().parts.get(name) ?? undefined;
 }
 
-/** Adds no step to the history. @param {Partial<Record<Part, string>>} changes A part without a value goes. */
+/** Adds no step to the history, and fires `addresschange`. @param {Partial<Record<Part, string>>} changes A part without a value goes. */
 export function putInAddress(changes) {
   const { page, parts } = split();
   for (const [name, value] of Object.entries(changes)) {
@@ -29,6 +29,7 @@ export function putInAddress(changes) {
     else parts.set(name, value);
   }
   history.replaceState(null, "", join(page, parts));
+  dispatchEvent(new Event("addresschange"));
 }
 
 /** The chosen database goes along to every page, so that it is still chosen on the way back. @param {string} page */
