@@ -1,10 +1,12 @@
 //! `cargo xtask import`: copies every type from a real Valkey, and compares the two.
 
+mod sources;
+
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use testbed::samples::{self, Contents};
-use testbed::{Client, Cluster, Value};
+use testbed::{Client, Cluster};
 
 use crate::bench::peers::Peer;
 use crate::differential::{build_with_assertions, start_valkey};
@@ -32,12 +34,9 @@ pub fn run(options: Options) -> Result<()> {
 
     cluster.nodes[0].client()?.run(&["FLUSHALL"])?;
     valkey.call(&["HSETEX", "session", "EX", "1000", "FIELDS", "1", "token", "secret"])?;
-    let refusal = cluster.cli(&["import", &url])?;
-    ensure!(refusal.stderr.contains("hash fields that expire"), "{refusal:?}");
-    ensure!(
-        cluster.nodes[0].client()?.call(&["DBSIZE"])? == Value::Integer(0),
-        "a refused import wrote keys"
-    );
+    sources::check_refused(&mut cluster, &[&url], "hash fields that expire")?;
     println!("Every type is the same in Ringleader as in Valkey.");
+    sources::check(&mut cluster)?;
+    println!("Sources that are partial or stale are refused.");
     Ok(())
 }

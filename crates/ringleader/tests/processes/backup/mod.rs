@@ -2,6 +2,7 @@
 
 mod faults;
 mod import;
+mod sources;
 mod valve;
 
 use std::collections::BTreeMap;

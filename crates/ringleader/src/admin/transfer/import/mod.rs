@@ -1,6 +1,8 @@
 //! `ringleader import`: copies a running Redis or Valkey.
 
 mod collections;
+mod completeness;
+mod info;
 mod source;
 mod streams;
 mod writer;
@@ -8,13 +10,15 @@ mod writer;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use commands::{DATABASES, MAX_KEY_BYTES, MAX_STRING_BYTES, packed};
 use serde::Serialize;
 
 use self::collections::{Collection, Kind};
+use self::completeness::Baseline;
+use self::info::Database;
 use self::source::{Expiry, Name, PIPELINE_BYTES, Source, Stored};
 use self::writer::{Fate, KeyWriter};
 use super::loader::{Batcher, Replay, Target};
@@ -36,6 +40,9 @@ pub struct ImportArgs {
     /// Holds the source's password, in place of RINGLEADER_SOURCE_PASSWORD
     #[arg(long, env = "RINGLEADER_SOURCE_PASSWORD_FILE", value_name = "FILE")]
     source_password_file: Option<PathBuf>,
+    /// Accept one primary of a Redis Cluster, and copy only its own keys
+    #[arg(long)]
+    one_shard: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -57,18 +64,15 @@ struct LeftOut {
 pub fn import(args: ImportArgs, options: &Options) -> Result<()> {
     let mut source =
         Source::connect(&args.source, SOURCE_PASSWORD.read(args.source_password_file.as_deref())?)?;
-    let databases = source.databases()?;
-    if let Some((db, _)) = databases.iter().find(|&&(db, _)| db >= DATABASES as u64) {
+    let mut baseline = Baseline::take(&mut source, args.one_shard)
+        .with_context(|| format!("nothing was imported from {}", source.address))?;
+    let databases = baseline.info.databases();
+    if let Some(db) = databases.iter().map(|database| database.number).find(|&db| db >= DATABASES as u64) {
         bail!(
             "the source has keys in database {db}, and Ringleader has only {DATABASES}. Nothing was written"
         );
     }
-    if source.is_cluster_node() {
-        options.confirm_risk(
-            "the source is one node of a Redis Cluster, and only its own keys would be copied",
-        )?;
-    }
-    if source.has_expiring_fields() {
+    if baseline.info.has_expiring_fields() {
         options
             .confirm_risk("the source has hash fields that expire, and their copies would never expire")?;
     }
@@ -87,11 +91,13 @@ pub fn import(args: ImportArgs, options: &Options) -> Result<()> {
     }
     let mut report = Report::default();
     let produce = |batcher: &mut Batcher| {
-        let bar = progress_bar("Importing", databases.iter().map(|&(_, keys)| keys).sum());
-        for db in databases.iter().map(|&(db, _)| db as u8) {
+        let bar = progress_bar("Importing", databases.iter().map(|database| database.keys).sum());
+        baseline.check(&mut source)?;
+        for &database in &databases {
+            let db = database.number as u8;
             let mut copier =
                 Copier { source: &mut source, db, batcher, replay: target.replay(db), report: &mut report };
-            copier.copy_database(|keys| bar.inc(keys as u64))?;
+            copier.copy_database(database, &mut baseline, |keys| bar.inc(keys as u64))?;
             copier.replay.finish()?;
         }
         Ok(())
@@ -111,16 +117,23 @@ struct Copier<'a, 'b> {
 }
 
 impl Copier<'_, '_> {
-    fn copy_database(&mut self, advance: impl Fn(usize)) -> Result<()> {
-        self.source.select(self.db)?;
-        let mut cursor = 0;
+    fn copy_database(
+        &mut self,
+        database: Database,
+        baseline: &mut Baseline,
+        advance: impl Fn(usize),
+    ) -> Result<()> {
+        self.source.select(database.number)?;
+        let (mut cursor, mut listed_keys) = (0, 0);
         loop {
             let (next, names) = self.source.scan(cursor)?;
+            listed_keys += names.len() as u64;
             advance(names.len());
             self.copy_page(names)?;
+            baseline.check(self.source)?;
             cursor = next;
             if cursor == 0 {
-                return Ok(());
+                return baseline.check_listed(database, listed_keys);
             }
         }
     }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use redis::{Cmd, Connection, FromRedisValue, IntoConnectionInfo, Value};
 use resp::{Protocol, Writer};
 
+use super::info::Info;
 use crate::admin::render::harmless;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,7 +48,23 @@ pub struct Source {
     connection: Connection,
     /// Host and port. Unlike the URL, it holds no secret.
     pub address: String,
-    info: String,
+    /// As of the connection's start.
+    info: Info,
+}
+
+/// The source's refusal of a request that this user may not make.
+pub struct Denial {
+    pub text: String,
+    /// Otherwise it is about the command.
+    pub is_about_key: bool,
+}
+
+impl Denial {
+    fn in_reply(reply: Value) -> Option<Self> {
+        let Value::ServerError(error) = reply else { return None };
+        let text = error.to_string();
+        (error.code() == "NOPERM").then(|| Self { is_about_key: !text.contains("to run the"), text })
+    }
 }
 
 pub struct Stored {
@@ -71,7 +88,11 @@ impl Source {
             let mut connection = redis::Client::open(target)?.get_connection_with_timeout(CONNECT_TIMEOUT)?;
             connection.set_read_timeout(Some(ANSWER_TIMEOUT))?;
             connection.set_write_timeout(Some(ANSWER_TIMEOUT))?;
-            let info = redis::cmd("INFO").query(&mut connection)?;
+            let info = Info(redis::cmd("INFO").query(&mut connection)?);
+            if info.is_ringleader() {
+                // The node's default may be to read its own copy, however stale.
+                redis::cmd("READWRITE").exec(&mut connection)?;
+            }
             Ok((connection, info))
         };
         let (connection, info) =
@@ -79,33 +100,37 @@ impl Source {
         Ok(Self { connection, address, info })
     }
 
-    pub fn is_cluster_node(&self) -> bool {
-        self.field("cluster_enabled") == Some("1")
+    pub fn info(&mut self) -> Result<Info> {
+        redis::cmd("INFO").query(&mut self.connection).map(Info).map_err(failed)
     }
 
-    /// Whether some hashes have fields that expire by themselves. Redis and Valkey name their count differently.
-    pub fn has_expiring_fields(&self) -> bool {
-        let counts = self.info.lines().filter(|line| line.starts_with("db")).flat_map(|line| line.split(','));
-        let mut counts = counts.filter_map(|count| count.split_once('='));
-        counts.any(|(name, count)| matches!(name, "subexpiry" | "keys_with_volatile_items") && count != "0")
+    /// `None` if this user may not ask.
+    pub fn cluster_nodes(&mut self) -> Result<Option<String>> {
+        match redis::cmd("CLUSTER").arg("NODES").query(&mut self.connection) {
+            Err(error) if error.code() == Some("NOPERM") => Ok(None),
+            outcome => outcome.map(Some).map_err(failed),
+        }
     }
 
-    /// The databases that held keys when the connection was made, and how many.
-    pub fn databases(&self) -> Result<Vec<(u64, u64)>> {
-        let is_listed = self.info.lines().any(|line| line == "# Keyspace");
-        ensure!(
-            is_listed && self.field("loading") != Some("1"),
-            "{} is not ready to list its keys",
-            self.address
-        );
-        let parse = |line: &str| {
-            let (db, counts) = line.strip_prefix("db")?.split_once(":keys=")?;
-            Some((db.parse().ok()?, counts.split(',').next()?.parse().ok()?))
-        };
-        Ok(self.info.lines().filter_map(parse).collect())
+    /// Tries a request, whose words are separated by spaces.
+    pub fn denial(&mut self, request: &str) -> Result<Option<Denial>> {
+        self.request(Cmd::new().arg(request.split(' ').collect::<Vec<_>>()))?;
+        Ok(Denial::in_reply(self.connection.recv_response().map_err(failed)?))
     }
 
-    pub fn select(&mut self, db: u8) -> Result<()> {
+    /// Fails if this user may not read one of the keys. An empty range asks that of any type, and fetches nothing.
+    pub fn check_readable(&mut self, names: &[Name]) -> Result<()> {
+        names.iter().try_for_each(|name| self.request(redis::cmd("LRANGE").arg(name).arg(1).arg(0)))?;
+        for _ in names {
+            let denial = Denial::in_reply(self.connection.recv_response().map_err(failed)?);
+            if let Some(Denial { text, is_about_key: true }) = denial {
+                bail!("{}", harmless(&text));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn select(&mut self, db: u64) -> Result<()> {
         redis::cmd("SELECT").arg(db).query(&mut self.connection).map_err(failed)
     }
 
@@ -170,7 +195,8 @@ impl Source {
 
     /// The command that gives a key's expiry, and the time from which it counts.
     fn expiry_command(&self) -> Result<(&'static str, u64)> {
-        let major = self.field("redis_version").and_then(|version| version.split('.').next()?.parse().ok());
+        let major =
+            self.info.field("redis_version").and_then(|version| version.split('.').next()?.parse().ok());
         // PEXPIRETIME, which no clock here can skew, came with Redis 7.
         Ok(match major {
             Some(7_u32..) => ("PEXPIRETIME", 0),
@@ -202,10 +228,6 @@ impl Source {
 
     fn receive_parsed<T: FromRedisValue>(&mut self) -> Result<Option<T>> {
         self.receive()?.map(parse).transpose()
-    }
-
-    fn field(&self, name: &str) -> Option<&str> {
-        self.info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
     }
 }
 
