@@ -63,10 +63,14 @@ pub(crate) fn ensure(condition: bool, otherwise: Refusal) -> Checked {
 }
 
 pub(crate) fn check_reply_size(bytes: usize) -> Checked {
-    if bytes > MAX_REPLY_BYTES {
-        return Err(format!("ERR reply would exceed {} MiB, ask for less", MAX_REPLY_BYTES >> 20).into());
-    }
-    Ok(())
+    check_size(bytes, MAX_REPLY_BYTES, |mib| format!("ERR reply would exceed {mib} MiB, ask for less"))
+}
+
+/// The limit is `full_bytes` unless memory is short. `refusal` gets it in MiB.
+#[inline]
+pub(crate) fn check_size(bytes: usize, full_bytes: usize, refusal: fn(usize) -> String) -> Checked {
+    let most_bytes = resp::size_limit(full_bytes);
+    if bytes <= most_bytes { Ok(()) } else { Err(refusal(most_bytes >> 20).into()) }
 }
 
 /// The start of an argument, for quoting in an error.

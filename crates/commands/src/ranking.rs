@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use storage::Direction;
 
 use crate::database::Database;
-use crate::failure::{Outcome, Refusal, ensure};
+use crate::failure::{Outcome, check_size};
 
 const MAX_HELD_BYTES: usize = 512 << 20;
 const BYTES_PER_PAUSE: usize = 32 << 10;
@@ -52,8 +52,8 @@ impl<Key: Ord, Item> Ranking<Key, Item> {
         if self.kept.len() > self.most {
             self.held_bytes -= self.kept.pop().map_or(0, |last| last.bytes);
         }
-        let too_large = Refusal::new("ERR sorting this would take over 512 MiB, ask for less");
-        ensure(self.held_bytes <= MAX_HELD_BYTES, too_large)?;
+        let refusal = |mib| format!("ERR sorting this would take over {mib} MiB, ask for less");
+        check_size(self.held_bytes, MAX_HELD_BYTES, refusal)?;
         Ok(self.spend(db, bytes)?)
     }
 

@@ -12,7 +12,7 @@ use storage::{Direction, Result};
 
 use crate::MAX_BITMAP_BYTES;
 use crate::database::{Database, Entry, Key};
-use crate::failure::Checked;
+use crate::failure::{Checked, Outcome, check_reply_size};
 use crate::rows::{Kind, RowKey};
 
 pub(crate) const CHUNK_BYTES: usize = 1 << 10;
@@ -68,12 +68,13 @@ impl<'a> StoredString<'a> {
         }
     }
 
-    pub fn bytes(self, db: &mut Database) -> Result<Cow<'a, [u8]>> {
-        self.read(db, 0..self.len())
+    pub fn bytes(self, db: &mut Database) -> Outcome<Cow<'a, [u8]>> {
+        check_reply_size(self.len())?;
+        Ok(self.read(db, 0..self.len())?)
     }
 
     pub fn equals(self, db: &mut Database, other: &[u8]) -> Result<bool> {
-        Ok(self.len() == other.len() && self.bytes(db)? == other)
+        Ok(self.len() == other.len() && self.read(db, 0..other.len())? == other)
     }
 
     /// The part of `range` that lies within the string.

@@ -90,7 +90,7 @@ impl Meter {
 
     /// For what is built outside Lua's allocator.
     pub fn check_size(&self, bytes: usize) -> Result<()> {
-        if bytes > MAX_MEMORY_BYTES { Err(self.stop(Stop::Memory)) } else { Ok(()) }
+        if bytes > resp::size_limit(MAX_MEMORY_BYTES) { Err(self.stop(Stop::Memory)) } else { Ok(()) }
     }
 
     fn pause_after(&self, work: usize) -> Result<()> {
@@ -111,7 +111,10 @@ impl Stop {
         let cause = match self {
             Self::Interrupted => return None,
             Self::Time => "Script exceeded the time limit".into(),
-            Self::Memory => format!("Script exceeded the memory limit of {} MiB", MAX_MEMORY_BYTES >> 20),
+            Self::Memory => format!(
+                "Script exceeded the memory limit of {} MiB",
+                resp::size_limit(MAX_MEMORY_BYTES) >> 20
+            ),
             Self::Stack => "Script exceeded the stack limit".into(),
             Self::Killed => "Script killed by user with SCRIPT KILL or FUNCTION KILL".into(),
         };

@@ -73,7 +73,7 @@ impl State {
     }
 
     pub fn is_worth_keeping(&self) -> bool {
-        self.lua.used_memory() <= MAX_IDLE_BYTES
+        self.lua.used_memory() <= resp::size_limit(MAX_IDLE_BYTES)
     }
 
     pub fn compile(&mut self, kind: Kind, source: Source) -> Checked<Function> {
@@ -142,6 +142,7 @@ impl State {
     /// Setting the hook anew also restarts its count.
     fn start(&self, work: usize) -> Result<()> {
         self.meter.start(work);
+        self.lua.set_memory_limit(resp::size_limit(MAX_MEMORY_BYTES))?;
         self.error_line.set(None);
         let (meter, triggers) =
             (self.meter.clone(), HookTriggers::new().every_nth_instruction(HOOK_INSTRUCTIONS));

@@ -24,7 +24,7 @@ pub mod tcp;
 pub use pages::{AnaState, log_page};
 pub use server::{Listeners, Server};
 pub use status::Status;
-pub use target::{Action, IoTag, QueueId, Target};
+pub use target::{Action, IoTag, MAX_QUEUES, QueueId, Target};
 
 pub const DISCOVERY_NQN: &str = "nqn.2014-08.org.nvmexpress.discovery";
 

@@ -76,11 +76,16 @@ pub struct Server {
 
 impl Server {
     /// `token_of` makes a token of each number that [`Self::note`] is to get back.
-    pub fn new(listeners: Listeners, registry: &Registry, token_of: fn(u64) -> Token) -> io::Result<Self> {
+    pub fn new(
+        listeners: Listeners,
+        max_queues: usize,
+        registry: &Registry,
+        token_of: fn(u64) -> Token,
+    ) -> io::Result<Self> {
         let poller = Poller { registry: registry.try_clone()?, token_of };
         let tcp = tcp::Port::new(listeners.tcp, &poller)?;
         let rdma = listeners.rdma.map(|listener| rdma::Port::new(listener, &poller)).transpose()?;
-        Ok(Self { target: Target::default(), poller, tcp, rdma })
+        Ok(Self { target: Target::with_max_queues(max_queues), poller, tcp, rdma })
     }
 
     pub fn note(&mut self, number: u64, event: &Event) {

@@ -11,6 +11,8 @@ pub enum ProtocolError {
     LineEnding,
     #[error("Protocol error: too big request")]
     RequestTooBig,
+    #[error("Protocol error: over {most} {what}, which is the most that the cluster's memory limit allows")]
+    BeyondMemory { most: usize, what: &'static str },
     #[error("Protocol error: too big inline request")]
     InlineTooBig,
     #[error("Protocol error: unbalanced quotes in request")]

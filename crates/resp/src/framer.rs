@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes, BytesMut};
 
 use crate::line::{Header, header};
-use crate::{ProtocolError, encode_request, inline};
+use crate::{ProtocolError, encode_request, inline, size_limit};
 
 pub const MAX_BULK_BYTES: usize = 128 << 20;
 pub const MAX_REQUEST_BYTES: usize = 256 << 20;
@@ -105,6 +105,7 @@ impl Framer {
         if self.checked_bytes + end > MAX_REQUEST_BYTES {
             return Err(ProtocolError::RequestTooBig);
         }
+        fit_memory(self.checked_bytes + end, MAX_REQUEST_BYTES, "bytes in a request")?;
         match input.get(end - 2..end) {
             None => Ok(None),
             Some(b"\r\n") => Ok(Some(end)),
@@ -117,7 +118,7 @@ impl Framer {
         if self.unauthenticated && count > MAX_UNAUTHENTICATED_ARGUMENTS {
             return Err(ProtocolError::UnauthenticatedArgumentCount);
         }
-        Ok(count)
+        fit_memory(count, MAX_ARGUMENTS, "arguments")
     }
 
     fn allowed_length(&self, length: i64) -> Result<usize, ProtocolError> {
@@ -125,7 +126,7 @@ impl Framer {
         if self.unauthenticated && length > MAX_UNAUTHENTICATED_BULK_BYTES {
             return Err(ProtocolError::UnauthenticatedBulkLength);
         }
-        Ok(length)
+        fit_memory(length, MAX_BULK_BYTES, "bytes in an argument")
     }
 
     fn inline(&mut self, buffer: &mut BytesMut) -> Result<Step, ProtocolError> {
@@ -143,6 +144,12 @@ impl Framer {
         }
         Ok(Step::Request(encode_request(&words.iter().map(Vec::as_slice).collect::<Vec<_>>())))
     }
+}
+
+#[inline]
+fn fit_memory(number: usize, full_limit: usize, what: &'static str) -> Result<usize, ProtocolError> {
+    let most = size_limit(full_limit);
+    if number <= most { Ok(number) } else { Err(ProtocolError::BeyondMemory { most, what }) }
 }
 
 fn at_most(number: i64, limit: usize) -> Option<usize> {

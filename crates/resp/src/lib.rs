@@ -9,6 +9,7 @@ mod inline;
 mod line;
 mod reply;
 mod request;
+mod size_limits;
 mod writer;
 
 pub use error::ProtocolError;
@@ -16,4 +17,5 @@ pub use framer::{Framer, MAX_ARGUMENTS, MAX_BULK_BYTES, MAX_INLINE_BYTES, MAX_RE
 pub use line::parse_integer;
 pub use reply::{Value, parse_reply};
 pub use request::{Arguments, arguments, encode_request};
+pub use size_limits::{MAX_HALVINGS, halve_size_limits, size_limit};
 pub use writer::{Protocol, Writer};

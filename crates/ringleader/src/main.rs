@@ -4,6 +4,7 @@
 //! - [`driver`] is the event loop that does the I/O of a `cluster::Node`.
 //! - [`http`] is the node's API, and [`admin`] the commands that call it.
 //! - [`dev`] runs a cluster of `serve` processes.
+//! - [`limits`] fits a node into its machine or container.
 //! - [`recover`] works on the directory of a stopped node.
 
 mod admin;
@@ -13,16 +14,18 @@ mod dev;
 mod driver;
 mod help;
 mod http;
+mod limits;
+mod logging;
 mod process;
 mod recover;
 mod serve;
-
-use std::process::ExitCode;
+mod signals;
+mod threads;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::process::LogFormat;
+use crate::logging::LogFormat;
 
 /// A distributed key-value store for Redis clients that never loses an acknowledged write
 #[derive(Parser)]
@@ -46,22 +49,28 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-fn main() -> ExitCode {
-    match run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => process::fail(&error),
+fn main() {
+    if let Err(error) = run() {
+        logging::write_fatal(&error);
+        process::exit(1);
     }
+    process::exit(0)
 }
 
 fn run() -> Result<()> {
+    signals::defer()?;
     process::exit_on_panic();
+    process::create_private_files();
+    limits::conserve_address_space()?;
     let matches = config::with_file(help::with_examples(Cli::command()))?;
     let command = Cli::from_arg_matches(&matches)?.command;
-    process::log_to_stderr(if let Command::Serve(flags) = &command {
-        flags.log_format
+    logging::start(if let Command::Serve(flags) = &command { flags.log_format } else { LogFormat::Text })?;
+    if matches!(command, Command::Serve(_) | Command::Dev(_)) {
+        signals::watch(matches!(command, Command::Dev(_)))?;
+        logging::start_queue()?;
     } else {
-        LogFormat::Text
-    })?;
+        signals::restore_defaults()?;
+    }
     match command {
         Command::Dev(flags) => dev::run(flags),
         Command::Serve(flags) => serve::run(config::Settings::resolve(*flags)?),

@@ -1,13 +1,15 @@
-//! What concerns the whole process: memory, logs, signals and how it ends.
+//! What concerns the whole process: its allocator, its umask, its terminal and how it ends.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, Write};
-use std::sync::OnceLock;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{env, thread};
 
-use anyhow::{Context, Result};
 use mimalloc::MiMalloc;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
-use tracing::level_filters::LevelFilter;
+use rustix::fs::Mode;
+
+use crate::logging;
 
 #[global_allocator]
 static ALLOCATOR: MiMalloc = MiMalloc;
@@ -15,8 +17,9 @@ static ALLOCATOR: MiMalloc = MiMalloc;
 /// How long freed memory stays resident. The allocator's default of seconds overshoots `--memory`.
 const PURGE_DELAY_MS: std::ffi::c_long = 25;
 
-pub fn purge_memory_promptly() {
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS);
+/// Even that delay keeps tens of megabytes, which matters more than speed where memory `is_scarce`.
+pub fn purge_memory_promptly(is_scarce: bool) {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, if is_scarce { 0 } else { PURGE_DELAY_MS });
 }
 
 /// The allocator purges only while it is being used, so an idle process has to ask.
@@ -32,46 +35,40 @@ pub fn resident_bytes() -> Option<u64> {
     kibibytes.parse::<u64>().ok().map(|kibibytes| kibibytes << 10)
 }
 
-pub fn fail(error: &anyhow::Error) -> ! {
-    if LOG_FORMAT.get() == Some(&LogFormat::Json) && tracing::enabled!(tracing::Level::ERROR) {
-        tracing::error!("{error:#}");
-    } else {
-        let _ = writeln!(io::stderr(), "error: {error:#}");
-    }
-    std::process::exit(1)
+/// Whatever the process writes holds data or secrets.
+pub fn create_private_files() {
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
+}
+
+pub fn exit(status: i32) -> ! {
+    logging::flush();
+    std::process::exit(status)
 }
 
 /// A node that lost a thread must not limp on, whatever the build's panic strategy.
 pub fn exit_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::exit(101);
+    std::panic::set_hook(Box::new(|panic| {
+        let mut report = format!("thread '{}' {panic}\n", thread::current().name().unwrap_or_default());
+        let backtrace = Backtrace::capture();
+        if backtrace.status() == BacktraceStatus::Captured {
+            report += &backtrace.to_string();
+        }
+        logging::write_line(report.as_bytes());
+        exit(101);
     }));
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum LogFormat {
-    Text,
-    /// One object per line
-    Json,
-}
-
-static LOG_FORMAT: OnceLock<LogFormat> = OnceLock::new();
-
-pub fn log_to_stderr(format: LogFormat) -> Result<()> {
-    let level = match std::env::var("RINGLEADER_LOG") {
-        Ok(level) => level.parse().context("RINGLEADER_LOG is invalid")?,
-        Err(_) => LevelFilter::INFO,
-    };
-    // A log that can't be written, as on a full disk, is no reason to stop.
-    let logger = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
-    let logger = logger.with_max_level(level).with_target(false);
-    match LOG_FORMAT.get_or_init(|| format) {
-        LogFormat::Text => logger.init(),
-        LogFormat::Json => logger.json().flatten_event(true).init(),
+/// Replaces the program, which ends every thread and closes every file, but keeps the process for its supervisor.
+pub fn start_over(variables: &[(&str, &str)]) -> io::Error {
+    logging::flush();
+    let mut arguments = env::args_os();
+    let name = arguments.next().unwrap_or_default();
+    match env::current_exe() {
+        Ok(program) => {
+            Command::new(program).arg0(name).args(arguments).envs(variables.iter().copied()).exec()
+        }
+        Err(error) => error,
     }
-    Ok(())
 }
 
 /// Prints a line. A reader that has left, such as `head`, is not an error.
@@ -80,25 +77,6 @@ pub fn print(text: &str) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
     }
-}
-
-/// Raises the soft limit on open files towards `wanted`, and returns the limit that holds.
-pub fn raise_file_limit(wanted: u64) -> u64 {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let current = current.unwrap_or(u64::MAX);
-    let raised = wanted.min(maximum.unwrap_or(u64::MAX)).max(current);
-    setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum }).map_or(current, |()| raised)
-}
-
-/// Catches SIGTERM and SIGINT from now on, and completes at the first. Call inside a runtime.
-pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }
 
 /// Asks on the terminal, and fails unless the answer is yes.

@@ -7,6 +7,10 @@ use bytes::Bytes;
 use crate::keys::{DeletedRanges, KeyRange, prefix, successor};
 use crate::{Direction, Result, Visitor};
 
+/// Rows above this size wait for their turn in memory only while all waiting rows take less than that.
+const LARGE_ROW_BYTES: usize = 64 << 10;
+const MAX_WAITING_BYTES: usize = 1 << 20;
+
 /// A row, or without a value the tombstone of one.
 pub struct Entry {
     pub key: Bytes,
@@ -28,6 +32,11 @@ pub trait Layer {
 
     /// What this layer hides of the older ones.
     fn deleted(&self) -> &DeletedRanges;
+
+    /// Whether its entries take memory only while they are held.
+    fn is_on_disk(&self) -> bool {
+        false
+    }
 }
 
 struct Cursor<'a> {
@@ -37,6 +46,8 @@ struct Cursor<'a> {
     newer_deleted: usize,
     head: Option<Entry>,
     head_prefix: u64,
+    /// Whether the head is only a key, and `entries` starts with its row again.
+    is_rewound: bool,
 }
 
 /// Yields the newest entry of each key that no range tombstone hides.
@@ -59,7 +70,14 @@ impl<'a> Merge<'a> {
             let newer_deleted = merge.deleted.len();
             let entries = merge.seek(layer, newer_deleted, merge.range.clone());
             merge.spent.push(merge.cursors.len());
-            merge.cursors.push(Cursor { layer, entries, newer_deleted, head: None, head_prefix: 0 });
+            merge.cursors.push(Cursor {
+                layer,
+                entries,
+                newer_deleted,
+                head: None,
+                head_prefix: 0,
+                is_rewound: false,
+            });
             if !layer.deleted().is_empty() {
                 merge.deleted.push(layer.deleted());
             }
@@ -84,23 +102,53 @@ impl<'a> Merge<'a> {
     }
 
     fn advance(&mut self, at: usize) -> Result<()> {
-        let Cursor { layer, newer_deleted, .. } = self.cursors[at];
+        let newer_deleted = self.cursors[at].newer_deleted;
         while let Some(entry) = self.cursors[at].entries.next().transpose()? {
             if !self.deleted[..newer_deleted].iter().any(|newer| newer.covers(&entry.key)) {
+                let is_large = entry.bytes() > LARGE_ROW_BYTES;
                 self.cursors[at].head_prefix = prefix(&entry.key);
                 self.cursors[at].head = Some(entry);
                 let place =
                     self.queue.partition_point(|&other| self.compare(other, at).then(other.cmp(&at)).is_gt());
                 self.queue.insert(place, at);
+                if is_large {
+                    self.release_large_rows();
+                }
                 break;
             }
-            let rest = match self.direction {
-                Direction::Forward => entry.key..self.range.end.clone(),
-                Direction::Backward => self.range.start.clone()..successor(&entry.key),
-            };
-            self.cursors[at].entries = self.seek(layer, newer_deleted, rest);
+            self.resume_at(at, &entry.key, true);
         }
         Ok(())
+    }
+
+    /// Has a cursor go on from `key`, and lets go of the block that it held.
+    fn resume_at(&mut self, at: usize, key: &[u8], is_included: bool) {
+        let Cursor { layer, newer_deleted, .. } = self.cursors[at];
+        let is_forward = self.direction == Direction::Forward;
+        let edge = if is_included == is_forward { Bytes::copy_from_slice(key) } else { successor(key) };
+        let rest = if is_forward { edge..self.range.end.clone() } else { self.range.start.clone()..edge };
+        self.cursors[at].entries = self.seek(layer, newer_deleted, rest);
+    }
+
+    /// Otherwise a merge would hold a large row of every run. Those that come last are dropped, and read again.
+    #[cold]
+    fn release_large_rows(&mut self) {
+        let mut waiting_bytes = 0;
+        for place in (0..self.queue.len().saturating_sub(1)).rev() {
+            let at = self.queue[place];
+            let Cursor { head, layer, .. } = &mut self.cursors[at];
+            let Some(row) = head.as_mut().filter(|row| row.bytes() > LARGE_ROW_BYTES && layer.is_on_disk())
+            else {
+                continue;
+            };
+            waiting_bytes += row.bytes();
+            if waiting_bytes > MAX_WAITING_BYTES {
+                let key = Bytes::copy_from_slice(&row.key);
+                *row = Entry { key: key.clone(), value: None };
+                self.cursors[at].is_rewound = true;
+                self.resume_at(at, &key, true);
+            }
+        }
     }
 
     /// Orders the heads of two cursors in the direction of the merge.
@@ -120,8 +168,15 @@ impl<'a> Merge<'a> {
         while let Some(&older) = self.queue.last().filter(|&&older| self.compare(older, newest).is_eq()) {
             self.queue.pop();
             self.spent.push(older);
+            if std::mem::take(&mut self.cursors[older].is_rewound)
+                && let Some(head) = self.cursors[older].head.take()
+            {
+                self.resume_at(older, &head.key, false);
+            }
         }
-        Ok(self.cursors[newest].head.take())
+        let cursor = &mut self.cursors[newest];
+        let head = cursor.head.take();
+        if std::mem::take(&mut cursor.is_rewound) { cursor.entries.next().transpose() } else { Ok(head) }
     }
 
     /// Visits the rows. If many tombstones came before the first, returns the empty range that they lie in.

@@ -38,11 +38,16 @@ pub struct LsmStores {
 impl LsmStores {
     /// Opens or creates `dir`, which the caller keeps other processes out of.
     ///
-    /// All stores together keep within `memory_bytes`. Background threads call `wake` when
-    /// [`Stores::poll`] has something to take in.
-    pub fn open(dir: &Path, memory_bytes: usize, wake: Arc<dyn Fn() + Send + Sync>) -> Result<Self> {
+    /// All stores together keep within `memory_bytes`, and keep `open_files` open besides one or two for each thread
+    /// at work. Background threads call `wake` when [`Stores::poll`] has something to take in.
+    pub fn open(
+        dir: &Path,
+        memory_bytes: usize,
+        open_files: usize,
+        wake: Arc<dyn Fn() + Send + Sync>,
+    ) -> Result<Self> {
         let budget = Budget::new(memory_bytes);
-        let (directory, names) = Directory::open(dir, budget)?;
+        let (directory, names) = Directory::open(dir, budget, open_files)?;
         let (trees, damaged) = Tree::recover_all(&directory, &names)?;
         let (background, threads, events) =
             Background::start(wake).map_err(io_error("start threads for", dir))?;

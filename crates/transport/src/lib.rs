@@ -35,7 +35,7 @@ pub use cipher::Cipher;
 pub use data::{DataLink, poll_before_sleep};
 pub use framing::ClusterId;
 pub use key::{ClusterKey, MIN_KEY_BYTES, ShortKey};
-pub use mesh::{Event, Host, Mesh, PeerId, Settings};
+pub use mesh::{Event, Host, MAX_INCOMING_HANDSHAKES, Mesh, PeerId, Settings};
 pub use meter::{Counter, Meter, Transport};
 pub use probe::{MAX_PROBE_TIME, Measurement};
 pub use rdma::{LOCKED_BYTES_PER_LINK, RdmaSettings};

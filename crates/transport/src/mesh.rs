@@ -26,7 +26,7 @@ use crate::stream::{self, Stream};
 use crate::{ClusterKey, DataLink, Meter, RdmaSettings, Transport};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_INCOMING_HANDSHAKES: usize = 128;
+pub const MAX_INCOMING_HANDSHAKES: usize = 128;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Names a node. Of two nodes, the one with the lower id decides which connections they keep.

@@ -46,7 +46,7 @@ enum Task {
     LintJobs,
     /// Lint the Lua code of the scripts' sandbox
     Luacheck,
-    /// Load a cluster with 10,000 connections, and check its memory and its leaders
+    /// Load clusters with 10,000 connections and under a control group's memory limit. Needs root
     Overload,
     /// Plant known bugs, one at a time, and check that the simulation finds each
     Planted(planted::Options),

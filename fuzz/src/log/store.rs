@@ -41,7 +41,7 @@ static FILES: LazyLock<BTreeMap<String, Vec<u8>>> = LazyLock::new(|| {
 
 fn open(dir: &Path) -> Result<LsmStores> {
     let thread = std::thread::current();
-    LsmStores::open(dir, MEMORY_BYTES, Arc::new(move || thread.unpark()))
+    LsmStores::open(dir, MEMORY_BYTES, 16, Arc::new(move || thread.unpark()))
 }
 
 fn files(extension: &str) -> impl Iterator<Item = (&'static String, &'static Vec<u8>)> {

@@ -318,7 +318,7 @@ fn run_step(
         }
         Ok(command) => drop(commands::execute(command, &args, db, stage, out)?),
     }
-    if reply_bytes + out.position() - start > commands::MAX_REPLY_BYTES {
+    if reply_bytes + out.position() - start > resp::size_limit(commands::MAX_REPLY_BYTES) {
         out.rewind(start);
         out.error("ERR the command ran, but the transaction's replies are too large to send");
     }
@@ -349,7 +349,8 @@ fn atomically(
         out.rewind(start);
     }
     if halt.is_none() && too_large {
-        out.error(&format!("ERR the command would write over {MAX_EFFECT_BYTES} bytes; nothing was written"));
+        let most_bytes = resp::size_limit(MAX_EFFECT_BYTES);
+        out.error(&format!("ERR the command would write over {most_bytes} bytes; nothing was written"));
     }
     Ok(halt.map_or(Ok(()), Err))
 }

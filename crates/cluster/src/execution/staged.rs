@@ -30,7 +30,7 @@ impl<'a> Staged<'a> {
             below,
             changes: Changes::default(),
             written_bytes: 0,
-            limit_bytes: MAX_EFFECT_BYTES,
+            limit_bytes: resp::size_limit(MAX_EFFECT_BYTES),
             own_rows_seen: 0,
             rights: None,
         }

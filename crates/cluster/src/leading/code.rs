@@ -29,7 +29,7 @@ impl CodeCache {
 
     /// The value is copied, because it may be a slice of a much larger buffer.
     pub fn insert(&self, key: &[u8], value: &[u8]) {
-        if self.0.borrow().bytes > MAX_BYTES {
+        if self.0.borrow().bytes > resp::size_limit(MAX_BYTES) {
             self.clear();
         }
         let copies = &mut *self.0.borrow_mut();

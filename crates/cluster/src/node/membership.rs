@@ -212,6 +212,12 @@ impl Node {
         }
     }
 
+    /// Whether `node` is linked, or a member of the cluster.
+    pub fn knows(&self, node: NodeId) -> bool {
+        self.peers.is_linked(node)
+            || self.membership.topology().is_some_and(|topology| topology.nodes.contains_key(&node))
+    }
+
     pub(super) fn known_addresses(&self) -> Vec<String> {
         let linked = self.peers.iter().map(|peer| (peer.member.id, &peer.member.addresses.peer));
         let seats = self.membership.topology().into_iter().flat_map(|topology| topology.nodes.values());

@@ -62,7 +62,7 @@ impl Listeners {
 
     /// A key that must be invalidated to make room. All keys take turns.
     pub fn excess_key(&mut self) -> Option<Bytes> {
-        (self.read_bytes > MAX_READ_BYTES).then_some(())?;
+        (self.read_bytes > resp::size_limit(MAX_READ_BYTES)).then_some(())?;
         let later = self.readers.range::<Bytes, _>((Excluded(&self.last_evicted), Unbounded));
         self.last_evicted = later.chain(&self.readers).next()?.0.clone();
         Some(self.last_evicted.clone())

@@ -39,8 +39,9 @@ pub(super) struct Requests {
 impl Requests {
     /// Returns whether the client may be read from again before its session has run.
     pub fn receive(&mut self, bytes: &[u8]) -> bool {
-        if self.input.len() + bytes.len() > MAX_BUFFERED_BYTES {
-            self.fail(format!("ERR over {MAX_BUFFERED_BYTES} bytes of requests wait behind unread replies"));
+        let most_bytes = resp::size_limit(MAX_BUFFERED_BYTES);
+        if self.input.len() + bytes.len() > most_bytes {
+            self.fail(format!("ERR over {most_bytes} bytes of requests wait behind unread replies"));
         }
         if self.error.is_none() {
             self.input.extend_from_slice(bytes);

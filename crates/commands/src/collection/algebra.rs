@@ -12,13 +12,12 @@ use storage::Direction::Forward;
 use super::members::{HASH_BYTES, prefixed};
 use super::{Collection, Element, SMALL_LEN, scores};
 use crate::database::Database;
-use crate::failure::{Outcome, Refusal, ensure};
+use crate::failure::{Outcome, check_size};
 use crate::ranking::Ranking;
 use crate::rows::Kind;
 use crate::tree::{Appender, Cursor, Place};
 
 const MAX_HEAD_BYTES: usize = 512 << 20;
-const TOO_LARGE: Refusal = Refusal::new("ERR holding one member of each set would take over 512 MiB");
 
 /// Reads several sets side by side.
 pub(crate) struct Merge<'a> {
@@ -53,7 +52,8 @@ impl Source<'_> {
             if self.set.len() <= SMALL_LEN { self.earlier_arrivals.saturating_add(item.number) } else { 0 };
         self.set.pages.view(db, &item.key, 0)?.clone_into(key);
         *head_bytes += key.capacity();
-        Ok(ensure(*head_bytes <= MAX_HEAD_BYTES, TOO_LARGE).map(|()| true)?)
+        let refusal = |mib| format!("ERR holding one member of each set would take over {mib} MiB");
+        Ok(check_size(*head_bytes, MAX_HEAD_BYTES, refusal).map(|()| true)?)
     }
 }
 

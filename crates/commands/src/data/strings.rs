@@ -52,6 +52,7 @@ pub(crate) fn getrange(db: &mut Database, args: Args, out: &mut Writer) -> Outco
     let string = key.string_or_empty()?;
     let is_reversed = first < 0 && last < 0 && first > last;
     let range = if is_reversed { 0..0 } else { span(first, last, string.len()) };
+    check_reply_size(range.len())?;
     out.bulk(string.read(db, range)?);
     Ok(())
 }
@@ -106,7 +107,7 @@ pub(super) fn holds(db: &mut Database, key: &Key, expected: &[u8]) -> Outcome<bo
 
 pub(super) fn check_length(bytes: usize) -> Checked {
     ensure(
-        bytes <= MAX_STRING_BYTES,
+        bytes <= resp::size_limit(MAX_STRING_BYTES),
         Refusal::new("ERR string exceeds maximum allowed size (proto-max-bulk-len)"),
     )
 }

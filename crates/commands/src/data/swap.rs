@@ -50,10 +50,10 @@ fn read_renumbered(db: &mut Database, moves: &[(u8, u8)]) -> Outcome<Vec<(Bytes,
             db.view.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |row_key, value| {
                 moved.push((rows::in_database(to, row_key), Bytes::copy_from_slice(value)));
                 bytes += row_key.len() + value.len() + ROW_OVERHEAD_BYTES;
-                bytes <= MAX_SWAPPED_BYTES
+                bytes <= resp::size_limit(MAX_SWAPPED_BYTES)
             })?;
             ensure(
-                bytes <= MAX_SWAPPED_BYTES,
+                bytes <= resp::size_limit(MAX_SWAPPED_BYTES),
                 Refusal::new("ERR the databases are too large to swap; nothing was written"),
             )?;
         }

@@ -24,7 +24,7 @@ pub(crate) fn get(context: &mut Context, args: Args, out: &mut Writer) -> Checke
     let mut settings: BTreeMap<_, _> =
         FIXED.into_iter().map(|(name, value)| (name, value.to_owned())).collect();
     settings.insert("databases", DATABASES.to_string());
-    settings.insert("proto-max-bulk-len", MAX_STRING_BYTES.to_string());
+    settings.insert("proto-max-bulk-len", resp::size_limit(MAX_STRING_BYTES).to_string());
     settings.insert("slowlog-max-len", super::slowlog::MAX_ENTRIES.to_string());
     settings.extend(context.server.settings());
     let mut chosen = BTreeMap::new();

@@ -9,13 +9,12 @@ use bytes::Bytes;
 use super::codec::{DAMAGED, Reader, put_number, take_number};
 use super::page::{Field, MAX_INLINE_BYTES, Page};
 use crate::database::{Database, Entry, Key};
-use crate::failure::{Checked, Outcome, Refusal, ensure};
+use crate::failure::{Checked, Outcome, check_size, ensure};
 use crate::rows::{Kind, RowKey};
 
 /// A unit of work is about what visiting one item takes.
 const WORK_PER_PAUSE: usize = 512;
 const MAX_CHANGED_BYTES: usize = 512 << 20;
-const TOO_LARGE: Refusal = Refusal::new("ERR the result would exceed 512 MiB");
 
 /// The bytes of a field. Sharing a page by reference count would cost more than the rest of a walk.
 pub(crate) enum Text<'a> {
@@ -170,7 +169,8 @@ impl Pages {
     }
 
     pub(super) fn add(&mut self, bytes: Bytes) -> Checked<u64> {
-        ensure(self.changed_bytes + bytes.len() <= MAX_CHANGED_BYTES, TOO_LARGE)?;
+        let refusal = |mib| format!("ERR the result would exceed {mib} MiB");
+        check_size(self.changed_bytes + bytes.len(), MAX_CHANGED_BYTES, refusal)?;
         let row = self.freed.pop().unwrap_or(self.last_row + 1);
         self.last_row = self.last_row.max(row);
         self.rows += 1;

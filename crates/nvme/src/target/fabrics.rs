@@ -92,7 +92,7 @@ impl Target {
         let id = self.free_controller_id(path_number, &connect.subsystem).ok_or(Status::CONTROLLER_BUSY)?;
         let mut controller = Controller::new(queue, id, self.queues[&queue].transport, connect, volume);
         (controller.heard_ms, controller.is_cut_off) = (self.now_ms, self.is_cut_off());
-        if self.queues.len() > MAX_QUEUES / 2 {
+        if self.queues.len() + self.withheld_queues > MAX_QUEUES / 2 {
             (controller.most_io_queues, controller.allowed_io_queues) = (1, 1);
         }
         self.controllers.insert(queue, controller);

@@ -28,7 +28,7 @@ use crate::{Status, Transport};
 pub type QueueId = u64;
 
 /// Past this, a new queue pushes out one that uses no volume, or is turned away.
-const MAX_QUEUES: usize = 1024;
+pub const MAX_QUEUES: usize = 1024;
 /// Each locks memory that admitted hosts need.
 const MAX_RDMA_STRANGERS: usize = 128;
 /// The most data of a command that is no I/O.
@@ -57,6 +57,8 @@ pub struct Target {
     is_catalog_trusted: bool,
     queues: HashMap<QueueId, Queue>,
     controllers: HashMap<QueueId, Controller>,
+    /// Of [`MAX_QUEUES`], those that the node has no files or memory for. They count as in use.
+    withheld_queues: usize,
     last_queue: QueueId,
     controllers_made: usize,
     outputs: Outputs,
@@ -69,6 +71,10 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn with_max_queues(max_queues: usize) -> Self {
+        Self { withheld_queues: MAX_QUEUES.saturating_sub(max_queues), ..Self::default() }
+    }
+
     /// Ends the controllers of volumes that are gone, and tells the other hosts what has changed.
     pub fn set_catalog(&mut self, catalog: Catalog) {
         let old = std::mem::replace(&mut self.catalog, catalog);
@@ -159,7 +165,7 @@ impl Target {
         if transport == Transport::Rdma && locking().count() >= MAX_RDMA_STRANGERS {
             self.close(locking().map(|(id, _)| id).min()?);
         }
-        if self.queues.len() >= MAX_QUEUES {
+        if self.queues.len() + self.withheld_queues >= MAX_QUEUES {
             let discoverers = self.controllers.iter().filter(|(_, controller)| controller.volume.is_none());
             let oldest = self.strangers().map(|(id, _)| id).chain(discoverers.map(|(&id, _)| id)).min()?;
             self.close(oldest);

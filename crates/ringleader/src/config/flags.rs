@@ -9,9 +9,10 @@ use cluster::Role;
 
 use super::address::{Address, AddressList, Advertised};
 use super::rdma::RdmaFlags;
-use crate::process::LogFormat;
+use crate::limits::MIN_MEMORY_BYTES;
+use crate::logging::LogFormat;
 
-const MIN_MEMORY: ByteSize = ByteSize::mib(32);
+const MIN_MEMORY: ByteSize = ByteSize::b(MIN_MEMORY_BYTES);
 const MAX_LABEL_BYTES: usize = 260;
 
 #[derive(Args)]
@@ -62,9 +63,10 @@ pub struct ServeFlags {
     /// Refuse local reads from a copy that is further behind than this [default: no bound]
     #[arg(long, value_name = "DURATION", value_parser = duration_within("100ms", "100y"))]
     pub max_staleness: Option<Duration>,
-    /// Memory for caches, write buffers and clients, at least 32MiB. The data may be far larger
-    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse_memory)]
-    pub memory: usize,
+    /// Memory for caches, write buffers and clients, at least 32MiB. The data may be far larger [default: a quarter
+    /// of the memory limit, up to 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+    pub memory: Option<usize>,
     /// Client connections beyond this many are refused
     #[arg(long, value_name = "COUNT", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..))]
     pub max_clients: u32,
@@ -100,6 +102,9 @@ pub struct ServeFlags {
     /// How `dev` makes sure that its nodes end with it, even if it is killed.
     #[arg(long, hide = true)]
     pub stop_with_stdin: bool,
+    /// How `dev` divides the memory limit: so many nodes share it.
+    #[arg(long, hide = true, default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
+    pub sharing_nodes: u16,
     /// How `dev` puts a delaying proxy between sites: the peer address before `=` is dialed at the one after.
     #[arg(long, hide = true, value_parser = parse_detour)]
     pub detour: Vec<(String, String)>,

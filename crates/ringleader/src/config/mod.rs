@@ -42,7 +42,9 @@ pub struct Settings {
     pub listen: Listeners,
     pub advertised: Addresses,
     pub join: Vec<String>,
-    pub memory_bytes: usize,
+    /// `None` follows the memory limit.
+    pub memory_bytes: Option<usize>,
+    pub sharing_nodes: u16,
     pub max_clients: usize,
     pub election_timeout: Duration,
     pub replace_after: Duration,
@@ -108,6 +110,7 @@ impl Settings {
             advertised,
             join,
             memory_bytes: flags.memory,
+            sharing_nodes: flags.sharing_nodes,
             max_clients: flags.max_clients as usize,
             election_timeout: flags.election_timeout,
             replace_after: flags.replace_after,

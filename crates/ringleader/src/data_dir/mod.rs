@@ -1,6 +1,7 @@
 //! The data directory: its lock, and the identity that ties a node to it.
 
 mod identity;
+mod permissions;
 pub mod quarantine;
 
 use std::fs::{self, File, TryLockError};
@@ -18,9 +19,10 @@ const IDENTITY_DRAFT: &str = "identity.new";
 const LOG: &str = "log";
 const STORES: &str = "stores";
 const QUARANTINE: &str = "damaged";
+const LOST_AND_FOUND: &str = "lost+found";
 
 /// What a directory that is new to us may hold: the remains of a first start, of damage, and a mount point's.
-const HARMLESS: [&str; 4] = [LOCK, IDENTITY_DRAFT, QUARANTINE, "lost+found"];
+const HARMLESS: [&str; 4] = [LOCK, IDENTITY_DRAFT, QUARANTINE, LOST_AND_FOUND];
 
 pub const REBUILD_ADVICE: &str = "If the other nodes are healthy, move the directory away and start this node \
      again with an empty one: it is rebuilt from them";
@@ -98,13 +100,16 @@ pub fn is_vital_damage(dir: &Path, error: &StorageError) -> bool {
     matches!(error, StorageError::Damaged { path, .. } if path.starts_with(dir.join(LOG)) || *path == dir.join(IDENTITY))
 }
 
-/// Creates `dir` if need be, and keeps other processes out of it until the file is dropped.
+/// Creates `dir` if need be, closes it to other users, and keeps other processes out of it until the file is dropped.
 pub fn lock(dir: &Path) -> Result<File> {
     let name = dir.display();
     fs::create_dir_all(dir).with_context(|| format!("cannot create {name}"))?;
     let file = File::create(dir.join(LOCK)).with_context(|| format!("cannot write in {name}"))?;
     match file.try_lock() {
-        Ok(()) => Ok(file),
+        Ok(()) => {
+            permissions::make_private(dir);
+            Ok(file)
+        }
         Err(TryLockError::WouldBlock) => {
             bail!("{name} is in use by another ringleader process: stop that one, or use another --dir")
         }

@@ -6,11 +6,14 @@ mod sites;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use clap::{Args, value_parser};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
+use tokio::runtime::Builder;
+use tokio::sync::Notify;
 use tokio::task::{JoinSet, spawn_blocking};
 use wan::Wan;
 
@@ -18,7 +21,7 @@ use crate::admin::{self, Client, Waiter};
 use crate::config::{PASSWORD, with_variable};
 use crate::http::bodies::Init;
 use crate::serve::ports;
-use crate::{data_dir, process};
+use crate::{data_dir, logging, process, signals, threads};
 use shape::Shape;
 use sites::FarSite;
 
@@ -76,13 +79,15 @@ pub fn run(flags: DevFlags) -> Result<()> {
     }
     let placed = shape.members().zip(shape.addresses()).map(|((_, site), [.., peer])| (site, peer));
     let wan = Wan::start(&placed.collect::<Vec<_>>())?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = threads::runtime(Builder::new_current_thread().enable_all(), 1)?;
+    let stop = Arc::new(Notify::new());
+    let on_signal = stop.clone();
+    signals::on_stop(move || on_signal.notify_one());
     let outcome = runtime.block_on(async {
-        let stop_signal = process::stop_signal()?;
         let mut nodes = Nodes::start(shape, &wan, &flags)?;
         let outcome = tokio::select! {
             biased;
-            () = stop_signal => Ok(()),
+            () = stop.notified() => Ok(()),
             outcome = supervise(&mut nodes, shape, &flags.dir) => outcome,
         };
         nodes.stop().await;
@@ -100,7 +105,9 @@ async fn supervise(nodes: &mut Nodes, shape: &Shape, dir: &Path) -> Result<()> {
         Some((name, status)) = nodes.next_exit() => bail!("node {name} could not start ({status}): see its message above"),
         serving = spawn_blocking(move || bring_up(&own_shape, password)) => serving??,
     }
-    process::print(&welcome(shape, dir, &nodes.process_ids))?;
+    // The cluster does not depend on whether anyone reads this.
+    let welcome = welcome(shape, dir, &nodes.process_ids);
+    spawn_blocking(move || process::print(&welcome));
     while let Some((name, status)) = nodes.next_exit().await {
         tracing::warn!(
             "node {name} has ended ({status}); it comes back at the next start of `ringleader dev`"
@@ -170,6 +177,7 @@ impl Nodes {
             let name = node_name(index);
             let mut serve = own_program()?;
             serve.args(["serve", "--stop-with-stdin", "--name", &name, "--listen", &client.to_string()]);
+            serve.args(["--sharing-nodes", &join.len().to_string()]);
             serve.args(["--role", role.name()]).args(wan.serve_args(&site.name));
             serve
                 .args(nvme_port.map(|port| format!("--nvme-listen={}:{}", client.ip(), port + index as u16)));
@@ -207,11 +215,9 @@ fn own_program() -> Result<Command> {
 
 /// Passes the child's log on under its name, until it ends.
 async fn relay_log(name: &str, mut child: Child) -> std::io::Result<ExitStatus> {
-    use std::io::Write;
-
     let mut lines = BufReader::new(child.stderr.take().expect("it is piped")).split(b'\n');
     while let Some(line) = lines.next_segment().await? {
-        let _ = std::io::stderr().write_all(&[name.as_bytes(), b" | ", &line, b"\n"].concat());
+        logging::write_line(&[name.as_bytes(), b" | ", &line, b"\n"].concat());
     }
     child.wait().await
 }

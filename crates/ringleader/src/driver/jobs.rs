@@ -1,13 +1,11 @@
-//! Runs the node's jobs on a few low-priority threads, which exist only while there is work.
+//! Runs the node's jobs on a few low-priority threads.
 
-use std::io;
-
+use anyhow::Result;
 use cluster::Job;
 use tokio::runtime::{Builder, Runtime};
 
 use super::{Handle, Input};
-
-const MAX_THREADS: usize = 4;
+use crate::threads;
 
 pub struct Jobs {
     /// Used for its pool of blocking threads alone.
@@ -16,15 +14,15 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    pub fn new(handle: Handle) -> io::Result<Self> {
+    pub fn new(handle: Handle, max_threads: usize) -> Result<Self> {
         let mut builder = Builder::new_current_thread();
-        builder.max_blocking_threads(MAX_THREADS).thread_name("job");
+        builder.thread_name("job");
         // Only Linux has a priority per thread.
         #[cfg(target_os = "linux")]
         builder.on_thread_start(|| {
             let _ = rustix::process::nice(10);
         });
-        Ok(Self { pool: builder.build()?, handle })
+        Ok(Self { pool: threads::runtime(&mut builder, max_threads)?, handle })
     }
 
     pub fn start(&self, job: Job) {

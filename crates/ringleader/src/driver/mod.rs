@@ -11,6 +11,7 @@ mod local_client;
 mod log;
 mod peers;
 mod poller;
+mod size_limits;
 mod stores;
 mod token;
 mod volumes;
@@ -21,7 +22,7 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use cluster::{Member, Node, NodeId, Output, RequestId};
+use cluster::{Node, NodeId, Output, RequestId};
 use foldhash::HashMap;
 use mio::Poll;
 use storage::Stores;
@@ -37,10 +38,13 @@ pub use local_client::{LocalClient, LocalError};
 use log::Log;
 use peers::Peers;
 use poller::Poller;
+pub use size_limits::Introduction;
+use size_limits::SizeLimits;
 pub use stores::SharedStores;
 use token::Source;
 use volumes::Volumes;
 
+use crate::limits::Capacity;
 use crate::process;
 
 const READ_BYTES: usize = 256 << 10;
@@ -57,7 +61,7 @@ pub struct Parts {
     pub log: wal::LogWriter,
     pub stores: SharedStores,
     pub clients: std::net::TcpListener,
-    pub max_clients: usize,
+    pub capacity: Capacity,
     pub certificate: Option<Certificate>,
     pub nvme: Option<nvme::Listeners>,
 }
@@ -70,6 +74,7 @@ pub struct Driver {
     outputs: Vec<Output>,
     mesh: Arc<Mesh<NodeId>>,
     peers: Peers,
+    size_limits: SizeLimits,
     clients: Clients,
     local_clients: LocalClients,
     volumes: Volumes,
@@ -97,15 +102,16 @@ pub struct Driver {
 impl Driver {
     /// Takes the node's first turn.
     pub fn new(parts: Parts) -> Result<Self> {
-        let Parts { node, poll, handle, inputs, mesh, log, stores, clients, max_clients, certificate, nvme } =
+        let Parts { node, poll, handle, inputs, mesh, log, stores, clients, capacity, certificate, nvme } =
             parts;
         let mut driver = Self {
-            clients: Clients::new(clients, max_clients, certificate, poll.registry())?,
-            volumes: Volumes::new(nvme, poll.registry())?,
+            clients: Clients::new(clients, capacity.clients, certificate, poll.registry())?,
+            volumes: Volumes::new(nvme, capacity.nvme_queues, poll.registry())?,
             log: Log::new(log, handle.clone())?,
-            jobs: Jobs::new(handle.clone())?,
+            jobs: Jobs::new(handle.clone(), capacity.job_threads)?,
             node,
-            poller: Poller::new(poll),
+            poller: Poller::new(poll, capacity.may_poll),
+            size_limits: SizeLimits::new(capacity.halvings),
             handle,
             inputs,
             outputs: Vec::new(),
@@ -244,9 +250,9 @@ impl Driver {
     fn take_in_mesh_event(&mut self, event: Event<NodeId>) -> Result<()> {
         match event {
             Event::Pulse { peer, pulse } => self.node.receive_pulse(peer, &pulse),
-            Event::Linked { peer, introduction, link } => match postcard::from_bytes::<Member>(&introduction)
-            {
-                Ok(member) if member.id == peer => {
+            Event::Linked { peer, introduction, link } => match postcard::from_bytes(&introduction) {
+                Ok(Introduction { member, halvings }) if member.id == peer => {
+                    self.size_limits.note_peer(&member, halvings);
                     self.peers.add(member, link, self.poller.registry(), &mut self.node)
                 }
                 _ => tracing::warn!("turned away node {peer}: its introduction is malformed"),
@@ -320,6 +326,7 @@ impl Driver {
             self.peers.trim();
             self.outputs.shrink_to_fit();
         }
+        self.size_limits.retain_peers(|peer| self.node.knows(peer));
         process::return_free_memory(is_idle);
         self.tidy_at_ms = self.now_ms + TIDY_INTERVAL_MS;
     }

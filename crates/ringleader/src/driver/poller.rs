@@ -24,12 +24,13 @@ const CROWDED_REST: Duration = Duration::from_millis(50);
 pub struct Poller {
     poll: Poll,
     pub events: Events,
+    may_stay_awake: bool,
     habit: Habit,
 }
 
 impl Poller {
-    pub fn new(poll: Poll) -> Self {
-        Self { poll, events: Events::with_capacity(EVENTS_PER_POLL), habit: Habit::default() }
+    pub fn new(poll: Poll, may_stay_awake: bool) -> Self {
+        Self { poll, events: Events::with_capacity(EVENTS_PER_POLL), may_stay_awake, habit: Habit::default() }
     }
 
     pub fn registry(&self) -> &Registry {
@@ -37,7 +38,7 @@ impl Poller {
     }
 
     pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
-        if timeout.is_zero() {
+        if timeout.is_zero() || !self.may_stay_awake {
             return self.poll.poll(&mut self.events, Some(timeout));
         }
         let start = Instant::now();

@@ -13,8 +13,9 @@ use super::token::Source;
 pub struct Volumes(Option<Server>);
 
 impl Volumes {
-    pub fn new(listeners: Option<Listeners>, registry: &Registry) -> io::Result<Self> {
-        let serve = |listeners| Server::new(listeners, registry, |number| Source::Nvme(number).token());
+    pub fn new(listeners: Option<Listeners>, max_queues: usize, registry: &Registry) -> io::Result<Self> {
+        let serve =
+            |listeners| Server::new(listeners, max_queues, registry, |number| Source::Nvme(number).token());
         listeners.map(serve).transpose().map(Self)
     }
 

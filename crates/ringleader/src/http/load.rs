@@ -66,7 +66,7 @@ pub fn routes() -> Routes {
         .routes(routes!(compare_rows))
         .routes(routes!(run_commands));
     with_rows
-        .layer(DefaultBodyLimit::max(packed::MAX_BYTES))
+        .layer(DefaultBodyLimit::max(packed::MAX_BYTES.min(resp::size_limit(resp::MAX_REQUEST_BYTES))))
         .routes(routes!(load_state, begin_load, end_load))
 }
 
@@ -155,7 +155,8 @@ fn split_requests(mut body: &[u8]) -> Option<Vec<Bytes>> {
 }
 
 async fn run_on_rows(api: &Api, caller: Caller, command: &[u8], rows: &[u8]) -> Result<Value, Problem> {
-    let request: Vec<_> = [command].into_iter().chain(rows.chunks(resp::MAX_BULK_BYTES)).collect();
+    let request: Vec<_> =
+        [command].into_iter().chain(rows.chunks(resp::size_limit(resp::MAX_BULK_BYTES))).collect();
     open(api, caller).await?.call(&request).await
 }
 

@@ -33,8 +33,6 @@ pub use self::logins::Logins;
 use self::watch::History;
 use crate::driver::Handle;
 
-/// Further connections wait to be accepted, so that HTTP can't use up the process's files.
-const MAX_CONNECTIONS: usize = 256;
 /// For a handshake, for the headers, and between pieces of a body.
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEADER_BYTES: usize = 64 << 10;
@@ -49,6 +47,8 @@ pub struct Api {
     pub certificate: Option<Certificate>,
     /// For the bodies of all requests.
     pub upload_bytes: usize,
+    /// Further connections wait to be accepted, so that HTTP can't use up the process's files.
+    pub max_connections: usize,
 }
 
 pub async fn serve(listener: TcpListener, api: Api) {
@@ -60,7 +60,7 @@ pub async fn serve(listener: TcpListener, api: Api) {
     );
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(STALL_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
-    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(api.max_connections));
     while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((socket, _)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_RETRY).await;

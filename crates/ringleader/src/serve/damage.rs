@@ -4,11 +4,9 @@
 //! files are set aside, and the process starts over as a new node under the same name, which the cluster rebuilds.
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::{Error, Result, anyhow};
 use cluster::{Answer, Fault, NodeId, Request};
@@ -17,6 +15,7 @@ use storage::StorageError;
 use crate::config::Settings;
 use crate::data_dir::{self, REBUILD_ADVICE, quarantine};
 use crate::driver::Handle;
+use crate::{process, threads};
 
 /// Members dial each other several times a second.
 const CALL_PATIENCE: Duration = Duration::from_secs(3);
@@ -69,7 +68,8 @@ impl Remedy {
             "{error}; this node starts over, and keeps its files in {} until it is rebuilt",
             kept.display()
         );
-        start_over().context("cannot start over: start this node again, and it is rebuilt")
+        Error::from(process::start_over(&[]))
+            .context("cannot start over: start this node again, and it is rebuilt")
     }
 
     fn joins_others(&self) -> bool {
@@ -94,15 +94,6 @@ pub fn is_called(peers: &TcpListener) -> bool {
     true
 }
 
-/// Replaces the program, which ends every thread and closes every file, but keeps the process for its supervisor.
-fn start_over() -> Error {
-    let mut arguments = env::args_os();
-    let name = arguments.next().unwrap_or_default();
-    env::current_exe()
-        .map_or_else(|error| error, |program| Command::new(program).arg0(name).args(arguments).exec())
-        .into()
-}
-
 /// Deletes the damaged files in `dir` once the node says that the cluster has made up for them.
 pub fn discard_when_rebuilt(dir: PathBuf, id: NodeId, node: Handle) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
@@ -112,7 +103,7 @@ pub fn discard_when_rebuilt(dir: PathBuf, id: NodeId, node: Handle) -> Result<()
         }
         _ => false,
     };
-    thread::Builder::new().name("quarantine".into()).spawn(move || {
+    threads::spawn("quarantine", move || {
         while !is_rebuilt() {
             thread::sleep(POLL_INTERVAL);
         }
@@ -120,6 +111,5 @@ pub fn discard_when_rebuilt(dir: PathBuf, id: NodeId, node: Handle) -> Result<()
             Ok(()) => tracing::info!("rebuilt the damaged directory, and deleted its files"),
             Err(error) => tracing::warn!("rebuilt the damaged directory, but {error:#}"),
         }
-    })?;
-    Ok(())
+    })
 }

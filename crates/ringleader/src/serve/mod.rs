@@ -17,12 +17,10 @@ use transport::Mesh;
 use self::damage::Remedy;
 use crate::config::Settings;
 use crate::data_dir::{DataDir, quarantine};
-use crate::driver::{Driver, Handle, Parts, SharedStores};
+use crate::driver::{Driver, Handle, Introduction, Parts, SharedStores};
 use crate::http::{Api, Logins};
+use crate::limits::Capacity;
 use crate::process;
-
-/// Files that clients must leave for tables, log segments, peers, HTTP and NVMe hosts.
-const RESERVED_FILES: u64 = 4096;
 
 /// Clients get an eighth of `--memory`, storage three quarters, and Raft's entries a sixteenth.
 const MIN_CLIENT_MEMORY_BYTES: usize = 16 << 20;
@@ -33,9 +31,13 @@ const MIN_LINK_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Returns only with an error: a clean stop ends the process.
 pub fn run(mut settings: Settings) -> Result<()> {
-    process::purge_memory_promptly();
-    settings.max_clients = fit_file_limit(settings.max_clients);
+    let capacity = Capacity::plan(&settings)?;
+    process::purge_memory_promptly(capacity.is_memory_scarce());
+    resp::halve_size_limits(capacity.halvings);
     let clients = ports::bind(settings.listen.client, "--listen")?;
+    if capacity.is_memory_scarce() {
+        ports::keep_buffers_small(&clients)?;
+    }
     let http = ports::bind(settings.listen.http, "--http-listen (or --listen)")?;
     let peers = ports::bind(settings.listen.peer, "--peer-listen (or --listen)")?;
     let nvme = settings.listen.nvme.map(|at| ports::bind_nvme(at, settings.rdma.as_ref())).transpose()?;
@@ -56,13 +58,13 @@ pub fn run(mut settings: Settings) -> Result<()> {
     })
     .map_err(|error| at_start(error.into()))?;
     let waker = handle.clone();
-    let stores =
-        LsmStores::open(&dir.stores(), settings.memory_bytes / 4 * 3, Arc::new(move || waker.wake()))?;
+    let (store_bytes, wake) = (capacity.memory_bytes / 4 * 3, Arc::new(move || waker.wake()));
+    let stores = LsmStores::open(&dir.stores(), store_bytes, capacity.open_tables, wake)?;
     let stores = SharedStores(Rc::new(RefCell::new(stores)));
     dir.begin_incarnation()?;
 
-    let config = node_config(&settings, &dir)?;
-    let mesh = Mesh::new(mesh_settings(&mut settings, &config)?, handle.clone());
+    let config = node_config(&settings, capacity, &dir)?;
+    let mesh = Mesh::new(mesh_settings(&mut settings, capacity, &config)?, handle.clone());
     // A body is copied twice on its way to the node.
     let upload_bytes = config.client_memory_bytes / 2;
     let mut node = Node::new(config, recovery, Box::new(log_reader), Box::new(stores.clone()), handle.now())
@@ -74,7 +76,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
         node.replace_damaged(former_selves);
         damage::discard_when_rebuilt(settings.dir.clone(), dir.identity.id, handle.clone())?;
     }
-    let Settings { max_clients, password, stop_with_stdin, advertised, certificate, .. } = settings;
+    let Settings { password, stop_with_stdin, advertised, certificate, .. } = settings;
     let api = Api {
         node: handle.clone(),
         mesh: mesh.clone(),
@@ -83,6 +85,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
         logins: Logins::new(dir.identity.id),
         certificate: certificate.clone(),
         upload_bytes,
+        max_connections: capacity.http_connections,
     };
     // The driver's first turn tells the mesh the node's cluster, which the first hello must have.
     let driver = Driver::new(Parts {
@@ -94,7 +97,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
         log,
         stores,
         clients,
-        max_clients,
+        capacity,
         certificate,
         nvme,
     })
@@ -108,22 +111,10 @@ pub fn run(mut settings: Settings) -> Result<()> {
     driver.run().map_err(|error| remedy.apply(error, || !mesh.meters().is_empty()))?;
     tracing::info!("node {name} has stopped");
     // All that matters is durable. Jobs and compactions could take minutes to wind down.
-    std::process::exit(0)
+    process::exit(0)
 }
 
-/// Storage that can't open a file stops the node, so clients must not be able to take the last one.
-fn fit_file_limit(max_clients: usize) -> usize {
-    let limit = process::raise_file_limit(u64::from(u16::MAX).max(max_clients as u64 * 2));
-    let room = usize::try_from(limit - RESERVED_FILES.min(limit / 2)).unwrap_or(usize::MAX);
-    if room < max_clients {
-        tracing::warn!(
-            "serving at most {room} clients, because open files are limited to {limit}: raise `ulimit -n`"
-        );
-    }
-    max_clients.min(room)
-}
-
-fn node_config(settings: &Settings, dir: &DataDir) -> Result<Config> {
+fn node_config(settings: &Settings, capacity: Capacity, dir: &DataDir) -> Result<Config> {
     let member = Member {
         id: dir.identity.id,
         name: dir.identity.name.clone(),
@@ -133,8 +124,8 @@ fn node_config(settings: &Settings, dir: &DataDir) -> Result<Config> {
     };
     let replication = cluster::Settings {
         election_timeout_ms: settings.election_timeout.as_millis() as u64,
-        entry_cache_bytes: settings.memory_bytes / 16,
-        buffer_bytes: settings.memory_bytes / 16,
+        entry_cache_bytes: capacity.memory_bytes / 16,
+        buffer_bytes: capacity.memory_bytes / 16,
         replay_segments: 8,
         absent_follower_segments: 16,
         recovering_follower_segments: 512,
@@ -153,12 +144,12 @@ fn node_config(settings: &Settings, dir: &DataDir) -> Result<Config> {
             ("bind", settings.listen.client.ip().to_string()),
             ("port", settings.listen.client.port().to_string()),
             ("dir", settings.dir.display().to_string()),
-            ("maxclients", settings.max_clients.to_string()),
+            ("maxclients", capacity.clients.to_string()),
             ("slowlog-log-slower-than", settings.slowlog_threshold.as_micros().to_string()),
         ],
         slowlog_threshold_us: settings.slowlog_threshold.as_micros() as u64,
-        max_clients: settings.max_clients,
-        client_memory_bytes: MIN_CLIENT_MEMORY_BYTES.max(settings.memory_bytes / 8),
+        max_clients: capacity.clients,
+        client_memory_bytes: MIN_CLIENT_MEMORY_BYTES.max(capacity.memory_bytes / 8),
         process_info,
     })
 }
@@ -178,12 +169,17 @@ fn process_info() -> InfoFields {
     fields
 }
 
-fn mesh_settings(settings: &mut Settings, config: &Config) -> Result<transport::Settings<cluster::NodeId>> {
+fn mesh_settings(
+    settings: &mut Settings,
+    capacity: Capacity,
+    config: &Config,
+) -> Result<transport::Settings<cluster::NodeId>> {
+    let introduction = Introduction { member: config.member.clone(), halvings: capacity.halvings };
     Ok(transport::Settings {
         id: config.member.id,
         incarnation: config.incarnation,
         process: getrandom::u64()?,
-        introduction: postcard::to_stdvec(&config.member)?.into(),
+        introduction: postcard::to_stdvec(&introduction)?.into(),
         message_format: cluster::WIRE_FORMAT,
         max_message_bytes: cluster::MAX_MESSAGE_BYTES,
         key: settings.cluster_key.take(),

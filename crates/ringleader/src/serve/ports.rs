@@ -4,15 +4,23 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 
 use anyhow::{Result, anyhow};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 use transport::RdmaSettings;
 
 /// Room for a crowd of clients that connect at once. The kernel may cap it.
 const BACKLOG: i32 = 4096;
+const SMALL_BUFFER_BYTES: u32 = 64 << 10;
 
 /// A non-blocking listener. An error tells the operator to change `flag`.
 pub fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
     listen(address).map_err(|error| explain(&error, address, flag))
+}
+
+/// The kernel would let each connection's buffers grow to megabytes, and they count against a memory limit.
+pub fn keep_buffers_small(listener: &TcpListener) -> io::Result<()> {
+    let socket = SockRef::from(listener);
+    socket.set_recv_buffer_size(SMALL_BUFFER_BYTES as usize)?;
+    socket.set_tcp_notsent_lowat(SMALL_BUFFER_BYTES)
 }
 
 /// An address that is not on an RDMA device serves TCP alone: hosts and peers may be on different networks.

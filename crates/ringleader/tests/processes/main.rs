@@ -11,6 +11,7 @@ mod fabric;
 mod http;
 mod http_data;
 mod http_elements;
+mod limits;
 mod messages;
 mod monitoring;
 mod network;

@@ -9,6 +9,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::merge::Entry;
 use crate::prefetch::{CACHE_LINE_BYTES, prefetch};
 
+const KEPT_BUFFER_BYTES: usize = 1 << 20;
+const CHECKSUM_AND_KIND_BYTES: usize = 9;
 const NUMBER_BYTES: usize = 4;
 const KEY_LENGTH_BYTES: usize = 2;
 /// In a key's length.
@@ -34,6 +36,11 @@ impl Place {
     pub fn range(self) -> Range<u64> {
         self.offset.into()..u64::from(self.offset) + u64::from(self.bytes)
     }
+}
+
+/// Keeps the memory for the next use, unless a large row has grown it.
+pub fn empty(buffer: &mut Vec<u8>) {
+    if buffer.len() > KEPT_BUFFER_BYTES { *buffer = Vec::new() } else { buffer.clear() }
 }
 
 /// Ties a checksum to one place in one table.
@@ -62,6 +69,10 @@ impl BlockBuilder {
 
     pub fn add(&mut self, key: &[u8], value: Option<&[u8]>) {
         self.starts.extend((self.entries.len() as u32).to_le_bytes());
+        if let Some(value) = value.filter(|value| value.len() > KEPT_BUFFER_BYTES) {
+            // Growing again for the block's end would copy the row.
+            self.entries.reserve(key.len() + value.len() + KEPT_BUFFER_BYTES);
+        }
         self.entries.extend((key.len() as u16 | if value.is_some() { 0 } else { TOMBSTONE }).to_le_bytes());
         self.entries.extend_from_slice(key);
         self.entries.extend_from_slice(value.unwrap_or_default());
@@ -74,10 +85,12 @@ impl BlockBuilder {
         self.entries.extend(entries_bytes.to_le_bytes());
         let compressed = tries_compression.then(|| lz4_flex::compress_prepend_size(&self.entries));
         let compressed = compressed.filter(|bytes| bytes.len() < self.entries.len() / 4 * 3);
-        out.extend_from_slice(compressed.as_ref().unwrap_or(&self.entries));
+        let payload = compressed.as_ref().unwrap_or(&self.entries);
+        out.reserve(payload.len() + CHECKSUM_AND_KIND_BYTES);
+        out.extend_from_slice(payload);
         out.push(if compressed.is_some() { LZ4 } else { PLAIN });
         out.extend(checksum(&out[start..], table, offset));
-        self.entries.clear();
+        empty(&mut self.entries);
         compressed.is_some()
     }
 }

@@ -68,7 +68,7 @@ pub struct Directory {
 
 impl Directory {
     /// Also returns the files that are there.
-    pub fn open(path: &Path, budget: Budget) -> Result<(Arc<Self>, Vec<FileName>)> {
+    pub fn open(path: &Path, budget: Budget, open_files: usize) -> Result<(Arc<Self>, Vec<FileName>)> {
         fs::create_dir_all(path).map_err(io_error("create", path))?;
         let path = path.canonicalize().map_err(io_error("open", path))?;
         path.parent().map(sync_directory).transpose()?;
@@ -81,7 +81,7 @@ impl Directory {
             path,
             next_number: AtomicU64::new(names.iter().map(|name| name.number).max().unwrap_or(0) + 1),
             budget,
-            open_files: OpenFiles::new(),
+            open_files: OpenFiles::new(open_files),
             intake: Intake::default(),
             resident: Meter::default(),
             index_pages: Meter::default(),

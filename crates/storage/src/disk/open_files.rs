@@ -13,13 +13,11 @@ use rustix::io::{ReadWriteFlags, preadv2};
 
 use super::directory::FileName;
 
-const MAX_OPEN_FILES: usize = 256;
-
 pub struct OpenFiles(Cache<FileName, Arc<File>>);
 
 impl OpenFiles {
-    pub fn new() -> Self {
-        Self(Cache::new(MAX_OPEN_FILES))
+    pub fn new(most: usize) -> Self {
+        Self(Cache::new(most))
     }
 
     pub fn open(&self, name: FileName, path: impl FnOnce() -> PathBuf) -> io::Result<Arc<File>> {

@@ -196,6 +196,7 @@ impl Cursor<'_> {
             if let Some(index) = step(&mut self.block.1, self.direction) {
                 return Ok(Some(self.block.0.entry(index)));
             } else if let Some(index) = step(&mut self.page.1, self.direction) {
+                self.block = Default::default();
                 let block = self.read(self.page.0.place(index))?;
                 let rows = block.position(&self.range.start)..block.position(&self.range.end);
                 self.block = (block, rows);
@@ -215,6 +216,8 @@ impl Cursor<'_> {
             let is_onward = start >= window.offset;
             let wanted_bytes =
                 if is_onward { MAX_WINDOW_BYTES.min(2 * window.bytes.len() as u64) } else { 0 };
+            // Freed first, because it may hold a large row.
+            window.bytes = Bytes::new();
             let mut bytes = reader.buffer_for(start..end.max(reader.file_bytes.min(start + wanted_bytes)))?;
             let file = reader.file()?;
             if wanted_bytes == MAX_WINDOW_BYTES && window.read_ahead_to < end + READ_AHEAD_BYTES {

@@ -65,6 +65,10 @@ impl Layer for Run {
     fn deleted(&self) -> &DeletedRanges {
         &self.deleted
     }
+
+    fn is_on_disk(&self) -> bool {
+        true
+    }
 }
 
 /// The rows as of one log index.

@@ -1,12 +1,12 @@
 //! Writes sorted entries as a run of bounded tables.
 
 use std::fs::File;
-use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::block::{BlockBuilder, Place};
+use super::block::{BlockBuilder, Place, empty};
 use super::directory::{Directory, io_error};
 use super::filter;
 use super::run::Run;
@@ -83,7 +83,7 @@ struct TableWriter {
 impl TableWriter {
     fn create(files: TableFiles, first_key: &[u8]) -> Result<Self> {
         let path = files.directory.path(files.name);
-        let file = File::create_new(&path).map_err(io_error("create", &path))?;
+        File::create_new(&path).map_err(io_error("create", &path))?;
         Ok(Self {
             block: BlockBuilder::default(),
             page: BlockBuilder::default(),
@@ -94,7 +94,7 @@ impl TableWriter {
             hashes: Vec::new(),
             sampler: Sampler { samples: Vec::new(), interval_bytes: 16 },
             bytes: 0,
-            output: Output { file, unwritten: Vec::new(), written_bytes: 0, files },
+            output: Output { unwritten: Vec::new(), written_bytes: 0, files },
         })
     }
 
@@ -110,7 +110,9 @@ impl TableWriter {
         self.hashes.push(hash);
         self.sampler.observe(&entry, hash, self.bytes);
         self.block.add(&entry.key, entry.value.as_deref());
-        self.last_key = entry.key;
+        // The key shares its memory with the value.
+        self.last_key =
+            if entry.bytes() > BLOCK_BYTES { Bytes::copy_from_slice(&entry.key) } else { entry.key };
         Ok(())
     }
 
@@ -152,8 +154,8 @@ fn separator<'a>(last: &'a [u8], next: &'a [u8]) -> &'a [u8] {
     if length < last.len().min(next.len()) { &next[..length] } else { last }
 }
 
+/// It keeps no file open, because every group may be building a store at once.
 struct Output {
-    file: File,
     unwritten: Vec<u8>,
     written_bytes: usize,
     files: TableFiles,
@@ -172,12 +174,16 @@ impl Output {
     }
 
     fn write_and_sync(&mut self) -> Result<()> {
+        let path = self.files.directory.path(self.files.name);
+        let file = File::options().write(true).open(&path).map_err(io_error("open", &path))?;
+        let mut offset = self.written_bytes;
         for piece in self.unwritten.chunks(2 * SYNC_INTERVAL_BYTES) {
-            let written = self.file.write_all(piece).and_then(|()| self.file.sync_data());
-            written.map_err(io_error("write and sync", &self.files.directory.path(self.files.name)))?;
+            let written = file.write_all_at(piece, offset as u64).and_then(|()| file.sync_data());
+            written.map_err(io_error("write and sync", &path))?;
+            offset += piece.len();
         }
-        self.written_bytes += self.unwritten.len();
-        self.unwritten.clear();
+        self.written_bytes = offset;
+        empty(&mut self.unwritten);
         Ok(())
     }
 }

@@ -20,7 +20,7 @@ pub struct Fixture {
 /// Opens stores that wake the calling thread.
 pub fn open(dir: &Path, memory_bytes: usize) -> Result<LsmStores> {
     let thread = std::thread::current();
-    LsmStores::open(dir, memory_bytes, Arc::new(move || thread.unpark()))
+    LsmStores::open(dir, memory_bytes, 16, Arc::new(move || thread.unpark()))
 }
 
 impl Fixture {

@@ -22,7 +22,7 @@ pub(super) struct Cache {
 impl Cache {
     /// Call before a fetch, so that what the fetch brings is there afterwards.
     pub fn make_room(&mut self) {
-        if self.bytes > CACHE_BYTES {
+        if self.bytes > resp::size_limit(CACHE_BYTES) {
             *self = Self { has_overflowed: true, ..Self::default() };
         }
     }

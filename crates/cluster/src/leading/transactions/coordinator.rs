@@ -1,6 +1,7 @@
 //! Leading a transaction from its first lock to its decision.
 
 mod program;
+mod stacks;
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
@@ -10,7 +11,7 @@ use bytes::Bytes;
 use replication::{Fault, NodeId, Replica, read_record, record_bytes};
 use ring::{GroupId, Ring};
 
-use self::program::{Evaluated, Program, Stack, Yielded};
+use self::program::{Evaluated, Program, Yielded};
 use super::protocol::{Application, Note, Step, TransactionId};
 use super::remote::{Findings, Wants};
 use crate::execution::Changes;
@@ -36,7 +37,6 @@ pub(crate) struct Coordinator {
     /// The age of a transaction that had to start over, and when it may.
     age: Option<u64>,
     resume_ms: u64,
-    stack: Option<Stack>,
 }
 
 struct Transaction {
@@ -155,6 +155,10 @@ impl Leading {
     }
 
     fn board(&mut self, replica: &mut Replica, scene: &mut Scene) -> Result<(), Fault> {
+        if !stacks::is_one_free() {
+            self.coordinator.resume_ms = scene.now_ms + 1;
+            return Ok(());
+        }
         let (mut batches, mut bytes): (Vec<(NodeId, Batch)>, _) = (Vec::new(), 0);
         while bytes < BOARDING_BYTES
             && let Some((origin, batch)) =
@@ -200,7 +204,7 @@ impl Leading {
         coordinator.age.get_or_insert(scene.wall_ms);
         coordinator.running = Some(Transaction {
             id: TransactionId { home: self.group, term: self.term, number: coordinator.tries },
-            phase: Phase::Evaluating(Program::new(coordinator.stack.take(), &batches, setting)),
+            phase: Phase::Evaluating(Program::new(&batches, setting)),
             batches,
             ring,
             parties: BTreeMap::new(),
@@ -271,11 +275,7 @@ impl Leading {
             written,
             fetched_code: evaluated.fetched_code,
         });
-        if let Phase::Evaluating(program) =
-            std::mem::replace(&mut transaction.phase, Phase::Preparing(decision))
-        {
-            self.coordinator.stack = Some(program.into_stack());
-        }
+        transaction.phase = Phase::Preparing(decision);
     }
 
     fn decide(

@@ -88,9 +88,10 @@ impl Session {
         if command.listens() || matches!(command.scope(), Scope::Node(own) if own != NodeCommand::Unwatch) {
             return self.refuse("ERR Command not allowed inside a transaction", server, out);
         }
-        if queue.bytes > MAX_QUEUED_BYTES + ITEM_BYTES {
+        let most_bytes = resp::size_limit(MAX_QUEUED_BYTES);
+        if queue.bytes > most_bytes + ITEM_BYTES {
             return self.refuse(
-                &format!("ERR a transaction may hold at most {MAX_QUEUED_BYTES} bytes"),
+                &format!("ERR a transaction may hold at most {most_bytes} bytes"),
                 server,
                 out,
             );

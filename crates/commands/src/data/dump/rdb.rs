@@ -155,7 +155,7 @@ impl<'a> Decoder<'a> {
     /// LZF: runs of literal bytes, and references to earlier output.
     fn compressed_string(&mut self, db: &mut Database) -> Outcome<Vec<u8>> {
         let (packed_length, length) = (self.number()?, self.number()?);
-        ensure(length <= resp::MAX_BULK_BYTES as u64, BAD_FORMAT)?;
+        ensure(length <= resp::size_limit(resp::MAX_BULK_BYTES) as u64, BAD_FORMAT)?;
         let packed = self.take(packed_length)?;
         let (after, mut text) = (std::mem::replace(&mut self.rest, packed), Vec::new());
         while !self.rest.is_empty() && text.len() as u64 <= length {
@@ -181,7 +181,7 @@ impl<'a> Decoder<'a> {
         let slices = self.unpacked_bytes / SLICE_BYTES;
         self.unpacked_bytes += bytes;
         let too_large = Refusal::new("ERR the payload is too large to restore");
-        ensure(self.unpacked_bytes <= MAX_UNPACKED_BYTES, too_large)?;
+        ensure(self.unpacked_bytes <= resp::size_limit(MAX_UNPACKED_BYTES), too_large)?;
         if self.unpacked_bytes / SLICE_BYTES > slices {
             db.view.pause()?;
         }

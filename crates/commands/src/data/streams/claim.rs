@@ -49,7 +49,7 @@ pub(crate) fn xclaim(db: &mut Database, args: Args, out: &mut Writer) -> Outcome
     let last_id = terms.parse_options(&args[5 + ids.len()..], db.now_ms() as i64)?;
     claim.group.last_id = claim.group.last_id.max(last_id);
     for id in ids {
-        if claim.claimed.bytes().len() >= HANDOUT_BYTES {
+        if claim.claimed.bytes().len() >= resp::size_limit(HANDOUT_BYTES) {
             break;
         }
         let old = claim.group.delivery(db, &claim.stream.pages, id)?;
@@ -81,7 +81,9 @@ pub(crate) fn xautoclaim(db: &mut Database, args: Args, out: &mut Writer) -> Out
             break Id::ZERO;
         };
         let (id, reply_bytes) = (old.id, claim.claimed.bytes().len() + deleted.bytes().len());
-        if tries == 0 || claim.claimed.count + deleted.count == most as usize || reply_bytes >= HANDOUT_BYTES
+        if tries == 0
+            || claim.claimed.count + deleted.count == most as usize
+            || reply_bytes >= resp::size_limit(HANDOUT_BYTES)
         {
             break id;
         }

@@ -78,7 +78,10 @@ pub(crate) fn xread<const IN_GROUP: bool>(db: &mut Database, args: Args, out: &m
     let starts = starts.collect::<Outcome<Vec<_>>>()?;
     let (mut streams, is_map) = (Elements::new(out.protocol()), out.protocol() == Protocol::Resp3);
     for (name, &start) in request.keys.iter().zip(&starts) {
-        let Some(most_bytes @ 1..) = HANDOUT_BYTES.checked_sub(streams.bytes().len()) else { break };
+        let Some(most_bytes @ 1..) = resp::size_limit(HANDOUT_BYTES).checked_sub(streams.bytes().len())
+        else {
+            break;
+        };
         let entries = Elements::new(out.protocol());
         // Each pending entry stores its consumer's name.
         let name_bytes = request.member.map_or(0, |(_, consumer)| consumer.len());

@@ -1,6 +1,6 @@
 //! `ringleader backup`: saves the file that a node streams, and checks it on the way.
 
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufReader, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -88,7 +88,7 @@ fn download(client: &Client, options: &Options, draft: &mut Draft) -> Result<Dow
 
 /// `FILE.partial`, which becomes `FILE` once it is whole and synced, and is deleted otherwise.
 ///
-/// The name is fixed, so that the next run takes over what a killed one left.
+/// The name is fixed, so that the next run removes what a killed one left.
 struct Draft {
     file: File,
     path: PathBuf,
@@ -98,12 +98,19 @@ struct Draft {
 impl Draft {
     fn create(target: &Path) -> Result<Self> {
         let path = target.with_added_extension("partial");
-        let mut open = File::options();
-        open.write(true).create(true).mode(0o600).custom_flags(OFlags::NOFOLLOW.bits() as i32);
-        let file = open.open(&path)?;
-        // Another run may have renamed it between the opening and the locking.
-        let is_ours = file.try_lock().is_ok() && fs::metadata(&path)?.ino() == file.metadata()?.ino();
-        ensure!(is_ours, "another backup is writing {}", path.display());
+        let open_locked = |options: &mut OpenOptions| {
+            let file = options.write(true).custom_flags(OFlags::NOFOLLOW.bits() as i32).open(&path)?;
+            // Another run may have renamed it between the opening and the locking.
+            let is_ours = file.try_lock().is_ok() && fs::metadata(&path)?.ino() == file.metadata()?.ino();
+            ensure!(is_ours, "another backup is writing {}", path.display());
+            Ok(file)
+        };
+        // A file that is there already may be another user's, or open to them.
+        if path.is_symlink() || path.exists() {
+            let _left = open_locked(&mut File::options())?;
+            fs::remove_file(&path)?;
+        }
+        let file = open_locked(File::options().create_new(true).mode(0o600))?;
         Ok(Self { file, path, is_finished: false })
     }
 

@@ -33,7 +33,7 @@ const SECONDS: &str = "a positive number of seconds";
 pub fn routes() -> Routes {
     Routes::default()
         .routes(routes!(get_key, put_key, expire_key, delete_key))
-        .layer(DefaultBodyLimit::max(resp::MAX_BULK_BYTES))
+        .layer(DefaultBodyLimit::max(resp::size_limit(resp::MAX_BULK_BYTES)))
 }
 
 struct Target {

@@ -6,20 +6,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use commands::acl::Users;
 use commands::rows::key_id;
-pub(super) use corosensei::stack::DefaultStack as Stack;
 use corosensei::{Coroutine, CoroutineResult};
 use replication::NodeId;
 use ring::{GroupId, Ring};
 use storage::StorageError;
 
+use super::stacks::{self, Stack};
 use crate::audience::SharedAudience;
 use crate::execution::{Changes, Runner, Staged, WriteRefusal};
 use crate::leading::code::CodeCache;
 use crate::leading::transactions::remote::{Findings, Remote, State, Wants};
 use crate::operation::{Batch, Lane, Operation, Outcome};
-
-/// As much as the loop's own stack, so that a command may nest as deeply here as there.
-const STACK_BYTES: usize = 8 << 20;
 
 pub(super) struct Setting {
     pub ring: Ring,
@@ -53,12 +50,11 @@ type Requests = Vec<(NodeId, Arc<Vec<Operation>>)>;
 pub(super) struct Program(Option<Coroutine<Option<Findings>, Wants, storage::Result<Evaluated>, Stack>>);
 
 impl Program {
-    pub fn new(stack: Option<Stack>, batches: &[(NodeId, Batch)], setting: Setting) -> Self {
+    pub fn new(batches: &[(NodeId, Batch)], setting: Setting) -> Self {
         let requests: Requests =
             batches.iter().map(|(origin, batch)| (*origin, batch.operations.clone())).collect();
         let is_long = batches.iter().any(|(_, batch)| batch.lane == Lane::Long);
-        let stack = stack.unwrap_or_else(|| Stack::new(STACK_BYTES).expect("address space for a stack"));
-        Self(Some(Coroutine::with_stack(stack, move |yielder, start: Option<Findings>| {
+        Self(Some(Coroutine::with_stack(stacks::take(), move |yielder, start: Option<Findings>| {
             start.ok_or(StorageError::Interrupted)?;
             let Setting { ring, users, home, code, audience, now_us, doubt_ms, seed, write_refusal, rooms } =
                 setting;
@@ -90,18 +86,16 @@ impl Program {
             CoroutineResult::Return(evaluated) => Yielded::Evaluated(evaluated.map(Box::new)),
         }
     }
-
-    pub fn into_stack(mut self) -> Stack {
-        self.0.take().expect("only dropping takes it").into_stack()
-    }
 }
 
 impl Drop for Program {
     /// Ends the commands by failing their reads. Unwinding is no way out: a panic aborts.
     fn drop(&mut self) {
-        while let Some(coroutine) = self.0.as_mut().filter(|coroutine| !coroutine.done()) {
+        let Some(mut coroutine) = self.0.take() else { return };
+        while !coroutine.done() {
             coroutine.resume(None);
         }
+        stacks::give_back(coroutine.into_stack());
     }
 }
 
