@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub(super) const CONGESTED_BYTES: usize = 2 << 20;
 /// Past this a client's first message waits too. Until then it passes those that flood.
 pub(super) const CROWDED_BYTES: usize = 16 << 20;
-/// What can't wait, or is for a stalled node, is dropped past this.
+/// What can't wait is dropped past this.
 pub(super) const OVERFLOW_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,8 +82,14 @@ impl Link {
         self.unsent.push(item);
     }
 
-    pub fn post_or_drop(&mut self, item: Item) {
-        if self.backlog_bytes() < OVERFLOW_BYTES {
+    /// A stalled node makes nobody wait, so what is kept for it follows the memory for buffers.
+    pub fn post_or_drop(&mut self, item: Item, buffer_bytes: usize) {
+        let limit_bytes = if self.is_alive {
+            OVERFLOW_BYTES
+        } else {
+            buffer_bytes.clamp(2 * CONGESTED_BYTES, OVERFLOW_BYTES)
+        };
+        if self.backlog_bytes() < limit_bytes {
             self.post(item);
         } else if !std::mem::replace(&mut self.has_dropped, true) {
             tracing::warn!("a node is too far behind with messages for its subscribers; dropping some");

@@ -27,6 +27,7 @@ type Topics = BTreeMap<Bytes, BTreeMap<NodeId, usize>>;
 
 pub(crate) struct Audience {
     me: NodeId,
+    buffer_bytes: usize,
     topics: [Topics; TopicKind::COUNT],
     /// Counts the changes to this node's topics.
     pub revision: u64,
@@ -41,9 +42,9 @@ pub(crate) fn node_tag(node: NodeId) -> u32 {
 }
 
 impl Audience {
-    pub fn shared(me: NodeId) -> SharedAudience {
+    pub fn shared(me: NodeId, buffer_bytes: usize) -> SharedAudience {
         let (topics, notified, links, inbox) = Default::default();
-        Rc::new(RefCell::new(Self { me, topics, revision: 0, notified, links, inbox }))
+        Rc::new(RefCell::new(Self { me, buffer_bytes, topics, revision: 0, notified, links, inbox }))
     }
 
     pub fn interest(&self) -> Interest {
@@ -213,7 +214,7 @@ impl Audience {
 
     fn post(&mut self, node: NodeId, item: Item) {
         match self.links.get_mut(&node) {
-            Some(link) => link.post_or_drop(item),
+            Some(link) => link.post_or_drop(item, self.buffer_bytes),
             None if node == self.me => self.inbox.push_or_drop(item),
             None => {}
         }

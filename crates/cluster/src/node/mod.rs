@@ -101,7 +101,7 @@ impl Node {
             membership: Membership::recover(replicas.note())?,
             replicas,
             freshness: Freshness::default(),
-            audience: Audience::shared(config.member.id),
+            audience: Audience::shared(config.member.id, config.replication.buffer_bytes),
             reigns: Default::default(),
             leading: BTreeMap::new(),
             busy_ms: 0,

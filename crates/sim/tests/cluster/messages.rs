@@ -136,3 +136,24 @@ fn no_message_follows_the_last_unsubscribe() {
         }
     });
 }
+
+#[test]
+fn what_waits_for_a_stalled_node_follows_the_memory_for_buffers() {
+    let mut tuning = Tuning::default();
+    tuning.settings.buffer_bytes = 4 << 20;
+    check_with(tuning, 0..1, TRIO, async |sim| {
+        let mut listener = subscriber(sim, ROUTER, "SUBSCRIBE news").await;
+        sim.world().set_paused(ROUTER, true);
+        sim.sleep_ms(500).await;
+        let before = sim.world().bytes_sent(0, ROUTER);
+        for _ in 0..200 {
+            sim.call(0, &format!("PUBLISH news {}", "x".repeat(100_000))).await;
+        }
+        let queued_bytes = sim.world().bytes_sent(0, ROUTER) - before;
+        assert!((4 << 20..5 << 20).contains(&queued_bytes), "{queued_bytes} bytes");
+        sim.world().set_paused(ROUTER, false);
+        sim.sleep_ms(500).await;
+        sim.call(0, "PUBLISH news last").await;
+        while words(&listener.receive().await.unwrap()) != "message news last" {}
+    });
+}

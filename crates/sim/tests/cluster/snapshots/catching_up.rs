@@ -233,16 +233,27 @@ fn many_groups_share_the_buffers_and_all_catch_up() {
 
 #[test]
 fn transactions_from_another_group_are_slowed_too() {
-    check_with(tuning(), 0..1, Shape { groups: 2, ..TRIO }, async |sim| {
+    let mut tuning = tuning();
+    tuning.settings.absent_follower_segments = 256;
+    check_with(tuning, 0..1, Shape { groups: 2, ..TRIO }, async |sim| {
         set_leader(sim, 1, 0).await;
         set_leader(sim, 2, 1).await;
-        let writers =
-            Writers::start_with(sim, 0, 8, &format!("MSET {} small {{{}}}", key_in(1, 2), key_in(2, 2)));
+        let ring = Ring::even(2);
+        let tag = |group| {
+            (0..)
+                .map(|number| format!("{{{number}}}"))
+                .find(|tag| ring.owner(ring::point_of(tag.as_bytes())) == group)
+                .unwrap()
+        };
+        let writers = Writers::start_with(sim, 0, 8, &format!("MSET {} small {}", tag(1), tag(2)));
         sim.world().crash(2, Crash::Kill);
-        let free_rate = writers.rate(3_000).await;
+        let free_rate = writers.rate(2_000).await;
         // A share is logged when it is prepared and again when it is committed, so this is half the rate of the log.
         sim.world().limit_rate(1, 2, free_rate);
         sim.world().start(2);
+        sim.sleep_ms(1_500).await;
+        let rate = writers.rate(1_000).await;
+        assert!(rate < free_rate / 2, "{rate} of {free_rate} bytes per ms");
         writers.until_caught_up(2, 30_000).await;
         assert_eq!(sim.world().snapshots_installed(2), 0);
     });
