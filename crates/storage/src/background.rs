@@ -7,8 +7,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::Result;
-use crate::disk::{Lane, Session, Version};
+use crate::disk::{Session, Version};
 
+pub const MERGE_THREADS: usize = 2;
 const TICK_DELAY: Duration = Duration::from_secs(1);
 
 pub type Wake = Arc<dyn Fn() + Send + Sync>;
@@ -16,7 +17,8 @@ pub type Wake = Arc<dyn Fn() + Send + Sync>;
 #[derive(Clone, Copy)]
 pub enum Work {
     Flush,
-    Merge(Lane),
+    /// On the merge thread of this number.
+    Merge(usize),
 }
 
 pub enum Event {
@@ -103,7 +105,7 @@ fn serve(queue: &Receiver<Task>, reporter: &Reporter) {
 /// Hands work to the threads.
 pub struct Background {
     flushes: Sender<Task>,
-    merges: [Sender<Task>; 2],
+    merges: [Sender<Task>; MERGE_THREADS],
     pub janitor: Janitor,
     reporter: Reporter,
 }
@@ -122,8 +124,9 @@ impl Background {
             threads.0.push(worker);
             io::Result::Ok(tasks)
         };
-        let flushes = spawn("store-flush", 5)?;
-        let merges = [spawn("store-merge", 10)?, spawn("store-merge-big", 10)?];
+        // Writers wait for these threads, so other processes must not be able to starve them.
+        let flushes = spawn("store-flush", 0)?;
+        let merges = [spawn("store-merge-1", 5)?, spawn("store-merge-2", 5)?];
         let janitor = Janitor(spawn("store-janitor", 5)?);
         Ok((Self { flushes, merges, janitor, reporter }, threads, inbox))
     }
@@ -145,7 +148,7 @@ impl Background {
         };
         let queue = match work {
             Work::Flush => &self.flushes,
-            Work::Merge(lane) => &self.merges[lane as usize],
+            Work::Merge(thread) => &self.merges[thread],
         };
         // The threads stop only after every session has ended.
         let _ = queue.send(Task::Run(Box::new(task)));

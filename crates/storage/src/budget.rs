@@ -26,7 +26,7 @@ pub struct Budget {
     pub full_disk_slack_bytes: usize,
     pub chunk_bytes: usize,
     pub largest_cached_row_bytes: usize,
-    /// How much a store spends on remembering which cached rows are deleted.
+    /// How many flushed deletions a store gathers before it drops the cached rows that they hide.
     pub retired_ranges_bytes: usize,
     pub table_bytes: usize,
     /// A table's writer keeps 8 bytes for each row.
@@ -48,7 +48,7 @@ impl Budget {
             chunk_bytes: (memory_bytes / 4096).clamp(1 << 10, 64 << 10),
             largest_cached_row_bytes: memory_bytes / 64,
             retired_ranges_bytes: (memory_bytes / 256).min(1 << 20),
-            table_bytes: (memory_bytes / 4).min(64 << 20),
+            table_bytes: (memory_bytes / 4).min(32 << 20),
             table_rows: memory_bytes / 512,
         }
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::disk::{Directory, FileKind, FileName, Run, RunWriter, io_error};
-use crate::keys::{DeletedRanges, empty_key};
+use crate::disk::{Directory, FileKind, FileName, RunWriter, Table, io_error};
+use crate::keys::empty_key;
 use crate::merge::Entry;
 use crate::{Builder, MAX_ROW_KEY_BYTES, Result, Row, StorageError, StoreId};
 
@@ -14,7 +14,7 @@ enum Stage {
     Writing(Box<RunWriter>),
     Finished {
         index: u64,
-        run: Run,
+        tables: Vec<Arc<Table>>,
     },
     /// Installed, or failed.
     Spent,
@@ -35,9 +35,9 @@ impl LsmBuilder {
     }
 
     /// The log index and the rows that were built for `store`.
-    pub fn take_finished(&mut self, store: StoreId) -> Result<(u64, Run)> {
+    pub fn take_finished(&mut self, store: StoreId) -> Result<(u64, Vec<Arc<Table>>)> {
         match std::mem::replace(&mut self.stage, Stage::Spent) {
-            Stage::Finished { index, run } if store == self.marker.store => Ok((index, run)),
+            Stage::Finished { index, tables } if store == self.marker.store => Ok((index, tables)),
             stage => {
                 self.stage = stage;
                 Err(self.refusal("it is unfinished, or for another store"))
@@ -51,7 +51,7 @@ impl LsmBuilder {
             Stage::Unstarted => {
                 self.directory.write_synced(self.marker, &[])?;
                 self.directory.sync()?;
-                Ok(Box::new(RunWriter::new(self.directory.clone(), self.marker.store)))
+                Ok(Box::new(RunWriter::new(self.directory.clone(), self.marker.store, 0)))
             }
             Stage::Writing(writer) => Ok(writer),
             Stage::Finished { .. } | Stage::Spent => Err(self.refusal("it has finished or failed")),
@@ -79,7 +79,7 @@ impl Builder for LsmBuilder {
     }
 
     fn finish(&mut self, index: u64) -> Result<()> {
-        self.stage = Stage::Finished { index, run: self.take_writer()?.finish(DeletedRanges::default())? };
+        self.stage = Stage::Finished { index, tables: self.take_writer()?.finish()? };
         Ok(())
     }
 }

@@ -159,6 +159,7 @@ pub trait Stores {
     /// Damage to a store is reported once, and that store's handle must then be dropped. Other failures stay.
     fn poll(&mut self) -> Result<()>;
 
-    /// Whether flushes or compaction are so far behind that nothing more should be applied for now.
+    /// Whether nothing more should be applied for now, because flushes or merges are behind. The further they are,
+    /// the more of the time this holds.
     fn is_backlogged(&self) -> bool;
 }

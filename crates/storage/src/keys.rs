@@ -24,6 +24,10 @@ pub fn copy_range(range: Range<&[u8]>) -> KeyRange {
     Bytes::copy_from_slice(range.start)..Bytes::copy_from_slice(range.end)
 }
 
+pub fn overlap(left: &KeyRange, right: &KeyRange) -> bool {
+    left.start < right.end && right.start < left.end
+}
+
 /// The least key that is greater than `key`.
 pub fn successor(key: &[u8]) -> Bytes {
     [key, &[0]].concat().into()
@@ -76,11 +80,28 @@ impl DeletedRanges {
     /// Only ranges that were decoded can fail this.
     pub fn are_disjoint(&self) -> bool {
         self.by_start.iter().flat_map(|(start, deletion)| [start, &deletion.end]).is_sorted()
+            && self.ranges().all(|range| !range.is_empty())
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = KeyRange> {
+        self.by_start.iter().map(|(start, deletion)| start.clone()..deletion.end.clone())
     }
 
     /// Adds a range that is not empty, over any that it overlaps.
     pub fn insert(&mut self, range: KeyRange, epoch: Epoch) {
-        while let Some((start, old)) = self.take_last_overlap(&range) {
+        self.remove(&range);
+        self.add(range, epoch);
+    }
+
+    /// Adds a range that is not empty, and makes one of it and those that it touches.
+    pub fn join(&mut self, range: KeyRange) {
+        let start = self.skip_backward(&range.start).cloned().unwrap_or(range.start);
+        let end = self.skip_forward(&range.end).cloned().unwrap_or(range.end);
+        self.insert(start..end, 0);
+    }
+
+    pub fn remove(&mut self, range: &KeyRange) {
+        while let Some((start, old)) = self.take_last_overlap(range) {
             if old.end > range.end {
                 self.add(range.end.clone()..old.end, old.epoch);
             }
@@ -88,7 +109,38 @@ impl DeletedRanges {
                 self.add(start..range.start.clone(), old.epoch);
             }
         }
-        self.add(range, epoch);
+    }
+
+    /// The parts of the ranges that lie in `keys`, which is not empty.
+    pub fn within(&self, keys: &KeyRange) -> Self {
+        let mut parts = Self::default();
+        let before_end = self.by_start.range::<[u8], _>((Unbounded, Excluded(&keys.end[..]))).rev();
+        for (start, deletion) in before_end.take_while(|(_, deletion)| deletion.end > keys.start) {
+            parts.add(start.max(&keys.start).clone()..(&deletion.end).min(&keys.end).clone(), deletion.epoch);
+        }
+        parts
+    }
+
+    /// The parts of `keys` that no range covers, in order.
+    pub fn gaps(&self, mut keys: KeyRange) -> Vec<KeyRange> {
+        let mut gaps = Vec::new();
+        for covered in self.within(&keys).ranges() {
+            gaps.push(std::mem::replace(&mut keys.start, covered.end)..covered.start);
+        }
+        gaps.push(keys);
+        gaps.retain(|gap| !gap.is_empty());
+        gaps
+    }
+
+    #[inline]
+    pub fn overlaps(&self, keys: &KeyRange) -> bool {
+        !self.is_empty() && self.last_before(&keys.end).is_some_and(|(_, last)| last.end > keys.start)
+    }
+
+    /// The least covered key from `key` on.
+    pub fn first_from(&self, key: &Bytes) -> Option<Bytes> {
+        let later = || self.by_start.range::<[u8], _>((Excluded(&key[..]), Unbounded)).next();
+        if self.covers(key) { Some(key.clone()) } else { later().map(|(start, _)| start.clone()) }
     }
 
     pub fn extend(&mut self, newer: &Self) {
@@ -105,7 +157,7 @@ impl DeletedRanges {
     fn take_last_overlap(&mut self, range: &KeyRange) -> Option<(Bytes, Deletion)> {
         let (start, _) = self.last_before(&range.end).filter(|(_, old)| old.end > range.start)?;
         let (start, old) = self.by_start.remove_entry(&start.clone())?;
-        self.bytes -= start.len() + old.end.len() + Self::OVERHEAD_BYTES;
+        self.bytes = self.bytes.saturating_sub(start.len() + old.end.len() + Self::OVERHEAD_BYTES);
         Some((start, old))
     }
 

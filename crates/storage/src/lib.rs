@@ -6,6 +6,7 @@
 mod background;
 mod budget;
 mod builder;
+mod compaction;
 mod disk;
 mod interface;
 mod keys;
@@ -14,8 +15,10 @@ mod merge;
 mod node;
 mod prefetch;
 mod snapshot;
+mod space;
 mod state;
 mod stores;
+mod throttle;
 
 pub use disk::free_bytes;
 pub use interface::*;

@@ -1,13 +1,18 @@
-//! What the open stores share on the event loop: the memory budget and the background threads.
+//! What the open stores share on the event loop: the memory budget, the background threads and the throttle.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use crate::StoreId;
 use crate::background::Background;
 use crate::budget::{Budget, Meter};
+use crate::disk::Directory;
 use crate::state::State;
+use crate::throttle::Throttle;
 
 /// The memory of one memtable, or of all.
 #[derive(Clone, Copy, Default)]
@@ -24,13 +29,17 @@ pub struct Node {
     pub background: Background,
     pub stores: RefCell<BTreeMap<StoreId, Rc<RefCell<State>>>>,
     pub usage: Cell<Usage>,
-    pub tables: Meter,
-    pub index_pages: Meter,
+    pub directory: Arc<Directory>,
     pub snapshots: Meter,
     /// Whether the biggest write buffer was asked to freeze and has not yet.
     pub is_awaiting_freeze: Cell<bool>,
     /// Whether the background work of some store has changed since the last poll.
     pub has_work_changed: Cell<bool>,
+    /// Whether a tick is on its way.
+    pub is_ticking: Cell<bool>,
+    pub throttle: RefCell<Throttle>,
+    /// The intake as of the last entry's end.
+    pub charged_bytes: Cell<u64>,
 }
 
 impl Node {
@@ -50,6 +59,42 @@ impl Node {
         });
     }
 
+    #[inline]
+    pub fn tick_soon(&self) {
+        if !self.is_ticking.replace(true) {
+            self.background.tick_soon();
+        }
+    }
+
+    pub fn unflushed_bytes(&self) -> usize {
+        let usage = self.usage.get();
+        usage.active_bytes + usage.frozen_bytes
+    }
+
+    /// Makes writers pay for the entry that has just ended, if flushes or merges are behind.
+    #[inline]
+    pub fn charge_entry(&self) {
+        let intake_bytes = self.directory.intake.bytes();
+        let bytes = intake_bytes - self.charged_bytes.replace(intake_bytes);
+        let (flush_cost, mut throttle) = (self.flush_cost(), self.throttle.borrow_mut());
+        if flush_cost > 0.0 || !throttle.is_off() {
+            throttle.charge(bytes, flush_cost, Instant::now());
+        }
+    }
+
+    /// While flushes keep up, the rows that they have yet to write fit one set of buffers. With half as much
+    /// again, writers would meet [`Budget::backlog_bytes`]. Halfway there they are as slow as the flush.
+    fn flush_cost(&self) -> f64 {
+        let usual_bytes = self.budget.all_buffers_bytes as f64;
+        let excess_bytes = self.unflushed_bytes() as f64 - usual_bytes;
+        if excess_bytes <= 0.0 {
+            return 0.0;
+        }
+        let progress_bytes = self.directory.flush_progress_bytes.load(Relaxed) as f64;
+        let slowdown = 4.0 * (excess_bytes - progress_bytes) / usual_bytes;
+        slowdown.clamp(0.0, 4.0) * self.directory.flush_cost.seconds_per_byte()
+    }
+
     /// Evicts and flushes as the budget demands. Passes over a store that is in the middle of a scan.
     #[inline]
     pub fn keep_budget(&self) {
@@ -60,7 +105,8 @@ impl Node {
     }
 
     fn resident_bytes(&self) -> usize {
-        self.usage.get().total_bytes + self.tables.bytes() + self.index_pages.bytes() + self.snapshots.bytes()
+        let Directory { resident, index_pages, .. } = &*self.directory;
+        self.usage.get().total_bytes + resident.bytes() + index_pages.bytes() + self.snapshots.bytes()
     }
 
     #[cold]

@@ -2,20 +2,21 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
-use crate::background::Work;
-use crate::disk::{Patience, Run, Session, Version, plan};
+use crate::background::{MERGE_THREADS, Work};
+use crate::compaction::{Planned, Planner};
+use crate::disk::{Extent, Patience, Session, Version};
 use crate::keys::copy_range;
 use crate::memory::{Lookup, Memtable};
 use crate::merge::{Layer, Merge};
 use crate::node::{Node, Usage};
 use crate::snapshot::LsmSnapshot;
+use crate::space::Space;
 use crate::{Direction, Effect, MAX_ROW_KEY_BYTES, Result, Visitor};
 
-/// Reads slow down with each run, so writers wait for the merges beyond this many.
-const BACKLOG_RUNS: usize = 32;
 /// A merge may fill the disk before it fails, so it is tried less often than a flush.
 const MERGE_RETRY_TICKS: u8 = 5;
 
@@ -33,7 +34,7 @@ impl Stall {
         let is_due = self.ticks_to_retry == 1;
         self.ticks_to_retry = self.ticks_to_retry.saturating_sub(1);
         if self.ticks_to_retry > 0 {
-            node.background.tick_soon();
+            node.tick_soon();
         }
         is_due
     }
@@ -49,18 +50,18 @@ pub struct State {
     /// The index that the frozen buffer ends at, if there is one.
     frozen_index: Option<u64>,
     wants_flush: bool,
-    /// Whether the active buffer deletes a range. Its space comes back only after a flush.
-    frees_space: bool,
-    /// The inputs of the merge in each lane.
-    merging: [Vec<Arc<Run>>; 2],
+    planner: Planner,
+    /// The step that each merge thread was given.
+    merging: [Option<Extent>; MERGE_THREADS],
     flush_stall: Stall,
     merge_stall: Stall,
-    lacks_room_to_merge: bool,
 }
 
 impl State {
     pub fn new(session: Session, version: Arc<Version>, node: &Node) -> Self {
-        let mut state = Self {
+        node.has_work_changed.set(true);
+        node.tick_soon();
+        Self {
             memtable: Memtable::new(node.budget, node.background.janitor.clone()),
             session,
             accounted: Usage::default(),
@@ -69,14 +70,11 @@ impl State {
             is_mid_entry: false,
             frozen_index: None,
             wants_flush: false,
-            frees_space: false,
+            planner: Planner::new(),
             merging: Default::default(),
             flush_stall: Stall::default(),
             merge_stall: Stall::default(),
-            lacks_room_to_merge: false,
-        };
-        state.start_merges(node);
-        state
+        }
     }
 
     #[inline]
@@ -147,20 +145,16 @@ impl State {
         let (key, value) = match effect {
             Effect::Put { key, value } => (key, Some(value)),
             Effect::Delete { key } => (key, None),
-            Effect::DeleteRange(range) => return self.delete_range(range, node),
+            Effect::DeleteRange(range) => return self.delete_range(range),
         };
         assert!((1..=MAX_ROW_KEY_BYTES).contains(&key.len()), "a row key of {} bytes", key.len());
         self.session.directory().intake.add(key.len() + value.map_or(0, <[u8]>::len));
         self.memtable.write(key, value, node.clock());
     }
 
-    fn delete_range(&mut self, range: Range<&[u8]>, node: &Node) {
+    fn delete_range(&mut self, range: Range<&[u8]>) {
         if range.start < range.end {
             self.memtable.delete_range(copy_range(range));
-            let has_tables = !self.version.runs.is_empty() || self.frozen_index.is_some();
-            if has_tables && !std::mem::replace(&mut self.frees_space, true) {
-                node.background.tick_soon();
-            }
         }
     }
 
@@ -169,6 +163,7 @@ impl State {
         self.is_mid_entry = false;
         self.wants_flush |= self.memtable.active_bytes() >= node.budget.buffer_bytes;
         self.freeze_if_wanted(node);
+        node.tick_soon();
     }
 
     pub fn snapshot(&mut self, node: &Node) -> LsmSnapshot {
@@ -186,7 +181,7 @@ impl State {
         if !self.wants_flush || self.is_mid_entry || self.frozen_index.is_some() {
             return;
         }
-        (self.wants_flush, self.frees_space) = (false, false);
+        self.wants_flush = false;
         node.is_awaiting_freeze.set(false);
         if self.memtable.active_bytes() > 0 || self.ended_index != self.version.index {
             self.memtable.freeze();
@@ -209,35 +204,44 @@ impl State {
         node.background.submit(&self.session, Work::Flush, move |session| {
             session.flush(
                 &buffers.iter().map(|buffer| buffer as &dyn Layer).collect::<Vec<_>>(),
+                buffers.iter().map(|buffer| buffer.bytes()).sum(),
                 index,
                 is_oldest,
             )
         });
     }
 
-    fn is_merging(&self) -> bool {
-        self.merging.iter().any(|inputs| !inputs.is_empty())
-    }
-
-    fn start_merges(&mut self, node: &Node) {
-        node.has_work_changed.set(true);
+    pub fn start_merges(&mut self, space: &Space, node: &Node) {
         if self.merge_stall.ticks_to_retry > 0 {
             return;
         }
-        // If the disk can't be measured, the merge finds out what is wrong with it.
-        let free_bytes = self.session.free_bytes().unwrap_or(u64::MAX);
-        while let Some((lane, range)) = plan(&self.version, &node.budget, &self.merging, free_bytes) {
-            let is_oldest = range.end == self.version.runs.len();
-            let inputs = self.version.runs[range].to_vec();
-            self.merging[lane as usize] = inputs.clone();
-            node.background
-                .submit(&self.session, Work::Merge(lane), move |session| session.compact(&inputs, is_oldest));
+        // Stores begin with different threads, so that two with one step each do not share one.
+        for thread in (0..MERGE_THREADS)
+            .map(|nth| (self.session.store() as usize % MERGE_THREADS + nth) % MERGE_THREADS)
+        {
+            if self.merging[thread].is_none() {
+                let busy = self.merging.iter().flatten().cloned().collect();
+                let Some(Planned { step, share }) = self.planner.next(&self.version, space, busy) else {
+                    break;
+                };
+                self.merging[thread] = Some(step.extent.clone());
+                node.background
+                    .submit(&self.session, Work::Merge(thread), move |session| session.merge(&step, share));
+            }
         }
-        self.merge_stall.is_disk_full &= self.is_merging();
-        if !self.is_merging() {
-            let lacks_room = plan(&self.version, &node.budget, &self.merging, u64::MAX).is_some();
-            if !std::mem::replace(&mut self.lacks_room_to_merge, lacks_room) && lacks_room {
-                tracing::warn!(free_bytes, "the disk is too full to merge tables: add space or delete keys");
+        self.merge_stall.is_disk_full &= self.merging.iter().any(Option::is_some);
+    }
+
+    pub fn slowdown(&mut self, space: &Space) -> f64 {
+        self.planner.slowdown(&self.version, space)
+    }
+
+    /// Deleted rows keep their space until the deletion is flushed, which would otherwise take more writes.
+    pub fn flush_to_free_space(&mut self, space: &Space, node: &Node) {
+        if self.memtable.active_bytes() > 0 {
+            let freed_bytes = self.version.garbage.bytes_under(|key| self.memtable.replaces(key));
+            if space.is_worth_a_flush(&self.version, freed_bytes) {
+                self.request_flush(node);
             }
         }
     }
@@ -245,9 +249,12 @@ impl State {
     pub fn finish(&mut self, work: Work, outcome: Result<Arc<Version>>, node: &Node) -> Result<()> {
         let janitor = &node.background.janitor;
         let (stall, ticks_to_retry) = match work {
-            Work::Flush => (&mut self.flush_stall, 1),
-            Work::Merge(lane) => {
-                janitor.discard(std::mem::take(&mut self.merging[lane as usize]));
+            Work::Flush => {
+                node.directory.flush_progress_bytes.store(0, Relaxed);
+                (&mut self.flush_stall, 1)
+            }
+            Work::Merge(thread) => {
+                self.merging[thread] = None;
                 (&mut self.merge_stall, MERGE_RETRY_TICKS)
             }
         };
@@ -270,11 +277,12 @@ impl State {
                     tracing::warn!(%error, "the disk is full: storage retries until there is room");
                 }
                 *stall = Stall { is_disk_full: true, ticks_to_retry };
-                node.background.tick_soon();
             }
             Err(error) => return Err(error),
         }
-        self.start_merges(node);
+        node.has_work_changed.set(true);
+        // Space comes back a moment later, when the files are deleted.
+        node.tick_soon();
         Ok(())
     }
 
@@ -282,19 +290,10 @@ impl State {
         if self.flush_stall.tick(node) {
             self.start_flush(node);
         }
-        if self.merge_stall.tick(node) {
-            self.start_merges(node);
-        }
-        if self.frees_space {
-            self.request_flush(node);
-        }
+        self.merge_stall.tick(node);
     }
 
     pub fn is_disk_full(&self) -> bool {
         self.flush_stall.is_disk_full || self.merge_stall.is_disk_full
-    }
-
-    pub fn has_too_many_runs(&self) -> bool {
-        self.version.runs.len() > BACKLOG_RUNS && self.is_merging()
     }
 }

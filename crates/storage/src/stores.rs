@@ -8,19 +8,26 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::time::Instant;
 
 use bytes::Bytes;
 
 use crate::background::{Background, Event, Threads};
 use crate::budget::{Budget, Meter};
 use crate::builder::LsmBuilder;
-use crate::disk::{DamagedTree, Directory, FileName, Remains, Run, Tree, io_error};
+use crate::disk::{DamagedTree, Directory, FileName, Remains, Table, Tree, io_error};
 use crate::node::Node;
+use crate::space::Space;
 use crate::state::State;
+use crate::throttle::Throttle;
 use crate::{
     Builder, Direction, Effect, Inspection, PREFETCHED_KEYS, ReadRows, Result, Snapshot, StorageError, Store,
     StoreId, Stores, Visitor,
 };
+
+/// A node is quiet after this many ticks in a row, each with no more writes than that.
+const QUIET_TICKS: u8 = 2;
+const QUIET_BYTES: u64 = 64 << 10;
 
 /// The stores in one directory. Dropping it gives up unfinished flushes and waits for its threads.
 pub struct LsmStores {
@@ -31,7 +38,11 @@ pub struct LsmStores {
     events: Receiver<Event>,
     failure: Option<StorageError>,
     is_disk_full: bool,
-    has_too_many_runs: bool,
+    /// Whether writers would take the room that merges need.
+    lacks_reserve: bool,
+    /// The intake at the last tick.
+    ticked_bytes: u64,
+    quiet_ticks: u8,
     _threads: Threads,
 }
 
@@ -56,11 +67,13 @@ impl LsmStores {
             background,
             stores: RefCell::default(),
             usage: Cell::default(),
-            tables: directory.resident.clone(),
-            index_pages: directory.index_pages.clone(),
+            directory: directory.clone(),
             snapshots: Meter::default(),
             is_awaiting_freeze: Cell::new(false),
             has_work_changed: Cell::new(false),
+            is_ticking: Cell::new(false),
+            throttle: RefCell::new(Throttle::new(2 * budget.buffer_bytes, Instant::now())),
+            charged_bytes: Cell::new(0),
         });
         Ok(Self {
             node,
@@ -70,25 +83,32 @@ impl LsmStores {
             events,
             failure: None,
             is_disk_full: false,
-            has_too_many_runs: false,
+            lacks_reserve: false,
+            ticked_bytes: 0,
+            quiet_ticks: 0,
             _threads: threads,
         })
     }
 
-    /// Whether a flush or a merge is waiting for room on the disk. It is retried until there is some.
+    /// Whether writes should be refused, because flushes or merges lack room or soon would. They go on as they can.
     pub fn is_disk_full(&self) -> bool {
         self.is_disk_full
+    }
+
+    /// When to poll again, if [`Stores::is_backlogged`] holds only to slow writers down.
+    pub fn paused_until(&self) -> Option<Instant> {
+        self.node.throttle.borrow().paused_until().filter(|_| !self.is_disk_full)
     }
 
     fn assert_closed(&self, id: StoreId) {
         assert!(!self.node.stores.borrow().contains_key(&id), "store {id} still has a handle");
     }
 
-    /// Makes `runs` the durable state of a store, which need not exist.
-    fn replace(&mut self, id: StoreId, index: u64, runs: Vec<Arc<Run>>) -> Result<()> {
+    /// Makes `tables` the durable state of a store, which need not exist.
+    fn replace(&mut self, id: StoreId, index: u64, tables: Vec<Arc<Table>>) -> Result<()> {
         let tree =
             self.trees.get(&id).cloned().unwrap_or_else(|| Arc::new(Tree::new(self.directory.clone(), id)));
-        self.node.background.janitor.discard(tree.replace(index, runs)?);
+        self.node.background.janitor.discard(tree.replace(index, tables)?);
         self.trees.insert(id, tree);
         // Only a table, a filter or a marker has a number. The other names are now the new tree's.
         self.discard_damaged(id, |name| name.number > 0);
@@ -102,18 +122,62 @@ impl LsmStores {
         }
     }
 
-    fn take_in(&self, event: Event) -> Result<()> {
-        let stores = self.node.stores.borrow();
+    fn take_in(&mut self, event: Event) -> Result<()> {
         match event {
-            Event::Tick => stores.values().for_each(|state| state.borrow_mut().tick(&self.node)),
+            Event::Tick => self.tick(),
             Event::Finished { session, outcome, .. } if session.is_over() => {
                 self.node.background.janitor.discard(outcome);
             }
             Event::Finished { session, work, outcome } => {
-                stores[&session.store()].borrow_mut().finish(work, outcome, &self.node)?;
+                self.node.stores.borrow()[&session.store()].borrow_mut().finish(work, outcome, &self.node)?;
             }
         }
         Ok(())
+    }
+
+    /// Ticks go on until the node is quiet and has room, so an idle one sleeps.
+    fn tick(&mut self) {
+        let (node, intake_bytes) = (&self.node, self.directory.intake.bytes());
+        let is_quiet = intake_bytes - std::mem::replace(&mut self.ticked_bytes, intake_bytes) <= QUIET_BYTES;
+        self.quiet_ticks = if is_quiet { self.quiet_ticks.saturating_add(1) } else { 0 };
+        node.is_ticking.set(false);
+        node.has_work_changed.set(true);
+        let space = self.measure_space();
+        if self.quiet_ticks < QUIET_TICKS || space.is_short() {
+            node.tick_soon();
+        }
+        for mut state in node.stores.borrow().values().map(|state| state.borrow_mut()) {
+            state.tick(node);
+            state.flush_to_free_space(&space, node);
+        }
+    }
+
+    fn measure_space(&self) -> Space {
+        // If the disk can't be measured, a flush finds out what is wrong with it.
+        let free_bytes = self.directory.free_bytes().unwrap_or(u64::MAX);
+        let is_quiet = self.quiet_ticks >= QUIET_TICKS || self.is_disk_full;
+        let mut space = Space::new(self.node.budget, free_bytes, is_quiet);
+        self.node.stores.borrow().values().for_each(|state| space.add(&state.borrow().version));
+        space.passing_bytes = (self.directory.on_disk.bytes() as u64).saturating_sub(space.file_bytes);
+        space
+    }
+
+    /// Starts the merges that are due, and decides what writers may do.
+    fn review(&mut self) {
+        self.node.keep_budget();
+        let (space, stores) = (self.measure_space(), self.node.stores.borrow());
+        stores.values().for_each(|state| state.borrow_mut().start_merges(&space, &self.node));
+        let worst = stores.values().map(|state| state.borrow_mut().slowdown(&space)).fold(0.0, f64::max);
+        self.node.throttle.borrow_mut().wanted_merge_cost =
+            worst * self.directory.merge_cost.seconds_per_byte();
+
+        // Writers must not be let in and out at every step.
+        let reserve_bytes = space.reserve_bytes() + u64::from(self.lacks_reserve) * space.reserve_bytes() / 2;
+        self.lacks_reserve = space.spare_bytes() < reserve_bytes + self.node.unflushed_bytes() as u64;
+        self.is_disk_full = self.lacks_reserve || stores.values().any(|state| state.borrow().is_disk_full());
+        if self.is_disk_full {
+            self.node.tick_soon();
+        }
     }
 }
 
@@ -150,8 +214,8 @@ impl Stores for LsmStores {
         self.assert_closed(id);
         let builder: Box<dyn Any> = builder;
         let mut builder = builder.downcast::<LsmBuilder>().expect("the builder came from these stores");
-        let (index, run) = builder.take_finished(id)?;
-        self.replace(id, index, vec![Arc::new(run)])?;
+        let (index, tables) = builder.take_finished(id)?;
+        self.replace(id, index, tables)?;
         self.node.background.janitor.discard(builder);
         Stores::open(self, id)
     }
@@ -176,19 +240,16 @@ impl Stores for LsmStores {
             }
         }
         if self.node.has_work_changed.take() {
-            self.node.keep_budget();
-            let stores = self.node.stores.borrow();
-            self.is_disk_full = stores.values().any(|state| state.borrow().is_disk_full());
-            self.has_too_many_runs = stores.values().any(|state| state.borrow().has_too_many_runs());
+            self.review();
         }
+        self.node.throttle.borrow_mut().poll(Instant::now);
         self.failure.clone().map_or(Ok(()), Err)
     }
 
     fn is_backlogged(&self) -> bool {
-        let usage = self.node.usage.get();
         let slack_bytes = if self.is_disk_full { self.node.budget.full_disk_slack_bytes } else { 0 };
-        self.has_too_many_runs
-            || usage.active_bytes + usage.frozen_bytes >= self.node.budget.backlog_bytes + slack_bytes
+        self.paused_until().is_some()
+            || self.node.unflushed_bytes() >= self.node.budget.backlog_bytes + slack_bytes
     }
 }
 
@@ -261,6 +322,7 @@ impl Store for Handle {
 
     fn end_entry(&mut self, index: u64) {
         self.with_state(|state, node| state.end_entry(index, node));
+        self.registration.node.charge_entry();
     }
 
     fn flushed_index(&self) -> u64 {

@@ -158,11 +158,11 @@ fn a_store_that_cannot_be_opened_keeps_its_files_until_it_is_replaced() {
 fn a_newer_format_is_refused() {
     let dir = stopped_store();
     let path = only_file(&dir, "manifest");
-    let mut bytes = b"RLSTORE\n\x02\0\0\0anything".to_vec();
+    let mut bytes = b"RLSTORE\n\x03\0\0\0anything".to_vec();
     bytes.extend(xxhash_rust::xxh3::xxh3_64(&bytes).to_le_bytes());
     fs::write(path, bytes).unwrap();
     let outcome = read_everything(dir.path());
-    assert!(matches!(outcome, Err(StorageError::NewerFormat { found: 2, supported: 1, .. })), "{outcome:?}");
+    assert!(matches!(outcome, Err(StorageError::NewerFormat { found: 3, supported: 2, .. })), "{outcome:?}");
     assert_eq!(files(dir.path(), "table").len(), 1);
 }
 

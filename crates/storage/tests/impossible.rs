@@ -13,7 +13,8 @@ const MEMORY_BYTES: usize = 16 << 20;
 const HEADER_BYTES: usize = 12;
 
 type Table = (u64, u64, u64, Vec<(Vec<u8>, u64, bool)>);
-type Run = (Vec<Table>, Vec<(Vec<u8>, Vec<u8>)>);
+type Ranges = Vec<(Vec<u8>, Vec<u8>)>;
+type Run = (Vec<Table>, Ranges, Ranges);
 
 /// Changes the runs of a store that has two, of one table each.
 fn is_damage(change: fn(&mut Vec<Run>)) -> bool {
@@ -45,8 +46,9 @@ fn runs_that_reads_and_merges_would_trip_over_are_damage() {
         is_damage(|runs| runs[0].1 = vec![(vec![1], vec![9]), (vec![2], vec![3])]),
         "ranges that overlap"
     );
+    assert!(is_damage(|runs| runs[0].2 = vec![(vec![9], vec![1])]), "a mask that ends before its start");
     let misorder = |runs: &mut Vec<Run>| {
-        let (older, _) = runs.remove(1);
+        let (older, ..) = runs.remove(1);
         runs[0].0.extend(older);
     };
     assert!(is_damage(misorder), "tables out of order");

@@ -3,9 +3,8 @@
 mod common;
 
 use std::ops::Range;
-use std::path::Path;
 
-use common::{Fixture, all_rows, files, scan};
+use common::{Fixture, all_rows, files, scan, table_bytes};
 use ringleader_storage::{Builder, Direction, Effect, Row, Store, Stores};
 
 const MEMORY_BYTES: usize = 1 << 20;
@@ -38,10 +37,6 @@ fn fill(fixture: &mut Fixture, store: &mut dyn Store, numbers: Range<u32>) {
 fn assert_holds(store: &mut dyn Store, numbers: Range<u32>) {
     let expected = rows(numbers).into_iter().map(|row| (row.key.to_vec(), row.value.to_vec()));
     assert!(all_rows(store).unwrap().into_iter().eq(expected));
-}
-
-fn table_bytes(dir: &Path) -> usize {
-    files(dir, "table").iter().filter_map(|path| path.metadata().ok()).map(|file| file.len() as usize).sum()
 }
 
 fn build(fixture: &mut Fixture, id: u64, index: u64) -> Box<dyn Builder> {
@@ -81,6 +76,26 @@ fn cached_rows_outlast_a_flush() {
     fill(&mut fixture, &mut *store, 0..1000);
     files(fixture.dir.path(), "table").iter().for_each(|path| std::fs::write(path, "").unwrap());
     rows(0..1000).into_iter().for_each(|row| assert_eq!(store.get(&row.key).unwrap(), Some(row.value)));
+}
+
+#[test]
+fn cached_rows_outlast_many_deletions_of_other_ranges() {
+    let mut fixture = Fixture::new(16 * MEMORY_BYTES);
+    let mut store = fixture.stores.open(1).unwrap();
+    fill(&mut fixture, &mut *store, 0..8000);
+    for round in 0..4 {
+        for number in (round * 2..8000u32).step_by(8) {
+            store.apply(Effect::DeleteRange(&number.to_be_bytes()..&(number + 1).to_be_bytes()));
+        }
+        fixture.flush(&mut *store, 8001 + u64::from(round));
+    }
+    for (number, row) in rows(0..8000).into_iter().enumerate().step_by(2) {
+        assert_eq!(store.get(&row.key).unwrap(), None, "row {number}");
+    }
+    files(fixture.dir.path(), "table").iter().for_each(|path| std::fs::write(path, "").unwrap());
+    for row in rows(0..8000).into_iter().skip(1).step_by(2) {
+        assert_eq!(store.get(&row.key).unwrap(), Some(row.value));
+    }
 }
 
 #[test]

@@ -175,6 +175,7 @@ impl Driver {
             self.clients.due_ms(),
             self.volumes.due_ms(),
             self.log.due_ms(),
+            self.stores.pause_ms().map(|pause_ms| self.handle.steady_ms() + pause_ms),
             self.stop_by_ms,
         ];
         let due_ms = due.into_iter().flatten().fold(self.node.next_turn_ms().min(self.tidy_at_ms), u64::min);

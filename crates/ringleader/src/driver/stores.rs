@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Instant;
 
 use storage::{Builder, LsmStores, Result, Store, StoreId, Stores};
 
@@ -11,6 +12,11 @@ pub struct SharedStores(pub Rc<RefCell<LsmStores>>);
 impl SharedStores {
     pub fn is_disk_full(&self) -> bool {
         self.0.borrow().is_disk_full()
+    }
+
+    /// In how many milliseconds slowed writers may go on.
+    pub fn pause_ms(&self) -> Option<u64> {
+        Some(self.0.borrow().paused_until()?.saturating_duration_since(Instant::now()).as_millis() as u64)
     }
 }
 

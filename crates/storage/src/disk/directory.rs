@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use rustix::io::Errno;
+
 use super::open_files::OpenFiles;
-use super::pace::Intake;
+use super::pace::{Cost, Intake};
 use crate::budget::{Budget, Meter};
 use crate::{Result, StorageError, StoreId};
 
@@ -61,9 +63,15 @@ pub struct Directory {
     pub budget: Budget,
     pub open_files: OpenFiles,
     pub intake: Intake,
+    pub flush_cost: Cost,
+    pub merge_cost: Cost,
+    /// About how much of the frozen buffers the running flush has written.
+    pub flush_progress_bytes: AtomicU64,
     /// Loaded filters, and what each open table keeps in memory.
     pub resident: Meter,
     pub index_pages: Meter,
+    /// The size of all tables, also of those that are being written or are no longer listed.
+    pub on_disk: Meter,
 }
 
 impl Directory {
@@ -83,8 +91,12 @@ impl Directory {
             budget,
             open_files: OpenFiles::new(open_files),
             intake: Intake::default(),
+            flush_cost: Cost::default(),
+            merge_cost: Cost::default(),
+            flush_progress_bytes: AtomicU64::new(0),
             resident: Meter::default(),
             index_pages: Meter::default(),
+            on_disk: Meter::default(),
         };
         Ok((Arc::new(directory), names))
     }
@@ -173,11 +185,28 @@ pub fn damaged(path: &Path, cause: impl Into<String>) -> StorageError {
     StorageError::Damaged { path: path.into(), cause: cause.into() }
 }
 
-/// For a file that a manifest names, so that its absence is damage.
+/// How Linux reports a bad sector, and bytes that fail the file system's own checks.
+const UNREADABLE: [Errno; 4] = [Errno::IO, Errno::BADMSG, Errno::UCLEAN, Errno::NODATA];
+
+/// For a file that a manifest names, so that it is damage if the disk can't give its bytes.
 pub fn read_error(path: &Path) -> impl FnOnce(io::Error) -> StorageError + '_ {
     move |cause| match cause.kind() {
         ErrorKind::NotFound => damaged(path, "the file is missing"),
         ErrorKind::UnexpectedEof => damaged(path, "the file is cut short"),
+        _ if Errno::from_io_error(&cause).is_some_and(|errno| UNREADABLE.contains(&errno)) => {
+            damaged(path, format!("the disk cannot read it: {cause}"))
+        }
         _ => io_error("read", path)(cause),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_that_the_disk_cannot_read_costs_only_its_store() {
+        let store_for = |errno: Errno| read_error("stores/7-12.table".as_ref())(errno.into()).damaged_store();
+        assert_eq!([Errno::IO, Errno::UCLEAN, Errno::MFILE].map(store_for), [Some(7), Some(7), None]);
     }
 }

@@ -22,7 +22,38 @@ impl Intake {
     /// Only the event loop calls this.
     #[inline]
     pub fn add(&self, bytes: usize) {
-        self.0.store(self.0.load(Relaxed) + bytes as u64, Relaxed);
+        self.0.store(self.bytes() + bytes as u64, Relaxed);
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// How long a kind of work has lately taken for each byte that it wrote, without its rests.
+pub struct Cost(AtomicU64);
+
+impl Default for Cost {
+    fn default() -> Self {
+        Self(AtomicU64::new(5e-8f64.to_bits()))
+    }
+}
+
+impl Cost {
+    /// Work that writes next to nothing says little of the speed.
+    const MOST: f64 = 1e-6;
+    /// The average leans on about this much work.
+    const AVERAGED_SECONDS: f64 = 1.0;
+
+    pub fn seconds_per_byte(&self) -> f64 {
+        f64::from_bits(self.0.load(Relaxed))
+    }
+
+    pub fn record(&self, bytes: u64, time: Duration) {
+        let bytes = Self::AVERAGED_SECONDS / self.seconds_per_byte() + bytes as f64;
+        let cost = (Self::AVERAGED_SECONDS + time.as_secs_f64()) / bytes;
+        self.0.store(cost.min(Self::MOST).to_bits(), Relaxed);
     }
 }
 
@@ -32,26 +63,41 @@ pub struct Pace<'a> {
     seen_intake: u64,
     seen_at: Instant,
     busy_at: Instant,
+    started_at: Instant,
+    rested: Duration,
 }
 
 impl<'a> Pace<'a> {
     pub fn new(intake: &'a Intake) -> Self {
         let now = Instant::now();
-        Self { intake, ahead_bytes: 0, seen_intake: intake.0.load(Relaxed), seen_at: now, busy_at: now }
+        Self {
+            intake,
+            ahead_bytes: 0,
+            seen_intake: intake.bytes(),
+            seen_at: now,
+            busy_at: now,
+            started_at: now,
+            rested: Duration::ZERO,
+        }
     }
 
-    /// Waits while the work is ahead. `share` gives the bytes that it may write for each one applied.
+    pub fn worked(&self) -> Duration {
+        self.started_at.elapsed().saturating_sub(self.rested)
+    }
+
+    /// Waits while the work is ahead. `share` is the bytes that it may write for each one applied.
     #[inline]
-    pub fn spend(&mut self, bytes: usize, share: impl Fn() -> f64) {
+    pub fn spend(&mut self, bytes: usize, share: f64) {
         self.ahead_bytes += bytes as u64;
-        while self.ahead_bytes > STEP_BYTES && !self.catch_up(Instant::now(), share()) {
+        while self.ahead_bytes > STEP_BYTES && !self.catch_up(Instant::now(), share) {
             sleep(REST);
+            self.rested += self.seen_at.elapsed();
         }
     }
 
     /// Returns whether the work may go on.
     fn catch_up(&mut self, now: Instant, share: f64) -> bool {
-        let intake = self.intake.0.load(Relaxed);
+        let intake = self.intake.bytes();
         let applied_bytes = intake - std::mem::replace(&mut self.seen_intake, intake);
         let elapsed = now - std::mem::replace(&mut self.seen_at, now);
         if applied_bytes > 0 {

@@ -1,21 +1,27 @@
 //! A store's durable state, and the ways in which it changes. Each change is one rename of the manifest.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::compaction::{Garbage, merge_share};
 use super::directory::{Directory, FileKind, FileName, damaged};
+use super::garbage::Garbage;
 use super::manifest;
 use super::pace::Pace;
-use super::run::{Run, Version};
-use super::writer::RunWriter;
-use crate::keys::{DeletedRanges, all_keys};
+use super::run::{Run, Version, prune};
+use super::step::Step;
+use super::table::Table;
+use super::writer::{RunWriter, TABLES_PER_RUN};
+use crate::keys::{DeletedRanges, KeyRange, all_keys};
 use crate::merge::{Layer, Merge};
 use crate::{Direction, Inspection, Result, StorageError, StoreId};
 
 /// A flush writes this many bytes for each that is applied meanwhile, so it ends well before the next is due.
 const FLUSH_SHARE: f64 = 2.0;
+/// Fewer than a merge makes, because writers wait for each table's syncs.
+const TABLES_PER_FLUSH: u64 = 8;
+/// About what a row takes in a buffer besides its key and value.
+const BUFFERED_ROW_BYTES: u64 = 64;
 
 /// A store that can't be opened.
 pub struct DamagedTree {
@@ -82,7 +88,8 @@ impl Tree {
 
     fn recover(directory: &Arc<Directory>, store: StoreId) -> Result<Self> {
         let (index, runs) = manifest::load(directory, store)?;
-        let version = Version { sequence: 0, index, garbage: Garbage::estimate(&runs)?, runs };
+        let version =
+            Version { sequence: runs.len() as u64, index, garbage: Garbage::estimate(&runs)?, runs };
         let (version, has_manifest) = (Mutex::new(Arc::new(version)), AtomicBool::new(true));
         Ok(Self { version, has_manifest, ..Self::new(directory.clone(), store) })
     }
@@ -104,17 +111,15 @@ impl Tree {
     /// Call before writing tables, which pass for damage in a store that has no manifest.
     pub fn ensure_manifest(&self) -> Result<()> {
         let mut version = self.lock();
-        if self.has_manifest.load(SeqCst) {
-            Ok(())
-        } else {
-            self.commit(&mut version, 0, Vec::new()).map(drop)
-        }
+        if self.has_manifest.load(SeqCst) { Ok(()) } else { self.commit(&mut version, 0, &[]).map(drop) }
     }
 
     /// Returns the old version, whose files go when it is dropped.
-    pub fn replace(&self, index: u64, runs: Vec<Arc<Run>>) -> Result<Arc<Version>> {
+    pub fn replace(&self, index: u64, tables: Vec<Arc<Table>>) -> Result<Arc<Version>> {
         self.end_session();
-        self.commit(&mut self.lock(), index, runs)
+        let mut version = self.lock();
+        let run = next_run(&version, tables, DeletedRanges::default());
+        self.commit(&mut version, index, &[run])
     }
 
     /// Returns the old version, whose files go when it is dropped.
@@ -131,13 +136,8 @@ impl Tree {
         Ok(std::mem::take(&mut *version))
     }
 
-    fn commit(
-        &self,
-        current: &mut Arc<Version>,
-        index: u64,
-        mut runs: Vec<Arc<Run>>,
-    ) -> Result<Arc<Version>> {
-        runs.retain(|run| !run.is_empty());
+    fn commit(&self, current: &mut Arc<Version>, index: u64, runs: &[Arc<Run>]) -> Result<Arc<Version>> {
+        let runs = prune(runs);
         let next =
             Version { sequence: current.sequence + 1, index, garbage: Garbage::estimate(&runs)?, runs };
         let name = FileName::manifest(self.store);
@@ -150,11 +150,16 @@ impl Tree {
         next.tables().for_each(|table| table.files.set_listed(true));
         self.directory.sync()?;
         self.has_manifest.store(true, SeqCst);
-        for run in current.runs.iter().filter(|run| !next.runs.iter().any(|kept| Arc::ptr_eq(run, kept))) {
-            run.tables.iter().for_each(|table| table.files.set_listed(false));
+        let listed: HashSet<_> = next.tables().map(|table| table.info.number).collect();
+        for table in current.tables().filter(|table| !listed.contains(&table.info.number)) {
+            table.files.set_listed(false);
         }
         Ok(std::mem::replace(current, Arc::new(next)))
     }
+}
+
+fn next_run(version: &Version, tables: Vec<Arc<Table>>, deleted: DeletedRanges) -> Arc<Run> {
+    Arc::new(Run::new(version.sequence + 1, tables, Arc::new(deleted), DeletedRanges::default()))
 }
 
 /// The right of one store handle to change its tree. The changes return `None` once it has ended.
@@ -173,10 +178,6 @@ impl Session {
         &self.tree.directory
     }
 
-    pub fn free_bytes(&self) -> Result<u64> {
-        self.tree.directory.free_bytes()
-    }
-
     pub fn is_over(&self) -> bool {
         self.tree.session.load(SeqCst) != self.number
     }
@@ -188,12 +189,9 @@ impl Session {
 
     /// One for each table of `version`, and one for the manifest.
     pub fn inspections(&self, version: &Version) -> Vec<Inspection> {
-        let of_table = |run: &Arc<Run>, position: usize| -> Inspection {
-            let run = Arc::downgrade(run);
-            Box::new(move || {
-                let Some(run) = run.upgrade() else { return Ok(0) };
-                run.tables[position].inspect().map(|()| run.tables[position].info.file_bytes)
-            })
+        let of_table = |table: &Arc<Table>| -> Inspection {
+            let table = Arc::downgrade(table);
+            Box::new(move || table.upgrade().map_or(Ok(0), |it| it.inspect().map(|()| it.info.file_bytes)))
         };
         let tree = Arc::downgrade(&self.tree);
         let of_manifest: Inspection = Box::new(move || match tree.upgrade() {
@@ -202,66 +200,93 @@ impl Session {
             }
             _ => Ok(0),
         });
-        let of_tables = version.runs.iter().flat_map(|run| (0..run.tables.len()).map(move |at| (run, at)));
-        of_tables.map(|(run, position)| of_table(run, position)).chain([of_manifest]).collect()
+        version.tables().map(of_table).chain([of_manifest]).collect()
     }
 
-    /// Writes buffers, newest first, as the newest run.
-    pub fn flush(&self, buffers: &[&dyn Layer], index: u64, is_oldest: bool) -> Result<Option<Arc<Version>>> {
+    /// Writes buffers of `bytes` in all, newest first, as the newest run.
+    pub fn flush(
+        &self,
+        buffers: &[&dyn Layer],
+        bytes: usize,
+        index: u64,
+        is_oldest: bool,
+    ) -> Result<Option<Arc<Version>>> {
         self.tree.ensure_manifest()?;
-        self.merge(
-            buffers,
-            is_oldest,
-            || FLUSH_SHARE,
-            |version, run| (index, std::iter::once(run).chain(version.runs.iter().cloned()).collect()),
-        )
+        let Directory { intake, flush_cost, flush_progress_bytes, .. } = self.directory();
+        let (mut pace, mut progress_bytes) = (Pace::new(intake), 0);
+        let written = self.write(buffers, all_keys(), bytes as u64 / TABLES_PER_FLUSH, is_oldest, |bytes| {
+            progress_bytes += bytes as u64 + BUFFERED_ROW_BYTES;
+            flush_progress_bytes.store(progress_bytes, Relaxed);
+            pace.spend(bytes, FLUSH_SHARE);
+        });
+        let Some((tables, bytes)) = written? else { return Ok(None) };
+        let mut deleted = DeletedRanges::default();
+        buffers.iter().for_each(|buffer| deleted.extend(buffer.deleted()));
+        let version = self.commit(|version| {
+            let run = next_run(version, tables, deleted);
+            Some((index, std::iter::once(run).chain(version.runs.iter().cloned()).collect()))
+        });
+        flush_cost.record(bytes, pace.worked());
+        version
     }
 
-    /// Replaces neighbouring runs with one.
-    pub fn compact(&self, inputs: &[Arc<Run>], is_oldest: bool) -> Result<Option<Arc<Version>>> {
-        let layers: Vec<_> = inputs.iter().map(|run| &**run as &dyn Layer).collect();
-        let free_bytes = self.free_bytes().unwrap_or(u64::MAX);
-        let share = || merge_share(inputs, self.tree.lock().runs.len(), free_bytes);
-        self.merge(&layers, is_oldest, share, |version, run| {
-            let mut runs = version.runs.clone();
-            let start = runs.iter().position(|run| Arc::ptr_eq(run, &inputs[0]));
-            let start = start.expect("no other merge takes these runs");
-            runs.splice(start..start + inputs.len(), [run]);
-            (version.index, runs)
-        })
+    /// `share` is the bytes that it may write for each that is applied meanwhile.
+    pub fn merge(&self, step: &Step, share: f64) -> Result<Option<Arc<Version>>> {
+        let layers: Vec<_> = step.inputs.iter().map(|run| run as &dyn Layer).collect();
+        let mut pace = Pace::new(&self.directory().intake);
+        let spend = |bytes| pace.spend(bytes, share);
+        let Some((tables, bytes)) = self.write(
+            &layers,
+            step.rewritten(),
+            step.run_bytes / TABLES_PER_RUN,
+            step.is_into_oldest,
+            spend,
+        )?
+        else {
+            return Ok(None);
+        };
+        let version = self.commit(|version| Some((version.index, step.apply(&version.runs, tables)?)));
+        self.directory().merge_cost.record(bytes, pace.worked());
+        version
     }
 
-    /// The oldest run has nothing to hide, so it gets no tombstones.
-    fn merge(
+    /// Returns the tables and the bytes of their rows. The oldest run has nothing to hide, so it gets no tombstones.
+    fn write(
         &self,
         layers: &[&dyn Layer],
+        keys: KeyRange,
+        table_bytes: u64,
         is_oldest: bool,
-        share: impl Fn() -> f64,
-        place: impl FnOnce(&Version, Arc<Run>) -> (u64, Vec<Arc<Run>>),
-    ) -> Result<Option<Arc<Version>>> {
-        let mut writer = RunWriter::new(self.tree.directory.clone(), self.store());
-        let mut merge = Merge::new(layers.iter().copied(), all_keys(), Direction::Forward);
-        let mut pace = Pace::new(&self.tree.directory.intake);
+        mut before_row: impl FnMut(usize),
+    ) -> Result<Option<(Vec<Arc<Table>>, u64)>> {
+        let mut writer = RunWriter::new(self.tree.directory.clone(), self.store(), table_bytes);
+        let mut merge = Merge::new(layers.iter().copied(), keys, Direction::Forward);
         while let Some(entry) = merge.next_entry()? {
             if self.is_over() {
                 return Ok(None);
             }
             if entry.value.is_some() || !is_oldest {
-                pace.spend(entry.bytes(), &share);
+                before_row(entry.bytes());
                 writer.add(entry)?;
             }
         }
-        let mut deleted = DeletedRanges::default();
-        if !is_oldest {
-            layers.iter().for_each(|layer| deleted.extend(layer.deleted()));
-        }
-        let run = Arc::new(writer.finish(deleted)?);
+        let bytes = writer.added_bytes();
+        Ok(Some((writer.finish()?, bytes)))
+    }
+
+    /// `change` gives the next log index and runs, or `None` to leave them as they are.
+    fn commit(
+        &self,
+        change: impl FnOnce(&Version) -> Option<(u64, Vec<Arc<Run>>)>,
+    ) -> Result<Option<Arc<Version>>> {
         let mut version = self.tree.lock();
         if self.is_over() {
             return Ok(None);
         }
-        let (index, runs) = place(&version, run);
-        self.tree.commit(&mut version, index, runs)?;
-        Ok(Some(version.clone()))
+        let replaced = change(&version).map(|(index, runs)| self.tree.commit(&mut version, index, &runs));
+        let current = version.clone();
+        // Deleting its files must not hold up other commits.
+        drop(version);
+        replaced.transpose().map(|_| Some(current))
     }
 }

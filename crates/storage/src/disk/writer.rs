@@ -9,9 +9,7 @@ use bytes::Bytes;
 use super::block::{BlockBuilder, Place, empty};
 use super::directory::{Directory, io_error};
 use super::filter;
-use super::run::Run;
 use super::table::{Sample, Table, TableFiles, TableInfo};
-use crate::keys::DeletedRanges;
 use crate::merge::Entry;
 use crate::{Result, StoreId};
 
@@ -23,19 +21,24 @@ const UNTRIED_BLOCKS: usize = 32;
 /// The write-ahead log's syncs queue behind ours, so ours are kept small.
 const SYNC_INTERVAL_BYTES: usize = 512 << 10;
 const MAX_SAMPLES: usize = 32;
-const SAMPLE_KEY_BYTES: usize = 64;
+/// A table is freed only when a merge has passed all of it, so a run has this many, unless they get tiny or huge.
+pub const TABLES_PER_RUN: u64 = 32;
+const LEAST_TABLE_BYTES: u64 = 4 << 20;
 
 /// Dropped before its run is in a manifest, it leaves no files behind.
 pub struct RunWriter {
     directory: Arc<Directory>,
     store: StoreId,
-    tables: Vec<Table>,
+    table_bytes: u64,
+    added_bytes: u64,
+    tables: Vec<Arc<Table>>,
     current: Option<TableWriter>,
 }
 
 impl RunWriter {
-    pub fn new(directory: Arc<Directory>, store: StoreId) -> Self {
-        Self { directory, store, tables: Vec::new(), current: None }
+    /// `table_bytes` is a wish. Tables grow if the run turns out long.
+    pub fn new(directory: Arc<Directory>, store: StoreId, table_bytes: u64) -> Self {
+        Self { directory, store, table_bytes, added_bytes: 0, tables: Vec::new(), current: None }
     }
 
     pub fn add(&mut self, entry: Entry) -> Result<()> {
@@ -46,22 +49,33 @@ impl RunWriter {
                 self.current.insert(TableWriter::create(files, &entry.key)?)
             }
         };
+        self.added_bytes += entry.bytes() as u64;
         table.add(entry)?;
         let budget = &self.directory.budget;
-        if table.bytes >= budget.table_bytes || table.hashes.len() >= budget.table_rows {
+        let share_bytes = self.table_bytes.max(self.added_bytes / TABLES_PER_RUN).max(LEAST_TABLE_BYTES);
+        if table.bytes >= budget.table_bytes.min(share_bytes as usize)
+            || table.hashes.len() >= budget.table_rows
+        {
             self.finish_table()?;
         }
         Ok(())
     }
 
+    pub fn added_bytes(&self) -> u64 {
+        self.added_bytes
+    }
+
     fn finish_table(&mut self) -> Result<()> {
-        self.tables.extend(self.current.take().map(TableWriter::finish).transpose()?);
+        self.tables.extend(self.current.take().map(TableWriter::finish).transpose()?.map(Arc::new));
         Ok(())
     }
 
-    pub fn finish(mut self, deleted: DeletedRanges) -> Result<Run> {
+    pub fn finish(mut self) -> Result<Vec<Arc<Table>>> {
         self.finish_table()?;
-        Ok(Run::new(self.tables, deleted))
+        if !self.tables.is_empty() {
+            self.directory.sync()?;
+        }
+        Ok(self.tables)
     }
 }
 
@@ -137,7 +151,6 @@ impl TableWriter {
         output.write_and_sync()?;
         let (directory, [name, filter_name]) = (&output.files.directory, output.files.names());
         directory.write_synced(filter_name, &filter::encode(filter_name, &self.hashes))?;
-        directory.sync()?;
         let (file_bytes, samples) = (top.range().end, self.sampler.samples);
         let info = TableInfo { number: name.number, file_bytes, top_offset: top.offset, samples };
         let table = Table::open(output.files, info)?;
@@ -184,6 +197,7 @@ impl Output {
         }
         self.written_bytes = offset;
         empty(&mut self.unwritten);
+        self.files.set_size(offset);
         Ok(())
     }
 }
@@ -201,7 +215,7 @@ impl Sampler {
                 self.samples = self.samples.drain(..).step_by(2).collect();
                 self.interval_bytes *= 2;
             }
-            let key = entry.key[..entry.key.len().min(SAMPLE_KEY_BYTES)].into();
+            let key = Bytes::copy_from_slice(&entry.key);
             self.samples.push(Sample { key, key_hash, is_tombstone: entry.value.is_none() });
         }
     }

@@ -57,6 +57,15 @@ impl Index {
         slot.expect("the old location came from the index").location = to;
     }
 
+    /// Returns whether the index pointed there.
+    pub fn remove(&mut self, hash: u64, location: Location) -> bool {
+        let shard = self.shards.get_mut(shard_of(hash));
+        let slot = shard.and_then(|shard| shard.find_entry(hash, |slot| slot.location == location).ok());
+        let is_removed = slot.map(|slot| slot.remove()).is_some();
+        self.slots -= usize::from(is_removed);
+        is_removed
+    }
+
     /// Notes that `count` more slots are stale, and sweeps until at most a quarter are.
     pub fn expire(&mut self, count: usize, is_present: impl Fn(Location) -> bool) {
         self.stale_slots += count;

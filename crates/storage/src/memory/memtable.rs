@@ -12,16 +12,19 @@ use foldhash::fast::RandomState;
 use super::arena::{Arena, Chunk, ChunkNumber, Location, Record};
 use super::buffer::{Buffer, BufferView, SharedBuffer};
 use super::index::Index;
+use super::retired::Retired;
 use crate::PREFETCHED_KEYS;
 use crate::background::Janitor;
 use crate::budget::Budget;
-use crate::keys::{DeletedRanges, Epoch, KeyRange};
+use crate::keys::{Epoch, KeyRange};
 use crate::prefetch::prefetch;
 
 /// Chunk numbers from here on belong to the arena of read rows.
 const FIRST_READ_CHUNK: ChunkNumber = 1 << 47;
 /// Freeing this much at once takes too long for the event loop.
 const SLOW_TO_FREE_BYTES: usize = 1 << 20;
+/// How many chunks each range deletion rids of the rows that earlier ones hide.
+const PURGED_CHUNKS: usize = 2;
 const MAX_PADDING_BYTES: usize = 1024;
 
 pub enum Lookup {
@@ -58,8 +61,7 @@ pub struct Memtable {
     hasher: RandomState,
     active: Buffer,
     frozen: Option<Buffer>,
-    /// Deletions that are flushed, but may still hide cached rows.
-    retired: DeletedRanges,
+    retired: Retired,
     epoch: Epoch,
     budget: Budget,
     janitor: Janitor,
@@ -75,7 +77,7 @@ impl Memtable {
             hasher: RandomState::default(),
             active: Buffer::new(0),
             frozen: None,
-            retired: DeletedRanges::default(),
+            retired: Retired::default(),
             epoch: 0,
             budget,
             janitor,
@@ -120,6 +122,12 @@ impl Memtable {
     /// Whether [`Self::get`] would say that the row is only on disk.
     pub fn lacks(&self, key: &[u8]) -> bool {
         self.find(self.hasher.hash_one(key), key).is_none() && !self.deletes_from_disk(key)
+    }
+
+    /// Whether the active buffer writes or deletes the key.
+    pub fn replaces(&self, key: &[u8]) -> bool {
+        let found = self.find(self.hasher.hash_one(key), key);
+        found.is_some_and(|at| self.active.chunks.contains(&at.chunk())) || self.active.deleted.covers(key)
     }
 
     fn deletes_from_disk(&self, key: &[u8]) -> bool {
@@ -231,6 +239,24 @@ impl Memtable {
     pub fn delete_range(&mut self, range: KeyRange) {
         self.epoch += 1;
         Arc::make_mut(&mut self.active.deleted).insert(range, self.epoch);
+        for _ in 0..PURGED_CHUNKS {
+            let written = self.arenas.written.numbers().start..self.first_unflushed_chunk();
+            match self.retired.next_chunk([written, self.arenas.read.numbers()]) {
+                Ok(number) => self.purge(number),
+                Err(needless) if needless.is_empty() => break,
+                Err(needless) => self.janitor.discard(needless),
+            }
+        }
+    }
+
+    /// Drops the rows of a cached chunk that retired deletions hide.
+    fn purge(&mut self, number: ChunkNumber) {
+        let (records, _) = self.arenas.of(Location::new(number, 0)).records_from(number, 0);
+        let hidden = records.filter(|(_, record)| self.retired.hides(record.key, record.epoch));
+        let count =
+            hidden.filter(|(at, record)| self.index.remove(self.hasher.hash_one(record.key), *at)).count();
+        self.arenas.of_mut(number).chunk_mut(number).live_rows -= count;
+        self.free_if_unused(number);
     }
 
     pub fn freeze(&mut self) {
@@ -256,11 +282,7 @@ impl Memtable {
     pub fn retire_frozen(&mut self) {
         let Some(frozen) = self.frozen.take() else { return };
         frozen.chunks.clone().for_each(|number| self.free_if_unused(number));
-        if self.retired.bytes() + frozen.deleted.bytes() <= self.budget.retired_ranges_bytes {
-            self.retired.extend(&frozen.deleted);
-        } else {
-            self.evict_all();
-        }
+        self.retired.add(&frozen.deleted, self.budget.retired_ranges_bytes);
         self.janitor.discard(frozen);
     }
 
@@ -273,24 +295,15 @@ impl Memtable {
         [&self.arenas.written, &self.arenas.read].into_iter().filter_map(oldest).min()
     }
 
-    fn pop_oldest_cached(&mut self) -> Option<Chunk> {
-        let (_, number) = self.oldest_cached()?;
-        self.arenas.of_mut(number).pop_oldest()
-    }
-
     pub fn evict_oldest(&mut self) {
-        if let Some(chunk) = self.pop_oldest_cached() {
+        if let Some(chunk) =
+            self.oldest_cached().and_then(|(_, number)| self.arenas.of_mut(number).pop_oldest())
+        {
             self.index.expire(chunk.live_rows, |at| self.arenas.holds(at));
             self.free(chunk);
         }
         if !self.retired.is_empty() && self.oldest_cached().is_none() {
             self.janitor.discard(std::mem::take(&mut self.retired));
         }
-    }
-
-    fn evict_all(&mut self) {
-        let chunks: Vec<_> = std::iter::from_fn(|| self.pop_oldest_cached()).collect();
-        self.index.expire(chunks.iter().map(|chunk| chunk.live_rows).sum(), |at| self.arenas.holds(at));
-        self.janitor.discard((chunks, std::mem::take(&mut self.retired)));
     }
 }

@@ -5,6 +5,7 @@ mod buffer;
 mod index;
 mod memtable;
 mod order;
+mod retired;
 
 pub use buffer::SharedBuffer;
 pub use memtable::{Lookup, Memtable};

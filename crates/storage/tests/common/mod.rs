@@ -50,7 +50,9 @@ impl Fixture {
             }
             assert!(Instant::now() < deadline, "the condition never came true");
             // Deleting a file wakes nobody.
-            std::thread::park_timeout(Duration::from_millis(20));
+            let pause =
+                self.stores.paused_until().map(|until| until.saturating_duration_since(Instant::now()));
+            std::thread::park_timeout(pause.unwrap_or(Duration::from_millis(20)));
         }
     }
 
@@ -64,6 +66,10 @@ impl Fixture {
 pub fn files(dir: &Path, extension: &str) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+}
+
+pub fn table_bytes(dir: &Path) -> usize {
+    files(dir, "table").iter().filter_map(|path| path.metadata().ok()).map(|file| file.len() as usize).sum()
 }
 
 pub fn scan(

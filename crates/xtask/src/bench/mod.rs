@@ -131,7 +131,7 @@ impl Options {
             return Ok(<Scenario as clap::ValueEnum>::value_variants()
                 .iter()
                 .copied()
-                .filter(applies)
+                .filter(|scenario| applies(scenario) && *scenario != Scenario::SmallDisk)
                 .collect());
         }
         ensure!(

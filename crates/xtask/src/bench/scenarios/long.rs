@@ -33,7 +33,10 @@ pub fn long(bench: &Bench) -> Result<Table> {
     for (measure, result) in [
         ("Median second", count(median as f64)),
         ("Slowest second", format!("{} ({against_median} the median)", count(slowest))),
-        ("Seconds under half the median", seconds.partition_point(|&second| second < median / 2).to_string()),
+        (
+            "Seconds under 0.6x the median",
+            seconds.partition_point(|&second| second < median * 3 / 5).to_string(),
+        ),
         ("p50", millis(outcome.percentile(50.0))),
         ("p99", millis(outcome.percentile(99.0))),
         ("p99.9", millis(outcome.percentile(99.9))),

@@ -11,6 +11,7 @@ mod long;
 mod moving;
 mod paths;
 mod sizes;
+mod space;
 mod spill;
 mod sweep;
 mod throughput;
@@ -52,6 +53,12 @@ pub enum Scenario {
     Paths,
     /// Ten minutes of writes, second by second
     Long,
+    /// The peak size of the files while data is overwritten
+    Space,
+    /// Overwrite data that takes 70% of its disk. Needs root, and runs only if it is named
+    SmallDisk,
+    /// How soon each way of deleting gives the space back
+    Deletions,
     /// A transaction over two groups against one
     Across,
     /// Kill and hang the leader under a client of another node
@@ -97,6 +104,7 @@ impl Scenario {
             Self::Spill => &[Kvrocks],
             Self::Sizes => &[ZooKeeper],
             Self::Wan | Self::Across | Self::Volumes | Self::Paths | Self::Long | Self::Failover => &[],
+            Self::Space | Self::SmallDisk | Self::Deletions => &[],
             Self::Elections | Self::Footprint | Self::Move | Self::Groups | Self::Backup => &[],
         };
         [Kind::Ringleader].into_iter().chain(peers.iter().copied().map(Kind::Peer)).collect()
@@ -117,6 +125,9 @@ impl Scenario {
             Self::Tools => tools::tools(bench),
             Self::Paths => paths::paths(bench),
             Self::Long => long::long(bench),
+            Self::Space => space::roomy_disk(bench),
+            Self::SmallDisk => space::small_disk(bench),
+            Self::Deletions => space::deletions(bench),
             Self::Across => across::across(bench),
             Self::Wan => wan::wan(bench),
             Self::Sizes => sizes::sizes(bench, &stores),

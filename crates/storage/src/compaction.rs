@@ -1,0 +1,239 @@
+//! Which step a store merges next.
+//!
+//! Neighbouring runs of like size are merged as a *tier*, which rewrites a row few times. That alone would let dead
+//! rows pile up, so a *sweep* goes round the keys and merges all runs there into the oldest. The keys that it comes to
+//! have gathered garbage for longest, about twice the average. So it keeps the files at 1.5 times the live rows for
+//! half the writes that merging whole runs would take.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::budget::Budget;
+use crate::disk::{Extent, Run, RunId, Step, Version, table_boundary};
+use crate::keys::{all_keys, empty_key};
+use crate::space::Space;
+
+const MIN_RUNS_PER_TIER: usize = 6;
+/// Each input takes a read buffer and an open file.
+const MAX_RUNS_PER_STEP: usize = 24;
+/// With more runs than this, tiers hurry.
+const USUAL_RUNS: f64 = 12.0;
+/// A sweep takes the newer runs away by itself, and a key is in only half of them. So tiers wait for this many.
+const RUNS_WHILE_SWEEPING: usize = 20;
+/// But not those of runs so small that a sweep frees them only after a whole round.
+const SMALL_RUN_TABLES: usize = 2;
+/// Writers are slowed from this many runs on, and more with each.
+const SLOW_RUNS: f64 = 24.0;
+/// About how often the tiers of a large store write each row.
+const TIER_REWRITES: f64 = 3.0;
+const USUAL_SHARE: f64 = 1.5;
+/// Writers are slowed from this debt of garbage on.
+const SLOW_DEBT: f64 = 0.2;
+
+/// Range tombstones stay in memory and in the manifest until a merge reaches the oldest run.
+const TOLERATED_RANGES: u64 = 16_384;
+/// A large store tolerates more, so that each costs no more rewriting than this.
+const BYTES_PER_TOLERATED_RANGE: u64 = 256 << 10;
+
+/// Runs that are being merged into the oldest of them, from the first key to the last.
+struct Tier {
+    runs: RangeInclusive<RunId>,
+    cursor: Bytes,
+}
+
+pub struct Planned {
+    pub step: Step,
+    /// The bytes that it may write for each that is applied meanwhile.
+    pub share: f64,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Sweep,
+    /// Rewrites a table without its masked rows.
+    Trim,
+    Tier(usize),
+}
+
+pub struct Planner {
+    /// Newest first.
+    tiers: Vec<Tier>,
+    sweep_cursor: Bytes,
+    /// Whether the store is quiet, and gives back nearly all its garbage.
+    is_tidying: bool,
+    /// What the last step was. Tiers and sweeps take turns, so that neither starves.
+    was_tier: bool,
+    /// Writers are slowed while the files are larger than this.
+    allowed_bytes: f64,
+}
+
+impl Planner {
+    pub fn new() -> Self {
+        Self {
+            tiers: Vec::new(),
+            sweep_cursor: empty_key(),
+            is_tidying: false,
+            was_tier: true,
+            allowed_bytes: f64::MAX,
+        }
+    }
+
+    /// The most urgent step that conflicts with none of `busy`. The next call goes on after it, even if it fails.
+    ///
+    /// One that would not fit on the disk is passed over: it would stop all writes, deletions too, on a disk that has
+    /// room for them.
+    pub fn next(&mut self, version: &Version, space: &Space, mut busy: Vec<Extent>) -> Option<Planned> {
+        let (garbage, debt) = (&version.garbage, space.debt(version));
+        let tolerated_bytes = space.tolerated_when_quiet(version) / if self.is_tidying { 4 } else { 1 };
+        self.is_tidying = space.is_quiet && garbage.bytes() > tolerated_bytes;
+        self.review_tiers(version, &space.budget, debt > 0.0, &busy);
+
+        let mut kinds: Vec<_> = (0..self.tiers.len()).map(Kind::Tier).collect();
+        if self.is_tidying || debt > 0.0 {
+            let kind = if garbage.masked_bytes > garbage.dead_bytes { Kind::Trim } else { Kind::Sweep };
+            kinds.insert(if self.was_tier { 0 } else { kinds.len() }, kind);
+        }
+        let live_share = version.live_bytes() as f64 / version.file_bytes().max(1) as f64;
+        for kind in kinds {
+            let Some(step) = self.step_of(kind, version, space.step_bytes()) else { continue };
+            if busy.iter().any(|extent| extent.conflicts(&step.extent)) {
+                // Less urgent steps must not keep it waiting.
+                busy.push(step.extent);
+            } else if step.input_bytes() as f64 * live_share <= space.free_bytes as f64 {
+                let share = self.pass(kind, &step, version, debt);
+                return Some(Planned { step, share });
+            }
+        }
+        None
+    }
+
+    /// How much slower than a merge writes the store's writers must be, so that merges keep up. 0 if they do anyway.
+    pub fn slowdown(&mut self, version: &Version, space: &Space) -> f64 {
+        let for_runs = TIER_REWRITES * (version.runs.len() as f64 - SLOW_RUNS) / USUAL_RUNS;
+        let (file_bytes, live_bytes) = (version.file_bytes() as f64, version.live_bytes() as f64);
+        let (slow_bytes, limit_bytes) =
+            (space.garbage_at(SLOW_DEBT, version), space.garbage_at(1.0, version));
+        // A deletion makes garbage, but no larger files. Writers pay only for what they add to them.
+        self.allowed_bytes = self.allowed_bytes.min(file_bytes).max(live_bytes + slow_bytes);
+        let excess = ((file_bytes - self.allowed_bytes) / (limit_bytes - slow_bytes)).clamp(0.0, 2.0);
+        // About what a sweep writes for each byte that it frees. Near the limit, it may get only a third of the time.
+        let rewrites = (live_bytes / limit_bytes).max(0.25);
+        for_runs.max(rewrites * excess * (1.0 + 2.0 * excess))
+    }
+
+    /// Moves on past `step`, and returns its share.
+    fn pass(&mut self, kind: Kind, step: &Step, version: &Version, debt: f64) -> f64 {
+        self.was_tier = matches!(kind, Kind::Tier(_));
+        let is_last = step.keys.end == all_keys().end;
+        match kind {
+            Kind::Tier(at) => {
+                self.tiers[at].cursor = step.keys.end.clone();
+                let runs = version.runs.len() as f64 / USUAL_RUNS;
+                return if debt > SLOW_DEBT { f64::MAX } else { USUAL_SHARE * runs.max(1.0).powi(2) };
+            }
+            Kind::Sweep => self.sweep_cursor = if is_last { empty_key() } else { step.keys.end.clone() },
+            Kind::Trim => {}
+        }
+        // In proportion, so that it settles at a steady pace and does not stop and start.
+        if debt > 2.0 * SLOW_DEBT || self.is_tidying {
+            f64::MAX
+        } else {
+            2.0 * USUAL_SHARE * debt / SLOW_DEBT
+        }
+    }
+
+    fn step_of(&self, kind: Kind, version: &Version, step_bytes: u64) -> Option<Step> {
+        let runs = &version.runs;
+        match kind {
+            Kind::Sweep => {
+                let oldest = runs.len().checked_sub(1)?;
+                let mut start = version.garbage.next_stretch(&self.sweep_cursor)?;
+                let positions = self.newest_swept(version).min(oldest)..=oldest;
+                if start != self.sweep_cursor {
+                    let boundary = table_boundary(&runs[oldest], &start);
+                    // Only if the step then still reaches the garbage.
+                    if Step::new(version, positions.clone(), boundary.clone(), step_bytes).keys.end > start {
+                        start = boundary;
+                    }
+                }
+                Some(Step::new(version, positions, start, step_bytes))
+            }
+            Kind::Trim => {
+                let (at, run) = runs.iter().enumerate().max_by_key(|(_, run)| run.masked_bytes)?;
+                let table = run.tables.iter().find(|table| run.masked.overlaps(&table.keys()))?;
+                Some(Step::new(version, at..=at, table.keys().start, 0))
+            }
+            Kind::Tier(at) => {
+                let (positions, start) = self.tiers[at].rest(version)?;
+                Some(Step::new(version, positions, start, step_bytes))
+            }
+        }
+    }
+
+    /// A sweep leaves small tiers alone. Each step of theirs spans all keys, so the two could never run at once.
+    fn newest_swept(&self, version: &Version) -> usize {
+        let mut bytes = 0;
+        let small = version.runs.iter().take_while(|run| {
+            bytes += run.unmasked_bytes();
+            bytes <= version.garbage.dead_bytes / 4
+        });
+        let ends_tier =
+            |(_, run): &(usize, &Arc<Run>)| self.tiers.iter().any(|tier| *tier.runs.start() == run.id);
+        let after_tiers = small.enumerate().filter(ends_tier).last().map_or(0, |(at, _)| at + 1);
+        after_tiers.max(version.runs.len().saturating_sub(2 * MAX_RUNS_PER_STEP))
+    }
+
+    /// Ends the tiers that are done, and begins those that are due.
+    fn review_tiers(&mut self, version: &Version, budget: &Budget, is_sweeping: bool, busy: &[Extent]) {
+        // The runs of a last step look unmerged until it is committed.
+        self.tiers.retain(|tier| tier.rest(version).is_some() || busy.iter().any(|it| it.is_on(&tier.runs)));
+        let runs = &version.runs;
+        let ranges: u64 = runs.iter().map(|run| run.deleted.len() as u64).sum();
+        if self.tiers.is_empty()
+            && ranges > TOLERATED_RANGES.max(version.file_bytes() / BYTES_PER_TOLERATED_RANGE)
+        {
+            self.begin_tier(version, runs.len().saturating_sub(MAX_RUNS_PER_STEP)..runs.len());
+        }
+        let is_left_to_sweep = |run: &Arc<Run>| {
+            is_sweeping && runs.len() <= RUNS_WHILE_SWEEPING && run.tables.len() > SMALL_RUN_TABLES
+        };
+        for start in 0..runs.len() {
+            let count = self.alike(&runs[start..], budget).take_while(|run| !is_left_to_sweep(run)).count();
+            if count >= MIN_RUNS_PER_TIER {
+                self.begin_tier(version, start..start + count);
+            }
+        }
+        // Runs of ever larger sizes would otherwise slow writers for good.
+        if self.tiers.is_empty() && runs.len() as f64 > SLOW_RUNS {
+            self.begin_tier(version, 0..MIN_RUNS_PER_TIER);
+        }
+    }
+
+    fn begin_tier(&mut self, version: &Version, positions: Range<usize>) {
+        let runs = version.runs[positions.end - 1].id..=version.runs[positions.start].id;
+        let at = self.tiers.partition_point(|tier| tier.runs.start() > runs.start());
+        self.tiers.insert(at, Tier { runs, cursor: empty_key() });
+    }
+
+    /// The first runs that are in no tier, and not far bigger than those before them.
+    fn alike<'a>(&self, runs: &'a [Arc<Run>], budget: &Budget) -> impl Iterator<Item = &'a Arc<Run>> {
+        let mut largest_bytes = runs[0].unmasked_bytes().max(budget.buffer_bytes as u64 / 64);
+        runs.iter().take(MAX_RUNS_PER_STEP).take_while(move |run| {
+            let is_alike = run.unmasked_bytes() <= largest_bytes * 5 / 2;
+            largest_bytes = largest_bytes.max(run.unmasked_bytes());
+            is_alike && self.tiers.iter().all(|tier| !tier.runs.contains(&run.id))
+        })
+    }
+}
+
+impl Tier {
+    /// Its runs and the key to go on from, unless it is done.
+    fn rest(&self, version: &Version) -> Option<(RangeInclusive<usize>, Bytes)> {
+        let newest = version.runs.iter().position(|run| self.runs.contains(&run.id))?;
+        let target = version.runs.iter().rposition(|run| self.runs.contains(&run.id))?;
+        let next = version.runs[newest..target].iter().filter_map(|run| run.next_key(&self.cursor)).min()?;
+        Some((newest..=target, table_boundary(&version.runs[target], &next).max(self.cursor.clone())))
+    }
+}

@@ -1,0 +1,120 @@
+//! How much of a store's files is garbage, and where, by the samples that its tables keep.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::filter::Probe;
+use super::run::Run;
+use super::table::Sample;
+use crate::Result;
+
+/// Gives the share of garbage to within about 1.5%.
+const SAMPLES: u64 = 1024;
+/// A stretch of keys is judged by so many samples that this many of them are dead on average.
+const DEAD_PER_STRETCH: usize = 8;
+
+struct Verdict {
+    key: Bytes,
+    /// The bytes that it stands for.
+    bytes: u64,
+    is_dead: bool,
+}
+
+#[derive(Default)]
+pub struct Garbage {
+    /// Tombstones, and rows that are deleted or have a newer version. Merging all runs at their keys frees them.
+    pub dead_bytes: u64,
+    /// Rows that were merged already, in tables that hold other rows too.
+    pub masked_bytes: u64,
+    /// By key.
+    verdicts: Vec<Verdict>,
+}
+
+impl Garbage {
+    pub fn estimate(runs: &[Arc<Run>]) -> Result<Self> {
+        let step_bytes = runs.iter().map(|run| run.unmasked_bytes()).sum::<u64>() / SAMPLES;
+        let (mut verdicts, mut bytes) = (Vec::new(), 0);
+        for (position, run) in runs.iter().enumerate() {
+            let samples = run.tables.iter().flat_map(|table| table.samples());
+            for (sample, sample_bytes) in samples.filter(|(sample, _)| !run.masked.covers(&sample.key)) {
+                bytes += sample_bytes;
+                if bytes > step_bytes {
+                    let is_dead = sample.is_tombstone || is_replaced(sample, &runs[..position])?;
+                    verdicts.push(Verdict {
+                        key: sample.key.clone(),
+                        bytes: std::mem::take(&mut bytes),
+                        is_dead,
+                    });
+                }
+            }
+        }
+        verdicts.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        Ok(Self {
+            dead_bytes: verdicts.iter().filter(|verdict| verdict.is_dead).map(|verdict| verdict.bytes).sum(),
+            masked_bytes: runs.iter().map(|run| run.masked_bytes).sum(),
+            verdicts,
+        })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.dead_bytes + self.masked_bytes
+    }
+
+    /// What would be garbage too, if the keys for which `is_replaced` holds were written again.
+    pub fn bytes_under(&self, is_replaced: impl Fn(&[u8]) -> bool) -> u64 {
+        let live = self.verdicts.iter().filter(|verdict| !verdict.is_dead);
+        live.filter(|verdict| is_replaced(&verdict.key)).map(|verdict| verdict.bytes).sum()
+    }
+
+    /// Goes round the keys from `cursor`, past the stretches with under half the average share of garbage.
+    /// Returns where the next one begins, which may be the cursor, or `None` if nothing is dead.
+    pub fn next_stretch(&self, cursor: &Bytes) -> Option<Bytes> {
+        let count = self.verdicts.len();
+        let dead = self.verdicts.iter().filter(|verdict| verdict.is_dead).count();
+        let length = (DEAD_PER_STRETCH * count).checked_div(dead)?.min(count);
+        let first = self.verdicts.partition_point(|verdict| verdict.key < *cursor);
+        let is_dead = |at: usize| self.verdicts[at % count].is_dead;
+        let is_rich =
+            |start| 2 * (start..start + length).filter(|&at| is_dead(at)).count() * count >= dead * length;
+        let next_dead = |from| (from..).find(|&at| is_dead(at));
+        if is_rich(first) && next_dead(first)? - first <= length / 2 {
+            return Some(cursor.clone());
+        }
+        let start =
+            (first..first + count).find(|&start| is_dead(start) && is_rich(start)).or(next_dead(first))?;
+        Some(self.verdicts[start % count].key.clone())
+    }
+}
+
+fn is_replaced(sample: &Sample, newer: &[Arc<Run>]) -> Result<bool> {
+    let probe = Probe::new(sample.key_hash);
+    for run in newer.iter().filter(|run| !run.masked.covers(&sample.key)) {
+        if run.deleted.covers(&sample.key)
+            || run.table_for(&sample.key).map_or(Ok(false), |table| table.filter.peek(&probe))?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn next_stretch(cursor: u8, is_dead: impl Fn(u8) -> bool) -> Option<u8> {
+        let verdict = |key| Verdict { key: vec![key].into(), bytes: 1, is_dead: is_dead(key) };
+        let garbage = Garbage { verdicts: (0..=255).map(verdict).collect(), ..Garbage::default() };
+        garbage.next_stretch(&vec![cursor].into()).map(|key| key[0])
+    }
+
+    #[test]
+    fn even_garbage_is_taken_in_order_and_clean_stretches_are_passed_over() {
+        assert_eq!(next_stretch(100, |key| key % 3 == 0), Some(100));
+        assert_eq!(next_stretch(10, |key| (150..200).contains(&key)), Some(150));
+        assert_eq!(next_stretch(210, |key| (100..150).contains(&key) || key == 230), Some(100));
+        assert_eq!(next_stretch(10, |key| key == 5), Some(5));
+        assert_eq!(next_stretch(10, |_| false), None);
+    }
+}
