@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use resp::Protocol;
 
-use crate::acl::{DEFAULT_USER, User, Users};
+use crate::acl::{User, Users};
 use crate::command::flag;
 use crate::failure::Checked;
 use crate::{Command, Counts, DATABASES, Interruption, SlotMap, Slowlog, Surroundings, TopicKind, Tracking};
@@ -170,18 +170,14 @@ impl Connection {
     }
 
     /// Takes on what has changed about the user, and returns whether anything may have. Marks the connection as
-    /// closing if the user is gone or off. `password` is the node's.
+    /// closing if the user is gone. `password` is the node's.
     #[inline]
     pub fn follow_users(&mut self, users: &Users, password: Option<&str>) -> bool {
         let is_outdated = self.users_revision != users.revision();
         if is_outdated {
             self.users_revision = users.revision();
-            match users.successor(&self.user).filter(|user| user.is_enabled || user.name() == DEFAULT_USER) {
-                Some(user) => {
-                    // Whoever turns the default user off can go on to log in as another.
-                    self.authenticated &= user.is_enabled;
-                    self.set_user(user.clone());
-                }
+            match users.successor(&self.user) {
+                Some(user) => self.set_user(user.clone()),
                 None => self.closing = true,
             }
         }

@@ -161,7 +161,7 @@ fn a_connection_obeys_its_users_latest_rules() {
         CLIENT KILL USER u => 0
         SET other v => -NOPERM No permissions to access a key
         DEL k => -NOPERM User u has no permissions to run the 'del' command
-        ACL SETUSER u +del => OK
+        ACL SETUSER u +del off => OK
         DEL k => 0
         RESET => RESET
         ACL SETUSER u on nopass => OK
@@ -172,24 +172,6 @@ fn a_connection_obeys_its_users_latest_rules() {
     // A namesake is another user.
     node.server.change_users(NodeCommand::DeleteUsers, &[b"acl", b"deluser", b"u"]).unwrap();
     node.server.change_users(NodeCommand::SetUser, &[b"acl", b"setuser", b"u", b"on", b"+@all"]).unwrap();
-    node.connection.follow_users(&node.server.users, None);
-    assert!(node.connection.closing);
-}
-
-#[test]
-fn a_user_that_is_turned_off_is_logged_out() {
-    let mut node = Node::new();
-    node.check(
-        "ACL SETUSER root on >pw +@all => OK
-        ACL SETUSER u on >pw +@all => OK
-        ACL SETUSER default off => OK
-        PING => -NOAUTH...
-        AUTH u pw => OK
-        ACL SETUSER u >new <pw => OK
-        PING => PONG",
-    );
-    assert!(!node.connection.closing);
-    node.check("ACL SETUSER u off => OK");
     node.connection.follow_users(&node.server.users, None);
     assert!(node.connection.closing);
 }
@@ -209,7 +191,6 @@ fn the_default_user_keeps_its_password_and_somebody_keeps_control() {
         ACL SETUSER default off => -ERR this would leave no user...
         ACL SETUSER root >other => OK
         ACL SETUSER default off => OK
-        AUTH root other => OK
         ACL DELUSER root => -ERR this would leave no user...
         RESET => RESET
         AUTH secret => -WRONGPASS..."

@@ -36,9 +36,9 @@ fn a_listener_is_closed_when_it_loses_any_right_that_it_needs() {
             ("SSUBSCRIBE news", &["resetchannels", "-@pubsub"]),
             ("PSUBSCRIBE __keyspace*", &["resetchannels &news", "-psubscribe"]),
         ] {
-            for (loss, machine) in losses.iter().chain(&["off"]).zip([ROUTER, 0, 2]) {
+            for (loss, machine) in losses.iter().chain(&["reset"]).zip([ROUTER, 0, 2]) {
                 let mut client = holding(sim, machine, &[request]).await;
-                change_user(sim, "-flushall >second <pw").await;
+                change_user(sim, "-flushall >second <pw off").await;
                 assert_eq!(client.call("ACL WHOAMI").await, bulk("app"), "{request}");
                 change_user(sim, loss).await;
                 make_noise(sim).await;
@@ -141,13 +141,13 @@ fn a_watch_tells_nothing_of_a_key_that_was_lost() {
 }
 
 #[test]
-fn a_snapshot_cannot_be_read_after_its_user_is_off_or_has_lost_keys() {
+fn a_snapshot_cannot_be_read_after_its_user_has_lost_keys_or_the_command() {
     check(TRIO, async |sim| {
-        for (loss, end) in [("resetkeys ~mine", "NOPERM"), ("off", "closed")] {
+        for loss in ["resetkeys ~mine", "-@all"] {
             let mut client = holding(sim, ROUTER, &["RL.PIN"]).await;
             change_user(sim, loss).await;
             client.send(&["RL.READPIN 1"]);
-            assert!(next_within(sim, 500, &mut client).await.contains(end), "{loss}");
+            assert!(next_within(sim, 500, &mut client).await.contains("NOPERM"), "{loss}");
         }
     });
 }
