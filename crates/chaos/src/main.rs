@@ -12,6 +12,7 @@ mod machine;
 mod mix;
 mod network;
 mod operator;
+mod power_loss;
 mod sandbox;
 
 use std::path::PathBuf;
@@ -22,6 +23,8 @@ use clap::{Parser, ValueEnum};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Scenario {
+    /// The storage engine and the log match a model after a power loss at every sync and rename
+    PowerLoss,
     /// A leader whose disk hangs gives up its seat
     HungDisk,
     /// No kind of failed sync loses an acknowledged write
@@ -53,6 +56,11 @@ struct Options {
     /// Have the disks ignore the syncs of log appends, to see the suite fail
     #[arg(long)]
     lying_disks: bool,
+    #[command(flatten)]
+    power_loss: power_loss::PowerLossOptions,
+    /// Makes this process one that power-loss has started, with its plan.
+    #[arg(long, hide = true)]
+    life: Option<String>,
     /// Marks the run inside a sandbox, and says where its logs go.
     #[arg(long, hide = true)]
     sandboxed: Option<PathBuf>,
@@ -67,7 +75,11 @@ struct Setting {
 }
 
 fn main() -> Result<()> {
-    let Options { scenarios, minutes, seed, binary, lying_disks, sandboxed } = Options::parse();
+    let Options { scenarios, minutes, seed, binary, lying_disks, power_loss, life, sandboxed } =
+        Options::parse();
+    if let Some(plan) = life {
+        power_loss::life::run(&serde_json::from_str(&plan)?);
+    }
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     let binary = binary.unwrap_or(std::env::current_exe()?.with_file_name("ringleader"));
     let scenarios = if scenarios.is_empty() { Scenario::value_variants() } else { &scenarios };
@@ -75,6 +87,7 @@ fn main() -> Result<()> {
         sandbox::furnish()?;
         let setting = Setting { seed, binary, logs, lying_disks };
         return match scenarios[0] {
+            Scenario::PowerLoss => power_loss::run(&setting, &power_loss),
             Scenario::HungDisk => disks::hung_disk(&setting),
             Scenario::FailedSyncs => disks::failed_syncs(&setting),
             Scenario::FullDisks => disks::full_disks(&setting),
@@ -87,6 +100,8 @@ fn main() -> Result<()> {
         let name = scenario.to_possible_value().expect("no scenario is hidden").get_name().to_owned();
         let mut arguments = vec![name.clone(), format!("--seed={seed}"), format!("--minutes={minutes}")];
         arguments.extend(lying_disks.then(|| "--lying-disks".into()));
+        arguments.extend((power_loss.seeds > 1).then(|| format!("--seeds={}", power_loss.seeds)));
+        arguments.extend(power_loss.skip_syncs.iter().map(|end| format!("--skip-syncs={end}")));
         let (logs, start) = (tempfile::Builder::new().prefix("ringleader-chaos-").tempdir()?, Instant::now());
         println!("{name}: seed {seed}");
         if !sandbox::run(&arguments, &binary, logs.path())? {

@@ -65,10 +65,8 @@ fn report(cluster: &Cluster) -> Result<()> {
     let tallies: Vec<_> = cluster.machines.iter().map(|machine| machine.disk.tally()).collect();
     let sum = |count: fn(&Tally) -> u64| tallies.iter().map(count).sum::<u64>();
     // Each of these ends in one rename, on a thread that does nothing else.
-    let [flushes, merges, recycled] = ["store-flush", "store-merge", "log-segments"].map(|thread| {
-        let renames = tallies.iter().flat_map(|tally| &tally.renames);
-        renames.filter(|(name, _)| name.starts_with(thread)).map(|(_, count)| count).sum::<u64>()
-    });
+    let [flushes, merges, recycled] = ["store-flush", "store-merge", "log-segments"]
+        .map(|thread| tallies.iter().map(|tally| tally.renames_by(thread)).sum::<u64>());
     println!("  {flushes} flushes, {merges} merges, {recycled} log segments recycled");
     println!(
         "  {} snapshots installed, {} moves begun, {} changes of the cluster, {} elections won",

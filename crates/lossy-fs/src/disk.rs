@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use crate::files::WHOLE_FILE;
@@ -26,7 +27,22 @@ pub enum Mishap {
     /// The disk hangs, with all that the sync should store still unsynced.
     Hang,
     Failure,
+    /// A sync reports success and stores nothing, as if the program had left it out.
+    SkippedSync,
 }
+
+/// What a program asks of a file or a directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Action {
+    Read,
+    Write,
+    /// Also the one that ends a write with `O_DSYNC`.
+    Sync,
+    Rename,
+    Remove,
+}
+
+type Watcher = Box<dyn FnMut(Action, &Path, &mut Files) -> Option<Mishap> + Send>;
 
 /// What a disk has been through.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +52,14 @@ pub struct Tally {
     pub lost_entries: u64,
     pub failed_syncs: u64,
     /// By the name of the thread that asked.
-    pub renames: BTreeMap<String, u64>,
+    renames: BTreeMap<String, u64>,
+}
+
+impl Tally {
+    /// By the threads whose names start like this.
+    pub fn renames_by(&self, thread: &str) -> u64 {
+        self.renames.iter().filter(|(name, _)| name.starts_with(thread)).map(|(_, count)| count).sum()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,9 +73,17 @@ struct State {
     files: Files,
     mode: Mode,
     trap: Option<(SyncPoint, Mishap)>,
+    watcher: Option<Watcher>,
     ignores_dsync: bool,
     allows_direct: bool,
     tally: Tally,
+}
+
+impl State {
+    fn ask_watcher(&mut self, action: Action, inode: Inode) -> Option<Mishap> {
+        let watcher = self.watcher.as_mut()?;
+        watcher(action, &self.files.path(inode), &mut self.files)
+    }
 }
 
 #[derive(Clone)]
@@ -64,6 +95,7 @@ impl Disk {
             files: Files::new(seed),
             mode: Mode::Working,
             trap: None,
+            watcher: None,
             ignores_dsync: false,
             allows_direct: true,
             tally: Tally::default(),
@@ -99,6 +131,11 @@ impl Disk {
     /// Lets the next such sync meet the mishap.
     pub fn set_trap(&self, point: SyncPoint, mishap: Mishap) {
         self.lock().trap = Some((point, mishap));
+    }
+
+    /// Shows every action to `watcher` just before it is carried out, and lets it meet the mishap returned.
+    pub fn watch(&self, watcher: impl FnMut(Action, &Path, &mut Files) -> Option<Mishap> + Send + 'static) {
+        self.lock().watcher = Some(Box::new(watcher));
     }
 
     pub fn has_trap(&self) -> bool {
@@ -145,6 +182,22 @@ impl Disk {
         request(&mut self.wait_out_hang(self.lock())?.files)
     }
 
+    /// Carries out a request that a watcher sees.
+    pub fn perform<T>(
+        &self,
+        action: Action,
+        inode: Inode,
+        request: impl FnOnce(&mut Files) -> Result<T>,
+    ) -> Result<T> {
+        let mut state = self.wait_out_hang(self.lock())?;
+        match state.ask_watcher(action, inode) {
+            Some(Mishap::Failure) => return Err(FAILURE),
+            Some(Mishap::Hang) => state.mode = Mode::Hung,
+            Some(Mishap::SkippedSync) | None => {}
+        }
+        request(&mut self.wait_out_hang(state)?.files)
+    }
+
     fn wait_out_hang<'a>(&self, state: MutexGuard<'a, State>) -> Result<MutexGuard<'a, State>> {
         let state = self.0.1.wait_while(state, |state| state.mode == Mode::Hung).expect(NO_PANIC);
         if state.mode == Mode::Off { Err(FAILURE) } else { Ok(state) }
@@ -170,15 +223,19 @@ impl Disk {
         is_at: impl FnOnce(SyncPoint, &Files) -> bool,
     ) -> Result<()> {
         let mut guard = self.wait_out_hang(self.lock())?;
+        let watched = guard.ask_watcher(Action::Sync, inode);
         let State { files, mode, trap, tally, .. } = &mut *guard;
-        match trap.take_if(|(point, _)| is_at(*point, files)) {
-            Some((_, Mishap::Failure)) => {
+        match trap.take_if(|(point, _)| is_at(*point, files)).map(|(_, mishap)| mishap).or(watched) {
+            Some(Mishap::Failure) => {
                 files.fail_sync(inode, bytes, is_direct);
                 tally.failed_syncs += 1;
                 return Err(FAILURE);
             }
-            Some((_, Mishap::Hang)) => *mode = Mode::Hung,
-            None => {}
+            Some(Mishap::Hang) => *mode = Mode::Hung,
+            Some(Mishap::SkippedSync) => return Ok(()),
+            None => files
+                .check_room_for_metadata()
+                .inspect_err(|_| files.fail_sync(inode, bytes.clone(), is_direct))?,
         }
         self.wait_out_hang(guard)?.files.sync(inode, bytes)
     }

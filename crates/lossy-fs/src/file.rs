@@ -56,7 +56,7 @@ fn pages(bytes: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
     })
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct File {
     seen: Image,
     stored: Image,

@@ -14,6 +14,8 @@ use crate::{Inode, ROOT, Result};
 
 pub(crate) const WHOLE_FILE: Range<usize> = 0..usize::MAX;
 const AMPLE_BYTES: usize = 64 << 30;
+/// More than are ever created.
+const INODES_APART: Inode = 1 << 32;
 
 /// The chances, from 0 to 1, that what was not synced outlasts a power loss.
 #[derive(Clone, Copy, Debug)]
@@ -29,17 +31,20 @@ pub struct Lost {
     pub entries: u64,
 }
 
+#[derive(Clone)]
 struct Node {
     /// `None` for a directory.
     file: Option<File>,
     handles: usize,
 }
 
+#[derive(Clone)]
 pub struct Files {
     nodes: BTreeMap<Inode, Node>,
     names: Names,
     last_inode: Inode,
     capacity_bytes: usize,
+    copies_on_write: bool,
     rng: Rng,
 }
 
@@ -50,8 +55,21 @@ impl Files {
             names: Names::default(),
             last_inode: ROOT,
             capacity_bytes: AMPLE_BYTES,
+            copies_on_write: false,
             rng: Rng::with_seed(seed),
         }
+    }
+
+    /// A copy that no program has open, with dice of its own. The bytes are shared until they change.
+    pub fn fork(&mut self) -> Self {
+        let mut copy = Self { rng: self.rng.fork(), ..self.clone() };
+        copy.nodes.values_mut().for_each(|node| node.handles = 0);
+        copy
+    }
+
+    /// Takes the place of these files. The kernel remembers their numbers, so new files get others.
+    pub fn replace(&mut self, other: Self) {
+        *self = Self { last_inode: self.last_inode.max(INODES_APART), ..other };
     }
 
     pub fn look_up(&self, directory: Inode, name: &OsStr) -> Result<Inode> {
@@ -86,6 +104,7 @@ impl Files {
         if self.look_up(directory, name).is_ok() {
             return Err(ErrorKind::AlreadyExists);
         }
+        self.check_room_for_metadata()?;
         self.last_inode += 1;
         self.nodes.insert(self.last_inode, Node { file, handles: 0 });
         self.names.change(Change { inode: self.last_inode, from: None, to: Some((directory, name.into())) });
@@ -95,6 +114,7 @@ impl Files {
     pub fn remove(&mut self, directory: Inode, name: &OsStr) -> Result<()> {
         let inode = self.look_up(directory, name)?;
         self.check_childless(inode)?;
+        self.check_room_for_metadata()?;
         self.names.change(Change { inode, from: Some((directory, name.into())), to: None });
         Ok(())
     }
@@ -102,6 +122,7 @@ impl Files {
     pub fn rename(&mut self, from: (Inode, &OsStr), to: (Inode, &OsStr)) -> Result<()> {
         let inode = self.look_up(from.0, from.1)?;
         self.look_up(to.0, to.1).map_or(Ok(()), |replaced| self.check_childless(replaced))?;
+        self.check_room_for_metadata()?;
         self.names.change(Change {
             inode,
             from: Some((from.0, from.1.into())),
@@ -121,7 +142,7 @@ impl Files {
     }
 
     pub fn close(&mut self, inode: Inode) {
-        self.nodes.entry(inode).and_modify(|node| node.handles -= 1);
+        self.nodes.entry(inode).and_modify(|node| node.handles = node.handles.saturating_sub(1));
     }
 
     fn file(&mut self, inode: Inode) -> Result<(&mut File, &mut Rng)> {
@@ -135,6 +156,9 @@ impl Files {
 
     pub fn write(&mut self, inode: Inode, offset: usize, bytes: &[u8]) -> Result<()> {
         self.check_room(inode, offset + bytes.len())?;
+        if self.copies_on_write && bytes.len() > self.free_bytes() {
+            return Err(ErrorKind::StorageFull);
+        }
         self.file(inode)?.0.write(offset, bytes);
         Ok(())
     }
@@ -148,6 +172,17 @@ impl Files {
     fn check_room(&self, inode: Inode, length: usize) -> Result<()> {
         let growth = length.saturating_sub(self.length(inode)?.unwrap_or(0));
         if growth > 0 && growth > self.free_bytes() { Err(ErrorKind::StorageFull) } else { Ok(()) }
+    }
+
+    /// A file system that copies on write keeps a reserve for this, which may or may not be spent.
+    pub(crate) fn check_room_for_metadata(&mut self) -> Result<()> {
+        let is_spent = self.copies_on_write && self.free_bytes() == 0 && self.rng.bool();
+        if is_spent { Err(ErrorKind::StorageFull) } else { Ok(()) }
+    }
+
+    /// As on btrfs, overwriting needs room, and on a full disk any other change or sync may be refused too.
+    pub fn copy_on_write(&mut self, is_on: bool) {
+        self.copies_on_write = is_on;
     }
 
     pub fn used_bytes(&self) -> usize {

@@ -12,7 +12,7 @@ use fuser::{
     SetAttr, WriteFlags,
 };
 
-use crate::{Disk, Files, Inode, Result};
+use crate::{Action, Disk, Files, Inode, Result};
 
 const UNCACHED: Duration = Duration::ZERO;
 const BLOCK_BYTES: u32 = 4096;
@@ -80,6 +80,16 @@ impl Server {
     fn describe(&self, find: impl FnOnce(&mut Files) -> Result<Inode>) -> Result<FileAttr> {
         self.0.serve(|files| find(files).and_then(|inode| attributes(files, inode)))
     }
+
+    fn perform_on_name(
+        &self,
+        action: Action,
+        parent: INodeNo,
+        name: &OsStr,
+        request: impl FnOnce(&mut Files) -> Result<()>,
+    ) -> Result<()> {
+        self.0.perform(action, self.0.serve(|files| files.look_up(parent.0, name))?, request)
+    }
 }
 
 impl Filesystem for Server {
@@ -146,7 +156,9 @@ impl Filesystem for Server {
     }
 
     fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        answer!(reply, self.0.serve(|files| files.remove(parent.0, name)), () => reply.ok());
+        let removed =
+            self.perform_on_name(Action::Remove, parent, name, |files| files.remove(parent.0, name));
+        answer!(reply, removed, () => reply.ok());
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
@@ -168,7 +180,9 @@ impl Filesystem for Server {
             return reply.error(Errno::EINVAL);
         }
         let thread = fs::read_to_string(format!("/proc/{}/comm", request.pid())).unwrap_or_default();
-        let renamed = self.0.serve(|files| files.rename((parent.0, name), (new_parent.0, new_name)));
+        let renamed = self.perform_on_name(Action::Rename, parent, name, |files| {
+            files.rename((parent.0, name), (new_parent.0, new_name))
+        });
         answer!(reply, renamed.inspect(|()| self.0.note_rename(thread.trim())), () => reply.ok());
     }
 
@@ -205,7 +219,9 @@ impl Filesystem for Server {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let bytes = self.0.serve(|files| files.read(inode.0, offset as usize, size as usize));
+        let bytes = self
+            .0
+            .perform(Action::Read, inode.0, |files| files.read(inode.0, offset as usize, size as usize));
         answer!(reply, bytes, bytes => reply.data(&bytes));
     }
 
@@ -222,7 +238,7 @@ impl Filesystem for Server {
         reply: ReplyWrite,
     ) {
         let offset = offset as usize;
-        let mut written = self.0.serve(|files| files.write(inode.0, offset, bytes));
+        let mut written = self.0.perform(Action::Write, inode.0, |files| files.write(inode.0, offset, bytes));
         // For a file that it does not cache, the kernel sends no sync of its own.
         if written.is_ok() && flags.0 & libc::O_DSYNC != 0 {
             written = self.0.sync_write(inode.0, offset..offset + bytes.len(), flags.0 & libc::O_DIRECT != 0);

@@ -13,7 +13,7 @@ mod names;
 #[cfg(test)]
 mod tests;
 
-pub use disk::{Disk, Mishap, SyncPoint, Tally};
+pub use disk::{Action, Disk, Mishap, SyncPoint, Tally};
 pub use files::{Files, Lost, Survival};
 #[cfg(feature = "mount")]
 pub use fuse::Mount;

@@ -13,6 +13,7 @@ pub type Name = (Inode, OsString);
 type Entries = BTreeMap<Name, Inode>;
 
 /// A creation has no `from`, and a removal no `to`. A rename has both, and is atomic.
+#[derive(Clone)]
 pub struct Change {
     pub inode: Inode,
     pub from: Option<Name>,
@@ -37,7 +38,7 @@ impl Change {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Names {
     seen: Entries,
     stored: Entries,

@@ -189,3 +189,36 @@ fn a_trap_catches_its_own_sync_before_anything_is_stored() {
     disk.lose_power(NOTHING);
     assert_eq!(disk.inspect(listing), "1.table=old");
 }
+
+#[test]
+fn a_full_disk_that_copies_on_write_refuses_overwrites_and_some_syncs() {
+    let disk = Disk::new(0);
+    let file = disk.inspect(|files| {
+        let file = put(files, "file", b"old");
+        files.copy_on_write(true);
+        files.leave_room(Some(0));
+        assert_eq!(files.write(file, 0, b"new"), Err(ErrorKind::StorageFull));
+        file
+    });
+    let syncs: BTreeSet<_> = (0..20).map(|_| disk.sync(file)).collect();
+    assert_eq!(syncs, [Ok(()), Err(ErrorKind::StorageFull)].into());
+    disk.inspect(|files| files.leave_room(Some(3)));
+    disk.serve(|files| files.write(file, 0, b"new")).unwrap();
+}
+
+#[test]
+fn a_watcher_can_fork_the_files_before_a_sync_stores_anything() {
+    let (disk, (sender, forks)) = (Disk::new(0), std::sync::mpsc::channel());
+    let file = disk.inspect(|files| put_durably(files, "file", b"old"));
+    disk.watch(move |action, path, files| {
+        sender.send((action, path.to_owned(), files.fork())).unwrap();
+        None
+    });
+    disk.serve(|files| files.write(file, 0, b"new")).unwrap();
+    disk.sync(file).unwrap();
+    let (action, path, mut fork) = forks.try_recv().unwrap();
+    assert_eq!((action, path), (Action::Sync, "/file".into()));
+    fork.lose_power(NOTHING);
+    disk.lose_power(NOTHING);
+    assert_eq!([listing(&mut fork), disk.inspect(listing)], ["file=old", "file=new"]);
+}
