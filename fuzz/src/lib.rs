@@ -11,6 +11,7 @@ pub mod nvme;
 pub mod peer;
 mod recording;
 pub mod resp;
+pub mod table;
 mod target;
 pub mod token;
 

@@ -31,6 +31,11 @@ fn resp() {
 }
 
 #[test]
+fn table() {
+    ringleader_fuzz::table::TARGET.check_seeds();
+}
+
+#[test]
 fn token() {
     ringleader_fuzz::token::TARGET.check_seeds();
 }

@@ -7,15 +7,14 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use storage::{Direction, Effect, LsmStores, Result, StorageError, Store, Stores};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::input::{join, parts};
+use crate::table::seal_filter;
 
 pub const MEMORY_BYTES: usize = 16 << 20;
 const MANIFEST: &str = "1.manifest";
 const KEYS: u8 = 80;
-const FILTER_LINE_BYTES: usize = 64;
-const FILTER_BIT_BYTES: usize = 60;
 
 /// The files of a store with three runs, by name.
 static FILES: LazyLock<BTreeMap<String, Vec<u8>>> = LazyLock::new(|| {
@@ -57,7 +56,8 @@ pub fn run(input: &[u8]) -> Option<()> {
     fs::write(dir.path().join(MANIFEST), manifest).unwrap();
     let mut has_true_filters = true;
     for ((name, real), part) in files(".filter").zip(parts) {
-        let filter = seal_filter(name, part.to_vec());
+        let number = name.trim_start_matches("1-").trim_end_matches(".filter").parse().unwrap();
+        let filter = seal_filter(number, part);
         has_true_filters &= filter == *real;
         fs::write(dir.path().join(name), filter).unwrap();
     }
@@ -66,15 +66,6 @@ pub fn run(input: &[u8]) -> Option<()> {
         Err(StorageError::Damaged { .. } | StorageError::NewerFormat { .. }) => None,
         Err(other) => panic!("damage is not named as such: {other}"),
     }
-}
-
-fn seal_filter(name: &str, mut filter: Vec<u8>) -> Vec<u8> {
-    let number: u64 = name.trim_start_matches("1-").trim_end_matches(".filter").parse().unwrap();
-    for (position, line) in (0..).zip(filter.as_chunks_mut::<FILTER_LINE_BYTES>().0) {
-        let checksum = xxh3_64_with_seed(&line[..FILTER_BIT_BYTES], number << 32 ^ position) as u32;
-        line[FILTER_BIT_BYTES..].copy_from_slice(&checksum.to_le_bytes());
-    }
-    filter
 }
 
 /// Whatever rows the manifest describes, every way of reading must show the same ones.
