@@ -4,12 +4,12 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, fallocate, syncfs};
 use rustix::io::Errno;
 use storage::Result;
 
 use crate::SEGMENT_BYTES;
-use crate::disk::cannot;
+use crate::disk::{self, cannot};
 
 const BYTES: u64 = SEGMENT_BYTES as u64;
 
@@ -30,13 +30,17 @@ pub fn create(dir: &Path) -> Result<()> {
         // Such a file system can hold no room for us.
         Err(Errno::OPNOTSUPP) => Ok(()),
         Err(error) => Err(error.into()),
-        Ok(()) => file.set_len(BYTES),
+        Ok(()) => file.set_len(BYTES).and_then(|()| file.sync_all()),
     };
-    File::create(&path).and_then(reserve).map_err(cannot("create", &path)).inspect_err(|_| drop_ballast(dir))
+    let created = File::create(&path).and_then(reserve).map_err(cannot("create", &path));
+    created.and_then(|()| disk::sync(dir)).inspect_err(|_| drop(fs::remove_file(&path)))
 }
 
 /// Frees the room that the log in `dir` holds for a full disk. The log takes it again when there is enough.
 pub fn drop_ballast(dir: &Path) {
     // If this fails, the next refused write asks again.
-    let _ = fs::remove_file(path(dir));
+    if fs::remove_file(path(dir)).is_ok() {
+        // btrfs frees the room only with its next commit, which may be half a minute away.
+        let _ = File::open(dir).map(syncfs);
+    }
 }
