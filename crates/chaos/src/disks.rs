@@ -154,6 +154,43 @@ pub fn freeing_room(setting: &Setting) -> Result<()> {
     cluster.admin.verify()
 }
 
+/// Even an overwrite needs room there, and another program takes all of it.
+pub fn copy_on_write(setting: &Setting) -> Result<()> {
+    let mut cluster = Cluster::found(setting, TRIO)?;
+    cluster.machines.iter().for_each(|machine| machine.disk.inspect(|files| files.copy_on_write(true)));
+    let mut filler = Filler::new(&cluster, setting)?;
+    filler.client.run(&["MSET", "before-a-restart", "1", "after-a-restart", "1"])?;
+    (0..20).try_for_each(|_| filler.store().map(drop))?;
+    let delete = |cluster: &Cluster, key| {
+        wait_until("a deletion", || Ok(cluster.admin.client(0)?.call(&["DEL", key])? == Value::Integer(1)))
+    };
+    leave_room(&cluster, 0);
+    filler.store_until_refused()?;
+    filler.check(&cluster)?;
+    delete(&cluster, "before-a-restart")?;
+    cluster.settle()?;
+
+    cluster.black_out(|| ONLY_NAMES)?;
+    leave_room(&cluster, 0);
+    cluster.machines.iter_mut().try_for_each(Machine::start)?;
+    filler.check(&cluster)?;
+    delete(&cluster, "after-a-restart")?;
+
+    // The room of the ballast goes too, so one node can't start and the others can't hold an election.
+    let (leader, complaint) = (cluster.admin.leader(0)?, "this node starts as soon as there is room");
+    let complaints = cluster.count_in_logs(complaint)?;
+    leave_room(&cluster, 0);
+    cluster.machines[leader].kill()?;
+    cluster.machines[leader].start()?;
+    wait_until("a complaint", || Ok(cluster.count_in_logs(complaint)? > complaints))?;
+    wait_until("the others to miss it", || Ok(!cluster.admin.status((leader + 1) % 3)?.nodes[leader].up))?;
+    // This fails if a node has exited.
+    cluster.settle()?;
+    cluster.admin.client(0)?.set("room", "again")?;
+    filler.check(&cluster)?;
+    cluster.admin.verify()
+}
+
 fn leave_room(cluster: &Cluster, bytes: usize) {
     cluster.machines.iter().for_each(|machine| machine.disk.inspect(|files| files.leave_room(Some(bytes))));
 }

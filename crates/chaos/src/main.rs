@@ -33,6 +33,8 @@ enum Scenario {
     FullDisks,
     /// With every disk full, deleting keys makes room
     FreeingRoom,
+    /// Nodes go on, start and recover on full disks that copy on write
+    CopyOnWrite,
     /// A leader whose clock is a day off neither expires keys nor stamps them by it
     WrongClock,
     /// All faults at random, in rounds
@@ -92,6 +94,7 @@ fn main() -> Result<()> {
             Scenario::FailedSyncs => disks::failed_syncs(&setting),
             Scenario::FullDisks => disks::full_disks(&setting),
             Scenario::FreeingRoom => disks::freeing_room(&setting),
+            Scenario::CopyOnWrite => disks::copy_on_write(&setting),
             Scenario::WrongClock => clocks::wrong_clock(&setting),
             Scenario::Mix => mix::run(&setting, minutes),
         };

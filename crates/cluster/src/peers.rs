@@ -19,6 +19,8 @@ pub(crate) struct Pulse {
     pub disk_full: bool,
     /// The groups whose replicas there are being rebuilt.
     pub damaged_groups: Vec<GroupId>,
+    /// The groups whose replicas there need a snapshot, and have no room for it.
+    pub groups_without_room: Vec<GroupId>,
     /// Whether it keeps a damaged directory, whose replicas are not all rebuilt yet.
     pub replaces_damaged: bool,
     pub damage_count: u64,
@@ -49,6 +51,8 @@ pub(crate) struct Progress {
     pub wall_ms: u64,
     /// The groups whose decisions those led here wait for. `None` while a new leader does not know yet.
     pub awaited_homes: Option<Vec<GroupId>>,
+    /// The node sends no batch with a lower number again.
+    pub oldest_batch: u64,
     pub traffic: Traffic,
 }
 
@@ -221,8 +225,16 @@ impl Peers {
 
     /// The replicas that live nodes are rebuilding.
     pub fn damaged_replicas(&self) -> impl Iterator<Item = (GroupId, NodeId)> {
+        self.replicas_named(|pulse| &pulse.damaged_groups)
+    }
+
+    pub fn replicas_without_room(&self) -> impl Iterator<Item = (GroupId, NodeId)> {
+        self.replicas_named(|pulse| &pulse.groups_without_room)
+    }
+
+    fn replicas_named(&self, groups: fn(&Pulse) -> &[GroupId]) -> impl Iterator<Item = (GroupId, NodeId)> {
         let pulses = self.linked.keys().filter_map(|&node| Some((node, self.pulse_of(node)?)));
-        pulses.flat_map(|(node, pulse)| pulse.damaged_groups.iter().map(move |&group| (group, node)))
+        pulses.flat_map(move |(node, pulse)| groups(pulse).iter().map(move |&group| (group, node)))
     }
 
     pub fn takes_deletions(&self, node: NodeId) -> bool {

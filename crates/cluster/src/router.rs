@@ -136,6 +136,12 @@ impl Router {
         self.routes.values().all(Route::is_empty)
     }
 
+    /// Batches with lower numbers are answered or given up.
+    pub fn oldest_batch(&self) -> u64 {
+        let flying = self.routes.values().filter_map(|route| route.flights.keys().next());
+        flying.copied().min().unwrap_or(self.counter + 1)
+    }
+
     pub fn has_unsent(&self) -> bool {
         self.unflushed
     }

@@ -193,6 +193,14 @@ impl Topology {
         group < self.next_group && !self.groups.contains_key(&group)
     }
 
+    /// Whether full disks leave the group no majority that could take more rows.
+    pub fn is_full(&self, group: GroupId, peers: &Peers) -> bool {
+        self.groups.get(&group).is_some_and(|plan| {
+            2 * plan.voter_nodes().filter(|&node| peers.is_disk_full(node)).count()
+                > plan.voter_nodes().count()
+        })
+    }
+
     pub fn current_move(&self) -> Option<&Move> {
         self.reshape.as_ref()?.moves.front()
     }

@@ -71,10 +71,11 @@ pub(crate) enum Outcome {
         rows: Bytes,
         rest: Option<(Snapshot, Vec<u8>)>,
     },
-    /// No builder comes back if the disk was full.
+    /// No builder comes back if the chunk could not be written.
     ChunkWritten {
         transfer: u64,
         builder: Option<Box<dyn Builder>>,
+        is_disk_full: bool,
         last: bool,
     },
     Summed(Checksum),
@@ -95,6 +96,12 @@ pub struct Host {
     pub alive: BTreeSet<NodeId>,
     /// The replicas on those nodes that are being rebuilt.
     pub damaged: BTreeSet<(GroupId, NodeId)>,
+    /// The replicas on those nodes that have no room for a snapshot.
+    pub without_room: BTreeSet<(GroupId, NodeId)>,
+    /// The room on this node's disk, as of about a second ago.
+    pub free_bytes: u64,
+    /// While the disk is full, how much more may be applied although the stores are backlogged.
+    pub(crate) overdraft_bytes: usize,
     pub stores: Box<dyn Stores>,
     pub(crate) settings: Settings,
     pub(crate) log: SharedLog,

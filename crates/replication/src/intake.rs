@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use ring::GroupId;
-use storage::{Builder, Effect, Row};
+use storage::{Builder, Effect, Row, StorageError};
 
 use crate::host::Outcome;
 use crate::message::{Body, Chunk};
@@ -12,11 +12,22 @@ use crate::{Effects, Host, Message, ReplicaId};
 /// A transfer starts over after this long without progress.
 pub(crate) const STALL_MS: u64 = 60_000;
 
+/// A snapshot that did not fit is tried again once the disk has more room than it had then. The room may also have
+/// been taken only meanwhile, so it is tried after these pauses too.
+const PAUSES_WITHOUT_ROOM_MS: [u64; 4] = [10_000, 40_000, 160_000, 640_000];
+/// What counts as more room: this much, and a sixteenth.
+const MORE_ROOM_BYTES: u64 = 1 << 20;
+
 /// Where one replica takes snapshots in, one at a time.
 pub(crate) struct Intake {
     group: GroupId,
     id: ReplicaId,
     incoming: Option<Incoming>,
+    /// The index of the latest snapshot, and the room on the disk when it began.
+    latest: (u64, u64),
+    /// How many snapshots did not fit, and until when the next one waits.
+    misfits: usize,
+    paused_until_ms: u64,
 }
 
 struct Incoming {
@@ -39,7 +50,23 @@ pub(crate) struct Built {
 
 impl Intake {
     pub fn new(group: GroupId, id: ReplicaId) -> Self {
-        Self { group, id, incoming: None }
+        Self { group, id, incoming: None, latest: (0, 0), misfits: 0, paused_until_ms: 0 }
+    }
+
+    /// The index of a snapshot that did not fit, for as long as another try would only fill the disk again.
+    pub fn index_without_room(&self, host: &Host) -> Option<u64> {
+        let (index, free_bytes) = self.latest;
+        let has_more_room = host.free_bytes > free_bytes.saturating_add(free_bytes / 16 + MORE_ROOM_BYTES);
+        (host.now_ms < self.paused_until_ms && !has_more_room).then_some(index)
+    }
+
+    pub fn note_full_disk(&mut self, host: &Host) {
+        tracing::warn!(
+            group = self.group,
+            "the disk has no room for a snapshot, which waits until there is more"
+        );
+        let pause_ms = PAUSES_WITHOUT_ROOM_MS[self.misfits.min(PAUSES_WITHOUT_ROOM_MS.len() - 1)];
+        (self.misfits, self.paused_until_ms) = (self.misfits + 1, host.now_ms + pause_ms);
     }
 
     pub fn sender(&self) -> Option<ReplicaId> {
@@ -69,7 +96,8 @@ impl Intake {
     /// A first chunk replaces any snapshot that is under way.
     pub fn receive(&mut self, host: &mut Host, sender: ReplicaId, chunk: Chunk) {
         let transfer = chunk.transfer;
-        if chunk.number == 0 {
+        if chunk.number == 0 && self.index_without_room(host).is_none() {
+            (self.latest, self.paused_until_ms) = ((chunk.index, host.free_bytes), 0);
             self.incoming = Some(Incoming {
                 sender,
                 transfer,
@@ -98,9 +126,12 @@ impl Intake {
         outcome: Outcome,
         is_needless: impl Fn((u64, u64)) -> bool,
     ) -> Option<Built> {
-        let Outcome::ChunkWritten { transfer, builder, last } = outcome else { return None };
+        let Outcome::ChunkWritten { transfer, builder, is_disk_full, last } = outcome else { return None };
         let mut incoming = self.incoming.take_if(|incoming| incoming.transfer == transfer)?;
         let (sender, complete) = (incoming.sender, is_needless(incoming.at));
+        if is_disk_full && !complete {
+            self.note_full_disk(host);
+        }
         match builder.filter(|_| !complete) {
             None => self.end(host, sender, transfer, complete),
             Some(builder) if last => return Some(Built { sender, transfer, builder }),
@@ -121,16 +152,18 @@ impl Intake {
         let Some(chunk) = incoming.waiting.pop_front() else { return };
         let mut builder = incoming.builder.take().expect("checked above");
         host.spawn(self.group, move || {
-            let builder = match write_chunk(builder.as_mut(), &chunk) {
+            let written = write_chunk(builder.as_mut(), &chunk);
+            let is_disk_full = written.as_ref().is_err_and(StorageError::is_disk_full);
+            let builder = match written {
                 Ok(intact) => intact.then_some(builder),
-                Err(error) if error.is_disk_full() => None,
+                Err(_) if is_disk_full => None,
                 Err(error) if error.damaged_store().is_some() => {
                     tracing::error!("{error}; the snapshot that it was written for starts over");
                     None
                 }
                 Err(error) => return Err(error),
             };
-            Ok(Outcome::ChunkWritten { transfer: chunk.transfer, builder, last: chunk.last })
+            Ok(Outcome::ChunkWritten { transfer: chunk.transfer, builder, is_disk_full, last: chunk.last })
         });
     }
 

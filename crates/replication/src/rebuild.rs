@@ -4,7 +4,8 @@
 //! any intact replica for a snapshot that this log continues. With that it starts as after a crash. It has
 //! forgotten nothing, so it keeps its id, and it needs neither a leader nor a majority.
 //!
-//! Nothing on disk changes before the snapshot is installed. After a crash the damage is simply found again.
+//! Nothing on disk changes before the snapshot is installed, unless that needs the room. After a crash the damage,
+//! or the lack of rows, is simply found again.
 
 use ring::GroupId;
 
@@ -25,6 +26,7 @@ pub struct Rebuild {
     source: Option<ReplicaId>,
     ask_ms: u64,
     pub(crate) intake: Intake,
+    has_old_rows: bool,
 }
 
 impl Rebuild {
@@ -41,8 +43,18 @@ impl Rebuild {
             log.base_index = log.base_index.max(log.end_index).max(log.commit);
         }
         let intake = Intake::new(group, id);
-        let mut rebuild =
-            Self { group, id, log, goal, cause, last_batch: 0, source: None, ask_ms: 0, intake };
+        let mut rebuild = Self {
+            group,
+            id,
+            log,
+            goal,
+            cause,
+            last_batch: 0,
+            source: None,
+            ask_ms: 0,
+            intake,
+            has_old_rows: true,
+        };
         rebuild.last_batch = rebuild.checkpoint(host);
         rebuild
     }
@@ -73,7 +85,8 @@ impl Rebuild {
             self.ask_ms = 0;
         }
         self.intake.forget_if_stalled(host.now_ms);
-        if self.ask_ms <= host.now_ms && host.log.is_synced(self.last_batch) {
+        let has_room = self.intake.index_without_room(host).is_none();
+        if has_room && self.ask_ms <= host.now_ms && host.log.is_synced(self.last_batch) {
             self.ask_ms = host.now_ms + host.settings.election_timeout_ms;
             let body = Body::Rebuild { least_index: self.least_index() };
             host.send(Message { group: self.group, from: self.id, to: source, body }, true);
@@ -100,6 +113,20 @@ impl Rebuild {
 
     pub(crate) fn job_done(&mut self, host: &mut Host, outcome: Outcome) -> Option<Built> {
         self.intake.job_done(host, outcome, |_| false)
+    }
+
+    /// Frees the old rows, and the log too if it ends by `held_index`, through which other replicas have the rows.
+    pub(crate) fn make_room(&mut self, host: &mut Host, held_index: u64) -> storage::Result<()> {
+        let last_index = self.log.base_index + self.log.slots.len() as u64;
+        if last_index <= held_index {
+            (self.log.base_index, self.log.slots) = (last_index, Default::default());
+        }
+        if self.has_old_rows {
+            host.stores.destroy(self.id.0)?;
+            self.has_old_rows = false;
+            tracing::warn!(group = self.group, "deleted this replica's old rows, to make room for new ones");
+        }
+        Ok(())
     }
 
     /// The segment of the first entry. The others may be down or damaged too, so every entry is kept.

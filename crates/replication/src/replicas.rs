@@ -1,6 +1,7 @@
 //! All the replicas of a node.
 
 mod damage;
+mod room;
 mod scrub;
 mod trimming;
 
@@ -52,6 +53,8 @@ pub struct Replicas {
     note: Option<Bytes>,
     note_batch: Option<u64>,
     trimming: Trimming,
+    /// Whether a store that belongs to no replica is still on the disk.
+    has_strays: bool,
 }
 
 impl Replicas {
@@ -74,6 +77,9 @@ impl Replicas {
             checksums: Vec::new(),
             alive: BTreeSet::new(),
             damaged: BTreeSet::new(),
+            without_room: BTreeSet::new(),
+            free_bytes: u64::MAX,
+            overdraft_bytes: 0,
             stores,
             log: SharedLog::new(reader, recovery.positions, settings.buffer_bytes / 4),
             transfer_permits: [0; 2],
@@ -94,6 +100,7 @@ impl Replicas {
             replayed: recovery.replicas,
             note: recovery.note,
             note_batch: None,
+            has_strays: false,
         })
     }
 
@@ -142,7 +149,7 @@ impl Replicas {
         self.scrub.forget(group);
         let id = self.by_group.remove(&group).map(|replica| replica.id());
         let id = id.or(self.rebuilds.remove(&group).map(|rebuild| rebuild.id()));
-        Ok(id.map_or(Ok(()), |id| self.host.stores.destroy(id.0))?)
+        id.map_or(Ok(()), |id| self.destroy_store(id.0))
     }
 
     /// Every replica that this node holds, damaged or not.
@@ -161,12 +168,7 @@ impl Replicas {
     /// Erases what is left on disk of replicas that were not opened after a start.
     pub fn destroy_unopened(&mut self) -> Result<(), Fault> {
         self.replayed.clear();
-        for store in self.host.stores.list()? {
-            if !self.ids().any(|(_, id)| id.0 == store) {
-                self.host.stores.destroy(store)?;
-            }
-        }
-        Ok(())
+        self.destroy_strays()
     }
 
     /// `None` also for a damaged replica.
@@ -228,7 +230,10 @@ impl Replicas {
         if let Some(built) = built {
             self.scrub.forget(done.group);
             let replaced = self.by_group.remove(&done.group).expect("it just took the job's result");
-            self.by_group.insert(done.group, replaced.install(&mut self.host, built)?);
+            match replaced.install(&mut self.host, built)? {
+                Ok(replica) => drop(self.by_group.insert(done.group, replica)),
+                Err(rebuild) => drop(self.rebuilds.insert(done.group, rebuild)),
+            }
         }
         Ok(())
     }
@@ -253,6 +258,9 @@ impl Replicas {
         self.host.flow.tick(self.host.now_ms);
         self.for_each(Replica::tick);
         self.tend_scrub()?;
+        if self.has_strays && self.replayed.is_empty() {
+            self.destroy_strays()?;
+        }
         Ok(self.trim_log())
     }
 

@@ -80,7 +80,7 @@ impl Census {
                 .map(|&(point, group)| VirtualNode { point, group })
                 .collect(),
             work: work(topology, peers),
-            warnings: warnings.into_values().collect(),
+            warnings: warnings.into_values().chain(room_warnings(topology, peers)).collect(),
             ..Status::default()
         }
     }
@@ -131,6 +131,19 @@ fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
 
 fn clock_warnings(peers: &Peers) -> impl Iterator<Item = String> {
     peers.iter().filter_map(|peer| peers.pulse_of(peer.member.id)?.progress.clock.warning(&peer.member.name))
+}
+
+fn room_warnings(topology: &Topology, peers: &Peers) -> Vec<String> {
+    let copies = peers.replicas_without_room().map(|(group, node)| {
+        let name = topology.name_of(node);
+        format!(
+            "Node {name} has no room on its disk for a copy of group {group}, and waits until there is more."
+        )
+    });
+    let target = topology.current_move().map(|order| order.to).filter(|&to| topology.is_full(to, peers));
+    let moves =
+        target.map(|to| format!("Keys wait to move to group {to}, because its voters' disks are full."));
+    copies.chain(moves).collect()
 }
 
 fn work(topology: &Topology, peers: &Peers) -> Vec<Work> {

@@ -118,8 +118,14 @@ fn await_rebalance(topology: &Topology) -> Checked {
 }
 
 fn reshape(target: Ring, retiring: Option<GroupId>, topology: &mut Topology, peers: &Peers) -> Checked {
-    for group in topology.ring.changes_to(&target).into_iter().flat_map(|(from, to, _)| [from, to]) {
-        ensure_quorum(group, topology, peers)?;
+    for (from, to, _) in topology.ring.changes_to(&target) {
+        ensure_quorum(from, topology, peers)?;
+        ensure_quorum(to, topology, peers)?;
+        if topology.is_full(to, peers) {
+            return Err(Refusal::Unavailable(format!(
+                "keys can't move to group {to}, because its voters' disks are full: start nodes that have room"
+            )));
+        }
     }
     topology.begin_reshape(target, retiring);
     Ok(())

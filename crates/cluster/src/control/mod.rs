@@ -19,7 +19,7 @@ pub(crate) use self::rebalancing::preview_rebalance;
 use crate::leading::Scene;
 use crate::operation::{Amended, Amendment, Outcome};
 use crate::topology::Topology;
-use crate::{Accepted, Change, Refusal, volumes};
+use crate::{Accepted, Change, Refusal, VolumeChange, volumes};
 
 const TOPOLOGY_ROW: &[u8] = b"\0topology";
 
@@ -139,7 +139,9 @@ pub(crate) fn tend_volumes(
 ) -> Result<Outcome, Fault> {
     let mut next = current(draft, scene)?;
     next.version += 1;
-    let changed = match (errand, full_disk) {
+    let frees_room =
+        matches!(errand, volumes::Errand::Change(VolumeChange::Delete { .. }) | volumes::Errand::Forget(_));
+    let changed = match (errand, full_disk.as_ref().filter(|_| !frees_room)) {
         (volumes::Errand::List, _) => return Ok(Outcome::Volumes(volumes::list(&next, scene.peers))),
         (_, Some(cause)) => Err(Refusal::Unavailable(cause.clone())),
         (volumes::Errand::Change(change), None) => volumes::apply(change, &mut next, scene.peers),

@@ -31,10 +31,15 @@ impl Changes {
         !self.flushed.is_empty() || !self.layer.is_empty()
     }
 
-    /// The bytes of the keys that it deletes. `None` if it also stores a row.
-    pub fn deletion_bytes(&self) -> Option<usize> {
-        let rows = self.layer.rows.iter().map(|(key, value)| value.is_none().then_some(key.len()));
-        rows.chain(self.layer.deleted.iter().map(|(start, end)| Some(start.len() + end.len()))).sum()
+    pub fn only_deletes(&self) -> bool {
+        self.layer.rows.values().all(Option::is_none)
+    }
+
+    /// Of the keys that it deletes, and the rows that it stores.
+    pub fn row_bytes(&self) -> usize {
+        let rows =
+            self.layer.rows.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, |it| it.len()));
+        rows.chain(self.layer.deleted.iter().map(|(start, end)| start.len() + end.len())).sum()
     }
 
     pub fn apply_to(self, stage: &mut dyn Stage) {

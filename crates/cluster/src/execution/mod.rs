@@ -68,14 +68,27 @@ pub(crate) trait Stage: View {
 #[derive(Clone)]
 pub(crate) struct WriteRefusal {
     pub cause: String,
-    /// Whether commands that free room run all the same.
-    pub spares_deletions: bool,
+    /// How much commands that free room may write all the same.
+    pub spare_bytes: usize,
 }
 
 impl WriteRefusal {
     fn reply_to(&self, command: &Command) -> Option<String> {
-        let is_spared = self.spares_deletions && command.frees_room();
+        let is_spared = self.spare_bytes > 0 && command.frees_room();
         (command.is_write() && !is_spared).then(|| format!("ERR {}", self.cause))
+    }
+
+    /// Undoes a request that has written more than can be spared. Its reply begins at `start`, and counts
+    /// because a receipt will hold it.
+    fn charge(&mut self, staged: &mut Staged, out: &mut Writer, start: usize) {
+        let bytes = staged.written_bytes() + out.position() - start;
+        if let Some(left_bytes) = self.spare_bytes.checked_sub(bytes) {
+            self.spare_bytes = left_bytes;
+            return;
+        }
+        staged.undo();
+        out.rewind(start);
+        out.error(&format!("ERR {}; until then, delete less at a time", self.cause));
     }
 }
 
@@ -209,8 +222,9 @@ impl<'a> Runner<'a> {
         };
         let is_bounded =
             command.is_bounded(&args) && args.len() <= BOUNDED_WORDS && frame.len() <= BOUNDED_BYTES;
+        let refusal = self.write_refusal.as_mut().filter(|_| command.is_write());
         // A write that is not held back can't be undone. Its reply may overstep the room, and then none is left.
-        if is_bounded && (self.room_bytes > 0 || !command.is_write()) {
+        if is_bounded && refusal.is_none() && (self.room_bytes > 0 || !command.is_write()) {
             if let Err(error) = run(stage, &mut out).map(|ended| executed = ended) {
                 // Only `View::expect_long_work` widens here, and that comes before the first write.
                 return stage
@@ -227,6 +241,9 @@ impl<'a> Runner<'a> {
             executed = run(staged, out)?;
             if executed == Executed::Undone {
                 staged.undo();
+            }
+            if let Some(refusal) = refusal.filter(|_| executed == Executed::Done) {
+                refusal.charge(staged, out, start);
             }
             Ok(())
         })? {
@@ -251,6 +268,9 @@ impl<'a> Runner<'a> {
             out.error(&error);
             return Ok(Ok(()));
         }
+        let writes =
+            || exec.requests().any(|(db, args)| resolve(db, &args, None).is_ok_and(Command::is_write));
+        let refusal = self.write_refusal.as_mut().filter(|_| writes());
         atomically(stage, rights, &mut out, |stage, out| {
             for (db, key) in &exec.watched {
                 commands::expire_if_due(stage, *db, key)?;
@@ -266,6 +286,9 @@ impl<'a> Runner<'a> {
                     Step::Reply(reply) => out.raw(reply),
                     Step::Command(db, frame) => run_step(*db, frame, out.position() - start, stage, out)?,
                 }
+            }
+            if let Some(refusal) = refusal {
+                refusal.charge(stage, out, start);
             }
             Ok(())
         })

@@ -50,6 +50,10 @@ impl<'a> Staged<'a> {
         Self { limit_bytes: usize::MAX, ..Self::new(below) }
     }
 
+    pub fn written_bytes(&self) -> usize {
+        self.written_bytes
+    }
+
     pub fn is_too_large(&self) -> bool {
         self.written_bytes > self.limit_bytes
     }

@@ -5,6 +5,7 @@ use replication::Fault;
 use volume::IoError;
 
 use super::evaluate::{Evaluation, draft_of};
+use super::room::has_reserve;
 use super::view::DraftView;
 use crate::operation::Outcome;
 
@@ -27,10 +28,14 @@ impl Evaluation<'_, '_> {
         if !task.is_read() && self.shard.seat.is_pinning() {
             return Ok(Outcome::NotHere(None));
         }
-        if !task.is_read() && self.refusal.is_some() {
+        // A host must claim a volume before it can discard blocks.
+        let is_way_out = matches!(task.action, Action::Erase(..) | Action::Claim(_) | Action::Purge);
+        if !task.is_read()
+            && self.refusal.as_ref().is_some_and(|refusal| !is_way_out || refusal.spare_bytes == 0)
+        {
             // A file system gives up at this error, so the host waits instead while other nodes have room.
             let has_room = self.replica.members().has_quorum(|id| !self.scene.peers.is_disk_full(id.node()));
-            return Ok(if has_room {
+            return Ok(if has_room || (is_way_out && has_reserve(self.replica, self.scene)) {
                 Outcome::NotHere(None)
             } else {
                 Outcome::Blocks(Err(IoError::DiskFull))

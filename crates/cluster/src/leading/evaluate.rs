@@ -7,11 +7,11 @@ use super::Scene;
 use super::receipts::{Found, ReceiptSlot};
 use super::shard::Shard;
 use super::view::DraftView;
+use crate::control;
 use crate::execution::{Runner, WriteRefusal};
 use crate::operation::{Batch, Import, Operation, Outcome};
 use crate::prefetch::{self, RowKeys};
 use crate::topology::CONTROL_GROUP;
-use crate::{Refusal, control};
 
 pub(super) struct Evaluation<'a, 'b> {
     pub group: GroupId,
@@ -63,7 +63,7 @@ impl Evaluation<'_, '_> {
         }
         let mut draft = draft_of(self.replica);
         if draft.written_bytes() > 0 {
-            slot.store(&outcomes, &mut draft);
+            slot.store(&outcomes, &mut draft, &mut self.shard.receipts);
         }
         Ok(Some(outcomes))
     }
@@ -94,15 +94,15 @@ impl Evaluation<'_, '_> {
             | (Operation::Import(attempt, import), None) => {
                 self.shard.import(*attempt, import, &mut draft_of(self.replica))?
             }
-            (Operation::Change(_), Some(cause)) => Outcome::Changed(Err(Refusal::Unavailable(cause.clone()))),
-            (Operation::Change(change), None) if is_control => {
+            // These are rare and small, and are how a full cluster gets more disks. They may use the elections' reserve.
+            (Operation::Change(change), _) if is_control => {
                 Outcome::Changed(control::change(change, &mut draft_of(self.replica), self.scene)?)
             }
             (Operation::Amend(_), Some(cause)) => Outcome::Refused(format!("ERR {cause}")),
             (Operation::Amend(change), None) if is_control => {
                 control::amend(change, &mut draft_of(self.replica), self.scene)?
             }
-            (Operation::Moved(id), None) if is_control => {
+            (Operation::Moved(id), _) if is_control => {
                 control::end_move(*id, &mut draft_of(self.replica), self.scene)?;
                 Outcome::Done
             }

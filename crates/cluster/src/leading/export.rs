@@ -56,6 +56,7 @@ pub(super) struct Export {
     frozen: bool,
     /// Since when the last step has waited for a transaction that has locked some of the arcs.
     locked_out_ms: Option<u64>,
+    has_sent_rows: bool,
 }
 
 impl Export {
@@ -70,6 +71,7 @@ impl Export {
     pub fn due_ms(&self, replica: &Replica) -> Option<u64> {
         match self.stage {
             Stage::Finished => None,
+            Stage::Broken if !self.has_sent_rows => None,
             Stage::Give(barrier) if !replica.has_passed(&barrier) => None,
             _ => self.sent_ms.is_none().then_some(self.resume_ms),
         }
@@ -123,8 +125,12 @@ impl Shard {
         scene: &mut Scene,
     ) -> Result<(), Fault> {
         let order = scene.topology.current_move().filter(|order| order.from == group);
-        let resumable =
-            |export: &Export| !matches!(export.stage, Stage::Broken) || scene.now_ms < export.resume_ms;
+        let resumable = |export: &Export| {
+            // Starting over frees the rows that a full target has taken. After that it would only use up its log.
+            let awaits_room =
+                || !export.has_sent_rows && scene.topology.is_full(export.order.to, scene.peers);
+            !matches!(export.stage, Stage::Broken) || scene.now_ms < export.resume_ms || awaits_room()
+        };
         self.export
             .take_if(|export| order.is_none_or(|order| order.id != export.order.id) || !resumable(export));
         let Some(mut export) = self.export.take().or_else(|| self.begin_export(order?, replica, scene))
@@ -181,6 +187,7 @@ impl Shard {
             resume_ms: 0,
             frozen: false,
             locked_out_ms: None,
+            has_sent_rows: false,
         })
     }
 
@@ -216,13 +223,20 @@ impl Shard {
         }
         let was_copied = export.stream.is_copied();
         let mut draft = replica.draft().expect("a move advances only while a draft is on offer");
-        let Some(effects) = export.stream.next_piece(&mut draft)? else {
+        let is_target_full = scene.topology.is_full(export.order.to, scene.peers);
+        let Some(effects) = export
+            .stream
+            .next_piece(&mut draft)?
+            .filter(|piece| !is_target_full || (piece.is_empty() && was_copied))
+        else {
+            export.stream.abandon();
             export.stage = Stage::Broken;
             export.frozen = false;
             return Ok(());
         };
         if !effects.is_empty() || !was_copied {
             export.frozen = export.stream.is_copied();
+            export.has_sent_rows = true;
             export.send_piece(effects, replica.applied_index(), scene);
             replica.forget_reads();
             return Ok(());

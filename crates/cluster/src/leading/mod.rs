@@ -27,7 +27,7 @@ use replication::{Barrier, Fault, Host, NodeId, Replica};
 use ring::GroupId;
 
 use self::evaluate::{Evaluation, draft_of};
-use self::room::{full_disk, takes_deletion, write_refusal};
+use self::room::{Allowance, full_disk, only_free_room, takes_share, write_refusal};
 use self::shard::Shard;
 pub(crate) use self::shard::{Custody, Holdings, founding_of};
 use self::transactions::Coordinator;
@@ -84,6 +84,7 @@ pub(crate) struct Leading {
     held: Vec<(Barrier, NodeId, Letter)>,
     held_events: VecDeque<(Barrier, Vec<Event>)>,
     windows: Windows,
+    allowance: Allowance,
     lingers_until_ms: Option<u64>,
 }
 
@@ -102,6 +103,7 @@ impl Leading {
             held: Vec::new(),
             held_events: VecDeque::new(),
             windows: Windows::default(),
+            allowance: Allowance::default(),
             lingers_until_ms: None,
         }
     }
@@ -244,13 +246,19 @@ impl Leading {
         self.check_on_holder(scene);
         self.shard_mut().pins.expire(scene.now_ms);
         self.shard_mut().lines.tick(scene.now_ms);
-        if replica.is_saturated() || full_disk(replica, scene).is_some() {
+        if replica.is_saturated() {
             return Ok(());
         }
         if self.group == CONTROL_GROUP {
             self.controller.tend(&mut draft_of(replica), scene)?;
-        } else if scene.timekeeper.is_confirmed() {
-            self.shard_mut().reclaim_expired(&mut draft_of(replica), scene.wall_ms)?;
+        }
+        if self.allowance.is_left(replica, scene) {
+            let (holds_keys, mut draft) = (self.group != CONTROL_GROUP, draft_of(replica));
+            self.shard_mut().receipts.collect(&mut draft, scene)?;
+            if holds_keys && scene.timekeeper.is_confirmed() {
+                self.shard_mut().reclaim_expired(&mut draft, scene.wall_ms)?;
+            }
+            self.allowance.spend(draft.written_bytes());
         }
         replica.forget_reads();
         Ok(())

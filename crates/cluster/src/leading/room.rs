@@ -3,10 +3,15 @@
 use replication::{NodeId, Replica};
 
 use super::Scene;
-use crate::execution::WriteRefusal;
+use crate::execution::{WriteRefusal, resolve};
+use crate::operation::Operation;
 
 /// Deletions on a full disk go into the log's reserve, which takes only small batches.
 const UNAPPLIED_DELETION_BYTES: usize = 128 << 10;
+/// What the deletions of one batch may write. Removing an element rewrites its page, and its reply is kept too.
+const SPARE_BYTES: usize = 1 << 20;
+/// What all groups together may spend on expired keys between two flushes.
+const EXPIRY_BYTES: usize = 2 << 20;
 
 /// Says which full disk keeps this group from writing, if any does.
 pub(super) fn full_disk(replica: &Replica, scene: &Scene) -> Option<String> {
@@ -20,9 +25,18 @@ pub(super) fn full_disk(replica: &Replica, scene: &Scene) -> Option<String> {
 }
 
 /// Whether a deletion of this size may pass in spite of [`full_disk`].
-pub(super) fn takes_deletion(bytes: usize, replica: &Replica, scene: &Scene) -> bool {
-    replica.unapplied_bytes() + bytes <= UNAPPLIED_DELETION_BYTES
-        && can_commit(replica, scene, |node| scene.peers.takes_deletions(node))
+fn takes_deletion(bytes: usize, replica: &Replica, scene: &Scene) -> bool {
+    replica.unapplied_bytes() + bytes <= UNAPPLIED_DELETION_BYTES && has_reserve(replica, scene)
+}
+
+/// Whether deletions pass, once those under way are applied.
+pub(super) fn has_reserve(replica: &Replica, scene: &Scene) -> bool {
+    can_commit(replica, scene, |node| scene.peers.takes_deletions(node))
+}
+
+/// Whether a transaction's share of this size may, if [`only_free_room`] holds for the transaction.
+pub(super) fn takes_share(bytes: usize, replica: &Replica, scene: &Scene) -> bool {
+    bytes <= SPARE_BYTES && takes_deletion(0, replica, scene)
 }
 
 pub(super) fn write_refusal(
@@ -31,7 +45,49 @@ pub(super) fn write_refusal(
     scene: &Scene,
 ) -> Option<WriteRefusal> {
     let cause = full_disk(replica, scene)?;
-    Some(WriteRefusal { cause, spares_deletions: takes_deletion(request_bytes(), replica, scene) })
+    let spare_bytes = if takes_deletion(request_bytes(), replica, scene) { SPARE_BYTES } else { 0 };
+    Some(WriteRefusal { cause, spare_bytes })
+}
+
+/// Whether some disk is full, and the operations have no write that would be refused there.
+pub(super) fn only_free_room<'a>(mut operations: impl Iterator<Item = &'a Operation>, scene: &Scene) -> bool {
+    let is_spared = |db, args: &[&[u8]]| {
+        resolve(db, args, None).ok().is_none_or(|command| !command.is_write() || command.frees_room())
+    };
+    scene.peers.iter().any(|peer| scene.peers.is_disk_full(peer.member.id))
+        && operations.all(|operation| match operation {
+            Operation::Commands(dialect, frames) => {
+                frames.iter().all(|frame| is_spared(dialect.db, &resp::arguments(frame).unwrap_or_default()))
+            }
+            Operation::Exec(_, exec) => exec.requests().all(|(db, args)| is_spared(db, &args)),
+            _ => true,
+        })
+}
+
+/// Keeps what a leader deletes unasked from using up the reserve of a full disk, which users need for their deletions.
+#[derive(Default)]
+pub(super) struct Allowance {
+    flushed_index: u64,
+    spent_bytes: usize,
+}
+
+impl Allowance {
+    pub fn is_left(&mut self, replica: &mut Replica, scene: &Scene) -> bool {
+        let is_full = full_disk(replica, scene).is_some();
+        if !is_full || self.flushed_index != replica.flushed_index() {
+            *self = Self { flushed_index: replica.flushed_index(), spent_bytes: 0 };
+        }
+        let is_spent = self.spent_bytes > EXPIRY_BYTES / scene.topology.groups.len();
+        if is_spent {
+            replica.request_flush();
+        }
+        !is_full || (!is_spent && takes_deletion(0, replica, scene))
+    }
+
+    pub fn spend(&mut self, bytes: usize) {
+        // Each append takes a whole block of the log.
+        self.spent_bytes += bytes.next_multiple_of(4096);
+    }
 }
 
 fn can_commit(replica: &Replica, scene: &Scene, is_able: impl Fn(NodeId) -> bool) -> bool {

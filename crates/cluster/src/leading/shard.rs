@@ -15,6 +15,7 @@ use super::export::Export;
 use super::import::{CopyProgress, PROGRESS_ROW};
 use super::lines::Lines;
 use super::pins::Pins;
+use super::receipts::Collector;
 use super::repair::Repair;
 use super::transactions::{Seat, locked_points};
 use super::watches::Watches;
@@ -109,6 +110,7 @@ pub(super) struct Shard {
     pub watches: Watches,
     pub lines: Lines,
     pub pins: Pins,
+    pub receipts: Collector,
     pub code: CodeCache,
     pub audience: SharedAudience,
     /// What was emitted since the last barrier.
@@ -155,6 +157,7 @@ impl Shard {
             watches: Watches::default(),
             lines: Lines::default(),
             pins: Pins::default(),
+            receipts: Collector::new(),
             code: CodeCache::default(),
             audience,
             events: Vec::new(),

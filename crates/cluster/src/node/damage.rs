@@ -68,12 +68,21 @@ impl Node {
         }
         if let Some(topology) = self.membership.topology() {
             // After a rescue, the files may hold writes that no other node has.
-            let is_replaced = |id: &NodeId| topology.removed.contains(id) && !topology.abandoned.contains(id);
+            let is_spare =
+                self.damage.former_selves.is_some() && self.needs_room_of_damaged_directory(topology);
+            let is_replaced =
+                |id: &NodeId| (is_spare || topology.removed.contains(id)) && !topology.abandoned.contains(id);
             self.damage.former_selves.take_if(|selves| selves.iter().all(is_replaced));
         }
         complaints.extend(self.why_directory_waits());
         self.complain(&complaints);
         Ok(())
+    }
+
+    /// Whether the new replicas don't fit beside it, and other nodes have all that it holds.
+    fn needs_room_of_damaged_directory(&self, topology: &Topology) -> bool {
+        self.replicas.without_room().next().is_some()
+            && topology.live_groups().all(|(group, _)| self.held_elsewhere(group).is_some())
     }
 
     /// The one that is sending already, or else the leader, which then keeps the log that follows the snapshot.

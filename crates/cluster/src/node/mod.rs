@@ -9,6 +9,7 @@ mod observing;
 mod pulse;
 mod readiness;
 mod rescue;
+mod room;
 mod volumes;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -269,6 +270,7 @@ impl Node {
                 true => tracing::error!("the disk is full; this node takes no writes until there is room"),
                 false => tracing::info!("the disk has room again"),
             }
+            self.replicas.set_disk_full(full);
             self.refresh_pulse();
         }
     }
@@ -334,6 +336,7 @@ impl Node {
         self.judge_peers();
         self.mail.outputs.extend(self.replicas.tick()?.map(Output::ReleaseLog));
         self.tend_rescue();
+        self.make_room_for_snapshots()?;
         self.tend_damage()?;
         self.mark_freshness(self.mail.me);
         self.choose_sources();
@@ -353,6 +356,7 @@ impl Node {
         self.replicas.host.alive =
             self.peers.judge(self.clock.now_ms, self.config.replication.election_timeout_ms);
         self.replicas.host.damaged = self.peers.damaged_replicas().collect();
+        self.replicas.host.without_room = self.peers.replicas_without_room().collect();
         self.audience.borrow_mut().set_alive(&self.replicas.host.alive);
     }
 

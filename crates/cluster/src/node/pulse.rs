@@ -78,6 +78,7 @@ impl Node {
             topology: topology.map(|topology| (topology.cluster, topology.version)),
             disk_full: self.disk_full,
             damaged_groups: self.damaged_groups().collect(),
+            groups_without_room: self.replicas.without_room().map(|(group, _)| group).collect(),
             replaces_damaged: self.damage.former_selves.is_some(),
             damage_count: self.damage_count(),
             has_reserve: self.has_reserve,
@@ -102,6 +103,7 @@ impl Node {
                 leaderless_groups: self.leaderless_groups().count(),
                 clock: self.timekeeper.health(),
                 wall_ms: self.timekeeper.shown_ms(),
+                oldest_batch: self.router.oldest_batch(),
                 traffic: self.sessions.traffic(),
             },
         }

@@ -39,7 +39,7 @@ const COMMANDS: &[Command] = &[
         "key, field", "Says whether a field exists."),
     row("hstrlen", 3, LOOK | FAST | METADATA, Keys(ONE_KEY, hashes::hstrlen),
         "key, field", "Gives a value's length."),
-    row("hdel", -3, CHANGE | FAST, Keys(ONE_KEY, with!(collections::remove, KIND, "hdel")),
+    row("hdel", -3, CHANGE | FREES | FAST, Keys(ONE_KEY, with!(collections::remove, KIND, "hdel")),
         "key, field...", "Deletes fields."),
     row("hincrby", 4, STORE | FAST | FETCHES, Keys(ONE_KEY, hashes::hincrby),
         "key, field, amount", "Adds an integer to a field."),

@@ -45,7 +45,7 @@ const SCRIPT: &[Command] = &[
         .differs("The script outlives restarts."),
     row("script|exists", -3, CODE, Keys(NO_KEYS, scripts::exists),
         "sha1...", "Says which scripts are loaded."),
-    row("script|flush", -2, CODE | MAY_WRITE, Keyspace(scripts::flush),
+    row("script|flush", -2, CODE | FREES | MAY_WRITE, Keyspace(scripts::flush),
         "[ASYNC|SYNC]", "Drops all scripts."),
     row("script|kill", 2, CODE | EVERY_NODE, Connection(scripting::kill_script),
         "", "Ends the long scripts on all nodes.")
@@ -61,9 +61,9 @@ const SCRIPT: &[Command] = &[
 const FUNCTION: &[Command] = &[
     row("function|load", -3, CODE | WRITE | GROWS, Keyspace(functions::load),
         "[REPLACE], code", "Stores a library for all nodes."),
-    row("function|delete", 3, CODE | WRITE, Keyspace(functions::delete),
+    row("function|delete", 3, CODE | FREES | WRITE, Keyspace(functions::delete),
         "library", "Drops a library."),
-    row("function|flush", -2, CODE | WRITE, Keyspace(functions::flush),
+    row("function|flush", -2, CODE | FREES | WRITE, Keyspace(functions::flush),
         "[ASYNC|SYNC]", "Drops all libraries."),
     row("function|dump", 2, CODE, Keys(NO_KEYS, functions::dump),
         "", "Gives all libraries as a payload in the format of Redis."),

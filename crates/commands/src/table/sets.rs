@@ -21,7 +21,7 @@ const STORE: Flags = CHANGE | GROWS;
 const COMMANDS: &[Command] = &[
     row("sadd", -3, STORE | FAST, Keys(ONE_KEY, sets::sadd),
         "key, member...", "Adds members."),
-    row("srem", -3, CHANGE | FAST, Keys(ONE_KEY, with!(collections::remove, KIND, "srem")),
+    row("srem", -3, CHANGE | FREES | FAST, Keys(ONE_KEY, with!(collections::remove, KIND, "srem")),
         "key, member...", "Removes members."),
     row("smembers", 2, LOOK, Keys(ONE_KEY, with!(collections::all, KIND, Shape::Set)),
         "key", "Lists the members."),
@@ -33,7 +33,7 @@ const COMMANDS: &[Command] = &[
         "key", "Counts the members."),
     row("smove", 4, CHANGE | FAST | FETCHES, Keys(TWO_KEYS, sets::smove),
         "source, destination, member", "Moves a member to another set."),
-    row("spop", -2, CHANGE | FAST | MAY_COUNT | FETCHES, Keys(ONE_KEY, sets::spop),
+    row("spop", -2, CHANGE | FREES | FAST | MAY_COUNT | FETCHES, Keys(ONE_KEY, sets::spop),
         "key, [count]", "Takes members at random."),
     row("srandmember", -2, LOOK | BOUNDED | MAY_COUNT, Keys(ONE_KEY, with!(collections::random, KIND)),
         "key, [count]", "Picks members at random."),

@@ -40,7 +40,8 @@ impl Replica {
             let entry = self.log().entry(self.applied_index() + 1)?;
             // A new leader's empty entry always passes, so that a full disk does not stop reads.
             if !entry.data.is_empty() && host.stores.is_backlogged() {
-                break;
+                let Some(left_bytes) = host.overdraft_bytes.checked_sub(entry.data.len()) else { break };
+                host.overdraft_bytes = left_bytes;
             }
             bytes += entry.data.len() as u64;
             self.apply(host, &entry)?;

@@ -120,7 +120,7 @@ impl Replica {
         let segment = self.log().segment_after(transfer.map_or(index, |transfer| transfer.index))?;
         let limit = match recovering || transfer.is_some() {
             true => host.kept_segments,
-            false => host.settings.absent_follower_segments,
+            false => host.settings.absent_follower_segments.min(host.kept_segments),
         };
         (newest - segment <= limit).then_some(segment)
     }
@@ -129,7 +129,11 @@ impl Replica {
         self.log().index_bytes()
     }
 
-    pub(crate) fn request_flush(&mut self) {
+    pub fn flushed_index(&self) -> u64 {
+        self.store.flushed_index()
+    }
+
+    pub fn request_flush(&mut self) {
         let flushed = self.store.flushed_index();
         if (self.persistence.flush_requested..self.applied_index()).contains(&flushed) {
             self.persistence.flush_requested = self.applied_index();

@@ -4,7 +4,7 @@ use raft::Raft;
 
 use super::Replica;
 use crate::host::Outcome;
-use crate::intake::Built;
+use crate::intake::{Built, Intake};
 use crate::log::{Replayed, ReplicaLog};
 use crate::message::{Body, Chunk};
 use crate::{Fault, Host, Rebuild, ReplicaId};
@@ -30,32 +30,53 @@ impl Replica {
             self.send(host, dependant, Body::Damaged, true);
         }
         let log = self.log().replayed(self.vote(), self.committed_index());
-        Rebuild::new(host, self.group, self.id, log, self.goal, cause)
+        let mut rebuild = Rebuild::new(host, self.group, self.id, log, self.goal, cause);
+        rebuild.intake = self.intake;
+        rebuild
     }
 
-    /// This replica anew, with the built rows and an empty log, or as after a restart if the disk is full.
-    pub(crate) fn install(self, host: &mut Host, built: Built) -> Result<Self, Fault> {
+    pub(crate) fn intake(&self) -> &Intake {
+        &self.intake
+    }
+
+    /// This replica anew, with the built rows and an empty log.
+    ///
+    /// If the disk is too full for that, the rows that were not flushed are gone all the same. Then it goes on as
+    /// after a restart, or is rebuilt if its log can't bring them back yet.
+    pub(crate) fn install(self, host: &mut Host, built: Built) -> Result<Result<Self, Rebuild>, Fault> {
         let (vote, commit) = (self.vote(), self.committed_index());
         let can_restart =
             !self.persistence.is_waiting() && self.store.flushed_index() >= self.log().base_index();
-        let Self { id, group, goal, store, feed, raft, .. } = self;
+        let Self { id, group, goal, store, feed, raft, mut intake, .. } = self;
         drop(store);
-        let (store, replayed, complete) = match host.stores.install(id.0, built.builder) {
-            Ok(store) => (store, Replayed { vote, ..Replayed::default() }, true),
-            Err(error) if error.is_disk_full() && can_restart => {
-                (host.stores.open(id.0)?, raft.store().replayed(vote, commit), false)
+        let installed = host.stores.install(id.0, built.builder);
+        intake.end(host, built.sender, built.transfer, installed.is_ok());
+        let mut replica = match installed {
+            Ok(store) => {
+                let replica =
+                    Self::open(host, group, id, store, Replayed { vote, ..Replayed::default() }, None, None)?;
+                tracing::info!(group, index = replica.applied_index(), "installed a snapshot");
+                replica
+            }
+            Err(error) if error.is_disk_full() => {
+                intake.note_full_disk(host);
+                let log = raft.store().replayed(vote, commit);
+                if !can_restart {
+                    let mut rebuild = Rebuild::new(host, group, id, log, goal, error.to_string());
+                    rebuild.intake = intake;
+                    return Ok(Err(rebuild));
+                }
+                let store = host.stores.open(id.0)?;
+                let mut replica = Self::open(host, group, id, store, log, None, None)?;
+                replica.intake = intake;
+                replica
             }
             Err(error) => return Err(error.into()),
         };
-        let mut replica = Self::open(host, group, id, store, replayed, None, None)?;
-        if complete {
-            tracing::info!(group, index = replica.applied_index(), "installed a snapshot");
-        }
         replica.goal = goal;
         replica.feed = feed;
         replica.defer_campaign(host);
-        replica.intake.end(host, built.sender, built.transfer, complete);
-        Ok(replica)
+        Ok(Ok(replica))
     }
 }
 

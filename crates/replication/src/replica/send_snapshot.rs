@@ -68,6 +68,7 @@ impl Replica {
             || host.now_ms < self.next_transfer_ms
             || host.transfer_permits[audience] == 0
             || !host.alive.contains(&to.node())
+            || host.without_room.contains(&(self.group, to.node()))
         {
             return;
         }

@@ -71,14 +71,17 @@ impl Replicas {
 
     pub(super) fn finish_rebuild(&mut self, group: GroupId, built: Built) -> Result<(), Fault> {
         let Built { sender, transfer, builder } = built;
-        let (host, rebuild) = (&mut self.host, &self.rebuilds[&group]);
+        let (rebuild, host) = self.rebuild_mut(group).expect("it just took the job's result");
         let installed = host.stores.install(rebuild.id().0, builder);
         rebuild.intake.end(host, sender, transfer, installed.is_ok());
         let store = match installed {
-            Err(error) if error.is_disk_full() => return Ok(()),
+            Err(error) if error.is_disk_full() => {
+                rebuild.intake.note_full_disk(host);
+                return Ok(());
+            }
             outcome => outcome?,
         };
-        let rebuild = self.rebuilds.remove(&group).expect("just seen");
+        let (rebuild, host) = (self.rebuilds.remove(&group).expect("just seen"), &mut self.host);
         let mut replica = Replica::open(host, group, rebuild.id(), store, rebuild.log, None, None)?;
         tracing::info!(group, index = replica.applied_index(), "rebuilt the damaged replica");
         replica.set_goal(&rebuild.goal);

@@ -9,6 +9,11 @@ const QUIET_MS: u64 = 5_000;
 /// The index of the log's entries may take as much memory as the buffers, or this much if that is more.
 const LEAST_INDEX_BYTES: usize = 8 << 20;
 
+/// The log may take one part in this many of the room that the stores leave on the disk.
+const PARTS_OF_ROOM: u64 = 4;
+/// Followers get this many segments however full the disk is.
+const LEAST_KEPT_SEGMENTS: u32 = 2;
+
 pub(super) struct Trimming {
     /// The first and the last batch of the latest copy of every vote and of the note.
     checkpoint: Option<(u64, u64)>,
@@ -33,8 +38,12 @@ impl Replicas {
     pub(super) fn trim_log(&mut self) -> Option<u32> {
         // Replicas that are not open yet need all that they have.
         let (oldest, newest) = self.host.log.segments().filter(|_| self.replayed.is_empty())?;
-        self.flush_stores_that_hold_the_log(newest);
-        self.host.kept_segments = self.affordable_segments(newest - oldest + 1);
+        let segments = newest - oldest + 1;
+        let room = self.host.free_bytes / u64::from(wal::SEGMENT_BYTES) + u64::from(segments);
+        let share = u32::try_from(room / PARTS_OF_ROOM).unwrap_or(u32::MAX);
+        // The log grows on while the stores flush.
+        self.flush_stores_that_hold_the_log(newest, share / 2);
+        self.host.kept_segments = self.affordable_segments(segments).min(share.max(LEAST_KEPT_SEGMENTS));
         let needed = |replica: &Replica| {
             [
                 replica.replay_segment(),
@@ -71,7 +80,7 @@ impl Replicas {
         affordable.min(settings.recovering_follower_segments).max(settings.absent_follower_segments)
     }
 
-    fn flush_stores_that_hold_the_log(&mut self, newest: u32) {
+    fn flush_stores_that_hold_the_log(&mut self, newest: u32, most_segments: u32) {
         let log_end = self.host.log.synced.borrow().end();
         if std::mem::replace(&mut self.trimming.log_end, log_end) != log_end {
             self.trimming.grown_ms = self.host.now_ms;
@@ -79,7 +88,7 @@ impl Replicas {
         let quiet = self.host.now_ms - self.trimming.grown_ms > QUIET_MS && self.host.log.is_idle();
         let limit = if quiet { 1 } else { self.host.settings.replay_segments + self.trimming.extra_segments };
         for replica in self.by_group.values_mut() {
-            if replica.replay_segment().is_some_and(|segment| newest - segment > limit) {
+            if replica.replay_segment().is_some_and(|segment| newest - segment > limit.min(most_segments)) {
                 replica.request_flush();
             }
         }

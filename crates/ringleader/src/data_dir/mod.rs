@@ -16,7 +16,7 @@ use self::identity::Identity;
 const LOCK: &str = "lock";
 const IDENTITY: &str = "identity";
 const IDENTITY_DRAFT: &str = "identity.new";
-const LOG: &str = "log";
+pub const LOG: &str = "log";
 const STORES: &str = "stores";
 const QUARANTINE: &str = "damaged";
 const LOST_AND_FOUND: &str = "lost+found";

@@ -5,6 +5,7 @@
 
 mod clients;
 mod connection;
+mod free_space;
 mod handle;
 mod jobs;
 mod local_client;
@@ -30,6 +31,7 @@ use transport::{Certificate, Event, Mesh};
 
 use clients::Clients;
 use connection::Connection;
+pub use free_space::FreeSpace;
 use handle::Responder;
 pub use handle::{Handle, Input};
 use jobs::Jobs;
@@ -60,6 +62,7 @@ pub struct Parts {
     pub mesh: Arc<Mesh<NodeId>>,
     pub log: wal::LogWriter,
     pub stores: SharedStores,
+    pub free_space: FreeSpace,
     pub clients: std::net::TcpListener,
     pub capacity: Capacity,
     pub certificate: Option<Certificate>,
@@ -81,6 +84,7 @@ pub struct Driver {
     log: Log,
     jobs: Jobs,
     stores: SharedStores,
+    free_space: FreeSpace,
     responders: HashMap<RequestId, Responder>,
     last_request: RequestId,
     /// Every read goes through this one buffer.
@@ -102,8 +106,20 @@ pub struct Driver {
 impl Driver {
     /// Takes the node's first turn.
     pub fn new(parts: Parts) -> Result<Self> {
-        let Parts { node, poll, handle, inputs, mesh, log, stores, clients, capacity, certificate, nvme } =
-            parts;
+        let Parts {
+            node,
+            poll,
+            handle,
+            inputs,
+            mesh,
+            log,
+            stores,
+            free_space,
+            clients,
+            capacity,
+            certificate,
+            nvme,
+        } = parts;
         let mut driver = Self {
             clients: Clients::new(clients, capacity.clients, certificate, poll.registry())?,
             volumes: Volumes::new(nvme, capacity.nvme_queues, poll.registry())?,
@@ -119,6 +135,7 @@ impl Driver {
             peers: Peers::default(),
             local_clients: LocalClients::default(),
             stores,
+            free_space,
             responders: HashMap::default(),
             last_request: 0,
             scratch: vec![0; READ_BYTES].into(),
@@ -312,6 +329,7 @@ impl Driver {
 
     fn watch_disk(&mut self) {
         self.node.set_log_stuck(self.log.is_writing() && self.handle.is_append_stuck());
+        self.node.set_free_bytes(self.free_space.bytes());
         let is_full = self.log.is_disk_full() || self.stores.is_disk_full();
         let can_apply = !(self.stores.is_disk_full() && self.stores.is_backlogged());
         self.node.set_reserve(is_full && can_apply && self.log.has_reserve());

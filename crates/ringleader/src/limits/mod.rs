@@ -18,7 +18,7 @@ use crate::config::Settings;
 use crate::{process, threads};
 
 /// Those that a node starts besides the main one and the two for signals and standard error, and one to spare.
-const THREADS: usize = 14;
+const THREADS: usize = 15;
 const MAX_JOB_THREADS: usize = 4;
 /// Scripts' limits on nesting assume this much for the event loop.
 const STACK_BYTES: u64 = 8 << 20;

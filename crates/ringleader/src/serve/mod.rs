@@ -3,6 +3,7 @@
 mod background;
 mod damage;
 pub mod ports;
+mod room;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -17,7 +18,7 @@ use transport::Mesh;
 use self::damage::Remedy;
 use crate::config::Settings;
 use crate::data_dir::{DataDir, quarantine};
-use crate::driver::{Driver, Handle, Introduction, Parts, SharedStores};
+use crate::driver::{Driver, FreeSpace, Handle, Introduction, Parts, SharedStores};
 use crate::http::{Api, Logins};
 use crate::limits::Capacity;
 use crate::process;
@@ -46,22 +47,24 @@ pub fn run(mut settings: Settings) -> Result<()> {
     }
     let (remedy, peer_port) = (Remedy::new(&settings), peers.try_clone()?);
     let at_start = |error| remedy.apply(error, || damage::is_called(&peer_port));
-    let mut dir = DataDir::open(&settings.dir, settings.name.as_deref(), &settings.advertised.client)
-        .map_err(at_start)?;
-
     let poll = mio::Poll::new()?;
     let (handle, inputs) = Handle::new(&poll, settings.election_timeout.max(MIN_STUCK_AFTER))?;
-    let mut recovery = Recovery::default();
-    let (log, log_reader) = wal::open(&dir.log(), &mut |position, batch| {
-        recovery.replay(position, &batch);
-        Ok(())
-    })
-    .map_err(|error| at_start(error.into()))?;
-    let waker = handle.clone();
-    let (store_bytes, wake) = (capacity.memory_bytes / 4 * 3, Arc::new(move || waker.wake()));
-    let stores = LsmStores::open(&dir.stores(), store_bytes, capacity.open_tables, wake)?;
+    let (dir, recovery, log, log_reader, stores) = room::insist(&settings.dir, || {
+        let mut dir = DataDir::open(&settings.dir, settings.name.as_deref(), &settings.advertised.client)
+            .map_err(at_start)?;
+        let mut recovery = Recovery::default();
+        let (log, log_reader) = wal::open(&dir.log(), &mut |position, batch| {
+            recovery.replay(position, &batch);
+            Ok(())
+        })
+        .map_err(|error| at_start(error.into()))?;
+        let waker = handle.clone();
+        let (store_bytes, wake) = (capacity.memory_bytes / 4 * 3, Arc::new(move || waker.wake()));
+        let stores = LsmStores::open(&dir.stores(), store_bytes, capacity.open_tables, wake)?;
+        dir.begin_incarnation()?;
+        Ok((dir, recovery, log, log_reader, stores))
+    })?;
     let stores = SharedStores(Rc::new(RefCell::new(stores)));
-    dir.begin_incarnation()?;
 
     let config = node_config(&settings, capacity, &dir)?;
     let mesh = Mesh::new(mesh_settings(&mut settings, capacity, &config)?, handle.clone());
@@ -96,6 +99,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
         mesh: mesh.clone(),
         log,
         stores,
+        free_space: FreeSpace::watch(dir.stores())?,
         clients,
         capacity,
         certificate,

@@ -48,6 +48,8 @@ struct Contents {
     backlogged: bool,
     /// Shared with builders, which must be `Send`.
     full: Arc<AtomicBool>,
+    /// Whether a snapshot fits only where the store has no rows.
+    tight: bool,
     installs: u64,
     /// For checks: what each store held when it was last closed, and the moves that any has seen arrive.
     last_rows: BTreeMap<StoreId, Rows>,
@@ -66,6 +68,7 @@ impl Shelf {
             rng,
             backlogged: false,
             full: Arc::default(),
+            tight: false,
             installs: 0,
             last_rows: BTreeMap::new(),
             imports: Vec::new(),
@@ -82,6 +85,10 @@ impl Shelf {
 
     pub fn set_full(&self, full: bool) {
         self.0.borrow().full.store(full, Ordering::Relaxed);
+    }
+
+    pub fn set_tight(&self, tight: bool) {
+        self.0.borrow_mut().tight = tight;
     }
 
     pub fn is_full(&self) -> bool {
@@ -138,8 +145,11 @@ impl Stores for Shelf {
         Ok(Box::new(OpenStore { id, image, within_entry: false, shelf: self.clone() }))
     }
 
-    fn builder(&mut self, _: StoreId) -> Box<dyn Builder> {
-        Box::new(Aside { image: Image::default(), disk_full: self.0.borrow().full.clone() })
+    fn builder(&mut self, id: StoreId) -> Box<dyn Builder> {
+        let shelf = self.0.borrow();
+        let is_in_the_way = shelf.tight && shelf.flushed.get(&id).is_some_and(|image| image.index > 0);
+        let disk_full = if is_in_the_way { Arc::new(true.into()) } else { shelf.full.clone() };
+        Box::new(Aside { image: Image::default(), disk_full })
     }
 
     fn install(&mut self, id: StoreId, builder: Box<dyn Builder>) -> Result<Box<dyn Store>> {

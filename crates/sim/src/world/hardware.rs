@@ -49,7 +49,23 @@ impl World {
     /// On a full disk flushes wait and snapshots fail. The log goes on in the room that it has set aside.
     pub fn set_disk_full(&mut self, id: MachineId, full: bool) {
         self.machines[id].shelf.set_full(full);
-        self.tell(id, move |node| node.set_disk_full(full));
+        self.tell(id, move |node| report_disk(node, full));
+    }
+
+    /// The disk has no room for a second copy of any store.
+    pub fn make_disk_tight(&mut self, id: MachineId) {
+        self.machines[id].shelf.set_tight(true);
+    }
+
+    /// Only what the node is told of its disk changes.
+    pub fn set_free_bytes(&mut self, id: MachineId, free_bytes: u64) {
+        self.tell(id, move |node| node.set_free_bytes(free_bytes));
+    }
+
+    /// As when deletions have taken all that a full disk had set aside.
+    pub fn spend_reserve(&mut self, id: MachineId) {
+        self.set_backlogged(id, true);
+        self.tell(id, |node| node.set_reserve(false));
     }
 
     /// Undoes every fault but damage, and starts nothing.
@@ -89,4 +105,10 @@ impl World {
     pub fn log_segments(&self, id: MachineId) -> u32 {
         self.machines[id].log.segments_in_use()
     }
+}
+
+pub(super) fn report_disk(node: &mut cluster::Node, full: bool) {
+    node.set_disk_full(full);
+    node.set_reserve(full);
+    node.set_free_bytes(if full { 0 } else { u64::MAX });
 }

@@ -129,7 +129,7 @@ impl World {
         let (log, shelf) = (Box::new(machine.log.clone()), Box::new(machine.shelf.clone()));
         let mut node = Node::new(config, recovery, log, shelf, machine.now(self.now_us))
             .unwrap_or_else(|fault| panic!("n{id} can't start: {fault}"));
-        node.set_disk_full(machine.shelf.is_full());
+        super::hardware::report_disk(&mut node, machine.shelf.is_full());
         machine.process = Some(Process::new(node, incarnation));
         self.reset_dead_links_to(id);
         self.wake(id, 0);

@@ -18,7 +18,7 @@ use crate::execution::Changes;
 use crate::frontier::Frontier;
 use crate::leading::evaluate::draft_of;
 use crate::leading::receipts::{Found, ReceiptSlot};
-use crate::leading::{Leading, Scene, write_refusal};
+use crate::leading::{Leading, Scene, only_free_room, write_refusal};
 use crate::mail::Letter;
 use crate::operation::{Batch, BatchAnswer, Lane, Outcome};
 use crate::peers::Leader;
@@ -254,6 +254,8 @@ impl Leading {
 
     fn prepare_parties(&mut self, transaction: &mut Transaction, evaluated: Evaluated, scene: &mut Scene) {
         let mut shares = evaluated.changes.split(&transaction.ring);
+        let operations = transaction.batches.iter().flat_map(|(_, batch)| batch.operations.iter());
+        let only_frees_room = only_free_room(operations, scene);
         let own_share = shares.remove(&self.group).unwrap_or_default();
         let written =
             shares.iter().filter(|(_, share)| share.is_durable()).map(|(&group, _)| group).collect();
@@ -264,7 +266,7 @@ impl Leading {
             self.tell(
                 transaction,
                 group,
-                Step::Prepare(Box::new(shares.remove(&group).unwrap_or_default())),
+                Step::Prepare { share: Box::new(shares.remove(&group).unwrap_or_default()), only_frees_room },
                 scene,
             );
         }
@@ -312,7 +314,7 @@ impl Leading {
             shard.save_after(&frontier, &mut draft);
             written.iter().for_each(|&party| draft.put(verdict_row(party).into(), record_bytes(&id)));
             for ((origin, batch), outcomes) in batches.iter().zip(&outcomes) {
-                ReceiptSlot::of(*origin, batch).store(outcomes, &mut draft);
+                ReceiptSlot::of(*origin, batch).store(outcomes, &mut draft, &mut shard.receipts);
             }
         }
         draft.note_cached_read();

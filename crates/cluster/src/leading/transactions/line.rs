@@ -70,7 +70,7 @@ impl Seat {
     pub(super) fn postpone(&mut self, from: NodeId, note: Note) -> Option<Note> {
         let needs_seat = match &note.step {
             Step::Read(wants) => !are_rows(wants),
-            step => matches!(step, Step::Prepare(_)),
+            step => matches!(step, Step::Prepare { .. }),
         };
         match &mut self.successor {
             Some(successor) if needs_seat && successor.holder.id == note.id => {

@@ -18,7 +18,7 @@ use crate::leading::evaluate::draft_of;
 use crate::leading::pins::Pin;
 use crate::leading::shard::Shard;
 use crate::leading::view::DraftView;
-use crate::leading::{Leading, Scene, full_disk, takes_deletion};
+use crate::leading::{Leading, Scene, full_disk, takes_share};
 use crate::mail::Letter;
 use crate::prefetch;
 
@@ -45,7 +45,9 @@ impl Leading {
                 application,
             }),
             Step::Read(wants) => self.read(from, id, wants, replica, scene)?,
-            Step::Prepare(share) => self.prepare(from, id, *share, replica, scene)?,
+            Step::Prepare { share, only_frees_room } => {
+                self.prepare(from, id, *share, only_frees_room, replica, scene)?
+            }
             Step::Commit(after) => self.resolve(id, Some(&after), replica, scene)?,
             Step::Abort => self.resolve(id, None, replica, scene)?,
             Step::Inquire => self.tell_verdict(from, sender, id, replica, scene)?,
@@ -162,11 +164,13 @@ impl Leading {
         from: NodeId,
         id: TransactionId,
         share: Changes,
+        only_frees_room: bool,
         replica: &mut Replica,
         scene: &mut Scene,
     ) -> Result<(), Fault> {
         let (group, is_durable) = (self.group, share.is_durable());
-        let is_spared = || share.deletion_bytes().is_some_and(|bytes| takes_deletion(bytes, replica, scene));
+        let is_spared =
+            || (only_frees_room || share.only_deletes()) && takes_share(share.row_bytes(), replica, scene);
         let full = full_disk(replica, scene).filter(|_| is_durable && !is_spared());
         let (shard, mut draft) = (self.shard_mut(), draft_of(replica));
         match (shard.seat.held_by(id), full) {

@@ -35,7 +35,10 @@ pub(super) enum Step {
     Sit(Application),
     Read(Vec<Want>),
     /// A share that changes no row frees the seat at once.
-    Prepare(Box<Changes>),
+    Prepare {
+        share: Box<Changes>,
+        only_frees_room: bool,
+    },
     Commit(Frontier),
     Abort,
 

@@ -1,0 +1,62 @@
+//! Getting by on a disk that is short of room.
+
+use ring::GroupId;
+
+use super::Replicas;
+use crate::Fault;
+
+/// Deletions may have filled the stores' memory. This much still passes, so that members can change.
+const OVERDRAFT_BYTES: usize = 2 << 20;
+
+impl Replicas {
+    /// Call when that changes.
+    pub fn set_disk_full(&mut self, is_full: bool) {
+        self.host.overdraft_bytes = if is_full { OVERDRAFT_BYTES } else { 0 };
+    }
+
+    /// The groups whose replicas here need a snapshot that did not fit, each with that snapshot's index.
+    pub fn without_room(&self) -> impl Iterator<Item = (GroupId, u64)> {
+        let behind = self.iter().filter_map(|(group, replica)| {
+            let index = replica.intake().index_without_room(&self.host)?;
+            (replica.committed_index() < index).then_some((group, index))
+        });
+        let damaged = self.rebuilds();
+        behind
+            .chain(damaged.filter_map(|(group, it)| Some((group, it.intake.index_without_room(&self.host)?))))
+    }
+
+    /// Deletes the rows that a snapshot is to replace. The replica then takes no part until it is rebuilt.
+    ///
+    /// A majority of the group's voters, without this one, must have applied `held_index`.
+    pub fn make_room(&mut self, group: GroupId, held_index: u64) -> Result<(), Fault> {
+        if self.get(group).is_some_and(|replica| replica.applied_index() > 0) {
+            self.scrub.forget(group);
+            let replica = self.by_group.remove(&group).expect("just seen");
+            let cause = format!("the outdated rows of group {group} made way for a snapshot");
+            self.rebuilds.insert(group, replica.into_rebuild(&mut self.host, cause));
+        }
+        match self.rebuild_mut(group).map(|(rebuild, host)| rebuild.make_room(host, held_index)) {
+            Some(Err(error)) if !error.is_disk_full() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Erases the stores that belong to no replica. Where even that needs room, it is left for the next tick.
+    pub(super) fn destroy_strays(&mut self) -> Result<(), Fault> {
+        self.has_strays = false;
+        for store in self.host.stores.list()? {
+            if !self.ids().any(|(_, id)| id.0 == store) {
+                self.destroy_store(store)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn destroy_store(&mut self, store: storage::StoreId) -> Result<(), Fault> {
+        match self.host.stores.destroy(store) {
+            Err(error) if error.is_disk_full() => self.has_strays = true,
+            outcome => outcome?,
+        }
+        Ok(())
+    }
+}
