@@ -88,10 +88,10 @@ impl Life<'_> {
             }
             let id = *self.rng.choice(self.stores.keys()).expect("there are stores");
             match self.rng.u8(..40) {
-                0 => self.destroy(id)?,
-                1..3 => self.install(id)?,
-                3..6 => self.flush(id)?,
-                6 => self.log.seal().or_else(ignore_full_disk)?,
+                0..2 => self.destroy(id)?,
+                2..4 => self.install(id)?,
+                4..7 => self.flush(id)?,
+                7 => self.log.seal().or_else(ignore_full_disk)?,
                 _ => self.append()?,
             }
             self.wait_until(|life| !life.engine.is_backlogged())?;

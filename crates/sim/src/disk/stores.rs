@@ -51,6 +51,9 @@ struct Contents {
     /// Whether a snapshot fits only where the store has no rows.
     tight: bool,
     installs: u64,
+    /// The stores that were destroyed and not installed since, and whether one of those was opened again.
+    destroyed: BTreeSet<StoreId>,
+    has_reopened_destroyed: bool,
     /// For checks: what each store held when it was last closed, and the moves that any has seen arrive.
     last_rows: BTreeMap<StoreId, Rows>,
     imports: Vec<(u64, Arcs)>,
@@ -70,6 +73,8 @@ impl Shelf {
             full: Arc::default(),
             tight: false,
             installs: 0,
+            destroyed: BTreeSet::new(),
+            has_reopened_destroyed: false,
             last_rows: BTreeMap::new(),
             imports: Vec::new(),
         })))
@@ -113,6 +118,11 @@ impl Shelf {
         !self.0.borrow().damaged.is_empty()
     }
 
+    /// Whether a node has deleted a replica's rows to make room, and was restarted before it had new ones.
+    pub fn has_reopened_destroyed(&self) -> bool {
+        self.0.borrow().has_reopened_destroyed
+    }
+
     pub fn store_count(&self) -> usize {
         self.0.borrow().flushed.len()
     }
@@ -140,6 +150,7 @@ impl Stores for Shelf {
         if shelf.damaged.get(&id) == Some(&Damage::Manifest) {
             return Err(Damage::Manifest.error(id));
         }
+        shelf.has_reopened_destroyed |= shelf.destroyed.contains(&id);
         assert!(shelf.open.insert(id), "store {id} was opened twice");
         let image = shelf.flushed.entry(id).or_default().clone();
         Ok(Box::new(OpenStore { id, image, within_entry: false, shelf: self.clone() }))
@@ -158,6 +169,7 @@ impl Stores for Shelf {
         self.destroy(id)?;
         self.0.borrow_mut().flushed.insert(id, built.image);
         self.0.borrow_mut().installs += 1;
+        self.0.borrow_mut().destroyed.remove(&id);
         self.open(id)
     }
 
@@ -167,6 +179,7 @@ impl Stores for Shelf {
         shelf.flushing.retain(|(_, store, _)| *store != id);
         shelf.flushed.remove(&id);
         shelf.damaged.remove(&id);
+        shelf.destroyed.insert(id);
         shelf.last_rows.remove(&id);
         Ok(())
     }

@@ -169,7 +169,7 @@ impl World {
     fn turn(&mut self, id: MachineId) {
         let (now_us, now) = (self.now_us, self.machines[id].now(self.now_us));
         self.machines[id].shelf.set_time(now_us);
-        let was_damaged = self.machines[id].was_damaged;
+        let (was_damaged, shelf) = (self.machines[id].was_damaged, self.machines[id].shelf.clone());
         let process = self.process(id);
         if process.next_turn_us.take_if(|at_us| *at_us == now_us).is_none() || process.paused {
             return;
@@ -182,7 +182,8 @@ impl World {
         worked
             .and_then(|()| node.turn(now, &mut outputs))
             .unwrap_or_else(|fault| panic!("n{id} stopped: {fault}"));
-        assert!(was_damaged || node.damage_count() == 0, "n{id} finds damage on a sound disk");
+        let is_excused = was_damaged || shelf.has_reopened_destroyed();
+        assert!(is_excused || node.damage_count() == 0, "n{id} finds damage on a sound disk");
         for (tag, result) in node.take_finished_io() {
             drop(process.block_io.remove(&tag).expect("one result per I/O").send(result));
         }
