@@ -88,7 +88,8 @@ impl Life<'_> {
             }
             let id = *self.rng.choice(self.stores.keys()).expect("there are stores");
             match self.rng.u8(..40) {
-                0..2 => self.destroy(id)?,
+                // The older store lives on, to grow enough runs for merges.
+                0..2 => self.destroy(self.promises.last_store)?,
                 2..4 => self.install(id)?,
                 4..7 => self.flush(id)?,
                 7 => self.log.seal().or_else(ignore_full_disk)?,
