@@ -12,7 +12,8 @@ use volume::{Secret, Volume, VolumeId};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const MAGIC: &[u8; 8] = b"RLBACKUP";
-const VERSION: u32 = 1;
+/// Format 1 differs only in that no string has a row for its bytes.
+const VERSION: u32 = 2;
 
 const ROWS: u8 = 1;
 const TRAILER: u8 = 2;
@@ -139,8 +140,8 @@ impl<R: Read> Reader<R> {
         ensure!(reader.read(MAGIC.len())? == MAGIC, "it is not a Ringleader backup");
         let version = u32::from_be_bytes(reader.read_array()?);
         ensure!(
-            version == VERSION,
-            "it has format {version}, and this build reads {VERSION}: it is damaged, or needs a newer build"
+            (1..=VERSION).contains(&version),
+            "it has format {version}, and this build reads up to {VERSION}: it is damaged, or needs a newer build"
         );
         reader.contents.taken_at_ms = u64::from_be_bytes(reader.read_array()?);
         reader.check_sum()?;

@@ -331,21 +331,30 @@ impl Operation {
 
     /// Visits the row key of each key that it names, and of each row that it carries.
     pub fn for_each_row_key(&self, visit: &mut dyn FnMut(&[u8])) {
+        self.for_each_request(&mut |db, command, args| {
+            command.keys(args).for_each(|key| visit(&rows::key_row(db, key)));
+            command.packed_rows(args).for_each(|row| visit(row.key));
+        });
+        match self {
+            Self::Exec(_, exec) => exec.watched.iter().for_each(|(db, key)| visit(&rows::key_row(*db, key))),
+            Self::Watch(dialect, keys) => keys.iter().for_each(|key| visit(&rows::key_row(dialect.db, key))),
+            _ => {}
+        }
+    }
+
+    /// Gives the database, command and arguments of each request that is well formed.
+    pub fn for_each_request(&self, visit: &mut impl FnMut(u8, &commands::Command, &[&[u8]])) {
         let mut visit_request = |db, args: resp::Arguments| {
-            let Ok(command) = commands::resolve(&args) else { return };
-            command.keys(&args).for_each(|key| visit(&rows::key_row(db, key)));
-            command.packed_rows(&args).for_each(|row| visit(row.key));
+            if let Ok(command) = commands::resolve(&args) {
+                visit(db, command, &args);
+            }
         };
         match self {
             Self::Commands(dialect, frames) => frames
                 .iter()
                 .filter_map(|frame| resp::arguments(frame))
                 .for_each(|args| visit_request(dialect.db, args)),
-            Self::Exec(_, exec) => {
-                exec.requests().for_each(|(db, args)| visit_request(db, args));
-                exec.watched.iter().for_each(|(db, key)| visit(&rows::key_row(*db, key)));
-            }
-            Self::Watch(dialect, keys) => keys.iter().for_each(|key| visit(&rows::key_row(dialect.db, key))),
+            Self::Exec(_, exec) => exec.requests().for_each(|(db, args)| visit_request(db, args)),
             _ => {}
         }
     }

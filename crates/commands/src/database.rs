@@ -1,5 +1,6 @@
 //! Keys over rows. Every change to a key goes through here, which keeps counts, expiry and caches right.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use bytes::{Buf, Bytes};
@@ -8,6 +9,7 @@ use storage::Direction;
 
 use crate::failure::{Checked, WRONG_TYPE};
 use crate::rows::{self, Kind, Record, RowKey};
+use crate::string_layout::{separate_payload, value_row};
 use crate::{Classes, Counts, Event, View};
 
 /// Members are copied in pieces of this size, because a view can't be written while it is scanned.
@@ -40,6 +42,8 @@ pub(crate) struct Key<'a> {
     row_key: RowKey,
     /// `None` if the key does not exist.
     entry: Option<Entry>,
+    /// The bytes of a separate string, once they are read.
+    pub fetched_value: OnceCell<Bytes>,
 }
 
 impl Key<'_> {
@@ -98,7 +102,8 @@ impl Database<'_> {
     pub fn find_in<'a>(&mut self, db: u8, name: &'a [u8]) -> storage::Result<Key<'a>> {
         let position = rows::position_of(name);
         let row_key = rows::row_key(db, position, name);
-        let mut key = Key { name, db, point: rows::point_at(position), row_key, entry: None };
+        let point = rows::point_at(position);
+        let mut key = Key { name, db, point, row_key, entry: None, fetched_value: OnceCell::new() };
         let Some(mut value) = self.view.get(&key.row_key)? else { return Ok(key) };
         let record = Record::decode(&key.row_key, &value)?;
         let is_expired = record.is_expired(self.now_ms());
@@ -115,8 +120,12 @@ impl Database<'_> {
     /// Replaces whatever the key held.
     pub fn put_string(&mut self, key: Key, value: &[u8], expires_at_ms: Option<u64>) {
         self.drop_members(&key);
-        let record =
-            Record { name: key.name, kind: Kind::STRING, expires_at_ms, has_members: false, payload: value };
+        let separate = separate_payload(value);
+        let (has_members, payload) = (separate.is_some(), separate.as_deref().unwrap_or(value));
+        let record = Record { name: key.name, kind: Kind::STRING, expires_at_ms, has_members, payload };
+        if has_members && !record.is_expired(self.now_ms()) {
+            self.view.put(value_row(&key.row_key), Bytes::copy_from_slice(value));
+        }
         self.put(key, &record);
     }
 
@@ -144,8 +153,17 @@ impl Database<'_> {
         if entry.has_members {
             self.copy_members(source, &target)?;
         }
-        self.put_entry(target, entry);
+        self.rewrite(target, entry);
         Ok(())
+    }
+
+    /// Like [`Self::put_entry`], and gives a large string that format 1 kept in the key's row a row of its own.
+    fn rewrite(&mut self, key: Key, entry: &Entry) {
+        if entry.kind == Kind::STRING && !entry.has_members {
+            self.put_string(key, &entry.payload, entry.expires_at_ms);
+        } else {
+            self.put_entry(key, entry);
+        }
     }
 
     fn copy_members(&mut self, source: &Key, target: &Key) -> storage::Result<()> {
@@ -174,7 +192,7 @@ impl Database<'_> {
             return;
         };
         let (name, entry) = (key.name, Entry { expires_at_ms, ..entry.clone() });
-        self.put_entry(key, &entry);
+        self.rewrite(key, &entry);
         let event =
             expires_at_ms.map_or("persist", |at_ms| if at_ms <= self.now_ms() { "del" } else { "expire" });
         self.notify(Classes::GENERIC, event, name);
@@ -226,7 +244,7 @@ impl Database<'_> {
     pub fn drop_members(&mut self, key: &Key) {
         let few = match key.entry().filter(|entry| entry.has_members) {
             None => return,
-            Some(entry) if entry.kind == Kind::STRING => key.few_chunk_rows(FEW_ROWS),
+            Some(entry) if entry.kind == Kind::STRING => key.few_string_rows(FEW_ROWS),
             Some(_) => crate::tree::few_rows(key, FEW_ROWS),
         };
         match few {
@@ -241,14 +259,11 @@ impl Database<'_> {
             self.remove(key);
             return;
         }
-        self.view.put(Bytes::copy_from_slice(&key.row_key), record.encode_value());
+        self.view.put_key(Bytes::copy_from_slice(&key.row_key), record.encode_value(), key.expires_at_ms());
         let expiring = i64::from(record.expires_at_ms.is_some()) - i64::from(key.expires_at_ms().is_some());
         let change = Counts { keys: i64::from(!key.exists()), expiring };
         if change != Counts::default() {
             self.view.add_counts(key.db, key.point, change);
-        }
-        if let Some(at_ms) = record.expires_at_ms {
-            self.view.note_expiry(key.point, at_ms);
         }
         if !key.exists() {
             self.notify_in(key.db, Classes::NEW, "new", key.name);

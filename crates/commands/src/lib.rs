@@ -34,6 +34,7 @@ mod reference;
 pub mod rows;
 mod scripting;
 mod string;
+mod string_layout;
 mod table;
 mod tree;
 mod view;
@@ -50,9 +51,10 @@ pub use local::cluster::{SlotMap, SlotNode, SlotRange};
 pub use local::slowlog::Slowlog;
 pub use local::tracking::Tracking;
 pub use memory_view::MemoryView;
-pub use reclaim::{ReclaimCursor, Reclaimed, expire_if_due, expire_row_if_due, reclaim_expired};
+pub use reclaim::{expire_if_due, expire_row_if_due};
 pub use reference::reference_page;
 pub use scripting::{conditional_write, store as code};
+pub use string_layout::value_row_of;
 pub use view::*;
 
 /// Both ends of a connection that the HTTP API makes for a request.

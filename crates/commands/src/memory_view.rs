@@ -17,8 +17,9 @@ pub struct MemoryView {
     pub rows: BTreeMap<Bytes, Bytes>,
     pub arcs: Arcs,
     pub now_ms: u64,
-    pub noted_expiries: Vec<(Point, u64)>,
     pub lookups: usize,
+    /// Of values.
+    pub read_bytes: usize,
     pub pauses: usize,
     /// Further pauses interrupt the command.
     pub max_pauses: usize,
@@ -34,7 +35,7 @@ pub struct MemoryView {
 impl ReadRows for MemoryView {
     fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
         self.lookups += 1;
-        Ok(self.rows.get(key).cloned())
+        Ok(self.rows.get(key).cloned().inspect(|value| self.read_bytes += value.len()))
     }
 
     fn scan(
@@ -44,9 +45,13 @@ impl ReadRows for MemoryView {
         visit: &mut Visitor,
     ) -> storage::Result<()> {
         let mut rows = self.rows.range::<[u8], _>((Bound::Included(range.start), Bound::Excluded(range.end)));
+        let visit = |(key, value): (&Bytes, &Bytes)| {
+            self.read_bytes += value.len();
+            visit(key, value)
+        };
         match direction {
-            Direction::Forward => rows.all(|(key, value)| visit(key, value)),
-            Direction::Backward => rows.rev().all(|(key, value)| visit(key, value)),
+            Direction::Forward => rows.all(visit),
+            Direction::Backward => rows.rev().all(visit),
         };
         Ok(())
     }
@@ -111,10 +116,6 @@ impl View for MemoryView {
         self.counts.retain(|&(index, point), _| index != db || !arcs.contains(point));
     }
 
-    fn note_expiry(&mut self, point: Point, at_ms: u64) {
-        self.noted_expiries.push((point, at_ms));
-    }
-
     fn pause(&mut self) -> storage::Result<()> {
         self.pauses += 1;
         if self.pauses > self.max_pauses { Err(StorageError::Interrupted) } else { Ok(()) }
@@ -139,8 +140,8 @@ impl MemoryView {
             rows: BTreeMap::new(),
             arcs: Arcs::whole_ring().clone(),
             now_ms,
-            noted_expiries: Vec::new(),
             lookups: 0,
+            read_bytes: 0,
             pauses: 0,
             max_pauses: usize::MAX,
             written_bytes: 0,

@@ -4,7 +4,7 @@ use ring::Point;
 use storage::MAX_ROW_KEY_BYTES;
 
 use crate::rows::{self, KeyId, Kind, Record};
-use crate::string::chunked_length;
+use crate::string_layout::Layout;
 use crate::{MAX_KEY_BYTES, MAX_STRING_BYTES, blocks, code};
 
 /// The lengths of a row's key and value.
@@ -75,9 +75,7 @@ impl Row<'_> {
         let record = Record::decode(self.key, self.value).map_err(|_| Malformed)?;
         let is_sound = record.name.len() <= MAX_KEY_BYTES
             && record.payload.len() <= MAX_STRING_BYTES
-            && !(record.kind == Kind::STRING
-                && record.has_members
-                && chunked_length(record.payload).is_none())
+            && (record.kind != Kind::STRING || Layout::of(record.has_members, record.payload).is_some())
             && record.expires_at_ms.is_none_or(|at_ms| i64::try_from(at_ms).is_ok())
             && *rows::key_row(self.db, record.name) == *self.key;
         if is_sound { Ok(record.expires_at_ms) } else { Err(Malformed) }

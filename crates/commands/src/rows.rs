@@ -97,6 +97,22 @@ pub fn members(row_key: &[u8], value: &[u8]) -> Option<Range<Bytes>> {
         .then(|| member_range(row_key))
 }
 
+/// When a key expires. `None` also for any row but a key's own.
+pub fn expiry(row_key: &[u8], value: &[u8]) -> Option<u64> {
+    match (row_key, value) {
+        ([KEY_CLASS, ..], [tag, rest @ ..]) if tag & HAS_EXPIRY != 0 => {
+            rest.first_chunk().copied().map(u64::from_be_bytes)
+        }
+        _ => None,
+    }
+}
+
+/// The range of the own rows of all keys in a database.
+pub fn key_rows(db: u8) -> Range<Bytes> {
+    let bound = |position| Bytes::copy_from_slice(&key_bound(db, position));
+    bound(0)..bound(END_POSITION)
+}
+
 /// A key's database and position. Keys that share one are rare, and are taken for each other where that
 /// is safe: in watches and wake-ups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! A string's bytes, wherever they are kept.
 //!
-//! A string that is written whole is the payload of its key's row. Once a command changes part of a long one,
+//! A string that is written whole is the payload of its key's row. A large one is a member row instead, so that
+//! commands on its type, length or expiry don't touch its bytes. Once a command changes part of a long string,
 //! it is kept as chunks in member rows, so that later changes cost what they touch. Zeros at the end of a
 //! chunk are left out, and so are chunks of nothing else.
 
@@ -10,10 +11,11 @@ use std::ops::Range;
 use bytes::Bytes;
 use storage::{Direction, Result};
 
-use crate::MAX_BITMAP_BYTES;
 use crate::database::{Database, Entry, Key};
 use crate::failure::{Checked, Outcome, check_reply_size};
 use crate::rows::{Kind, RowKey};
+use crate::string_layout::Layout;
+use crate::tree::DAMAGED;
 
 pub(crate) const CHUNK_BYTES: usize = 1 << 10;
 /// An edited string stays in its key's row up to this length.
@@ -28,14 +30,24 @@ const LONG_WORK_BYTES: usize = 1 << 20;
 #[derive(Clone, Copy)]
 pub(crate) enum StoredString<'a> {
     Whole(&'a [u8]),
+    Separate { key: &'a Key<'a>, length: usize, preview: &'a [u8] },
     Chunked { key: &'a Key<'a>, length: usize },
+}
+
+enum Source<'a> {
+    Memory(&'a [u8]),
+    Chunks(&'a Key<'a>),
 }
 
 impl Key<'_> {
     pub fn string(&self) -> Checked<Option<StoredString<'_>>> {
-        Ok(self.of_kind(Kind::STRING)?.map(|entry| match entry.has_members {
-            false => StoredString::Whole(&entry.payload),
-            true => StoredString::Chunked { key: self, length: chunked_length(&entry.payload).unwrap_or(0) },
+        Ok(self.of_kind(Kind::STRING)?.map(|entry| match Layout::of(entry.has_members, &entry.payload) {
+            Some(Layout::Inline(bytes)) => StoredString::Whole(bytes),
+            Some(Layout::Separate { length, preview }) => {
+                StoredString::Separate { key: self, length, preview }
+            }
+            Some(Layout::Chunked { length }) => StoredString::Chunked { key: self, length },
+            None => StoredString::Chunked { key: self, length: 0 },
         }))
     }
 
@@ -43,10 +55,27 @@ impl Key<'_> {
         Ok(self.string()?.unwrap_or(StoredString::Whole(&[])))
     }
 
-    /// Every row that a chunked string can have, unless there are more than `most`.
-    pub fn few_chunk_rows(&self, most: usize) -> Option<Vec<RowKey>> {
-        let chunks = chunked_length(&self.entry()?.payload)?.div_ceil(CHUNK_BYTES);
+    /// Every member row that a string can have, unless there are more than `most`.
+    pub fn few_string_rows(&self, most: usize) -> Option<Vec<RowKey>> {
+        let Layout::Chunked { length } = Layout::of(true, &self.entry()?.payload)? else {
+            return Some(vec![self.member_row(&[])]);
+        };
+        let chunks = length.div_ceil(CHUNK_BYTES);
         (chunks <= most).then(|| (0..chunks).map(|index| self.chunk_row(index)).collect())
+    }
+
+    /// A row is read whole, so it is kept for the command's further reads.
+    fn separate_bytes(&self, db: &mut Database, length: usize) -> Outcome<&Bytes> {
+        if let Some(bytes) = self.fetched_value.get() {
+            return Ok(bytes);
+        }
+        let bytes =
+            db.view.get(&self.member_row(&[]))?.filter(|bytes| bytes.len() == length).ok_or(DAMAGED)?;
+        Ok(self.fetched_value.get_or_init(|| bytes))
+    }
+
+    fn is_chunked(&self) -> bool {
+        matches!(self.string(), Ok(Some(StoredString::Chunked { .. })))
     }
 
     fn chunk_row(&self, index: usize) -> RowKey {
@@ -54,33 +83,28 @@ impl Key<'_> {
     }
 }
 
-/// Reads the payload of a chunked string. `None` if it is malformed.
-pub(crate) fn chunked_length(payload: &[u8]) -> Option<usize> {
-    Some(u32::from_be_bytes(payload.try_into().ok()?) as usize).filter(|&length| length <= MAX_BITMAP_BYTES)
-}
-
 /// A bounded command reads a long range before it writes anything, because that may interrupt it.
 impl<'a> StoredString<'a> {
     pub fn len(self) -> usize {
         match self {
             Self::Whole(bytes) => bytes.len(),
-            Self::Chunked { length, .. } => length,
+            Self::Separate { length, .. } | Self::Chunked { length, .. } => length,
         }
     }
 
     pub fn bytes(self, db: &mut Database) -> Outcome<Cow<'a, [u8]>> {
         check_reply_size(self.len())?;
-        Ok(self.read(db, 0..self.len())?)
+        self.read(db, 0..self.len())
     }
 
-    pub fn equals(self, db: &mut Database, other: &[u8]) -> Result<bool> {
+    pub fn equals(self, db: &mut Database, other: &[u8]) -> Outcome<bool> {
         Ok(self.len() == other.len() && self.read(db, 0..other.len())? == other)
     }
 
     /// The part of `range` that lies within the string.
-    pub fn read(self, db: &mut Database, range: Range<usize>) -> Result<Cow<'a, [u8]>> {
+    pub fn read(self, db: &mut Database, range: Range<usize>) -> Outcome<Cow<'a, [u8]>> {
         let range = self.clip(range);
-        if let Self::Whole(bytes) = self {
+        if let Source::Memory(bytes) = self.source(db, range.end)? {
             return Ok(bytes[range].into());
         }
         expect_work(db, range.len())?;
@@ -92,7 +116,7 @@ impl<'a> StoredString<'a> {
     }
 
     /// Fills `buffer` from `start` on, with zeros past the string's end.
-    pub fn read_into(self, db: &mut Database, start: usize, buffer: &mut [u8]) -> Result<()> {
+    pub fn read_into(self, db: &mut Database, start: usize, buffer: &mut [u8]) -> Outcome {
         buffer.fill(0);
         self.copy_over_zeros(db, start, buffer)
     }
@@ -103,11 +127,11 @@ impl<'a> StoredString<'a> {
         db: &mut Database,
         range: Range<usize>,
         mut visit: impl FnMut(usize, &[u8]) -> bool,
-    ) -> Result<()> {
+    ) -> Outcome {
         let range = self.clip(range);
-        match self {
-            Self::Chunked { key, .. } => visit_chunks(db, key, range, visit)?,
-            Self::Whole(bytes) => {
+        match self.source(db, range.end)? {
+            Source::Chunks(key) => visit_chunks(db, key, range, visit)?,
+            Source::Memory(bytes) => {
                 for (offset, slice) in
                     range.clone().step_by(SLICE_BYTES).zip(bytes[range].chunks(SLICE_BYTES))
                 {
@@ -121,7 +145,17 @@ impl<'a> StoredString<'a> {
         Ok(())
     }
 
-    fn copy_over_zeros(self, db: &mut Database, start: usize, buffer: &mut [u8]) -> Result<()> {
+    /// Where the bytes before `end` are to be had.
+    fn source(self, db: &mut Database, end: usize) -> Outcome<Source<'a>> {
+        Ok(match self {
+            Self::Whole(bytes) => Source::Memory(bytes),
+            Self::Separate { preview, .. } if end <= preview.len() => Source::Memory(preview),
+            Self::Separate { key, length, .. } => Source::Memory(key.separate_bytes(db, length)?),
+            Self::Chunked { key, .. } => Source::Chunks(key),
+        })
+    }
+
+    fn copy_over_zeros(self, db: &mut Database, start: usize, buffer: &mut [u8]) -> Outcome {
         self.visit(db, start..start + buffer.len(), |offset, piece| {
             buffer[offset - start..][..piece.len()].copy_from_slice(piece);
             true
@@ -193,11 +227,17 @@ impl<'a> StringEditor<'a> {
     /// Pads the string with zeros to `least_length`, which must cover all later writes.
     ///
     /// The caller has checked the key's type, and has written nothing if it is a bounded command.
-    pub fn open(db: &mut Database, key: Key<'a>, least_length: usize) -> Result<Self> {
+    pub fn open(db: &mut Database, key: Key<'a>, least_length: usize) -> Outcome<Self> {
         let old_length = key.string_or_empty().map_or(0, StoredString::len);
-        let unchunked = match key.entry() {
-            Some(entry) => (!entry.has_members).then(|| entry.payload.clone()),
-            None => Some(Bytes::new()),
+        if !key.is_chunked() {
+            expect_work(db, old_length)?;
+        }
+        let unchunked = match key.string_or_empty()? {
+            StoredString::Whole(_) => {
+                Some(key.entry().map(|entry| entry.payload.clone()).unwrap_or_default())
+            }
+            StoredString::Separate { length, .. } => Some(key.separate_bytes(db, length)?.clone()),
+            StoredString::Chunked { .. } => None,
         };
         let mut editor = Self { key, length: old_length.max(least_length), whole: None, stored_chunks: 0 };
         match unchunked {
@@ -207,16 +247,13 @@ impl<'a> StringEditor<'a> {
                 whole[..old.len()].copy_from_slice(&old);
                 editor.whole = Some(whole);
             }
-            Some(old) => {
-                expect_work(db, old.len())?;
-                editor.write(db, 0, &old)?;
-            }
+            Some(old) => editor.write(db, 0, &old)?,
         }
         Ok(editor)
     }
 
     /// Writes one part, and returns the string's length.
-    pub fn patch(db: &mut Database, key: Key<'a>, start: usize, bytes: &[u8]) -> Result<usize> {
+    pub fn patch(db: &mut Database, key: Key<'a>, start: usize, bytes: &[u8]) -> Outcome<usize> {
         expect_work(db, bytes.len())?;
         let mut editor = Self::open(db, key, start + bytes.len())?;
         editor.write(db, start, bytes)?;
@@ -232,10 +269,10 @@ impl<'a> StringEditor<'a> {
 
     /// Whether opening it turned it into chunks, so that it must be saved even if nothing is written.
     pub fn has_changed_layout(&self) -> bool {
-        self.whole.is_none() && !self.key.entry().is_some_and(|entry| entry.has_members)
+        self.whole.is_none() && !self.key.is_chunked()
     }
 
-    pub fn write(&mut self, db: &mut Database, start: usize, mut bytes: &[u8]) -> Result<()> {
+    pub fn write(&mut self, db: &mut Database, start: usize, mut bytes: &[u8]) -> Outcome {
         let range = start..start + bytes.len();
         if let Some(whole) = &mut self.whole {
             whole[range].copy_from_slice(bytes);
@@ -258,6 +295,9 @@ impl<'a> StringEditor<'a> {
         if let Some(whole) = &self.whole {
             db.update_string(self.key, whole);
         } else {
+            if !self.key.is_chunked() {
+                db.drop_members(&self.key);
+            }
             let payload = Bytes::copy_from_slice(&(self.length as u32).to_be_bytes());
             let expires_at_ms = self.key.expires_at_ms();
             db.put_entry(self.key, &Entry { kind: Kind::STRING, expires_at_ms, has_members: true, payload });
@@ -271,7 +311,7 @@ impl<'a> StringEditor<'a> {
         index: usize,
         within: Range<usize>,
         piece: &[u8],
-    ) -> Result<()> {
+    ) -> Outcome {
         let (row_key, may_exist) = (self.key.chunk_row(index), index < self.stored_chunks);
         let mut chunk = [0; CHUNK_BYTES];
         if may_exist && piece.len() < CHUNK_BYTES {

@@ -57,6 +57,10 @@ pub trait Surroundings {
 /// changes the key. A range delete stays within one key's members.
 pub trait View: ReadRows + Surroundings {
     fn put(&mut self, key: Bytes, value: Bytes);
+    /// Writes a key's own row, given the expiry of the row that it replaces. That can save the view a lookup.
+    fn put_key(&mut self, key: Bytes, value: Bytes, _old_expiry_ms: Option<u64>) {
+        self.put(key, value);
+    }
     fn delete(&mut self, key: Bytes);
     fn delete_range(&mut self, range: Range<Bytes>);
 
@@ -67,9 +71,6 @@ pub trait View: ReadRows + Surroundings {
     fn add_counts(&mut self, db: u8, point: Point, change: Counts);
     /// Removes every row at [`View::arcs`] of a database, and zeroes its counts.
     fn flush(&mut self, db: u8);
-
-    /// Says that a key at `point` now expires at `at_ms`, so that it is reclaimed without being read.
-    fn note_expiry(&mut self, point: Point, at_ms: u64);
 
     fn interest(&self) -> Interest;
 

@@ -17,7 +17,8 @@ pub(crate) struct Changes {
     pub flushed: BTreeSet<u8>,
     pub layer: Layer,
     pub counts: BTreeMap<(u8, Point), Counts>,
-    pub expiries: Vec<(Point, u64)>,
+    /// Unused. Prepared transactions of format 1 are stored with it.
+    pub retired: Vec<(Point, u64)>,
     /// Watches that began after the last change to their key.
     pub watches: BTreeSet<(rows::KeyId, Caller)>,
     /// Each says whether the client joins the line or leaves it.
@@ -55,7 +56,6 @@ impl Changes {
             }
         }
         self.counts.into_iter().for_each(|((db, point), change)| stage.add_counts(db, point, change));
-        self.expiries.into_iter().for_each(|(point, at_ms)| stage.note_expiry(point, at_ms));
         self.watches.into_iter().for_each(|(key, caller)| stage.watch(key, caller));
         waits(false).for_each(|&(wait, _)| stage.wait(wait, false));
         self.events.into_iter().for_each(|event| stage.emit(event));
@@ -77,9 +77,6 @@ impl Changes {
         }
         for ((db, point), change) in self.counts {
             shares.entry(ring.owner(point)).or_default().counts.insert((db, point), change);
-        }
-        for expiry in self.expiries {
-            shares.entry(ring.owner(expiry.0)).or_default().expiries.push(expiry);
         }
         for watch in self.watches {
             shares.entry(ring.owner(watch.0.point())).or_default().watches.insert(watch);

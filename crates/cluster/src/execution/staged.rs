@@ -194,10 +194,6 @@ impl View for Staged<'_> {
         self.own_rows_seen += self.changes.flush(db);
     }
 
-    fn note_expiry(&mut self, point: Point, at_ms: u64) {
-        self.changes.expiries.push((point, at_ms));
-    }
-
     fn pause(&mut self) -> Result<()> {
         self.check_size()?;
         self.below.pause()

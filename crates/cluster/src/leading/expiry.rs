@@ -1,102 +1,150 @@
-//! Reclaiming expired keys that nobody reads.
-//!
-//! There is no index of expiry times, which would double the rows of every `SET ... EX`. A leader
-//! remembers only the earliest expiry of each slot, and walks a slot once that has passed.
+//! Reclaiming expired keys that nobody reads, in steps between the batches of clients.
 
-use std::ops::RangeInclusive;
+mod hints;
+mod index;
 
-use commands::ReclaimCursor;
-use replication::{Draft, Fault};
-use ring::{Arcs, POINTS_PER_SLOT, Point, SLOTS, slot_of};
+use commands::rows;
+use replication::{Draft, Fault, Replica};
+use storage::ReadRows;
 
+use self::hints::Hint;
+pub(super) use self::index::{Census, ExpiryIndex};
+use super::evaluate::draft_of;
+use super::room::full_disk;
 use super::shard::Shard;
 use super::view::DraftView;
-use crate::operation::DatabaseCounts;
+use super::{Leading, Scene};
+use crate::prefetch;
+use crate::spread::point_of_row;
+use crate::topology::CONTROL_GROUP;
 
-const ROWS_PER_TICK: usize = 4096;
-const MOST_ROWS_PER_TICK: usize = 8 * ROWS_PER_TICK;
-/// What starting a scan costs, in rows.
-const SEEK_ROWS: usize = 8;
-/// Neighbouring slots that are due share one scan, because each seek may read a large block.
-const SLOTS_PER_SCAN: usize = 1024;
+/// Keys that are due within one such period share a step, and so a log entry.
+const PERIOD_MS: u64 = 50;
 
-const NEVER: u64 = u64::MAX;
+/// A step also takes twice the hints that were filed since the last one, so that it keeps pace with writers.
+const STEP_HINTS: usize = 512;
+const MOST_STEP_HINTS: usize = 16_384;
+/// A step ends once it has written this much.
+const STEP_BYTES: usize = 1 << 20;
+/// Or once it has read this many rows or their like in bytes, beyond those that small keys take.
+const EXTRA_STEP_ROWS: usize = 4_096;
+const ROWS_PER_SMALL_KEY: usize = 6;
+/// On a full disk, deletions go into the log's reserve.
+const FULL_DISK_STEP_HINTS: usize = 128;
+const FULL_DISK_STEP_BYTES: usize = 16 << 10;
 
+/// For a key that is due, but locked or not yet owned.
+const RETRY_MS: u64 = 200;
+const LONGEST_RETRY_MS: u64 = 60_000;
+
+const WALK_REST_MS: u64 = 10;
+/// Each rebuild walks the keys and makes every replica flush.
+const REBUILD_REST_MS: u64 = 20_000;
+
+/// When a leader next works on expiry, by the loop's clock.
 #[derive(Default)]
-pub(super) struct Sweeper {
-    /// By slot. Empty until a key has an expiry.
-    due_ms: Vec<u64>,
-    /// No slot is due before this.
-    earliest_ms: u64,
-    /// Slots take turns, so that a busy one does not starve the others.
-    slot: usize,
-    /// Points that are half done.
-    resume: Option<(RangeInclusive<Point>, ReclaimCursor)>,
-    /// Expiries set since the last tick. Sweeping keeps pace with them.
-    noted: usize,
+pub(super) struct Schedule {
+    /// `None` leaves it to the next tick.
+    pub due_ms: Option<u64>,
+    walk_ms: u64,
+    rebuild_ms: u64,
 }
 
-impl Sweeper {
-    pub fn note(&mut self, point: Point, at_ms: u64) {
-        self.due_ms.resize(SLOTS, NEVER);
-        let due_ms = &mut self.due_ms[usize::from(slot_of(point))];
-        *due_ms = at_ms.min(*due_ms);
-        self.earliest_ms = at_ms.min(self.earliest_ms);
-        self.noted += 1;
-    }
-
-    /// Has `arcs` walked soon, if they hold keys with expiry times that this leader has not seen.
-    pub fn suspect(&mut self, arcs: &Arcs, counts: &DatabaseCounts) {
-        if counts.iter().any(|counts| counts.expiring > 0) {
-            arcs.ranges().flatten().for_each(|point| self.note(point, 0));
-            self.noted = 0;
+impl Leading {
+    /// Takes a step, if one is due.
+    pub(super) fn tend_expiry(&mut self, replica: &mut Replica, scene: &Scene) -> Result<(), Fault> {
+        let (Some(shard), schedule) = (&mut self.shard, &mut self.expiry) else { return Ok(()) };
+        if replica.is_saturated() {
+            return Ok(());
         }
-    }
-
-    fn next_points(
-        &mut self,
-        now_ms: u64,
-        most_slots: usize,
-    ) -> Option<(RangeInclusive<Point>, ReclaimCursor)> {
-        if self.resume.is_some() {
-            return self.resume.take();
+        schedule.due_ms = None;
+        if self.group == CONTROL_GROUP || !scene.timekeeper.is_confirmed() || shard.is_frozen() {
+            return Ok(());
         }
-        if self.due_ms.is_empty() || now_ms < self.earliest_ms {
-            return None;
-        }
-        let Some(slot) =
-            (self.slot + 1..SLOTS).chain(0..=self.slot).find(|&slot| self.due_ms[slot] <= now_ms)
-        else {
-            self.earliest_ms = self.due_ms.iter().copied().min().unwrap_or(NEVER);
-            return None;
+        let wait_ms = |shard: &Shard| {
+            let first_ms = shard.expiries.first_due_ms()?;
+            Some(first_ms.div_ceil(PERIOD_MS).saturating_mul(PERIOD_MS).saturating_sub(scene.wall_ms))
         };
-        let due = self.due_ms[slot..].iter_mut().take(most_slots).take_while(|due_ms| **due_ms <= now_ms);
-        self.slot = slot + due.map(|due_ms| *due_ms = NEVER).count() - 1;
-        let points = (slot * POINTS_PER_SLOT) as Point..=((self.slot + 1) * POINTS_PER_SLOT - 1) as Point;
-        Some((points, ReclaimCursor::default()))
+        let (is_due, census) = (wait_ms(shard) == Some(0), shard.census());
+        let rebuilds = scene.now_ms >= schedule.rebuild_ms && shard.expiries.is_bloated(census);
+        let walks = scene.now_ms >= schedule.walk_ms && (rebuilds || shard.expiries.is_walking());
+        let is_full = (is_due || walks) && full_disk(replica, scene).is_some();
+        if is_due && is_full {
+            if !self.allowance.is_left(replica, scene) {
+                schedule.due_ms = Some(scene.now_ms + PERIOD_MS);
+                return Ok(());
+            }
+            let mut draft = draft_of(replica);
+            shard.reclaim(&mut draft, scene.wall_ms, FULL_DISK_STEP_HINTS, FULL_DISK_STEP_BYTES)?;
+            self.allowance.spend(draft.written_bytes());
+        } else if is_due {
+            let hints = (STEP_HINTS + 2 * shard.expiries.take_noted()).min(MOST_STEP_HINTS);
+            shard.reclaim(&mut draft_of(replica), scene.wall_ms, hints, STEP_BYTES)?;
+        }
+        if walks {
+            // The index grows by a walk, so that waits for room.
+            if !is_full {
+                if rebuilds {
+                    shard.expiries.rebuild();
+                }
+                shard.expiries.walk(&shard.counts, census, &mut draft_of(replica))?;
+                schedule.rebuild_ms = scene.now_ms + REBUILD_REST_MS;
+            }
+            schedule.walk_ms = scene.now_ms + if is_full { RETRY_MS } else { WALK_REST_MS };
+        }
+        if is_due || walks {
+            replica.forget_reads();
+        }
+        let reclaim_ms = wait_ms(shard).map(|wait_ms| scene.now_ms.saturating_add(wait_ms));
+        schedule.due_ms =
+            reclaim_ms.into_iter().chain(shard.expiries.is_walking().then_some(schedule.walk_ms)).min();
+        Ok(())
     }
 }
 
 impl Shard {
-    pub fn reclaim_expired(&mut self, draft: &mut Draft, wall_ms: u64) -> Result<(), Fault> {
-        let budget = (ROWS_PER_TICK + 2 * self.sweeper.noted).min(MOST_ROWS_PER_TICK);
-        // Among a transaction's locks only short stretches are free.
-        let most_slots = if self.seat.blocks(0..=Point::MAX) { 1 } else { SLOTS_PER_SCAN };
-        let (mut view, mut seeks) = (DraftView::new(draft, self, wall_ms), 0);
-        while let Some(rows_left @ 1..) = budget.checked_sub(view.rows_seen + seeks * SEEK_ROWS)
-            && !view.shard.is_frozen()
-            && let Some((points, cursor)) = view.shard.sweeper.next_points(wall_ms, most_slots)
-        {
-            seeks += 1;
-            if view.shard.seat.blocks(points.clone()) {
-                // Not due at once, or this loop would find the same slot until its budget is spent.
-                points.step_by(POINTS_PER_SLOT).for_each(|point| view.shard.sweeper.note(point, wall_ms + 1));
-                continue;
+    pub fn census(&self) -> Census {
+        Census::of(&self.counts, &self.ownership)
+    }
+
+    /// Checks some hints that are due against their keys' rows. It deletes the key, drops the hint or files it anew.
+    fn reclaim(
+        &mut self,
+        draft: &mut Draft,
+        wall_ms: u64,
+        most_hints: usize,
+        most_bytes: usize,
+    ) -> Result<(), Fault> {
+        let (age, due) = self.expiries.take_due(wall_ms, most_hints, draft)?;
+        let (most_bytes, mut later) = (draft.written_bytes() + most_bytes, Vec::new());
+        let (mut view, most_rows) =
+            (DraftView::new(draft, self, wall_ms), ROWS_PER_SMALL_KEY * due.len() + EXTRA_STEP_ROWS);
+        for hints in due.chunks(prefetch::REQUESTS) {
+            view.prefetch(&hints.iter().map(|hint| &hint.row_key[..]).collect::<Vec<_>>());
+            for hint in hints {
+                let is_spent = view.draft.written_bytes() >= most_bytes || view.rows_seen >= most_rows;
+                let again_ms =
+                    if is_spent { Some(hint.at_ms) } else { check(&hint.row_key, &mut view, wall_ms)? };
+                later.extend(again_ms.map(|at_ms| Hint { at_ms, row_key: hint.row_key.clone() }));
             }
-            let reclaimed = commands::reclaim_expired(&mut view, &cursor, points.clone(), rows_left)?;
-            view.shard.sweeper.resume = reclaimed.resume.map(|cursor| (points, cursor));
         }
-        view.shard.sweeper.noted = 0;
+        view.shard.expiries.refile(age, later, view.draft);
         Ok(view.finish()?)
     }
+}
+
+/// Returns when to look at the key again, if at all.
+fn check(row_key: &[u8], view: &mut DraftView, wall_ms: u64) -> storage::Result<Option<u64>> {
+    let Some(at_ms) = view.get(row_key)?.and_then(|value| rows::expiry(row_key, &value)) else {
+        return Ok(None);
+    };
+    let (point, Some(overdue_ms)) = (point_of_row(row_key), wall_ms.checked_sub(at_ms)) else {
+        return Ok(Some(at_ms));
+    };
+    if !view.shard.is_free(point..=point) {
+        // The rows of a move that was given up may stay for long.
+        let backoff_ms = if view.shard.ownership.arcs.contains(point) { 0 } else { overdue_ms / 2 };
+        return Ok(Some(wall_ms + backoff_ms.clamp(RETRY_MS, LONGEST_RETRY_MS)));
+    }
+    commands::expire_row_if_due(view, row_key).map(|()| None)
 }

@@ -41,7 +41,14 @@ impl Shard {
                 self.save_ownership(draft);
             }
             Import::Effects(effects) if attempt == *latest && !has_arrived => {
-                Effects(effects).try_for_each(|effect| effect.map(|effect| redo(effect, effects, draft)))?;
+                for effect in Effects(effects) {
+                    let effect = effect?;
+                    if let Effect::Put { key, value } = effect {
+                        self.expiries.note(key, value, None);
+                    }
+                    redo(effect, effects, draft);
+                }
+                self.expiries.save(draft);
             }
             Import::Commit(counts, after) if attempt == *latest => {
                 let arcs = arriving.take().unwrap_or_default();
@@ -49,7 +56,6 @@ impl Shard {
                 self.ownership.arcs = self.ownership.arcs.union(&arcs);
                 self.counts.iter_mut().zip(counts.iter()).for_each(|(own, &arrived)| *own += arrived);
                 self.code.clear();
-                self.sweeper.suspect(&arcs, counts);
                 self.save_after(after, draft);
                 self.save_ownership(draft);
             }

@@ -85,6 +85,7 @@ pub(crate) struct Leading {
     held_events: VecDeque<(Barrier, Vec<Event>)>,
     windows: Windows,
     allowance: Allowance,
+    expiry: expiry::Schedule,
     lingers_until_ms: Option<u64>,
 }
 
@@ -104,6 +105,7 @@ impl Leading {
             held_events: VecDeque::new(),
             windows: Windows::default(),
             allowance: Allowance::default(),
+            expiry: expiry::Schedule::default(),
             lingers_until_ms: None,
         }
     }
@@ -186,7 +188,11 @@ impl Leading {
             return Some(0);
         }
         let export_ms = shard.and_then(|shard| shard.export.as_ref()?.due_ms(replica));
-        [export_ms, self.coordinator.due_ms(replica), self.lingers_until_ms].into_iter().flatten().min()
+        let expiry_ms = self.expiry.due_ms.filter(|_| !replica.is_saturated());
+        [export_ms, expiry_ms, self.coordinator.due_ms(replica), self.lingers_until_ms]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Does the work that waits.
@@ -208,6 +214,7 @@ impl Leading {
             let Some((from, batch)) = self.writes.pop_front_if(|_| !replica.is_saturated()) else { break };
             self.run_batch(from, &batch, replica, scene)?;
         }
+        self.tend_expiry(replica, scene)?;
         let group = self.group;
         self.hold_events(replica);
         self.lingers_until_ms =
@@ -253,11 +260,8 @@ impl Leading {
             self.controller.tend(&mut draft_of(replica), scene)?;
         }
         if self.allowance.is_left(replica, scene) {
-            let (holds_keys, mut draft) = (self.group != CONTROL_GROUP, draft_of(replica));
+            let mut draft = draft_of(replica);
             self.shard_mut().receipts.collect(&mut draft, scene)?;
-            if holds_keys && scene.timekeeper.is_confirmed() {
-                self.shard_mut().reclaim_expired(&mut draft, scene.wall_ms)?;
-            }
             self.allowance.spend(draft.written_bytes());
         }
         replica.forget_reads();

@@ -131,7 +131,6 @@ impl Shard {
         // A home that was not recovered is gone, even if a new group has its id by now.
         let is_recovered = |home| topology.groups.get(&home).is_some_and(|plan| plan.forced.is_some());
         self.seat.confine(group, &topology.ring, is_recovered, draft);
-        self.sweeper.suspect(&arcs, &counts);
         (self.ownership, self.counts) =
             (Ownership { arcs, arrived: move_id, ..Ownership::default() }, counts);
         self.save_ownership(draft);

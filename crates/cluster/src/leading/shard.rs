@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use storage::ReadRows;
 
 use super::code::CodeCache;
-use super::expiry::Sweeper;
+use super::expiry::{Census, ExpiryIndex};
 use super::export::Export;
 use super::import::{CopyProgress, PROGRESS_ROW};
 use super::lines::Lines;
@@ -118,7 +118,7 @@ pub(super) struct Shard {
     /// The last time that a command was told.
     pub clock_us: u64,
     pub rng: fastrand::Rng,
-    pub sweeper: Sweeper,
+    pub expiries: ExpiryIndex,
     pub export: Option<Export>,
     /// How many exports this leader has begun.
     pub attempts: u64,
@@ -145,8 +145,7 @@ impl Shard {
         rng: fastrand::Rng,
     ) -> Result<Self, Fault> {
         let Holdings { ownership, counts, after, .. } = Holdings::load(rows, cluster)?;
-        let mut sweeper = Sweeper::default();
-        sweeper.suspect(&ownership.arcs, &counts);
+        let expiries = ExpiryIndex::load(rows, Census::of(&counts, &ownership))?;
         Ok(Self {
             ownership,
             counts,
@@ -163,7 +162,7 @@ impl Shard {
             events: Vec::new(),
             clock_us: 0,
             rng,
-            sweeper,
+            expiries,
             export: None,
             attempts: 0,
             repair: None,

@@ -55,6 +55,7 @@ impl<'a, 'b> DraftView<'a, 'b> {
 
     pub fn finish(self) -> storage::Result<()> {
         self.shard.save_counts(self.draft);
+        self.shard.expiries.save(self.draft);
         self.failure.map_or(Ok(()), Err)
     }
 
@@ -63,7 +64,8 @@ impl<'a, 'b> DraftView<'a, 'b> {
         self.shard.watches.touch(key);
         self.shard.lines.touch(key, value.is_some());
         if let Some(export) = self.shard.export.as_mut().filter(|export| export.stream.has_copied(key)) {
-            match self.draft.get(key) {
+            // The old value is only wanted for counting keys, and a member's may be large.
+            match KeyId::of_row(key).map_or(Ok(None), |_| self.draft.get(key)) {
                 Ok(old) => export.stream.follow(key, old.as_deref(), value),
                 Err(failure) => self.failure = Some(failure),
             }
@@ -154,6 +156,17 @@ impl View for DraftView<'_, '_> {
     }
 
     fn put(&mut self, key: Bytes, value: Bytes) {
+        let old = rows::expiry(&key, &value).map_or(Ok(None), |_| self.draft.get(&key));
+        let old = old.unwrap_or_else(|failure| {
+            self.failure = Some(failure);
+            None
+        });
+        let old_expiry_ms = old.and_then(|old| rows::expiry(&key, &old));
+        self.put_key(key, value, old_expiry_ms);
+    }
+
+    fn put_key(&mut self, key: Bytes, value: Bytes, old_expiry_ms: Option<u64>) {
+        self.shard.expiries.note(&key, &value, old_expiry_ms);
         self.follow(&key, Some(&value));
         self.draft.put(key, value);
     }
@@ -192,15 +205,13 @@ impl View for DraftView<'_, '_> {
         }
         let Some(counts) = self.shard.counts.get_mut(usize::from(db)) else { return self.shard.code.clear() };
         *counts = Counts::default();
+        let census = self.shard.census();
+        self.shard.expiries.clear_if_needless(census, self.draft);
         self.shard.watches.end_where(|key, _| key.db() == db);
         self.shard.lines.flush(db);
         if self.interest().is_tracking {
             self.emit(Event::AllChanged);
         }
-    }
-
-    fn note_expiry(&mut self, point: Point, at_ms: u64) {
-        self.shard.sweeper.note(point, at_ms);
     }
 
     fn pause(&mut self) -> storage::Result<()> {

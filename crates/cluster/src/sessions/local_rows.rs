@@ -255,8 +255,6 @@ impl View for LocalView<'_> {
 
     fn flush(&mut self, _: u8) {}
 
-    fn note_expiry(&mut self, _: Point, _: u64) {}
-
     fn pause(&mut self) -> storage::Result<()> {
         self.rows_seen += PAUSE_ROWS;
         if self.rows_seen < ROW_BUDGET {

@@ -52,5 +52,5 @@ fn add(db: &mut Database, name: &[u8], amount: i64, out: &mut Writer) -> Outcome
 }
 
 fn or_zero<'a>(db: &mut Database, key: &'a Key) -> Outcome<Cow<'a, [u8]>> {
-    Ok(key.string()?.unwrap_or(StoredString::Whole(b"0")).read(db, 0..TOO_LONG_FOR_A_NUMBER_BYTES)?)
+    key.string()?.unwrap_or(StoredString::Whole(b"0")).read(db, 0..TOO_LONG_FOR_A_NUMBER_BYTES)
 }

@@ -7,7 +7,7 @@ use crate::database::{Database, Key};
 use crate::failure::{Outcome, Refusal, SYNTAX, ensure};
 use crate::parse::{self, Args, Options};
 use crate::rows::{self, Kind};
-use crate::string::CHUNK_BYTES;
+use crate::string::{CHUNK_BYTES, StoredString};
 use crate::tree::Pages;
 
 /// The longest string that Redis keeps with its header.
@@ -79,6 +79,9 @@ pub(crate) fn memory_usage(db: &mut Database, args: Args, out: &mut Writer) -> O
 /// Takes the rows after the first `most_rows` to be like those.
 fn member_bytes(db: &mut Database, key: &Key, most_rows: u64) -> Outcome<i64> {
     let Some(entry) = key.entry().filter(|entry| entry.has_members) else { return Ok(0) };
+    if let Ok(Some(StoredString::Separate { length, .. })) = key.string() {
+        return Ok((key.member_row(&[]).len() + length) as i64);
+    }
     let (members, mut rows, mut bytes) = (key.member_rows(), 0, 0);
     db.view.scan(&members.start[..]..&members.end[..], Direction::Forward, &mut |row_key, value| {
         (rows, bytes) = (rows + 1, bytes + row_key.len() + value.len());

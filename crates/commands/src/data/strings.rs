@@ -96,13 +96,13 @@ fn write_string(db: &mut Database, string: Option<StoredString>, out: &mut Write
     match string {
         None => out.null(),
         Some(StoredString::Whole(bytes)) => out.bulk(bytes),
-        Some(chunked) => out.bulk(chunked.bytes(db)?),
+        Some(in_members) => out.bulk(in_members.bytes(db)?),
     }
     Ok(())
 }
 
 pub(super) fn holds(db: &mut Database, key: &Key, expected: &[u8]) -> Outcome<bool> {
-    Ok(key.string()?.map_or(Ok(false), |string| string.equals(db, expected))?)
+    key.string()?.map_or(Ok(false), |string| string.equals(db, expected))
 }
 
 pub(super) fn check_length(bytes: usize) -> Checked {

@@ -7,7 +7,7 @@ use storage::Direction;
 use crate::database::Database;
 use crate::failure::{Checked, Outcome, Refusal, ensure};
 use crate::parse::{self, Args};
-use crate::rows::{self, KeyId, Record};
+use crate::rows::{self, KeyId};
 
 /// The rows are held in memory before the first is written. This keeps them within the limit on effects.
 const MAX_SWAPPED_BYTES: usize = 256 << 20;
@@ -25,9 +25,7 @@ pub(crate) fn swapdb(db: &mut Database, args: Args, out: &mut Writer) -> Outcome
     moves.into_iter().for_each(|(from, _)| db.view.flush(from));
     for (done, (row_key, value)) in moved.into_iter().enumerate() {
         if let Some(id) = KeyId::of_row(&row_key) {
-            let expires_at_ms = Record::decode(&row_key, &value)?.expires_at_ms;
             db.view.add_counts(id.db(), id.point(), rows::counts(&row_key, &value));
-            expires_at_ms.into_iter().for_each(|at_ms| db.view.note_expiry(id.point(), at_ms));
         }
         db.view.put(row_key, value);
         if done % ROWS_PER_PAUSE == 0 {

@@ -9,6 +9,7 @@ mod hashes;
 mod hyperloglog;
 mod keys;
 mod keyspace;
+mod large_strings;
 mod lists;
 mod scripts;
 mod sets;

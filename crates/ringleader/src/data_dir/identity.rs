@@ -12,7 +12,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{IDENTITY, IDENTITY_DRAFT, sync};
 
-const FORMAT: u32 = 1;
+/// It also stands for the layout of rows. Format 1 has no expiry index, and no string with a row for its bytes.
+const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct Identity {
@@ -26,7 +27,7 @@ pub struct Identity {
 impl Identity {
     pub(super) fn create(dir: &Path, name: &str) -> Result<Self> {
         let id = NodeId::from_random(getrandom::u64()?);
-        let identity = Self { format: FORMAT, id, name: name.to_owned(), incarnation: 0 };
+        let mut identity = Self { format: FORMAT, id, name: name.to_owned(), incarnation: 0 };
         identity.store(dir)?;
         sync(&dir.join("..")).context("cannot sync the parent of --dir")?;
         Ok(identity)
@@ -50,7 +51,9 @@ impl Identity {
         Ok(Some((copy, true)))
     }
 
-    pub(super) fn store(&self, dir: &Path) -> Result<()> {
+    /// Also marks the directory as of this format, so that no older build opens what this one goes on to write.
+    pub(super) fn store(&mut self, dir: &Path) -> Result<()> {
+        self.format = FORMAT;
         let (text, draft, path) = (self.encode(), dir.join(IDENTITY_DRAFT), dir.join(IDENTITY));
         let replace = || {
             let mut file = File::options().write(true).create(true).truncate(false).open(&draft)?;
@@ -79,9 +82,11 @@ impl Identity {
         // Every format keeps this first line, whatever else it changes.
         let (first_line, rest) = text.split_once('\n').unwrap_or_default();
         let found = first_line.strip_prefix("format = ").and_then(|number| number.parse().ok());
-        // A number that is all that spoils the checksum was written as this format's.
-        let is_newer =
-            |found: &u32| *found > FORMAT && intact(&format!("format = {FORMAT}\n{rest}")).is_none();
+        // A number that is all that spoils the checksum was written as a known format's.
+        let is_newer = |found: &u32| {
+            *found > FORMAT
+                && (1..=FORMAT).all(|known| intact(&format!("format = {known}\n{rest}")).is_none())
+        };
         if let Some(found) = found.filter(is_newer) {
             return Err(StorageError::NewerFormat { path: path.into(), found, supported: FORMAT });
         }
@@ -96,14 +101,17 @@ mod tests {
 
     #[test]
     fn every_flipped_bit_is_damage_and_none_a_newer_format() {
-        let identity =
-            Identity { format: FORMAT, id: NodeId::from_random(7 << 50), name: "n1".into(), incarnation: 3 };
-        let intact = identity.encode().into_bytes();
-        for bit in 0..intact.len() * 8 {
-            let mut bytes = intact.clone();
-            bytes[bit / 8] ^= 1 << (bit % 8);
-            let outcome = Identity::decode(&bytes, Path::new(IDENTITY));
-            assert!(matches!(outcome, Err(StorageError::Damaged { .. })), "bit {bit}");
+        for format in 1..=FORMAT {
+            let identity =
+                Identity { format, id: NodeId::from_random(7 << 50), name: "n1".into(), incarnation: 3 };
+            let intact = identity.encode().into_bytes();
+            assert!(Identity::decode(&intact, Path::new(IDENTITY)).is_ok());
+            for bit in 0..intact.len() * 8 {
+                let mut bytes = intact.clone();
+                bytes[bit / 8] ^= 1 << (bit % 8);
+                let outcome = Identity::decode(&bytes, Path::new(IDENTITY));
+                assert!(matches!(outcome, Err(StorageError::Damaged { .. })), "bit {bit}");
+            }
         }
     }
 }

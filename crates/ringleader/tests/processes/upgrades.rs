@@ -26,6 +26,11 @@ fn every_interrupted_cluster_ends_its_move_and_its_transaction() -> Result<()> {
 }
 
 #[test]
+fn an_upgrade_that_is_killed_loses_nothing() -> Result<()> {
+    check_every_set(fixture::check_interrupted_upgrade)
+}
+
+#[test]
 fn every_backup_is_restored() -> Result<()> {
     check_every_set(fixture::check_backup)
 }

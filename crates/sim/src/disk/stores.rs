@@ -54,6 +54,9 @@ struct Contents {
     /// The stores that were destroyed and not installed since, and whether one of those was opened again.
     destroyed: BTreeSet<StoreId>,
     has_reopened_destroyed: bool,
+    rows_read: u64,
+    /// What applying entries has added to the rows, less what it has removed.
+    grown_bytes: i64,
     /// For checks: what each store held when it was last closed, and the moves that any has seen arrive.
     last_rows: BTreeMap<StoreId, Rows>,
     imports: Vec<(u64, Arcs)>,
@@ -75,6 +78,8 @@ impl Shelf {
             installs: 0,
             destroyed: BTreeSet::new(),
             has_reopened_destroyed: false,
+            rows_read: 0,
+            grown_bytes: 0,
             last_rows: BTreeMap::new(),
             imports: Vec::new(),
         })))
@@ -125,6 +130,14 @@ impl Shelf {
 
     pub fn store_count(&self) -> usize {
         self.0.borrow().flushed.len()
+    }
+
+    pub fn rows_read(&self) -> u64 {
+        self.0.borrow().rows_read
+    }
+
+    pub fn grown_bytes(&self) -> i64 {
+        self.0.borrow().grown_bytes
     }
 
     pub fn installs(&self) -> u64 {
@@ -221,13 +234,17 @@ impl Store for OpenStore {
             self.shelf.0.borrow_mut().imports.extend(Ownership::parse(value).import);
         }
         let (rows, own) = (&mut self.image.rows, Bytes::copy_from_slice);
-        match effect {
-            Effect::Put { key, value } => drop(rows.insert(own(key), own(value))),
-            Effect::Delete { key } => drop(rows.remove(key)),
-            Effect::DeleteRange(range) => {
-                rows.extract_if(own(range.start)..own(range.end), |_, _| true).for_each(drop);
+        let size = |key: &[u8], value: &[u8]| (key.len() + value.len()) as i64;
+        self.shelf.0.borrow_mut().grown_bytes += match effect {
+            Effect::Put { key, value } => {
+                size(key, value) - rows.insert(own(key), own(value)).map_or(0, |old| size(key, &old))
             }
-        }
+            Effect::Delete { key } => -rows.remove(key).map_or(0, |old| size(key, &old)),
+            Effect::DeleteRange(range) => {
+                let removed = rows.extract_if(own(range.start)..own(range.end), |_, _| true);
+                -removed.map(|(key, old)| size(&key, &old)).sum::<i64>()
+            }
+        };
     }
 
     fn end_entry(&mut self, index: u64) {
@@ -271,11 +288,16 @@ impl Drop for OpenStore {
 
 impl ReadRows for OpenStore {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.shelf.0.borrow_mut().rows_read += 1;
         self.image.get(key, self.damage())
     }
 
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
-        self.image.scan(range, direction, visit, self.damage())
+        let counted = &mut |key: &[u8], value: &[u8]| {
+            self.shelf.0.borrow_mut().rows_read += 1;
+            visit(key, value)
+        };
+        self.image.scan(range, direction, counted, self.damage())
     }
 }
 

@@ -102,6 +102,15 @@ impl World {
         self.machines[id].shelf.installs()
     }
 
+    pub fn rows_read(&self, id: MachineId) -> u64 {
+        self.machines[id].shelf.rows_read()
+    }
+
+    /// The size of the rows of a machine that has never restarted or installed a snapshot.
+    pub fn stored_bytes(&self, id: MachineId) -> i64 {
+        self.machines[id].shelf.grown_bytes()
+    }
+
     pub fn log_segments(&self, id: MachineId) -> u32 {
         self.machines[id].log.segments_in_use()
     }

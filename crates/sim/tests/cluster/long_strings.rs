@@ -42,3 +42,25 @@ fn a_transaction_starts_over_if_a_move_freezes_a_key_that_it_has_read_in_part() 
         reads.await.unwrap();
     });
 }
+
+#[test]
+fn large_strings_of_several_groups_are_fetched_together_and_only_for_their_bytes() {
+    check_with(Tuning::default(), 0..2, THREE_GROUPS, async |sim| {
+        const VALUE_BYTES: usize = 20_000;
+        fill(sim, ROUTER, 60, VALUE_BYTES).await;
+        for group in 1..=3 {
+            set_leader(sim, group, group as MachineId - 1).await;
+        }
+        let keys = (0..60).map(|number| format!(" key{number}")).collect::<String>();
+        let mut client = sim.connect(ROUTER);
+        let sent_bytes = || (0..3).map(|from| sim.world().bytes_sent(from, (from + 1) % 3)).sum::<u64>();
+        let before = sent_bytes();
+        assert_eq!(client.call(&format!("EXISTS{keys}")).await, Value::Integer(60));
+        assert!(sent_bytes() - before < VALUE_BYTES as u64);
+        let before = sim.world().messages_sent();
+        let expected = Value::Array(vec![Value::Bulk("x".repeat(VALUE_BYTES).into()); 60]);
+        assert!(client.call(&format!("MGET{keys}")).await == expected);
+        let messages = sim.world().messages_sent() - before;
+        assert!(messages < 60, "{messages} messages");
+    });
+}

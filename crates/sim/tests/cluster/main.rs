@@ -2,6 +2,7 @@
 
 mod clocks;
 mod damage;
+mod expiry;
 mod failover;
 mod figures;
 mod full_disks;

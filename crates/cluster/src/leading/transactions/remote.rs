@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use bytes::Bytes;
-use commands::rows::KeyId;
-use commands::{Counts, Event, Interest, Surroundings, TopicKind, View, code};
+use commands::rows::{KeyId, key_row};
+use commands::{Counts, Event, Interest, Surroundings, TopicKind, View, code, value_row_of};
 use corosensei::Yielder;
 use replication::key_after;
 use ring::{Arcs, GroupId, Point, Ring};
@@ -17,7 +17,7 @@ use super::protocol::{Found, Want};
 use crate::audience::SharedAudience;
 use crate::execution::{PAUSE_ROWS, Stage, rows_in};
 use crate::leading::code::CodeCache;
-use crate::operation::{Caller, Claim, DatabaseCounts, Halt, Wait};
+use crate::operation::{Caller, Claim, DatabaseCounts, Halt, Operation, Wait};
 use crate::spread::{Stretch, point_of_row, stretches};
 
 /// The loop gets a turn after this many rows, or their like in pauses.
@@ -70,6 +70,8 @@ pub(super) struct State {
     busy: BTreeSet<GroupId>,
     /// At the declared keys.
     claims: BTreeMap<KeyId, Vec<Claim>>,
+    /// The rows with the bytes of the large strings among those keys.
+    value_rows: BTreeMap<Bytes, Bytes>,
     intact_watches: BTreeSet<(KeyId, Caller)>,
     clock_readings: u64,
     events: Vec<Event>,
@@ -107,6 +109,9 @@ impl Remote<'_> {
                         if !claims.is_empty() {
                             self.state.claims.extend(KeyId::of_row(&key).map(|key| (key, claims)));
                         }
+                        if let Some(value_row) = value.as_ref().and_then(|value| value_row_of(&key, value)) {
+                            self.state.value_rows.insert(key.clone(), value_row);
+                        }
                         self.state.cache.insert(key, value);
                     }
                     (Want::Watched(key, caller), Found::Flag(true)) => {
@@ -115,6 +120,23 @@ impl Remote<'_> {
                     _ => {}
                 }
             }
+        }
+    }
+
+    /// Fetches the large strings that the operations will read in one more round, and not in one each.
+    pub fn prefetch_strings<'a>(&mut self, operations: impl Iterator<Item = &'a Operation>) {
+        let mut wanted = Vec::new();
+        for operation in operations {
+            if self.state.value_rows.is_empty() {
+                break;
+            }
+            operation.for_each_request(&mut |db, command, args| {
+                let keys = command.keys(args).filter(|_| command.reads_strings());
+                wanted.extend(keys.filter_map(|key| self.state.value_rows.remove(&key_row(db, key)[..])));
+            });
+        }
+        if !wanted.is_empty() {
+            self.prefetch(wanted, Vec::new());
         }
     }
 
@@ -353,8 +375,6 @@ impl View for Remote<'_> {
     fn add_counts(&mut self, _: u8, _: Point, _: Counts) {}
 
     fn flush(&mut self, _: u8) {}
-
-    fn note_expiry(&mut self, _: Point, _: u64) {}
 
     fn pause(&mut self) -> Result<()> {
         self.spend(PAUSE_ROWS)

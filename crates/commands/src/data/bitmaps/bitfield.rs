@@ -179,7 +179,7 @@ impl Field {
         if self.is_signed { -values / 2..=values / 2 - 1 } else { 0..=values - 1 }
     }
 
-    fn read_window(self, db: &mut Database, string: StoredString) -> storage::Result<u128> {
+    fn read_window(self, db: &mut Database, string: StoredString) -> Outcome<u128> {
         let mut window = [0; 16];
         string.read_into(db, self.bytes().start, &mut window[..self.bytes().len()])?;
         Ok(u128::from_be_bytes(window))

@@ -134,7 +134,7 @@ fn visit_bits(
     string: StoredString,
     bits: &Range<usize>,
     mut visit: impl FnMut(usize, &[u8]) -> bool,
-) -> storage::Result<()> {
+) -> Outcome {
     let edge = |index: usize, byte: u8| {
         [(index * 8..index * 8 + 8).filter(|bit| bits.contains(bit)).map(mask).sum::<u8>() & byte]
     };
@@ -159,7 +159,7 @@ fn mask(offset: usize) -> u8 {
     0x80 >> (offset % 8)
 }
 
-fn byte_at(db: &mut Database, string: StoredString, index: usize) -> storage::Result<u8> {
+fn byte_at(db: &mut Database, string: StoredString, index: usize) -> Outcome<u8> {
     let mut byte = [0];
     string.read_into(db, index, &mut byte)?;
     Ok(byte[0])

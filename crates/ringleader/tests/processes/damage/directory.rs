@@ -83,7 +83,7 @@ fn a_damaged_identity_is_restored_from_its_copy() -> Result<()> {
     let node = &mut cluster.nodes[0];
     let (path, log) = (node.dir.join("identity"), node.log());
     let identity = fs::read_to_string(&path)?;
-    fs::write(&path, identity.replace("format = 1", "format = 3"))?;
+    fs::write(&path, identity.replace("format = 2", "format = 3"))?;
     node.start()?;
     wait_for_complaint(node, &log, &path)?;
     check_keys(node, 1..=100)?;
@@ -98,8 +98,8 @@ fn a_newer_format_or_an_unreadable_file_is_no_damage() -> Result<()> {
     let node = &mut cluster.nodes[0];
     node.kill();
     let (path, identity) = (node.dir.join("identity"), fs::read(node.dir.join("identity"))?);
-    fs::write(&path, "format = 2\nanything")?;
-    check_start_fails(node, &["format 2", "run a newer ringleader"])?;
+    fs::write(&path, "format = 3\nanything")?;
+    check_start_fails(node, &["format 3", "run a newer ringleader"])?;
     fs::write(&path, identity)?;
     fs::remove_file(node.dir.join("log/manifest"))?;
     fs::create_dir(node.dir.join("log/manifest"))?;

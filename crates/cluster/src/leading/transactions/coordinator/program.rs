@@ -129,6 +129,7 @@ fn evaluate(
     key_rows.sort_unstable();
     key_rows.dedup();
     remote.prefetch(key_rows, watches);
+    remote.prefetch_strings(requests.iter().flat_map(|(_, operations)| operations.iter()));
     let mut stage = Staged::unlimited(&mut remote);
     let mut outcomes = Vec::new();
     for (origin, operations) in requests {
