@@ -82,10 +82,19 @@ impl Process {
 
     /// What it has written to files so far. Linux only.
     pub fn written_bytes(&self) -> Result<u64> {
+        self.io_bytes("write_bytes: ")
+    }
+
+    /// What it has read from files so far, also from the kernel's cache. Linux only.
+    pub fn read_bytes(&self) -> Result<u64> {
+        self.io_bytes("rchar: ")
+    }
+
+    fn io_bytes(&self, field: &str) -> Result<u64> {
         let io = fs::read_to_string(format!("/proc/{}/io", self.id()))?;
         Ok(io
             .lines()
-            .find_map(|line| line.strip_prefix("write_bytes: "))
+            .find_map(|line| line.strip_prefix(field))
             .context("unreadable I/O statistics")?
             .parse()?)
     }

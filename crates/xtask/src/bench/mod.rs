@@ -60,6 +60,12 @@ pub struct Options {
     /// How many keys backup imports from Valkey
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..))]
     import_keys: u64,
+    /// How many lasting keys expiry stores at most
+    #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u64).range(10..))]
+    lasting_keys: u64,
+    /// How many large values metadata stores
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u64).range(1..))]
+    large_keys: u64,
     /// How many elements the large collections of sweep have
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u64).range(10..))]
     elements: u64,

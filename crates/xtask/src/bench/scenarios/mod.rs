@@ -2,12 +2,14 @@
 
 mod across;
 mod backup;
+mod expiry;
 mod failover;
 mod families;
 mod figure;
 mod footprint;
 mod groups;
 mod long;
+mod metadata;
 mod moving;
 mod paths;
 mod sizes;
@@ -59,6 +61,12 @@ pub enum Scenario {
     SmallDisk,
     /// How soon each way of deleting gives the space back
     Deletions,
+    /// How late expiry events come beside many lasting keys, and what the leader spends on them
+    Expiry,
+    /// SET with an expiry against SET without
+    SetEx,
+    /// Commands that need no value, on 10 MiB values against small ones
+    Metadata,
     /// A transaction over two groups against one
     Across,
     /// Kill and hang the leader under a client of another node
@@ -102,6 +110,7 @@ impl Scenario {
             }
             Self::Tools => &[Valkey],
             Self::Spill => &[Kvrocks],
+            Self::Expiry | Self::SetEx | Self::Metadata => &[],
             Self::Sizes => &[ZooKeeper],
             Self::Wan | Self::Across | Self::Volumes | Self::Paths | Self::Long | Self::Failover => &[],
             Self::Space | Self::SmallDisk | Self::Deletions => &[],
@@ -128,6 +137,9 @@ impl Scenario {
             Self::Space => space::roomy_disk(bench),
             Self::SmallDisk => space::small_disk(bench),
             Self::Deletions => space::deletions(bench),
+            Self::Expiry => expiry::expiry(bench),
+            Self::SetEx => expiry::set_ex(bench),
+            Self::Metadata => metadata::metadata(bench),
             Self::Across => across::across(bench),
             Self::Wan => wan::wan(bench),
             Self::Sizes => sizes::sizes(bench, &stores),
