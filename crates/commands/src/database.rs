@@ -89,11 +89,6 @@ impl Database<'_> {
         self.view.now_ms()
     }
 
-    /// What a time to live counts from: the latest that it may be now, so that no key goes early.
-    pub fn ttl_origin_ms(&self) -> u64 {
-        self.now_ms().saturating_add(self.view.clock_doubt_ms())
-    }
-
     /// Deletes the key if it has expired, so that a leader with a slower clock cannot revive it.
     pub fn find<'a>(&mut self, name: &'a [u8]) -> storage::Result<Key<'a>> {
         self.find_in(self.index, name)

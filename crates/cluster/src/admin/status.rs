@@ -8,6 +8,7 @@ use super::Desk;
 use crate::operation::{Operation, Outcome};
 use crate::peers::Peers;
 use crate::router::{Access, Failure};
+use crate::timekeeper::ClockHealth;
 use crate::topology::{CONTROL_GROUP, GroupPlan, Reshape, Topology, group_name};
 use crate::{GroupStatus, Member, NodeStatus, RequestId, Status, VirtualNode, Work};
 
@@ -124,6 +125,7 @@ fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
         damage_count: pulse.map_or(0, |pulse| pulse.damage_count),
         stale_ms: pulse.and_then(|pulse| pulse.progress.stale_ms),
         wrong_clock: pulse.is_some_and(|pulse| pulse.progress.clock.is_wrong()),
+        disputed_clock: pulse.is_some_and(|pulse| pulse.progress.clock == ClockHealth::Disputed),
         clock_offset_ms: pulse.and_then(|pulse| pulse.progress.clock.offset_ms()),
         traffic: pulse.map(|pulse| pulse.progress.traffic),
     }

@@ -165,6 +165,8 @@ pub struct NodeStatus {
     pub stale_ms: Option<u64>,
     /// Whether most voters disagree with its clock. It then goes by their time.
     pub wrong_clock: bool,
+    /// Whether its clock differs from another node's, and no majority says which is right.
+    pub disputed_clock: bool,
     /// How far its clock is ahead of the time that it goes by. `None` if there is nothing to judge it by.
     pub clock_offset_ms: Option<i64>,
     /// `None` while it is down.

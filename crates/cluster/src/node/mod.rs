@@ -400,8 +400,18 @@ impl Node {
         }
         let Self { config, peers, audience, freshness, replicas, router, mail, .. } = self;
         let (topology, stopping) = (self.membership.topology(), self.stopping);
-        let facts =
-            Facts { config, topology, peers, audience, freshness, now_ms, steady_ms, wall_us, stopping };
+        let facts = Facts {
+            config,
+            topology,
+            peers,
+            audience,
+            freshness,
+            now_ms,
+            steady_ms,
+            wall_us,
+            is_time_unsure: self.timekeeper.is_checking(),
+            stopping,
+        };
         self.sessions.run(&facts, replicas, router, mail)?;
         topology.inspect(|topology| self.transfers.run(topology, router, now_ms));
         self.admin.run(&mut Desk { topology, peers, router, mail, rng: &mut replicas.host.rng, now_ms });

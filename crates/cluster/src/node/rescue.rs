@@ -9,12 +9,14 @@ use crate::rescue::Inventory;
 
 /// A survivor that was down when others joined does not know to wait for them. They have this long to dial it.
 const GRACE_MS: u64 = 3_000;
+/// The same for one that knows of no other survivor, and so waits for nobody by name.
+const LONE_GRACE_MS: u64 = 15_000;
 
 impl Node {
     pub(super) fn tend_rescue(&mut self) {
         let Some(gathering) = &mut self.membership.gathering else { return };
         gathering.spread(&mut self.peers, &mut self.mail);
-        if self.clock.now_ms < GRACE_MS {
+        if self.clock.now_ms < if gathering.is_alone() { LONE_GRACE_MS } else { GRACE_MS } {
             return self.router.renew_patience(self.clock.now_ms);
         }
         match gathering.decision.clone() {

@@ -99,6 +99,10 @@ impl Gathering {
         Some(successor(next, &lost, replicas))
     }
 
+    pub fn is_alone(&self) -> bool {
+        self.awaited().count() == 1
+    }
+
     pub fn log_new_obstacle(&mut self) {
         let obstacle = self.obstacle();
         if let Some(text) = obstacle.as_ref().filter(|_| obstacle != self.logged_obstacle) {
@@ -113,7 +117,8 @@ impl Gathering {
         if self.is_left_out {
             return Some(format!(
                 "The recovery went on without node {}, which joined after all that the other survivors knew. \
-                 Its directory is untouched. To let it join, start it with an empty one.",
+                 Its directory is untouched, and may hold the only copy of acknowledged writes: keep it. To read \
+                 them, recover the nodes that were left out as a cluster of their own.",
                 newest.name_of(self.me)
             ));
         }

@@ -35,6 +35,8 @@ pub(crate) struct Facts<'a> {
     pub now_ms: u64,
     pub steady_ms: u64,
     pub wall_us: u64,
+    /// Whether that time is still being checked against other nodes'.
+    pub is_time_unsure: bool,
     pub stopping: bool,
 }
 

@@ -12,7 +12,7 @@ pub(crate) enum ClockHealth {
     Wrong {
         ahead_ms: i64,
     },
-    /// It differs from another voter's, and no majority says which is right.
+    /// It differs from another node's, and no majority says which is right.
     Disputed,
 }
 
@@ -40,8 +40,8 @@ impl ClockHealth {
                 if ahead_ms > 0 { "ahead of" } else { "behind" },
             )),
             Self::Disputed => Some(format!(
-                "The clock of node {node} differs from another voter's, and no majority says which is right. \
-                 Keys may expire late. Set the clocks."
+                "The clock of node {node} differs from another node's, and no majority says which is right. \
+                 Keys may expire late, and commands that set a time to live may fail. Set the clocks."
             )),
         }
     }

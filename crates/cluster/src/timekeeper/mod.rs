@@ -7,7 +7,7 @@
 //! 2. A clock that most voters agree with.
 //! 3. The time that they last agreed on, carried on by this node's steady clock or by another's.
 //! 4. The median of the clocks that it can read. Of two middle ones the earlier expires keys and the later
-//!    stamps them, so that no key goes early whichever is right.
+//!    stamps them, so that no key goes early whichever is right. If they are far apart, nothing is stamped.
 //!
 //! After a start, a stall or a jump of the time, the node *checks*: it forgets its readings and takes new ones.
 //! Its leaders wait for that, which takes one round trip if enough voters answer.
@@ -25,8 +25,8 @@ pub(crate) use self::health::ClockHealth;
 use self::span::{Span, offset_of};
 use crate::mail::{Letter, Mail};
 use crate::peers::Peers;
-use crate::topology::Topology;
-use crate::{Config, Now, Role};
+use crate::topology::{Seat, Topology};
+use crate::{Config, Member, Now, Role};
 
 /// Clocks that are this close agree.
 const TOLERANCE_MS: u64 = 250;
@@ -34,6 +34,9 @@ const TOLERANCE_MS: u64 = 250;
 const ROUND_MS: u64 = 1_000;
 /// How long a check waits for voters that don't answer.
 const CHECK_PATIENCE_MS: u64 = 2_000;
+/// For this long after a start, voters that are lost or removed still count. The survivor of a recovery must not
+/// be a majority by itself before others can join.
+const LOST_VOTERS_COUNT_MS: u64 = 600_000;
 /// A turn that is this late follows a stall, or a jump of the steady clock itself.
 const STALL_MS: u64 = 1_000;
 
@@ -64,6 +67,7 @@ struct Check {
 pub(crate) struct Timekeeper {
     name: String,
     pulse_interval_ms: u64,
+    started_ms: u64,
     now: Now,
     /// Messages wait for the turn, because only that knows the time.
     inbox: Vec<(NodeId, ClockMessage)>,
@@ -94,6 +98,7 @@ impl Timekeeper {
         let mut keeper = Self {
             name: config.member.name.clone(),
             pulse_interval_ms: config.pulse_interval_ms(),
+            started_ms: now.steady_ms,
             now,
             inbox: Vec::new(),
             shown: Vec::new(),
@@ -197,7 +202,7 @@ impl Timekeeper {
             let answer = ClockMessage::Answer { asked_ms, wall_ms: now.wall_us / 1000, correction_ms };
             mail.send(node, Letter::Clock(answer));
         }
-        self.ask_voters(peers, mail);
+        self.ask(peers, mail);
     }
 
     fn own_offset(&self) -> i64 {
@@ -226,11 +231,12 @@ impl Timekeeper {
         }
     }
 
-    fn ask_voters(&mut self, peers: &Peers, mail: &mut Mail) {
+    fn ask(&mut self, peers: &Peers, mail: &mut Mail) {
         let (asked_ms, asks_all) = (self.now.steady_ms, std::mem::take(&mut self.asks_all));
-        for voter in peers.iter().map(|peer| &peer.member).filter(|member| member.role == Role::Voter) {
-            if voter.id != mail.me && (asks_all || self.unread.contains(&voter.id)) {
-                mail.send(voter.id, Letter::Clock(ClockMessage::Ask { asked_ms }));
+        let is_asked = |member: &&Member| member.role == Role::Voter || self.agreed.is_none();
+        for node in peers.iter().map(|peer| &peer.member).filter(is_asked).map(|member| member.id) {
+            if node != mail.me && (asks_all || self.unread.contains(&node)) {
+                mail.send(node, Letter::Clock(ClockMessage::Ask { asked_ms }));
             }
         }
         self.unread.clear();
@@ -259,8 +265,9 @@ impl Timekeeper {
 
     /// Decides which time to go by, and ends the check if the readings suffice.
     fn compare(&mut self, topology: &Topology, peers: &Peers, me: NodeId) {
-        let seats =
-            topology.nodes.values().filter(|seat| seat.leaving.is_none() || peers.is_alive(seat.member.id));
+        let counts_lost = self.now.steady_ms < self.started_ms + LOST_VOTERS_COUNT_MS;
+        let counts = |seat: &&Seat| counts_lost || seat.leaving.is_none() || peers.is_alive(seat.member.id);
+        let seats = topology.nodes.values().filter(counts);
         let voters: Vec<_> =
             seats.filter(|seat| seat.member.role == Role::Voter).map(|seat| seat.member.id).collect();
         let live_others = || voters.iter().filter(|&&voter| voter != me && peers.is_alive(voter));
@@ -294,9 +301,17 @@ impl Timekeeper {
             self.agreed = known.or(self.agreed);
         }
         self.check = None;
+        if self.agreed.is_some() {
+            self.readings
+                .retain(|&node, _| peers.get(node).is_some_and(|peer| peer.member.role == Role::Voter));
+        }
         self.compared = self.own_offset();
 
-        let (earliest, latest) = self.agreed.map_or_else(|| medians(&clocks, own), |agreed| (agreed, agreed));
+        // Without an agreed time, observers and nodes that wait to be admitted are witnesses too.
+        let witnesses = self.readings.iter().filter(|(node, _)| peers.is_alive(**node)).map(|(_, it)| it);
+        let heard: Vec<_> = if self.agreed.is_none() { witnesses.copied().collect() } else { heard.clone() };
+        let all = heard.iter().map(|reading| reading.clock).chain([own]);
+        let (earliest, latest) = self.agreed.map_or_else(|| medians(all), |agreed| (agreed, agreed));
         self.substitute = (self.compared.abs_diff(earliest) > own_tolerance_ms).then_some(earliest);
         self.doubt_ms = Some(latest.abs_diff(earliest)).filter(|&ms| ms > TOLERANCE_MS).unwrap_or(0);
         let differs =
@@ -323,11 +338,8 @@ impl Timekeeper {
 }
 
 /// The two middle offsets, which are one if the number of clocks is odd.
-fn medians(clocks: &[Span], otherwise: Span) -> (i64, i64) {
-    let mut offsets: Vec<_> = clocks.iter().map(|clock| clock.middle()).collect();
+fn medians(clocks: impl Iterator<Item = Span>) -> (i64, i64) {
+    let mut offsets: Vec<_> = clocks.map(Span::middle).collect();
     offsets.sort_unstable();
-    match offsets.len() {
-        0 => (otherwise.middle(), otherwise.middle()),
-        count => (offsets[(count - 1) / 2], offsets[count / 2]),
-    }
+    (offsets[(offsets.len() - 1) / 2], offsets[offsets.len() / 2])
 }

@@ -18,18 +18,28 @@ fn scale_and_origin_ms(unit: Unit, now_ms: u64) -> (u32, u64) {
     (if matches!(unit, EX | EXAT) { 1000 } else { 1 }, if matches!(unit, EX | PX) { now_ms } else { 0 })
 }
 
+/// What a time to live counts from: the latest that it may be now, so that no key goes early.
+pub(crate) fn ttl_origin_ms(db: &Database) -> Checked<u64> {
+    const MOST_DOUBT_MS: u64 = 5_000;
+    const DISPUTED: &str = "CLUSTERDOWN the voters' clocks disagree, so no time to live can be set";
+    let doubt_ms = db.view.clock_doubt_ms();
+    ensure(doubt_ms <= MOST_DOUBT_MS, Refusal::new(DISPUTED))?;
+    Ok(db.now_ms() + doubt_ms)
+}
+
 /// Unix time, or 0 for any time before that.
-fn deadline_ms(amount: i64, unit: Unit, now_ms: u64, args: Args) -> Checked<u64> {
+fn deadline_ms(amount: i64, unit: Unit, db: &Database, args: Args) -> Checked<u64> {
+    let now_ms = if matches!(unit, EX | PX) { ttl_origin_ms(db)? } else { 0 };
     let (scale, origin_ms) = scale_and_origin_ms(unit, now_ms);
     let at_ms = amount.checked_mul(scale.into()).and_then(|ms| ms.checked_add_unsigned(origin_ms));
     Ok(at_ms.ok_or_else(|| invalid_time(args))?.try_into().unwrap_or(0))
 }
 
 /// The deadline of `SET` and its kin, which take only positive amounts.
-pub(crate) fn positive_deadline_ms(amount: &[u8], unit: Unit, now_ms: u64, args: Args) -> Checked<u64> {
+pub(crate) fn positive_deadline_ms(amount: &[u8], unit: Unit, db: &Database, args: Args) -> Checked<u64> {
     match parse::integer(amount)? {
         ..=0 => Err(invalid_time(args)),
-        amount => deadline_ms(amount, unit, now_ms, args),
+        amount => deadline_ms(amount, unit, db, args),
     }
 }
 
@@ -80,7 +90,7 @@ impl Conditions {
 
 pub(crate) fn expire<const UNIT: Unit>(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let conditions = Conditions::parse(&args[3..])?;
-    let at_ms = deadline_ms(parse::integer(args[2])?, UNIT, db.ttl_origin_ms(), args)?;
+    let at_ms = deadline_ms(parse::integer(args[2])?, UNIT, db, args)?;
     let key = db.find(args[1])?;
     let applies = key.exists() && conditions.allow(key.expires_at_ms(), at_ms);
     if applies {

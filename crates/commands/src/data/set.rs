@@ -68,11 +68,11 @@ impl<'a> SetOptions<'a> {
 }
 
 impl Expiry<'_> {
-    fn deadline_ms(self, key: &Key, now_ms: u64, args: Args) -> Checked<Option<u64>> {
+    fn deadline_ms(self, key: &Key, db: &Database, args: Args) -> Checked<Option<u64>> {
         match self {
             Self::Keep => Ok(key.expires_at_ms()),
             Self::Clear => Ok(None),
-            Self::At(unit, amount) => positive_deadline_ms(amount, unit, now_ms, args).map(Some),
+            Self::At(unit, amount) => positive_deadline_ms(amount, unit, db, args).map(Some),
         }
     }
 }
@@ -80,8 +80,7 @@ impl Expiry<'_> {
 pub(crate) fn set(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let options = SetOptions::parse(Options(&args[3..]), true)?;
     let key = db.find(args[1])?;
-    let expires_at_ms =
-        options.expiry.unwrap_or(Expiry::Clear).deadline_ms(&key, db.ttl_origin_ms(), args)?;
+    let expires_at_ms = options.expiry.unwrap_or(Expiry::Clear).deadline_ms(&key, db, args)?;
     let applies = match options.condition {
         None => true,
         Some(Condition::Missing) => !key.exists(),
@@ -105,7 +104,7 @@ pub(crate) fn set(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
 pub(crate) fn getex(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let expiry = SetOptions::parse(Options(&args[2..]), false)?.expiry.unwrap_or(Expiry::Keep);
     let key = db.find(args[1])?;
-    let expires_at_ms = expiry.deadline_ms(&key, db.ttl_origin_ms(), args)?;
+    let expires_at_ms = expiry.deadline_ms(&key, db, args)?;
     reply_with_string(db, &key, out)?;
     if !matches!(expiry, Expiry::Keep) {
         db.set_expiry(key, expires_at_ms);
@@ -114,7 +113,7 @@ pub(crate) fn getex(db: &mut Database, args: Args, out: &mut Writer) -> Outcome 
 }
 
 pub(crate) fn setex<const UNIT: Unit>(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
-    let at_ms = positive_deadline_ms(args[2], UNIT, db.ttl_origin_ms(), args)?;
+    let at_ms = positive_deadline_ms(args[2], UNIT, db, args)?;
     let key = db.find(args[1])?;
     store(db, key, args[3], Some(at_ms));
     out.ok();

@@ -153,17 +153,19 @@ fn no_key_goes_early_while_two_voters_cannot_tell_whose_clock_is_wrong() {
         check(TRIO, async move |sim| {
             store_sessions(sim).await;
             set_leader(sim, 1, leader).await;
-            [0, 1, 2].into_iter().for_each(|machine| sim.world().crash(machine, Crash::Kill));
+            sim.machines().into_iter().for_each(|machine| sim.world().crash(machine, Crash::Kill));
             restart(sim, 0, error_ms);
             restart(sim, 1, 0);
             sim.sleep_ms(5_000).await;
             let warnings = sim.until_settled().await.warnings;
             assert!(warnings.iter().any(|text| text.contains("no majority")), "{warnings:?}");
-            assert_eq!(sim.call(ROUTER, "SET new value EX 3600").await, ok());
-            sim.world().start(2);
+            for stamp in ["SET new value PX 500", "EXPIRE key1 60", "GETEX key2 EX 60"] {
+                assert_error(sim.call(1, stamp).await, "CLUSTERDOWN the voters' clocks");
+            }
+            assert_eq!(sim.call(1, "SET key0 value KEEPTTL").await, ok());
+            [2, ROUTER].into_iter().for_each(|machine| sim.world().start(machine));
             until_named(sim, &[(0, error_ms)]).await;
-            assert_eq!(sim.call(ROUTER, "DBSIZE").await, Value::Integer(KEYS + 1));
-            assert!(sim.call(ROUTER, "TTL new").await.as_integer().unwrap() > 3500);
+            check_sessions(sim, ROUTER).await;
         });
     }
 }
@@ -210,4 +212,32 @@ fn a_clock_that_drifts_is_dropped_before_it_is_far_off() {
             until_named(sim, &[(leader, 500 * step_ms)]).await;
         });
     }
+}
+
+#[test]
+fn the_survivor_of_a_recovery_is_no_majority_of_clocks() {
+    check_with(Tuning::default(), 0..2, TRIO, async |sim| {
+        store_sessions(sim).await;
+        sim.request(0, cluster::Request::Verify).await.unwrap();
+        sim.recover_survivors(&[0, 1]);
+        restart(sim, 2, DAY_MS);
+        sim.sleep_ms(30_000).await;
+        sim.world().start(ROUTER);
+        sim.replace_lost(&[0, 1]).await;
+        until_named(sim, &[(2, DAY_MS)]).await;
+        check_sessions(sim, ROUTER).await;
+    });
+}
+
+#[test]
+fn the_first_local_read_after_a_start_goes_by_the_voters_time() {
+    check(Shape { observers: 1, ..TRIO }, async |sim| {
+        const OBSERVER: MachineId = 4;
+        store_sessions(sim).await;
+        assert_eq!(sim.call(OBSERVER, "RL.SYNC").await, ok());
+        sim.sleep_ms(1_000).await;
+        restart(sim, OBSERVER, -DAY_MS);
+        let ttl = last_reply(&mut sim.connect(OBSERVER), &["READONLY", "TTL key0"]).await;
+        assert!((3500..=3600).contains(&ttl.parse::<i64>().unwrap()), "{ttl}");
+    });
 }

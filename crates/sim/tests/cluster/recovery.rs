@@ -357,6 +357,24 @@ fn a_survivor_that_missed_the_lost_nodes_objects_and_can_be_forced() {
 }
 
 #[test]
+fn a_survivor_that_knows_no_other_waits_for_some_that_start_later() {
+    check_twice(VOTERS_ONLY, async |sim| {
+        fall_behind(sim, 2).await;
+        add_voters(sim, 3).await;
+        add_group_2(sim, None).await;
+        fill(sim, 0, KEYS, 1).await;
+        let kept = keys_of(sim, 2).await.len();
+        sim.recover_survivors(&[0, 1]);
+        sim.world().start(2);
+        sim.sleep_ms(10_000).await;
+        ALL_OF_GROUP_2.into_iter().for_each(|machine| sim.world().start(machine));
+        let size =
+            sim.eventually(async || sim.call(2, "DBSIZE").await.as_integer().ok_or("down".into())).await;
+        assert_eq!(size, kept as i64);
+    });
+}
+
+#[test]
 fn a_survivor_that_nobody_waited_for_keeps_its_files_and_says_so() {
     check_twice(VOTERS_ONLY, async |sim| {
         fill(sim, 0, KEYS, 1).await;

@@ -34,6 +34,9 @@ impl Session {
         server: &mut NodeServer,
         out: &mut Writer,
     ) -> Result<Next, Fault> {
+        if server.facts.is_time_unsure {
+            return Ok(Next::Lag);
+        }
         let NodeServer { facts, replicas, holdings: cache, .. } = server;
         let mut view =
             LocalView::new(facts, topology, replicas, cache, &mut self.frontier, &self.connection.user);

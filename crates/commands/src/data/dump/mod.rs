@@ -64,7 +64,7 @@ pub(crate) fn restore(db: &mut Database, args: Args, out: &mut Writer) -> Outcom
     ensure(replaces || !existed, Refusal::new("BUSYKEY Target key name already exists."))?;
     let ttl_ms = parse::integer(args[2])?;
     ensure(ttl_ms >= 0, Refusal::new("ERR Invalid TTL value, must be >= 0"))?;
-    let from_ms = if is_absolute { 0 } else { db.ttl_origin_ms() as i64 };
+    let from_ms = if is_absolute || ttl_ms == 0 { 0 } else { super::expiry::ttl_origin_ms(db)? as i64 };
     let at_ms =
         ttl_ms.checked_add(from_ms).ok_or(Refusal::new("ERR invalid expire time in 'restore' command"))?;
     let expires_at_ms = (ttl_ms > 0).then_some(at_ms as u64);

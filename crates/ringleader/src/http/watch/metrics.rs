@@ -73,8 +73,8 @@ fn add_nodes(page: &mut Page, nodes: &[NodeStatus]) {
     add("ringleader_node_staleness_seconds", "How far the node's stalest replica is behind", |node| {
         Some(node.stale_ms? as f64 / 1e3)
     });
-    add("ringleader_node_wrong_clock", "1 if most voters disagree with the node's clock", |node| {
-        Some(node.wrong_clock.into())
+    add("ringleader_node_wrong_clock", "1 if the node's clock is wrong, or may be", |node| {
+        Some((node.wrong_clock || node.disputed_clock).into())
     });
     add(
         "ringleader_node_clock_offset_seconds",
