@@ -140,6 +140,17 @@ fn seeds() -> Vec<Vec<u8>> {
             plain(&[(b"h", place_of(3))]),
             plain(&[(b"a", row_count(8)), (b"e", place_of(2)), (b"h", place_of(4))]),
         ]),
+        // A deleted key out of order, from which a scan must not seek again and again.
+        join(&[
+            vec![0xff; FILTER_LINE_BYTES],
+            plain(
+                &b"adfgdhi"
+                    .each_ref()
+                    .map(|key| (std::slice::from_ref(key), value(1).filter(|_| *key == b'a'))),
+            ),
+            plain(&[(b"i", place_of(0))]),
+            plain(&[(b"a", row_count(7)), (b"i", place_of(1))]),
+        ]),
         join(&[
             vec![0xff; 3 * FILTER_LINE_BYTES],
             plain(&tombstones_first),

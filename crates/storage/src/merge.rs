@@ -48,6 +48,8 @@ struct Cursor<'a> {
     head_prefix: u64,
     /// Whether the head is only a key, and `entries` starts with its row again.
     is_rewound: bool,
+    /// The hidden key from which it last sought on.
+    skipped_from: Option<Bytes>,
 }
 
 /// Yields the newest entry of each key that no range tombstone hides.
@@ -77,6 +79,7 @@ impl<'a> Merge<'a> {
                 head: None,
                 head_prefix: 0,
                 is_rewound: false,
+                skipped_from: None,
             });
             if !layer.deleted().is_empty() {
                 merge.deleted.push(layer.deleted());
@@ -116,7 +119,13 @@ impl<'a> Merge<'a> {
                 }
                 break;
             }
-            self.resume_at(at, &entry.key, true);
+            // Only a damaged block has keys out of order. Seeking from one would go round in circles.
+            let onward =
+                if self.direction == Direction::Forward { Ordering::Greater } else { Ordering::Less };
+            if self.cursors[at].skipped_from.as_ref().is_none_or(|last| entry.key.cmp(last) == onward) {
+                self.cursors[at].skipped_from = Some(Bytes::copy_from_slice(&entry.key));
+                self.resume_at(at, &entry.key, true);
+            }
         }
         Ok(())
     }

@@ -104,6 +104,7 @@ fn ranges_of_long_keys_are_freed() {
 fn a_store_of_format_1_opens_whole_and_frees_ranges_of_long_keys() {
     type Table = (u64, u64, u64, Vec<(Vec<u8>, u64, bool)>);
     type Ranges = Vec<(Vec<u8>, Vec<u8>)>;
+    type Run = (Vec<Table>, Ranges, Ranges);
     // One flush, so that there is no mask.
     let mut writer = Writer::open(Fixture::new(512 << 20), &LONG_PREFIX);
     (0..ROWS).for_each(|number| writer.put(number, VALUE_BYTES));
@@ -112,7 +113,7 @@ fn a_store_of_format_1_opens_whole_and_frees_ranges_of_long_keys() {
     drop(writer.store);
     let dir = writer.fixture.stop();
     let [path] = files(dir.path(), "manifest").try_into().unwrap();
-    let (store, index, mut runs): (u64, u64, Vec<(Vec<Table>, Ranges, Ranges)>) =
+    let (store, index, mut runs): (u64, u64, Vec<Run>) =
         postcard::from_bytes(&fs::read(&path).unwrap()[12..]).unwrap();
     let (mut tables, deleted, _) = runs.remove(0);
     tables.iter_mut().flat_map(|table| &mut table.3).for_each(|(key, ..)| key.truncate(64));

@@ -129,7 +129,11 @@ impl Tree {
         // Setting the flag keeps a late flush from writing a manifest for the destroyed store.
         if self.has_manifest.swap(true, SeqCst) {
             let marker = self.directory.new_name(self.store, FileKind::Aside);
-            self.directory.rename(FileName::manifest(self.store), marker)?;
+            let manifest = FileName::manifest(self.store);
+            // An earlier try may have renamed it, and then found the disk too full to sync.
+            if self.directory.path(manifest).exists() {
+                self.directory.rename(manifest, marker)?;
+            }
             self.directory.sync()?;
         }
         version.tables().for_each(|table| table.files.set_listed(false));
