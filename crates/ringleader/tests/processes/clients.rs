@@ -28,10 +28,10 @@ fn short_reads_of_a_big_value_do_not_share_a_turn() -> Result<()> {
     let cluster = one_node().start()?;
     let mut client = cluster.nodes[0].client()?;
     assert_eq!(client.call(&[&b"SET"[..], b"big", &vec![0; 16 << 20], b"EX", b"1000"])?, ok());
-    client.send_raw(&b"PTTL big\r\n".repeat(1000))?;
+    client.send_raw(&b"GETRANGE big -1 -1\r\nPTTL big\r\n".repeat(500))?;
     let replies = (0..1000).map(|_| client.receive()).collect::<Result<Vec<_>, _>>()?;
     // The commands of one turn see one time. Were the row cold, so many reads would cost the leader its seat.
-    assert_ne!(replies.first(), replies.last());
+    assert_ne!(replies.get(1), replies.last());
     Ok(())
 }
 
