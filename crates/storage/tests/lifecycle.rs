@@ -202,6 +202,7 @@ fn a_value_may_be_larger_than_memory() {
     let (key, large) = ([7; ringleader_storage::MAX_ROW_KEY_BYTES], value(1).repeat(20_000));
     store.apply(Effect::Put { key: &key, value: &large });
     fixture.flush(&mut *store, 1);
-    assert!(!fixture.stores.is_backlogged());
+    // Writers are paused for a moment after so large an entry.
+    fixture.wait_until(|stores| !stores.is_backlogged());
     assert!(fixture.restart().stores.open(1).unwrap().get(&key).unwrap().unwrap() == large);
 }
