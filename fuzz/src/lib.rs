@@ -1,4 +1,4 @@
-//! What the fuzz targets do with an input, and the seeds that they start from. See `docs/fuzzing.md`.
+//! What the fuzz targets do with an input, and the seeds that they start from. See `docs/internals/fuzzing.md`.
 //!
 //! Each public module is one target. A property that does not hold panics.
 

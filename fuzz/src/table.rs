@@ -1,4 +1,4 @@
-//! A store is opened on made-up tables, laid out as in `docs/storage.md`, and read in every way.
+//! A store is opened on made-up tables, laid out as in `docs/internals/storage.md`, and read in every way.
 
 use std::fs;
 use std::path::Path;

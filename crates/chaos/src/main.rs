@@ -1,6 +1,6 @@
 //! Real nodes under kills, partitions and failing disks, with the checks of the simulation.
 //!
-//! Each scenario runs in a sandbox of its own. `docs/chaos.md` lists the faults and the checks.
+//! Each scenario runs in a sandbox of its own. `docs/internals/chaos.md` lists the faults and the checks.
 
 mod admin;
 mod clients;

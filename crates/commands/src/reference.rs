@@ -1,4 +1,4 @@
-//! `docs/commands.md`, made from the command table.
+//! `docs/manual/commands.md`, made from the command table.
 
 use crate::Command;
 use crate::table::{FAMILIES, Family};

@@ -1,4 +1,4 @@
-//! How keys are laid out as rows. `docs/row-format.md` has the format.
+//! How keys are laid out as rows. `docs/internals/row-format.md` has the format.
 
 use std::ops::{Range, RangeInclusive};
 

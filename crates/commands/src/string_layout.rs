@@ -1,4 +1,4 @@
-//! Where a string's bytes are. `docs/row-format.md` has the format.
+//! Where a string's bytes are. `docs/internals/row-format.md` has the format.
 
 use bytes::Bytes;
 

@@ -1,7 +1,7 @@
 //! The bytes on a link between nodes, without sockets or TLS.
 //!
 //! A [`Preamble`] comes first. Then [`Framing`] carries a [`Hello`], and after that [`Pulse`]s or the node's
-//! own messages. `docs/wire-format.md` has the layout.
+//! own messages. `docs/internals/wire-format.md` has the layout.
 
 mod frame;
 mod messages;

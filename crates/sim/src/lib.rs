@@ -2,7 +2,7 @@
 //!
 //! A [`World`] holds the machines and a queue of timed events. Scripts are `async` functions over a
 //! [`Sim`], and time passes only while all of them wait. [`run_seed`] is the script that draws everything
-//! at random. A check that fails panics. `docs/simulation.md` lists the faults and the checks.
+//! at random. A check that fails panics. `docs/internals/simulation.md` lists the faults and the checks.
 
 mod admin;
 mod connection;

@@ -9,7 +9,7 @@
 //!
 //! The ports for clients borrow its TLS: see [`Certificate`].
 //!
-//! `docs/wire-format.md` has the byte layout.
+//! `docs/internals/wire-format.md` has the byte layout.
 
 mod answers;
 mod blocking;

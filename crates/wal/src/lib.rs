@@ -8,7 +8,7 @@
 //! - A frame is synced before the next is begun, so only the last one can be torn.
 //! - The *manifest* lists a segment from before its first frame until before its file is reused.
 //!
-//! `docs/log-format.md` has the byte layout.
+//! `docs/internals/log-format.md` has the byte layout.
 
 #![allow(unexpected_cfgs, reason = "cargo-fuzz sets `fuzzing`")]
 

@@ -1,4 +1,4 @@
-//! A log directory, laid out as in `docs/log-format.md`, is opened, read, appended to and opened again.
+//! A log directory, laid out as in `docs/internals/log-format.md`, is opened, read, appended to and opened again.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;

@@ -1,4 +1,4 @@
-//! A store with real tables is opened under another manifest and other filters, as in `docs/storage.md`.
+//! A store with real tables is opened under another manifest and other filters, as in `docs/internals/storage.md`.
 
 use std::collections::BTreeMap;
 use std::fs;

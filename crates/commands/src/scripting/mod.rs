@@ -1,4 +1,4 @@
-//! Scripts and functions. `docs/scripts.md` describes them, and the `lua` crate runs them.
+//! Scripts and functions. `docs/manual/scripts.md` describes them, and the `lua` crate runs them.
 
 pub mod conditional_write;
 mod flags;

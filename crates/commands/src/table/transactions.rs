@@ -4,7 +4,7 @@ use super::*;
 
 pub(super) const FAMILY: Family = Family {
     title: "Transactions",
-    notes: "A transaction may touch any keys. [Across groups](transactions.md) says how.",
+    notes: "A transaction may touch any keys. [Across groups](../internals/transactions.md) says how.",
     commands: COMMANDS,
 };
 

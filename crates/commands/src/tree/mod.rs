@@ -1,4 +1,4 @@
-//! The counted B+-tree that every collection is made of. `docs/row-format.md` has the format.
+//! The counted B+-tree that every collection is made of. `docs/internals/row-format.md` has the format.
 //!
 //! An item has a key, a value and a number. Items are found by key, or by rank in O(log n), because an inner
 //! page holds the count of each child. A tree is used either with distinct keys, or with empty ones as a list.

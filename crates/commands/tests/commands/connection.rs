@@ -164,6 +164,6 @@ fn the_router_learns_where_a_request_runs() {
 
 #[test]
 fn the_reference_page_is_up_to_date() {
-    expect_test::expect_file!["../../../../docs/commands.md"]
+    expect_test::expect_file!["../../../../docs/manual/commands.md"]
         .assert_eq(&ringleader_commands::reference_page());
 }

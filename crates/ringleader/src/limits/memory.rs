@@ -122,7 +122,7 @@ mod tests {
 
     #[test]
     fn the_defaults_are_those_of_the_manual() {
-        let manual = include_str!("../../../../docs/configuration.md");
+        let manual = include_str!("../../../../docs/manual/configuration.md");
         for limit_mib in [128, 256, 512, 1024, 2048, 4096] {
             let [memory, value, clients] = plan(limit_mib, None).unwrap();
             let row = format!("| {limit_mib} MiB | {memory} MiB | {value} MiB | {clients} |");

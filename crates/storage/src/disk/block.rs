@@ -1,5 +1,5 @@
 //! Sorted entries under one checksum. A table's rows and both levels of its index are made of these.
-//! See `docs/storage.md` for the bytes.
+//! See `docs/internals/storage.md` for the bytes.
 
 use std::ops::Range;
 

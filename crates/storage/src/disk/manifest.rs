@@ -1,4 +1,4 @@
-//! The file that says which tables make up a store. See `docs/storage.md` for its bytes.
+//! The file that says which tables make up a store. See `docs/internals/storage.md` for its bytes.
 
 use std::borrow::Cow;
 use std::collections::HashSet;

@@ -1,4 +1,4 @@
-//! `cargo xtask bench`. `docs/benchmark-method.md` describes the method.
+//! `cargo xtask bench`. `docs/manual/benchmark-method.md` describes the method.
 
 mod chart;
 mod drivers;

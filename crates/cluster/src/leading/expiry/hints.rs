@@ -1,4 +1,4 @@
-//! The rows of the expiry index. `docs/row-format.md` has the format.
+//! The rows of the expiry index. `docs/internals/row-format.md` has the format.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! A status in Prometheus's text format. `docs/monitoring.md` lists the metrics.
+//! A status in Prometheus's text format. `docs/manual/monitoring.md` lists the metrics.
 
 use std::sync::Arc;
 
