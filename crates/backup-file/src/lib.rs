@@ -1,4 +1,4 @@
-//! The backup file: a header, the volumes, blocks of packed rows, and a trailer. `docs/manual/backup.md` has the format.
+//! The backup file: a header, the volumes, blocks of packed rows, and a trailer. `docs/internals/backup.md` has the format.
 //!
 //! Each checksum is seeded with the one before, so a frame that is lost, repeated or moved is noticed.
 

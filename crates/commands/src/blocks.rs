@@ -1,4 +1,4 @@
-//! Volumes as rows. `docs/manual/volumes.md` has the format.
+//! Volumes as rows. `docs/internals/volumes.md` has the format.
 //!
 //! They lie in a database that no client can select or flush. A volume's stripes take turns among 256 columns,
 //! each at one point of the ring. So a volume spreads over all groups, and yet any run of its blocks is at most

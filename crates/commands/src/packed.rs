@@ -1,4 +1,4 @@
-//! Rows packed end to end, as backups and `RL.LOAD` carry them. `docs/manual/backup.md` has the format.
+//! Rows packed end to end, as backups and `RL.LOAD` carry them. `docs/internals/backup.md` has the format.
 
 use ring::Point;
 use storage::MAX_ROW_KEY_BYTES;

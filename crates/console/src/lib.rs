@@ -1,4 +1,4 @@
-//! The web console: the files in `web/`, served as they are written. `docs/manual/console.md` has a map.
+//! The web console: the files in `web/`, served as they are written. `docs/internals/console.md` has a map.
 
 use include_dir::{Dir, include_dir};
 
