@@ -1,14 +1,15 @@
-//! What comes over a link between nodes: the handshake, frames, messages, pulses and effects.
+//! What comes over a link between nodes: the handshake, frames, messages, heartbeats and effects.
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use cluster::{Addresses, Member, NodeId, PeerMessage, Role, WIRE_FORMAT};
-use framing::{Framing, Hello, Lane, Offer, Preamble, Pulse};
+use framing::{Framing, Heartbeat, Hello, Lane, Offer, Preamble};
+use protocol::{Addresses, Member, NodeId, Role};
 use replication::{Effects, encode_effect};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use storage::Effect;
+use worker::{PeerMessage, WIRE_FORMAT};
 
 use crate::input::{join, parts, pieces};
 use crate::recording::RECORDING;
@@ -30,7 +31,7 @@ fn read_frames(input: &[u8]) -> Option<()> {
     let mut payloads: Vec<_> = parts(input).collect();
     let tail = payloads.pop()?;
     for has_checksum in [false, true] {
-        let framing = Framing { has_checksum, max_payload_bytes: cluster::MAX_MESSAGE_BYTES };
+        let framing = Framing { has_checksum, max_payload_bytes: protocol::MAX_MESSAGE_BYTES };
         let mut stream = Vec::new();
         payloads
             .iter()
@@ -67,16 +68,16 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).unwrap()
 }
 
-/// The parts are a preamble, a hello and a pulse.
+/// The parts are a preamble, a hello and a heartbeat.
 fn read_handshake(input: &[u8]) -> Option<()> {
     let mut parts = parts(input);
     let preamble = Preamble::decode(parts.next()?.first_chunk()?)?;
     assert_eq!(Preamble::decode(preamble.encode().first_chunk().unwrap()), Some(preamble));
     decode::<Member>(&decode::<Hello<NodeId>>(parts.next()?)?.introduction)?;
-    decode::<Pulse>(parts.next()?).map(drop)
+    decode::<Heartbeat>(parts.next()?).map(drop)
 }
 
-/// This covers what a pulse carries too, which is one kind of message.
+/// This covers what a heartbeat carries too, which is one kind of message.
 fn read_message(input: &[u8]) -> Option<()> {
     decode::<PeerMessage>(input)?.unpacked().map(drop)
 }
@@ -108,8 +109,8 @@ fn handshake_seeds() -> Vec<Vec<u8>> {
         introduction,
         rdma,
     };
-    let pulse = Pulse { cluster: Some(3), payload: "pulse".into() };
-    vec![join(&[Preamble::new(WIRE_FORMAT, true).encode(), encode(&hello), encode(&pulse)])]
+    let heartbeat = Heartbeat { cluster: Some(3), payload: "heartbeat".into() };
+    vec![join(&[Preamble::new(WIRE_FORMAT, true).encode(), encode(&hello), encode(&heartbeat)])]
 }
 
 /// The shortest message that shows each name of a type, a variant or a field.

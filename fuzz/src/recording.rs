@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use cluster::{Change, Request};
+use protocol::{Change, Request};
 use sim::{Shape, Sim, Tuning, simulate};
 use volume::{BLOCK_BYTES, Io, Writer};
 

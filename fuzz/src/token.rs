@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use cluster::Frontier;
+use protocol::Frontier;
 use resp::Value;
 use sim::{Connection, Shape, Sim, Tuning, simulate};
 use volume::Secret;

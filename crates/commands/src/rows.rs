@@ -78,6 +78,11 @@ pub fn place(row_key: &[u8]) -> Option<(u8, Point)> {
     }
 }
 
+/// A replica's own rows count as being at point 0.
+pub fn point_of_row(key: &[u8]) -> Point {
+    place(key).map_or(0, |(_, point)| point)
+}
+
 /// The key that a row would have in another database.
 pub(crate) fn in_database(db: u8, row_key: &[u8]) -> Bytes {
     [&row_key[..1], &[db], &row_key[2..]].concat().into()

@@ -1,6 +1,6 @@
 //! The bytes on a link between nodes, without sockets or TLS.
 //!
-//! A [`Preamble`] comes first. Then [`Framing`] carries a [`Hello`], and after that [`Pulse`]s or the node's
+//! A [`Preamble`] comes first. Then [`Framing`] carries a [`Hello`], and after that [`Heartbeat`]s or the node's
 //! own messages. `docs/internals/wire-format.md` has the layout.
 
 mod frame;
@@ -8,5 +8,5 @@ mod messages;
 mod preamble;
 
 pub use frame::{Framing, discard, invalid};
-pub use messages::{ClusterId, Hello, Lane, Offer, Pulse};
+pub use messages::{ClusterId, Heartbeat, Hello, Lane, Offer};
 pub use preamble::{PREAMBLE_BYTES, Preamble};

@@ -7,7 +7,7 @@ pub type ClusterId = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Lane {
-    Pulse,
+    Heartbeat,
     Data,
     /// These two are for one measurement, and take no place among a peer's links.
     TcpProbe,
@@ -34,7 +34,7 @@ pub struct Offer {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Pulse {
+pub struct Heartbeat {
     /// Repeated here because two nodes can link first, and join different clusters later.
     pub cluster: Option<ClusterId>,
     /// Empty until the node has something to say.

@@ -1,14 +1,12 @@
 //! The byte form of effects, in log entries and in streams of rows.
 
-use storage::{Effect, MAX_ROW_KEY_BYTES};
+use storage::{EFFECT_HEADER_BYTES, Effect, MAX_ROW_KEY_BYTES};
 
 use crate::Fault;
 
 const PUT: u8 = 0;
 const DELETE: u8 = 1;
 const DELETE_RANGE: u8 = 2;
-
-const HEADER_BYTES: usize = 7;
 
 /// Appends a tag, the lengths of two fields as u16 and u32, and the fields.
 pub fn encode_effect(effect: &Effect, out: &mut Vec<u8>) {
@@ -25,16 +23,12 @@ pub fn encode_effect(effect: &Effect, out: &mut Vec<u8>) {
     out.extend_from_slice(second);
 }
 
-pub(crate) fn encoded_bytes(first: &[u8], second: &[u8]) -> usize {
-    HEADER_BYTES + first.len() + second.len()
-}
-
 /// Reads encoded effects back.
 pub struct Effects<'a>(pub &'a [u8]);
 
 impl<'a> Effects<'a> {
     fn decode(&mut self) -> Option<Effect<'a>> {
-        let (&[tag, a, b, c, d, e, f], rest) = self.0.split_first_chunk::<HEADER_BYTES>()?;
+        let (&[tag, a, b, c, d, e, f], rest) = self.0.split_first_chunk::<EFFECT_HEADER_BYTES>()?;
         let (first, rest) = rest.split_at_checked(u16::from_le_bytes([a, b]).into())?;
         let (second, rest) = rest.split_at_checked(u32::from_le_bytes([c, d, e, f]) as usize)?;
         self.0 = rest;

@@ -7,11 +7,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use ids::{NodeId, ReplicaId};
 use ring::GroupId;
 
 use crate::log::{READ_BYTES_AT_ONCE, SharedLog};
 use crate::message::Body;
-use crate::{Envelope, Message, NodeId, ReplicaId};
+use crate::{Envelope, Message};
 
 /// What a peer is taken to have room for until it has said.
 const FIRST_WINDOW_BYTES: u64 = 1 << 20;

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use ids::{NodeId, ReplicaId};
 use ring::GroupId;
 use storage::{Builder, Snapshot, StorageError, Stores};
 
 use crate::flow::Flow;
 use crate::log::SharedLog;
 use crate::pool::Pool;
-use crate::{Checksum, Message, NodeId, ReplicaId};
+use crate::{Checksum, Message};
 
 /// Why a node must stop, unless [`crate::Replicas::contain`] can confine it to one replica.
 #[derive(Clone, Debug, thiserror::Error)]

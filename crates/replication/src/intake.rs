@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
+use ids::ReplicaId;
 use ring::GroupId;
 use storage::{Builder, Effect, Row, StorageError};
 
 use crate::host::Outcome;
 use crate::message::{Body, Chunk};
-use crate::{Effects, Host, Message, ReplicaId};
+use crate::{Effects, Host, Message};
 
 /// A transfer starts over after this long without progress.
 pub(crate) const STALL_MS: u64 = 60_000;

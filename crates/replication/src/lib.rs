@@ -19,9 +19,7 @@
 mod effects;
 mod flow;
 mod host;
-mod ids;
 mod intake;
-mod layer;
 mod log;
 mod members;
 mod message;
@@ -34,13 +32,11 @@ mod rows;
 
 pub use effects::{Effects, encode_effect};
 pub use host::{Done, Envelope, Fault, Host, Job, Settings};
-pub use ids::{NodeId, ReplicaId};
-pub use layer::Layer;
 pub use log::Recovery;
-pub use members::{Forced, Goal, Members};
+pub use members::Members;
 pub use message::Message;
 pub use overlay::Draft;
 pub use rebuild::Rebuild;
 pub use replica::{Barrier, Founding, LogEnd, Replica, Survey};
 pub use replicas::{Checksum, Replicas};
-pub use rows::{ALL_ROWS, decode_record, key_after, read_record, record_bytes};
+pub use rows::{ALL_ROWS, decode_record, read_record};

@@ -1,31 +1,8 @@
 //! Who belongs to a group, and the steps by which that changes.
 
+use ids::{Goal, ReplicaId};
 use raft::eraftpb::{ConfChangeSingle, ConfChangeTransition, ConfChangeType, ConfChangeV2, ConfState};
 use serde::{Deserialize, Serialize};
-
-use crate::ReplicaId;
-
-/// The voters that a group should have. A leader works towards the newest goal that it knows.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Goal {
-    pub version: u64,
-    pub voters: Vec<ReplicaId>,
-}
-
-/// Voters that an operator has imposed on a group that lost its majority for good.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Forced {
-    /// Greater each time.
-    pub generation: u64,
-    pub voters: Vec<ReplicaId>,
-}
-
-impl Forced {
-    /// A term beyond any that elections can have reached, on which all survivors agree unasked.
-    pub(crate) fn term(&self) -> u64 {
-        self.generation << 24
-    }
-}
 
 /// A group's membership as of an applied entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,11 +3,10 @@
 //! These types stand between `raft` and the wire, so that protobuf never parses outside bytes.
 
 use bytes::Bytes;
+use ids::{NodeId, ReplicaId};
 use raft::eraftpb::{self, EntryType, MessageType};
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
-
-use crate::{NodeId, ReplicaId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {

@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
-use storage::{Direction, Effect, ReadRows, Result, Visitor};
-
+use storage::{Direction, Effect, Layer, ReadRows, Result, Visitor};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Layer, encode_effect};
+use crate::encode_effect;
 
 /// The effects of one entry.
 #[derive(Default)]

@@ -7,13 +7,14 @@
 //! Nothing on disk changes before the snapshot is installed, unless that needs the room. After a crash the damage,
 //! or the lack of rows, is simply found again.
 
+use ids::{Goal, NodeId, ReplicaId};
 use ring::GroupId;
 
 use crate::host::Outcome;
 use crate::intake::{Built, Intake};
 use crate::log::Replayed;
 use crate::message::Body;
-use crate::{Goal, Host, Message, NodeId, ReplicaId};
+use crate::{Host, Message};
 
 pub struct Rebuild {
     group: GroupId,

@@ -8,6 +8,7 @@ mod trimming;
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use ids::{Forced, Goal, NodeId, ReplicaId};
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
 use storage::Stores;
@@ -19,10 +20,7 @@ use crate::flow::Flow;
 use crate::host::Outcome;
 use crate::log::{Replayed, SharedLog};
 use crate::pool::Pool;
-use crate::{
-    Done, Fault, Forced, Founding, Goal, Host, Message, NodeId, Rebuild, Recovery, Replica, ReplicaId,
-    Settings, Survey,
-};
+use crate::{Done, Fault, Founding, Host, Message, Rebuild, Recovery, Replica, Settings, Survey};
 
 const TRANSFERS_AT_ONCE: usize = 2;
 /// What a node may have unacknowledged at one follower, shared by the groups that it leads.

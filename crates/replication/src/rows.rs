@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use storage::ReadRows;
 
@@ -15,15 +14,6 @@ pub const ALL_ROWS: Range<&[u8]> = b"\0".as_slice()..b"\xff".as_slice();
 /// The index and term of the last applied entry.
 pub(crate) const APPLIED_ROW: &[u8] = b"\0applied";
 pub(crate) const MEMBERS_ROW: &[u8] = b"\0members";
-
-/// The lowest key above `key`.
-pub fn key_after(key: &[u8]) -> Vec<u8> {
-    [key, &[0]].concat()
-}
-
-pub fn record_bytes<T: Serialize>(record: &T) -> Bytes {
-    postcard::to_stdvec(record).expect("records are plain data").into()
-}
 
 pub fn read_record<T: DeserializeOwned>(rows: &mut dyn ReadRows, key: &[u8]) -> Result<Option<T>, Fault> {
     decode_record(key, rows.get(key)?)

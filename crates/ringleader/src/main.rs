@@ -1,7 +1,7 @@
 //! The `ringleader` binary.
 //!
 //! - [`serve`] starts a node from its [`config`] and its [`data_dir`].
-//! - [`driver`] is the event loop that does the I/O of a `cluster::Node`.
+//! - [`driver`] is the event loop that does the I/O of a `worker::Node`.
 //! - [`http`] is the node's API, and [`admin`] the commands that call it.
 //! - [`dev`] runs a cluster of `serve` processes.
 //! - [`limits`] fits a node into its machine or container.

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use cluster::{Recovery, Rescue, plan_rescue};
+use disaster_recovery::{Rescue, plan_rescue};
 use ring::GroupId;
+use worker::Recovery;
 
 use crate::data_dir::DataDir;
 use crate::process;

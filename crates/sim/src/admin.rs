@@ -1,6 +1,6 @@
 //! What an operator does, as steps for scripts.
 
-use cluster::{Accepted, Answer, Change, Refusal, Request, Role, Status};
+use protocol::{Accepted, Answer, Change, Refusal, Request, Role, Status};
 use ring::GroupId;
 
 use crate::script::PATIENCE_MS;

@@ -1,9 +1,9 @@
 //! A client's connection, which speaks RESP.
 
 use bytes::{Buf, Bytes, BytesMut};
-use cluster::ClientId;
 use futures::StreamExt;
 use futures::channel::mpsc;
+use protocol::ClientId;
 use resp::Value;
 
 use crate::{MachineId, Sim};

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use cluster::{Answer, Change, Request, Role, Status};
 use fastrand::Rng;
+use protocol::{Answer, Change, Request, Role, Status};
 
 use crate::disk::{OWNERSHIP_ROW, Ownership};
 use crate::faults::Faults;

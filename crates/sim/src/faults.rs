@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use cluster::{Answer, Change, GroupStatus, Request};
 use fastrand::Rng;
+use protocol::{Answer, Change, GroupStatus, Request};
 
 use crate::shape::pick;
 use crate::world::machine_named;

@@ -1,4 +1,4 @@
-//! Whole clusters of real [`cluster::Node`]s on a fake network, disk and clock, from one seed.
+//! Whole clusters of real [`worker::Node`]s on a fake network, disk and clock, from one seed.
 //!
 //! A [`World`] holds the machines and a queue of timed events. Scripts are `async` functions over a
 //! [`Sim`], and time passes only while all of them wait. [`run_seed`] is the script that draws everything

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use cluster::{Answer, Change, NodeStatus, RebalancePlan, Refusal, Request, Role, Status};
 use fastrand::Rng;
 use futures::future::{join, join_all};
+use protocol::{Answer, Change, NodeStatus, RebalancePlan, Refusal, Request, Role, Status};
 
 use crate::shape::{MAX_MACHINES, SITES, pick};
 use crate::{Crash, MachineId, Shape, Sim, Weather};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cluster::{Request, Status, VolumeChange};
+use protocol::{Request, Status, VolumeChange};
 use resp::Value;
 
 use crate::{Crash, MachineId, Sim};

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use cluster::Settings;
 use fastrand::Rng;
+use worker::Settings;
 use workload::Weather;
 
 pub(crate) const SITES: usize = 3;

@@ -1,7 +1,7 @@
 //! Block I/O, as an NVMe target hands it to its node, and a host that changes paths.
 
-use cluster::{Request, VolumeChange};
 use fastrand::Rng;
+use protocol::{Request, VolumeChange};
 use volume::{BLOCK_BYTES, Io, IoError, IoResult, Volume, VolumeKey, Writer};
 
 use crate::{MachineId, Sim};

@@ -42,7 +42,7 @@ enum Cause {
 
 impl<Id: PeerId> Mesh<Id> {
     pub(crate) async fn keep_dialing(self: Arc<Self>, address: String) {
-        let mut cause = Cause::Missing(Lane::Pulse);
+        let mut cause = Cause::Missing(Lane::Heartbeat);
         let mut pause = Duration::ZERO;
         let mut last = None;
         let mut was_reached = false;
@@ -113,7 +113,7 @@ impl<Id: PeerId> Mesh<Id> {
     ) -> Result<Reached<Id>, Failure> {
         let (lane, step) = match *cause {
             Cause::Missing(lane) => (lane, 0),
-            Cause::Recheck => (Lane::Pulse, 1),
+            Cause::Recheck => (Lane::Heartbeat, 1),
         };
         let mut resolved = self.resolve(address).await?;
         let first = resolved.iter().position(|&at| Some(at) == last).map_or(0, |position| position + step);

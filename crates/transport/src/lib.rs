@@ -4,8 +4,8 @@
 //!
 //! - The *data* lane is an ordered, reliable stream of messages. After its handshake it is handed to
 //!   the node's event loop as a [`DataLink`], which runs over TCP or RDMA.
-//! - The *pulse* lane repeats one small message at a fixed pace. It stays on the [`Mesh`]'s tokio
-//!   runtime, so a pulse waits neither for bulk data nor for a busy loop.
+//! - The *heartbeat* lane repeats one small message at a fixed pace. It stays on the [`Mesh`]'s tokio
+//!   runtime, so a heartbeat waits neither for bulk data nor for a busy loop.
 //!
 //! The ports for clients borrow its TLS: see [`Certificate`].
 //!
@@ -19,12 +19,12 @@ mod complaints;
 mod data;
 mod dial;
 mod handshake;
+mod heartbeat;
 mod key;
 mod links;
 mod mesh;
 mod meter;
 mod probe;
-mod pulse;
 mod rdma;
 mod stream;
 mod wire;

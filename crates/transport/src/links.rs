@@ -72,6 +72,6 @@ impl<Id: PeerId> Links<Id> {
     }
 
     pub fn missing_lane(&self, peer: Id) -> Option<Lane> {
-        [Lane::Pulse, Lane::Data].into_iter().find(|&lane| !self.live.contains_key(&(peer, lane)))
+        [Lane::Heartbeat, Lane::Data].into_iter().find(|&lane| !self.live.contains_key(&(peer, lane)))
     }
 }

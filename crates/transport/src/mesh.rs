@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
-use framing::{ClusterId, Hello, Lane, Pulse, invalid};
+use framing::{ClusterId, Heartbeat, Hello, Lane, invalid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpListener, TcpStream};
@@ -52,7 +52,7 @@ pub struct Settings<Id> {
     pub seeds: Vec<String>,
     /// For some addresses, another one that is dialed in their place.
     pub detours: BTreeMap<String, String>,
-    pub pulse_interval: Duration,
+    pub heartbeat_interval: Duration,
     /// The links to a peer end when it is silent for this long.
     pub patience: Duration,
 }
@@ -64,9 +64,9 @@ pub enum Event<Id> {
         introduction: Bytes,
         link: DataLink,
     },
-    Pulse {
+    Heartbeat {
         peer: Id,
-        pulse: Bytes,
+        heartbeat: Bytes,
     },
     /// Most seeds have belonged to this other cluster for a while, and no node of this node's own was met.
     Misplaced {
@@ -78,7 +78,7 @@ pub enum Event<Id> {
 pub trait Host<Id>: Send + Sync + 'static {
     fn deliver(&self, event: Event<Id>);
 
-    /// While true, no pulses are sent and no links are made, so peers take the node for dead.
+    /// While true, no heartbeats are sent and no links are made, so peers take the node for dead.
     fn is_stuck(&self) -> bool;
 
     /// All addresses of `host:port`, as of now. It may block.
@@ -92,7 +92,7 @@ pub struct Mesh<Id> {
     pub(crate) settings: Settings<Id>,
     pub(crate) host: Box<dyn Host<Id>>,
     pub(crate) links: watch::Sender<Links<Id>>,
-    pub(crate) pulse: watch::Sender<Pulse>,
+    pub(crate) heartbeat: watch::Sender<Heartbeat>,
     pub(crate) probes: Arc<Semaphore>,
     addresses: watch::Sender<Vec<String>>,
     answers: Mutex<Answers<Id>>,
@@ -104,7 +104,7 @@ impl<Id: PeerId> Mesh<Id> {
         Arc::new(Self {
             host: Box::new(host),
             links: watch::Sender::new(Links::new()),
-            pulse: watch::Sender::default(),
+            heartbeat: watch::Sender::default(),
             probes: Arc::new(Semaphore::new(MAX_PROBES)),
             addresses: watch::Sender::default(),
             answers: Mutex::new(Answers::new(&settings.seeds)),
@@ -113,18 +113,18 @@ impl<Id: PeerId> Mesh<Id> {
         })
     }
 
-    /// Sent on every pulse lane at once, and then at every interval.
-    pub fn set_pulse(&self, payload: Bytes) {
-        self.pulse.send_modify(|pulse| pulse.payload = payload);
+    /// Sent on every heartbeat lane at once, and then at every interval.
+    pub fn set_heartbeat(&self, payload: Bytes) {
+        self.heartbeat.send_modify(|heartbeat| heartbeat.payload = payload);
     }
 
     /// Nodes of other clusters are turned away from now on, also those that are linked.
     pub fn set_cluster(&self, cluster: ClusterId) {
-        self.pulse.send_modify(|pulse| pulse.cluster = Some(cluster));
+        self.heartbeat.send_modify(|heartbeat| heartbeat.cluster = Some(cluster));
     }
 
     pub fn cluster(&self) -> Option<ClusterId> {
-        self.pulse.borrow().cluster
+        self.heartbeat.borrow().cluster
     }
 
     /// Replaces the addresses that are dialed besides the seeds.
@@ -251,7 +251,7 @@ impl<Id: PeerId> Mesh<Id> {
             let (mesh, serial) = (self.clone(), slot.serial);
             tokio::spawn(async move {
                 match lane {
-                    Lane::Pulse => slot.hold_during(mesh.exchange_pulses(peer, stream)).await,
+                    Lane::Heartbeat => slot.hold_during(mesh.exchange_heartbeats(peer, stream)).await,
                     _ => slot.hold_during(mesh.lend_data_link(serial, stream, theirs)).await,
                 }
             });

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
-/// The limit for hellos and pulses.
+/// The limit for hellos and heartbeats.
 const MAX_SMALL_MESSAGE_BYTES: usize = 1 << 20;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}

@@ -125,7 +125,7 @@ fn write_shard_node(node: &SlotNode, role: &str, out: &mut Writer) {
     texts.into_iter().for_each(|text| out.bulk(text));
 }
 
-/// No ping is ever outstanding, because nodes send pulses unasked.
+/// No ping is ever outstanding, because nodes send heartbeats unasked.
 pub(crate) fn nodes(context: &mut Context, _: Args, out: &mut Writer) -> Checked {
     let map = known_map(context)?;
     let mut text = String::new();

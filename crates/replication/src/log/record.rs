@@ -1,8 +1,8 @@
 //! The records in a batch of the write-ahead log.
 
+use ids::ReplicaId;
 use serde::{Deserialize, Serialize};
 
-use crate::ReplicaId;
 use crate::message::EntryKind;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
+use ids::ReplicaId;
+use storage::record_bytes;
 use wal::Position;
 
 use super::record::{Location, Record, Vote};
 use super::replica_log::Slot;
-use crate::{Fault, ReplicaId, record_bytes};
+use crate::Fault;
 
 /// No log gets this far, and counting on from below it cannot overflow.
 const MAX_INDEX: u64 = 1 << 62;

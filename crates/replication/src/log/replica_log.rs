@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use ids::ReplicaId;
 use raft::eraftpb::{Entry, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
 use super::record::{Location, Record, Vote};
 use super::shared::{SharedLog, Synced};
-use crate::ReplicaId;
 use crate::message::EntryKind;
 
 /// Reading for one peer pauses after this much of the log, in which the group's own entries may be few.

@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use storage::StorageError;
+use ids::ReplicaId;
+use storage::{StorageError, record_bytes};
 use wal::{Position, ReadLog};
 
 use super::record::{Location, Record, Vote};
-use crate::{ReplicaId, record_bytes};
 
 /// A batch is read back whole for any entry in it, and a larger one would save no sync.
 const MAX_BATCH_BYTES: usize = 8 << 20;

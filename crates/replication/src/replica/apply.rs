@@ -2,7 +2,7 @@
 
 use raft::eraftpb::Entry;
 use smallvec::SmallVec;
-use storage::{Direction, Effect, PREFETCHED_KEYS, Store};
+use storage::{Direction, Effect, PREFETCHED_KEYS, Store, record_bytes};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Replica;
@@ -10,7 +10,7 @@ use crate::host::Outcome;
 use crate::members::Step;
 use crate::message::EntryKind;
 use crate::rows::{APPLIED_ROW, MEMBERS_ROW};
-use crate::{ALL_ROWS, Checksum, Effects, Fault, Host, record_bytes};
+use crate::{ALL_ROWS, Checksum, Effects, Fault, Host};
 
 /// Applying pauses after this much, so that a long replay does not keep the loop from other work.
 const BYTES_PER_TURN: u64 = 4 << 20;

@@ -1,11 +1,12 @@
 //! When a replica gives up on its leader, and when it stands itself.
 
+use ids::{NodeId, ReplicaId};
 use raft::StateRole;
 use raft::eraftpb::{self, MessageType};
 
 use super::Replica;
+use crate::Host;
 use crate::log::Vote;
-use crate::{Host, NodeId, ReplicaId};
 
 const PRE_VOTE_RETRY_MS: u64 = 15;
 

@@ -5,11 +5,12 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use ids::{NodeId, ReplicaId};
 
 use super::Replica;
 use crate::flow::Route;
 use crate::message::{Body, EntryKind};
-use crate::{Fault, Host, NodeId, ReplicaId};
+use crate::{Fault, Host};
 
 /// Enough for 40 MiB/s over a round trip of 200 ms.
 const WINDOW_BYTES: u64 = 8 << 20;

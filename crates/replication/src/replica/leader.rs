@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use ids::{NodeId, ReplicaId};
 use raft::ProgressState;
 use raft::eraftpb::{self, MessageType};
 
@@ -12,7 +13,7 @@ use super::pacing::{CatchUp, Pacing};
 use crate::intake::STALL_MS;
 use crate::message::{Body, EntryKind};
 use crate::overlay::Overlay;
-use crate::{Draft, Host, NodeId, ReplicaId};
+use crate::{Draft, Host};
 
 /// While this many entries are unapplied the draft keeps growing, so slow rounds carry large entries.
 const ENTRIES_IN_FLIGHT: usize = 16;

@@ -16,10 +16,11 @@ mod survey;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use ids::{Forced, Goal, NodeId, ReplicaId};
 use raft::eraftpb::{self, HardState, MessageType};
 use raft::{Raft, RaftState, StateRole};
 use ring::GroupId;
-use storage::{Effect, Inspection, Snapshot, Store};
+use storage::{Effect, Inspection, Snapshot, Store, record_bytes};
 
 use self::election::Election;
 use self::feed::Feed;
@@ -35,7 +36,7 @@ use crate::log::{Replayed, ReplicaLog, Vote};
 use crate::message::{Body, Message};
 use crate::pool::Share;
 use crate::rows::{APPLIED_ROW, MEMBERS_ROW};
-use crate::{Fault, Forced, Goal, Host, Members, NodeId, ReplicaId, read_record, record_bytes};
+use crate::{Fault, Host, Members, read_record};
 
 const APPEND_BYTES: u64 = 1 << 20;
 const APPENDS_IN_FLIGHT: usize = 1024;

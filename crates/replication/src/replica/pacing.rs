@@ -3,10 +3,12 @@
 //! The leader measures how fast each such follower takes data in, and holds writes to two thirds of that. A follower
 //! that is down, stuck or many times slower than the writers is left behind instead.
 
+use ids::ReplicaId;
+
 use super::Replica;
 use super::reconfigure::CAUGHT_UP_BYTES;
+use crate::Host;
 use crate::message::Body;
-use crate::{Host, ReplicaId};
 
 /// Rates are sampled this often, and smoothed over about this many samples.
 const SAMPLE_MS: u64 = 250;

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
+use ids::ReplicaId;
 use raft::eraftpb::{self, MessageType};
 
 use super::Replica;
+use crate::Host;
 use crate::log::Vote;
 use crate::message::{Body, RaftMessage};
-use crate::{Host, ReplicaId};
 
 #[derive(Default)]
 pub(super) struct Persistence {

@@ -1,5 +1,6 @@
 //! Starting over from a snapshot.
 
+use ids::ReplicaId;
 use raft::Raft;
 
 use super::Replica;
@@ -7,7 +8,7 @@ use crate::host::Outcome;
 use crate::intake::{Built, Intake};
 use crate::log::{Replayed, ReplicaLog};
 use crate::message::{Body, Chunk};
-use crate::{Fault, Host, Rebuild, ReplicaId};
+use crate::{Fault, Host, Rebuild};
 
 impl Replica {
     pub(super) fn receive_chunk(&mut self, host: &mut Host, sender: ReplicaId, chunk: Chunk) {

@@ -1,12 +1,14 @@
 //! A leader's steps towards other voters, or another leader.
 
+use ids::{NodeId, ReplicaId};
 use raft::ProgressState;
 use raft::eraftpb::{self, MessageType};
+use storage::record_bytes;
 
 use super::Replica;
+use crate::Host;
 use crate::members::Step;
 use crate::message::EntryKind;
-use crate::{Host, NodeId, ReplicaId, record_bytes};
 
 /// A follower that lacks no more than this of the committed entries can take over, or vote, without a noticeable pause.
 pub(super) const CAUGHT_UP_BYTES: u64 = 4 << 20;

@@ -1,15 +1,15 @@
 //! Streaming the rows to a follower or an observer whose entries are gone from the log, or whose rows are damaged.
 
 use bytes::Bytes;
+use ids::ReplicaId;
 use raft::Storage;
-use storage::{Direction, Effect, Snapshot};
+use storage::{Direction, Effect, Snapshot, key_after};
 
 use super::Replica;
-
 use crate::host::Outcome;
 use crate::intake::STALL_MS;
 use crate::message::{Body, Chunk};
-use crate::{ALL_ROWS, Host, ReplicaId, encode_effect, key_after};
+use crate::{ALL_ROWS, Host, encode_effect};
 
 const CHUNKS_IN_FLIGHT: u64 = 8;
 

@@ -1,12 +1,13 @@
 //! Confining damage to the replica that it struck, and bringing that replica back.
 
+use ids::{Forced, Goal, ReplicaId};
 use ring::GroupId;
 use storage::StoreId;
 
 use super::Replicas;
 use crate::intake::Built;
 use crate::log::Replayed;
-use crate::{Fault, Forced, Founding, Goal, Host, Rebuild, Replica, ReplicaId};
+use crate::{Fault, Founding, Host, Rebuild, Replica};
 
 impl Replicas {
     /// If `fault` is damage to a store, turns its replica into a [`Rebuild`]. Any other fault comes back.

@@ -4,8 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cluster::{Accepted, Change, RebalancePlan, Status, Verification};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use protocol::{Accepted, Change, RebalancePlan, Status, Verification};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::{Method, Request};

@@ -14,18 +14,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
-use cluster::{Accepted, Change, Status};
+use protocol::{Accepted, Change, Status};
 use ring::{GroupId, Point};
 use serde::Serialize;
 use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts};
 
-pub use client::{Client, Error};
-pub use wait::Waiter;
-
 use crate::config::{PASSWORD, read_text};
 use crate::http::bodies::{Init, NewGroup};
 use crate::process;
+pub use client::{Client, Error};
+pub use wait::Waiter;
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use cluster::{Change, RebalancePlan, ReplicaMove, Status};
+use protocol::{Change, RebalancePlan, ReplicaMove, Status};
 use serde::Serialize;
 
 use super::render::{harmless, table};

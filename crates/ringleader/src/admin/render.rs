@@ -1,8 +1,8 @@
 //! Answers as text for people.
 
-use cluster::{GroupStatus, NodeStatus, Status, Verification};
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
+use protocol::{GroupStatus, NodeStatus, Status, Verification};
 
 const RING_POINTS: f64 = 65_536.0;
 

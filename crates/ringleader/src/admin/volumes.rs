@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::Subcommand;
-use cluster::{Accepted, VolumeState};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use protocol::{Accepted, VolumeState};
 use ureq::http::Method;
 
 use super::client::{ANSWER_TIMEOUT, json};

@@ -5,8 +5,8 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use cluster::{Accepted, Status, why_no_cluster};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use protocol::{Accepted, Status, why_no_cluster};
 
 use super::client::{Client, Error};
 use super::render::harmless;

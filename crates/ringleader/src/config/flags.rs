@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Arg, Args, value_parser};
-use cluster::Role;
+use protocol::Role;
 
 use super::address::{Address, AddressList, Advertised};
 use super::rdma::RdmaFlags;

@@ -11,11 +11,11 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use address::Address;
 use anyhow::{Context, Result, bail, ensure};
-use cluster::{Addresses, Role};
+use protocol::{Addresses, Role};
 use transport::{Certificate, ClusterKey, RdmaSettings};
 
-use address::Address;
 pub use file::{read_text, with_file};
 pub use flags::{ServeFlags, parse_label, with_variable};
 pub use rdma::Transport;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use cluster::NodeId;
+use protocol::NodeId;
 use serde::{Deserialize, Serialize};
 use storage::StorageError;
 use xxhash_rust::xxh3::xxh3_64;

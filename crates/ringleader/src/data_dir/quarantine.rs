@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cluster::NodeId;
+use protocol::NodeId;
 
 use super::identity::Identity;
 use super::{IDENTITY, IDENTITY_DRAFT, LOG, QUARANTINE, STORES, entries, sync};

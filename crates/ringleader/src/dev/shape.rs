@@ -8,7 +8,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use cluster::Role;
+use protocol::Role;
 use serde::{Deserialize, Serialize};
 
 use super::sites::FarSite;

@@ -5,13 +5,14 @@ use std::io::{self, Read, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use cluster::{ClientId, Node};
 use foldhash::HashMap;
 use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry};
+use protocol::ClientId;
 use socket2::{SockRef, TcpKeepalive};
 use transport::Certificate;
+use worker::Node;
 
 use super::connection::{Connection, Phase};
 use super::token::Source;

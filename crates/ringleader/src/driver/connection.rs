@@ -6,10 +6,11 @@ use std::io::{self, IoSlice, Read, Write};
 use std::net::Shutdown;
 
 use bytes::Bytes;
-use cluster::{ClientId, Node};
 use mio::event::Event;
 use mio::net::TcpStream;
+use protocol::ClientId;
 use transport::Cipher;
+use worker::Node;
 
 const MAX_REPLIES_PER_WRITE: usize = 1024;
 /// An emptied queue with more places than this is freed.

@@ -7,11 +7,12 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use cluster::{Answer, ClientId, Done, NodeId, Now, Readiness, Refusal, Request, Unready};
 use commands::acl::Users;
 use mio::{Poll, Waker};
+use protocol::{Answer, ClientId, NodeId, Now, Readiness, Refusal, Request, Unready};
 use tokio::sync::oneshot;
 use transport::{Event, Host};
+use worker::Done;
 
 use super::local_client::{FIRST_LOCAL_ID, LocalInput};
 use super::log::Returned;
@@ -71,8 +72,8 @@ impl Handle {
     }
 
     pub fn send(&self, input: Input) {
-        // A pulse only has to be in before the next turn.
-        let can_wait = matches!(input, Input::Mesh(Event::Pulse { .. }));
+        // A heartbeat only has to be in before the next turn.
+        let can_wait = matches!(input, Input::Mesh(Event::Heartbeat { .. }));
         // The loop is gone only while the process exits.
         if self.0.inputs.send(input).is_ok() && !can_wait {
             self.wake();

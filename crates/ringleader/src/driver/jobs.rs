@@ -1,8 +1,8 @@
 //! Runs the node's jobs on a few low-priority threads.
 
 use anyhow::Result;
-use cluster::Job;
 use tokio::runtime::{Builder, Runtime};
+use worker::Job;
 
 use super::{Handle, Input};
 use crate::threads;

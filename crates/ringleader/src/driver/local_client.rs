@@ -1,11 +1,12 @@
 //! A RESP connection without a socket. HTTP handlers use it, so they obey the same rules as any client.
 
 use bytes::Bytes;
-use cluster::{ClientId, Node};
 use commands::HTTP_ADDRESS;
 use foldhash::HashMap;
+use protocol::ClientId;
 use resp::Value;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use worker::Node;
 
 use super::{Handle, Input};
 use crate::http::Credentials;

@@ -23,31 +23,31 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use cluster::{Node, NodeId, Output, RequestId};
-use foldhash::HashMap;
-use mio::Poll;
-use storage::Stores;
-use transport::{Certificate, Event, Mesh};
-
 use clients::Clients;
 use connection::Connection;
-pub use free_space::FreeSpace;
+use foldhash::HashMap;
 use handle::Responder;
-pub use handle::{Handle, Input};
 use jobs::Jobs;
 use local_client::{FIRST_LOCAL_ID, LocalClients};
-pub use local_client::{LocalClient, LocalError};
 use log::Log;
+use mio::Poll;
 use peers::Peers;
 use poller::Poller;
-pub use size_limits::Introduction;
+use protocol::{ClientAction, NodeId, RequestId};
 use size_limits::SizeLimits;
-pub use stores::SharedStores;
+use storage::Stores;
 use token::Source;
+use transport::{Certificate, Event, Mesh};
 use volumes::Volumes;
+use worker::{Node, Output};
 
 use crate::limits::Capacity;
 use crate::process;
+pub use free_space::FreeSpace;
+pub use handle::{Handle, Input};
+pub use local_client::{LocalClient, LocalError};
+pub use size_limits::Introduction;
+pub use stores::SharedStores;
 
 const READ_BYTES: usize = 256 << 10;
 const MAX_STOP_WAIT_MS: u64 = 2000;
@@ -217,7 +217,7 @@ impl Driver {
     }
 
     fn turn(&mut self) -> Result<()> {
-        // Before every turn: without the pulses that came during a slow sync, peers would seem dead.
+        // Before every turn: without the heartbeats that came during a slow sync, peers would seem dead.
         while let Ok(input) = self.inputs.try_recv() {
             self.take_in(input)?;
         }
@@ -267,7 +267,7 @@ impl Driver {
 
     fn take_in_mesh_event(&mut self, event: Event<NodeId>) -> Result<()> {
         match event {
-            Event::Pulse { peer, pulse } => self.node.receive_pulse(peer, &pulse),
+            Event::Heartbeat { peer, heartbeat } => self.node.receive_heartbeat(peer, &heartbeat),
             Event::Linked { peer, introduction, link } => match postcard::from_bytes(&introduction) {
                 Ok(Introduction { member, halvings }) if member.id == peer => {
                     self.size_limits.note_peer(&member, halvings);
@@ -286,22 +286,22 @@ impl Driver {
     fn perform(&mut self, output: Output) {
         match output {
             Output::Send { to, message, urgent } => self.peers.queue(to, &message, urgent, self.now_ms),
-            Output::Pulse(pulse) => self.mesh.set_pulse(pulse),
+            Output::Heartbeat(heartbeat) => self.mesh.set_heartbeat(heartbeat),
             Output::Dial(addresses) => self.mesh.set_addresses(addresses),
             Output::Joined(cluster) => self.mesh.set_cluster(cluster),
-            Output::Reply { client: client @ FIRST_LOCAL_ID.., bytes } => {
+            Output::Client(client @ FIRST_LOCAL_ID.., ClientAction::Reply(bytes)) => {
                 self.local_clients.reply(client, bytes, &mut self.node)
             }
-            Output::Close(client @ FIRST_LOCAL_ID..) | Output::Abort(client @ FIRST_LOCAL_ID..) => {
+            Output::Client(client @ FIRST_LOCAL_ID.., ClientAction::Close | ClientAction::Abort) => {
                 self.local_clients.close(client, &mut self.node)
             }
-            Output::Reply { client, bytes } => {
+            Output::Client(client, ClientAction::Reply(bytes)) => {
                 self.has_been_busy = true;
                 self.clients.update(client, |connection| connection.push(bytes));
             }
-            Output::Resume(client) => self.clients.update(client, Connection::resume),
-            Output::Close(client) => self.clients.update(client, Connection::close),
-            Output::Abort(client) => self.clients.abort(client),
+            Output::Client(client, ClientAction::Resume) => self.clients.update(client, Connection::resume),
+            Output::Client(client, ClientAction::Close) => self.clients.update(client, Connection::close),
+            Output::Client(client, ClientAction::Abort) => self.clients.abort(client),
             Output::WriteLog(batch) => {
                 self.has_been_busy = true;
                 self.log.submit(batch, self.now_ms);
@@ -317,7 +317,7 @@ impl Driver {
         }
     }
 
-    /// Must precede the pulse which tells peers that this node enforces them.
+    /// Must precede the heartbeat which tells peers that this node enforces them.
     fn publish_users(&mut self) {
         let users = self.node.users();
         let seen_version = std::mem::replace(&mut self.topology_version, self.node.topology_version());

@@ -2,10 +2,11 @@
 
 use std::io;
 
-use cluster::{Fault, Member, Node, NodeId, PeerMessage};
 use mio::Registry;
 use mio::event::Event;
+use protocol::{Member, NodeId};
 use transport::{DataLink, poll_before_sleep};
+use worker::{Fault, Node, PeerMessage};
 
 use super::token::Source;
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
-use cluster::{Member, NodeId};
+use protocol::{Member, NodeId};
 use serde::{Deserialize, Serialize};
 
 /// What a node tells a peer when they link.

@@ -1,7 +1,7 @@
 //! What a poll event is about. No token is reused, so a late event can't reach a newer socket.
 
-use cluster::ClientId;
 use mio::Token;
+use protocol::ClientId;
 
 const KIND_BITS: u32 = 3;
 

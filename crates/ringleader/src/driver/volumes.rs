@@ -2,10 +2,10 @@
 
 use std::io;
 
-use cluster::Node;
 use mio::Registry;
 use mio::event::Event;
 use nvme::{Listeners, Server};
+use worker::Node;
 
 use super::token::Source;
 

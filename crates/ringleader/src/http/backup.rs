@@ -8,8 +8,8 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use backup_file::{Encoder, SavedVolume};
 use bytes::Bytes;
-use cluster::VolumeState;
 use http_body_util::channel::{Channel, Sender};
+use protocol::VolumeState;
 use resp::Value;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -76,7 +76,7 @@ impl Download {
             let Some([next, Value::Bulk(rows)]) = piece.as_elements() else { bail!("a piece has no rows") };
             cursor = next.as_bytes().unwrap_or_default().to_vec();
             self.groups.pop_if(|_| cursor.is_empty());
-            // This thread also carries the pulses by which other nodes see that this one is alive.
+            // This thread also carries the heartbeats by which other nodes see that this one is alive.
             let rows = rows.clone();
             let block;
             (block, encoder) = spawn_blocking(move || (encoder.block(&rows), encoder)).await?;

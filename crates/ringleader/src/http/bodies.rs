@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::rejection::{BytesRejection, PathRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use cluster::Refusal;
+use protocol::Refusal;
 use ring::GroupId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

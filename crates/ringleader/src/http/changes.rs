@@ -5,7 +5,7 @@ use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use cluster::{Accepted, Answer, Change, RebalancePlan, Request, Verification};
+use protocol::{Accepted, Answer, Change, RebalancePlan, Request, Verification};
 use ring::{GroupId, Point};
 use utoipa_axum::routes;
 

@@ -11,8 +11,8 @@ use axum::http::header::{COOKIE, ORIGIN, SET_COOKIE};
 use axum::http::{HeaderMap, HeaderName};
 use axum::response::AppendHeaders;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use cluster::NodeId;
 use commands::acl::User;
+use protocol::NodeId;
 
 use super::Api;
 use super::bodies::{Problem, ProblemKind};

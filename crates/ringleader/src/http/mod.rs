@@ -19,10 +19,10 @@ mod watch;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cluster::NodeId;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use protocol::NodeId;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tower_http::timeout::RequestBodyTimeoutLayer;

@@ -7,7 +7,7 @@ use axum::http::Uri;
 use axum::http::header::CACHE_CONTROL;
 use axum::response::IntoResponse;
 use backup_file::SavedVolume;
-use cluster::{Accepted, Answer, Request, VolumeChange, VolumeList, VolumeState, VolumeStatus};
+use protocol::{Accepted, Answer, Request, VolumeChange, VolumeList, VolumeState, VolumeStatus};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;

@@ -33,7 +33,7 @@ pub fn start(api: Api, http: TcpListener, peers: TcpListener, stop_with_stdin: b
     start_http(api, http)
 }
 
-/// On a thread of its own, so that a large request can't delay a pulse and cost a leader its seat.
+/// On a thread of its own, so that a large request can't delay a heartbeat and cost a leader its seat.
 fn start_http(api: Api, http: TcpListener) -> Result<()> {
     let runtime = threads::runtime(Builder::new_current_thread().enable_all(), HTTP_HELPERS)?;
     let _context = runtime.enter();

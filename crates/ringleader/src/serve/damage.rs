@@ -9,8 +9,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow};
-use cluster::{Answer, Fault, NodeId, Request};
+use protocol::{Answer, NodeId, Request};
 use storage::StorageError;
+use worker::Fault;
 
 use crate::config::Settings;
 use crate::data_dir::{self, REBUILD_ADVICE, quarantine};

@@ -11,9 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use cluster::{Config, InfoFields, Member, Node, Recovery};
+use protocol::{InfoFields, Member};
 use storage::LsmStores;
 use transport::Mesh;
+use worker::{Config, Node, Recovery};
 
 use self::damage::Remedy;
 use crate::config::Settings;
@@ -109,7 +110,7 @@ pub fn run(mut settings: Settings) -> Result<()> {
     background::start(api, http, peers, stop_with_stdin)?;
 
     let (name, id) = (&dir.identity.name, dir.identity.id);
-    let cluster::Addresses { client, http, peer, nvme } = advertised;
+    let protocol::Addresses { client, http, peer, nvme } = advertised;
     let nvme = nvme.map(|path| format!(", NVMe {} port {}", path.host, path.port)).unwrap_or_default();
     tracing::info!("node {name} ({id}) is up: clients {client}, HTTP {http}, peers {peer}{nvme}");
     driver.run().map_err(|error| remedy.apply(error, || !mesh.meters().is_empty()))?;
@@ -126,7 +127,7 @@ fn node_config(settings: &Settings, capacity: Capacity, dir: &DataDir) -> Result
         role: settings.role,
         addresses: settings.advertised.clone(),
     };
-    let replication = cluster::Settings {
+    let replication = worker::Settings {
         election_timeout_ms: settings.election_timeout.as_millis() as u64,
         entry_cache_bytes: capacity.memory_bytes / 16,
         buffer_bytes: capacity.memory_bytes / 16,
@@ -177,20 +178,20 @@ fn mesh_settings(
     settings: &mut Settings,
     capacity: Capacity,
     config: &Config,
-) -> Result<transport::Settings<cluster::NodeId>> {
+) -> Result<transport::Settings<protocol::NodeId>> {
     let introduction = Introduction { member: config.member.clone(), halvings: capacity.halvings };
     Ok(transport::Settings {
         id: config.member.id,
         incarnation: config.incarnation,
         process: getrandom::u64()?,
         introduction: postcard::to_stdvec(&introduction)?.into(),
-        message_format: cluster::WIRE_FORMAT,
-        max_message_bytes: cluster::MAX_MESSAGE_BYTES,
+        message_format: worker::WIRE_FORMAT,
+        max_message_bytes: protocol::MAX_MESSAGE_BYTES,
         key: settings.cluster_key.take(),
         rdma: settings.rdma.take(),
         seeds: settings.join.clone(),
         detours: settings.detours.iter().cloned().collect(),
-        pulse_interval: Duration::from_millis(config.pulse_interval_ms()),
+        heartbeat_interval: Duration::from_millis(config.heartbeat_interval_ms()),
         patience: MIN_LINK_PATIENCE.max(settings.election_timeout * 2),
     })
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use cluster::Recovery;
 use fastrand::Rng;
 use wal::frame::{HEADER_BYTES, Header, Seed};
 use wal::{Position, ReadLog};
+use worker::Recovery;
 
 use crate::shape::pick;
 

@@ -5,7 +5,7 @@ use super::{MachineId, World};
 use crate::Damage;
 
 impl World {
-    /// A paused process takes no input and sends no pulse.
+    /// A paused process takes no input and sends no heartbeat.
     pub fn set_paused(&mut self, id: MachineId, paused: bool) {
         self.note(format_args!("n{id} paused: {paused}"));
         if let Some(process) = &mut self.machines[id].process {
@@ -116,7 +116,7 @@ impl World {
     }
 }
 
-pub(super) fn report_disk(node: &mut cluster::Node, full: bool) {
+pub(super) fn report_disk(node: &mut worker::Node, full: bool) {
     node.set_disk_full(full);
     node.set_reserve(full);
     node.set_free_bytes(if full { 0 } else { u64::MAX });

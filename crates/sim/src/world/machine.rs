@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use cluster::{Addresses, Config, Member, Node, NodeId, Now, Role};
+use protocol::{Addresses, Member, NodeId, Now, Role};
+use worker::{Config, Node};
 
 use super::process::Process;
 use super::{MachineId, World, name_of};
@@ -124,7 +125,7 @@ impl World {
             client_memory_bytes: self.tuning.client_memory_bytes,
             process_info: Vec::new,
         };
-        let pulse_interval_us = config.pulse_interval_ms() * 1000;
+        let heartbeat_interval_us = config.heartbeat_interval_ms() * 1000;
         let recovery = machine.log.recover(&mut self.rng);
         let (log, shelf) = (Box::new(machine.log.clone()), Box::new(machine.shelf.clone()));
         let mut node = Node::new(config, recovery, log, shelf, machine.now(self.now_us))
@@ -133,7 +134,7 @@ impl World {
         machine.process = Some(Process::new(node, incarnation));
         self.reset_dead_links_to(id);
         self.wake(id, 0);
-        self.keep_pulsing(id, pulse_interval_us);
+        self.keep_pulsing(id, heartbeat_interval_us);
     }
 
     /// Ends the process. The batch that it was writing is kept, torn or lost.

@@ -1,8 +1,9 @@
-//! Ordered data links that break, and pulses that travel beside them.
+//! Ordered data links that break, and heartbeats that travel beside them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use cluster::{Member, NodeId, PeerMessage};
+use protocol::{Member, NodeId};
+use worker::PeerMessage;
 
 use super::{Crash, MachineId, World};
 
@@ -19,7 +20,7 @@ pub(super) type LinkId = u64;
 pub(super) struct Network {
     /// Each end, by its link and its machine.
     ends: BTreeMap<(LinkId, MachineId), End>,
-    /// Directions in which nothing arrives, and those in which only pulses do.
+    /// Directions in which nothing arrives, and those in which only heartbeats do.
     cut: BTreeSet<(MachineId, MachineId)>,
     congested: BTreeSet<(MachineId, MachineId)>,
     messages_sent: u64,
@@ -55,19 +56,19 @@ enum Packet {
 }
 
 impl World {
-    /// Nothing gets from `from` to `to`. Data waits until the link times out, and pulses are lost.
+    /// Nothing gets from `from` to `to`. Data waits until the link times out, and heartbeats are lost.
     pub fn cut(&mut self, from: MachineId, to: MachineId) {
         self.note(format_args!("n{from} can't reach n{to}"));
         self.network.cut.insert((from, to));
     }
 
-    /// Data from `from` to `to` waits, as if behind bulk data. Pulses pass.
+    /// Data from `from` to `to` waits, as if behind bulk data. Heartbeats pass.
     pub fn congest(&mut self, from: MachineId, to: MachineId) {
         self.note(format_args!("data from n{from} to n{to} waits"));
         self.network.congested.insert((from, to));
     }
 
-    /// Data from `from` to `to` moves at this rate. Pulses pass.
+    /// Data from `from` to `to` moves at this rate. Heartbeats pass.
     pub fn limit_rate(&mut self, from: MachineId, to: MachineId, bytes_per_ms: u64) {
         self.note(format_args!("data from n{from} to n{to} moves at {bytes_per_ms} bytes per ms"));
         self.network.traffic.entry((from, to)).or_default().bytes_per_ms = Some(bytes_per_ms);
@@ -168,20 +169,20 @@ impl World {
     pub(super) fn keep_pulsing(&mut self, id: MachineId, interval_us: u64) {
         self.after_in_process(id, interval_us, move |world| {
             if !world.process(id).paused {
-                world.send_pulses(id);
+                world.send_heartbeats(id);
             }
             world.keep_pulsing(id, interval_us);
         });
     }
 
-    pub(super) fn send_pulses(&mut self, from: MachineId) {
+    pub(super) fn send_heartbeats(&mut self, from: MachineId) {
         let sender = self.node_id(from);
         for to in self.process(from).links.keys().copied().collect::<Vec<_>>() {
-            let (pulse, delay_us) = (self.process(from).pulse.clone(), self.latency_us(from, to));
+            let (heartbeat, delay_us) = (self.process(from).heartbeat.clone(), self.latency_us(from, to));
             if !self.network.cut.contains(&(from, to)) {
                 self.after_in_process(to, delay_us, move |world| {
                     world.process(to).inbox.push(Box::new(move |node| {
-                        node.receive_pulse(sender, &pulse);
+                        node.receive_heartbeat(sender, &heartbeat);
                         Ok(())
                     }));
                 });

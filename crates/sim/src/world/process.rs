@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use cluster::{Answer, ClientId, ClusterId, Fault, Node, Output, Refusal, Request, RequestId};
 use futures::channel::{mpsc, oneshot};
+use protocol::{Answer, ClientAction, ClientId, ClusterId, Refusal, Request, RequestId};
 use volume::{Catalog, Io, IoResult, VolumeKey};
+use worker::{Fault, Node, Output};
 
 use super::network::LinkId;
 use super::{Crash, MachineId, World, machine_named};
@@ -30,7 +31,7 @@ pub(super) struct Process {
     pub writing: Option<Bytes>,
     /// How it ends in its next sync of the log.
     pub doom: Option<Crash>,
-    pub pulse: Bytes,
+    pub heartbeat: Bytes,
     pub cluster: Option<ClusterId>,
     pub dialled: BTreeSet<MachineId>,
     pub links: BTreeMap<MachineId, LinkId>,
@@ -52,7 +53,7 @@ impl Process {
             stopping: false,
             writing: None,
             doom: None,
-            pulse: Bytes::new(),
+            heartbeat: Bytes::new(),
             cluster: None,
             dialled: BTreeSet::new(),
             links: BTreeMap::new(),
@@ -68,7 +69,7 @@ impl Process {
 
 impl World {
     /// `None` while the machine is down.
-    pub fn readiness(&self, id: MachineId) -> Option<cluster::Readiness> {
+    pub fn readiness(&self, id: MachineId) -> Option<protocol::Readiness> {
         Some(self.machines[id].process.as_ref()?.node.readiness().clone())
     }
 
@@ -200,15 +201,15 @@ impl World {
     fn carry_out(&mut self, id: MachineId, output: Output) {
         match output {
             Output::Send { to, message, urgent } => self.send(id, to, &message, urgent),
-            Output::Pulse(pulse) => {
-                self.process(id).pulse = pulse;
-                self.send_pulses(id);
+            Output::Heartbeat(heartbeat) => {
+                self.process(id).heartbeat = heartbeat;
+                self.send_heartbeats(id);
             }
             Output::Dial(addresses) => {
                 self.process(id).dialled = addresses.iter().map(|address| machine_named(address)).collect();
             }
             Output::Joined(cluster) => self.process(id).cluster = Some(cluster),
-            Output::Reply { client, bytes } => {
+            Output::Client(client, ClientAction::Reply(bytes)) => {
                 self.absorb(&bytes);
                 self.note(format_args!(
                     "n{id} > client {client}: {}",
@@ -217,8 +218,10 @@ impl World {
                 self.process(id).clients.get(&client).map(|replies| replies.unbounded_send(bytes));
             }
             // Clients here send too little at a time to be paused.
-            Output::Resume(_) => {}
-            Output::Close(client) | Output::Abort(client) => drop(self.process(id).clients.remove(&client)),
+            Output::Client(_, ClientAction::Resume) => {}
+            Output::Client(client, ClientAction::Close | ClientAction::Abort) => {
+                drop(self.process(id).clients.remove(&client))
+            }
             Output::WriteLog(pieces) => self.write_log(id, pieces.concat().into()),
             Output::ReleaseLog(segment) => self.machines[id].log.release_before(segment),
             Output::Job(job) => {

@@ -1,6 +1,7 @@
 //! `ringleader recover` on a stopped machine, and what the machines' replicas held when they stopped.
 
-use cluster::{Refusal, Rescue, plan_rescue};
+use disaster_recovery::{Rescue, plan_rescue};
+use protocol::Refusal;
 use ring::Arcs;
 
 use super::{MachineId, World, name_of};

@@ -218,7 +218,7 @@ fn a_clock_that_drifts_is_dropped_before_it_is_far_off() {
 fn the_survivor_of_a_recovery_is_no_majority_of_clocks() {
     check_with(Tuning::default(), 0..2, TRIO, async |sim| {
         store_sessions(sim).await;
-        sim.request(0, cluster::Request::Verify).await.unwrap();
+        sim.request(0, protocol::Request::Verify).await.unwrap();
         sim.recover_survivors(&[0, 1]);
         restart(sim, 2, DAY_MS);
         sim.sleep_ms(30_000).await;

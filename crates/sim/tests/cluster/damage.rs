@@ -1,6 +1,6 @@
 //! Replicas whose stores are damaged.
 
-use cluster::Request;
+use protocol::Request;
 use ringleader_sim::{Crash, Damage};
 
 use crate::*;

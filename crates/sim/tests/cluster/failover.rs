@@ -79,7 +79,7 @@ fn a_follower_that_loses_its_leader_forces_no_election() {
 }
 
 #[test]
-fn pulses_do_not_queue_behind_data() {
+fn heartbeats_do_not_queue_behind_data() {
     check(TRIO, async |sim| {
         let ((leader, followers), before) = (roles(sim).await, term(sim).await);
         followers.into_iter().for_each(|follower| sim.world().congest(leader, follower));

@@ -1,6 +1,6 @@
 //! The ways out of a full disk, and replicas that have no room for a snapshot.
 
-use cluster::{Refusal, Request, Role, VolumeChange};
+use protocol::{Refusal, Request, Role, VolumeChange};
 use ringleader_sim::{Crash, Damage};
 use volume::{BLOCK_BYTES, Io, IoError, Writer};
 

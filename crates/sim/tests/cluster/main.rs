@@ -28,7 +28,7 @@ mod volumes;
 mod waiting;
 mod whole_keys;
 
-use cluster::Change;
+use protocol::Change;
 use resp::Value;
 use ring::{GroupId, Ring};
 use ringleader_sim::{Connection, MachineId, Shape, Sim, Tuning, name_of, simulate};

@@ -1,6 +1,6 @@
 //! Founding a cluster, and nodes that come and go.
 
-use cluster::{Refusal, Role};
+use protocol::{Refusal, Role};
 use ringleader_sim::Crash;
 
 use crate::*;
@@ -140,11 +140,11 @@ fn verify_does_not_wait_for_an_observer_that_is_removed_meanwhile() {
         (0..observer).for_each(|voter| sim.world().congest(voter, observer));
         let verification = sim.spawn({
             let sim = sim.clone();
-            async move { sim.request(0, cluster::Request::Verify).await }
+            async move { sim.request(0, protocol::Request::Verify).await }
         });
         sim.sleep_ms(100).await;
         carry_out(sim, Change::RemoveNode { node: name_of(observer) }).await;
         let answer = sim.within(1_000, verification).await.expect("it ends").unwrap();
-        assert!(matches!(&answer, Ok(cluster::Answer::Verified(found)) if found.equal), "{answer:?}");
+        assert!(matches!(&answer, Ok(protocol::Answer::Verified(found)) if found.equal), "{answer:?}");
     });
 }

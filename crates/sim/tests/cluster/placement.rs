@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cluster::{GroupStatus, Refusal, Role, Status};
+use protocol::{GroupStatus, Refusal, Role, Status};
 use ringleader_sim::Crash;
 
 use crate::*;

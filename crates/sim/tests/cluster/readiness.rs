@@ -1,6 +1,6 @@
 //! A node is ready while it can serve as much as any other.
 
-use cluster::Unready;
+use protocol::Unready;
 use ringleader_sim::Crash;
 
 use crate::*;

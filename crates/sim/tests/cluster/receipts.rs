@@ -1,6 +1,6 @@
 //! Receipts go once nobody can ask for them, and no sooner.
 
-use cluster::{Answer, Request};
+use protocol::{Answer, Request};
 use ringleader_sim::Crash;
 
 use crate::*;

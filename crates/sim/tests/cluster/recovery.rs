@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
-use cluster::{Request, Role, VolumeChange};
+use protocol::{Request, Role, VolumeChange};
 use ringleader_sim::{Crash, Damage};
 use volume::{BLOCK_BYTES, Io, Writer};
 

@@ -1,6 +1,6 @@
 //! Changes that are refused say why, and change nothing.
 
-use cluster::{Refusal, Request};
+use protocol::{Refusal, Request};
 use ringleader_sim::Crash;
 
 use crate::*;

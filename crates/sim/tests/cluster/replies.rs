@@ -1,6 +1,6 @@
 //! Replies and retries.
 
-use cluster::{Answer, Request};
+use protocol::{Answer, Request};
 use ringleader_sim::Crash;
 
 use crate::*;

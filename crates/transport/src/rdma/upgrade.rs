@@ -148,7 +148,7 @@ async fn attempt(
     Ok(channel)
 }
 
-/// Pulses go on over TCP when only the RDMA path dies, so the queue pair itself must notice.
+/// Heartbeats go on over TCP when only the RDMA path dies, so the queue pair itself must notice.
 fn open_channel(mut connection: Connection, patience: Duration) -> io::Result<Channel> {
     // An adapter may wait four times as long as it is told to.
     if let Err(error) = connection.give_up_after(patience / 4) {

@@ -111,7 +111,7 @@ fn start(
         rdma: (transport == Rdma).then(rdma_settings),
         seeds: Vec::new(),
         detours: Default::default(),
-        pulse_interval: Duration::from_millis(50),
+        heartbeat_interval: Duration::from_millis(50),
         patience: PATIENCE,
     };
     adjust(&mut settings);
@@ -175,7 +175,7 @@ on_both_transports! {
     a_reader_that_pauses_holds_the_sender_back,
     a_message_over_the_limit_ends_the_link,
     a_dropped_link_fails_at_the_peer_and_is_replaced,
-    a_pulse_is_repeated,
+    a_heartbeat_is_repeated,
     a_stuck_node_loses_its_links_until_it_recovers,
     linked_nodes_that_join_different_clusters_part,
     both_sides_know_why_they_do_not_link,
@@ -236,12 +236,14 @@ fn a_dropped_link_fails_at_the_peer_and_is_replaced(transport: Transport) {
     check_carries([&mut a.link(transport), &mut b.link(transport)], &[1, 70_000]);
 }
 
-fn a_pulse_is_repeated(transport: Transport) {
+fn a_heartbeat_is_repeated(transport: Transport) {
     let [a, b] = pair(transport, |_| {});
     let _links = (a.link(transport), b.link(transport));
-    a.mesh.set_pulse("beat".into());
+    a.mesh.set_heartbeat("beat".into());
     for _ in 0..3 {
-        b.next(|event| matches!(event, Event::Pulse { peer: 0, pulse } if pulse == "beat").then_some(()));
+        b.next(|event| {
+            matches!(event, Event::Heartbeat { peer: 0, heartbeat } if heartbeat == "beat").then_some(())
+        });
     }
 }
 

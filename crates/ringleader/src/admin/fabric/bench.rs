@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use cluster::Status;
+use protocol::Status;
 use serde::Serialize;
 use ureq::http::Method;
 

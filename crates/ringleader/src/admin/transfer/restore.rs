@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use backup_file::{Contents, Reader, SavedVolume};
 use clap::Args;
-use cluster::VolumeState;
 use commands::packed;
+use protocol::VolumeState;
 use ureq::http::Method;
 
 use super::loader::{Batcher, Target};

@@ -1,6 +1,6 @@
 //! Tells in words how one status differs from the one before.
 
-use cluster::{GroupStatus, NodeStatus, Status};
+use protocol::{GroupStatus, NodeStatus, Status};
 use serde::Serialize;
 use utoipa::ToSchema;
 

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use cluster::{LATENCY_BOUNDS_US, Now, Status, Traffic};
 use foldhash::HashMap;
+use protocol::{LATENCY_BOUNDS_US, Now, Status, Traffic};
 use serde::Serialize;
 use utoipa::ToSchema;
 

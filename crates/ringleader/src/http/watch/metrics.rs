@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cluster::{GroupStatus, LATENCY_BOUNDS_US, NodeStatus, Status, Traffic};
+use protocol::{GroupStatus, LATENCY_BOUNDS_US, NodeStatus, Status, Traffic};
 use transport::{Counter, Meter};
 
 pub fn render(

@@ -11,7 +11,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use cluster::{Answer, Request, Status};
+use protocol::{Answer, Request, Status};
 use tokio::time::MissedTickBehavior;
 use transport::Meter;
 use utoipa_axum::routes;

@@ -1,7 +1,7 @@
 //! What load balancers and service managers ask. Anyone may, so no answer names a node or an address.
 
 use axum::http::StatusCode;
-use cluster::{Readiness, Unready};
+use protocol::{Readiness, Unready};
 use transport::Host;
 use utoipa_axum::routes;
 

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
-use cluster::Status;
+use protocol::Status;
 use ring::GroupId;
 use testbed::{Cluster, Value, retry};
 

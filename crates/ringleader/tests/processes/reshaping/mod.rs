@@ -12,7 +12,7 @@ mod refusals;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
-use cluster::Status;
+use protocol::Status;
 use testbed::{Cluster, Node, retry};
 
 use crate::support::*;

@@ -1,0 +1,265 @@
+//! A stage that holds writes back from the one below it.
+
+use std::ops::{Bound, Range};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use commands::acl::User;
+use commands::rows::{self, KeyId};
+use commands::{Counts, Event, Interest, Surroundings, TopicKind, View};
+use protocol::{Caller, Halt, Wait, WriteSet};
+use ring::{Arcs, Point};
+use storage::{Direction, Layer, ReadRows, Result, StorageError, Visitor};
+
+use super::{MAX_EFFECT_BYTES, Rights, Stage, apply_write_set, rows_in};
+
+pub struct Staged<'a> {
+    below: &'a mut dyn Stage,
+    changes: WriteSet,
+    written_bytes: usize,
+    limit_bytes: usize,
+    own_rows_seen: usize,
+    rights: Option<Rights<'a>>,
+}
+
+impl<'a> Staged<'a> {
+    /// For one command or `MULTI`.
+    pub fn new(below: &'a mut dyn Stage) -> Self {
+        Self {
+            below,
+            changes: WriteSet::default(),
+            written_bytes: 0,
+            limit_bytes: resp::size_limit(MAX_EFFECT_BYTES),
+            own_rows_seen: 0,
+            rights: None,
+        }
+    }
+
+    pub(super) fn with_rights(self, rights: Rights<'a>) -> Self {
+        Self { rights: Some(rights), ..self }
+    }
+
+    /// Drops what was held back so far.
+    pub fn undo(&mut self) {
+        (self.changes, self.written_bytes) = Default::default();
+    }
+
+    /// For many, each of which keeps to the limit by itself.
+    pub fn unlimited(below: &'a mut dyn Stage) -> Self {
+        Self { limit_bytes: usize::MAX, ..Self::new(below) }
+    }
+
+    pub fn written_bytes(&self) -> usize {
+        self.written_bytes
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        self.written_bytes > self.limit_bytes
+    }
+
+    pub fn commit(self) {
+        apply_write_set(self.changes, self.below);
+    }
+
+    pub fn into_changes(self) -> WriteSet {
+        self.changes
+    }
+
+    fn check_size(&self) -> Result<()> {
+        if self.is_too_large() { Err(StorageError::Interrupted) } else { Ok(()) }
+    }
+
+    fn is_flushed(&self, key: &[u8]) -> bool {
+        !self.changes.flushed.is_empty()
+            && rows::place(key).is_some_and(|(db, _)| self.changes.flushed.contains(&db))
+    }
+
+    fn write(&mut self, key: Bytes, value: Option<Bytes>) {
+        if !self.changes.watches.is_empty() {
+            let changed = KeyId::of_row(&key);
+            self.changes.watches.retain(|(watched, _)| Some(*watched) != changed);
+        }
+        self.written_bytes += self.changes.layer.write(key, value);
+    }
+}
+
+/// What lies below a flushed database.
+struct NoRows;
+
+impl ReadRows for NoRows {
+    fn get(&mut self, _: &[u8]) -> Result<Option<Bytes>> {
+        Ok(None)
+    }
+
+    fn scan(&mut self, _: Range<&[u8]>, _: Direction, _: &mut Visitor) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl ReadRows for Staged<'_> {
+    fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.check_size()?;
+        match self.changes.layer.get(key) {
+            Some(value) => {
+                self.own_rows_seen += value.map_or(1, |value| rows_in(value));
+                Ok(value.cloned())
+            }
+            None if self.is_flushed(key) => Ok(None),
+            None => self.below.get(key),
+        }
+    }
+
+    fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
+        self.check_size()?;
+        let below: &mut dyn ReadRows = if self.is_flushed(range.start) { &mut NoRows } else { self.below };
+        let layer = &self.changes.layer;
+        if layer.is_empty() || range.is_empty() {
+            return Layer::scan(&[], below, range, direction, visit).map(drop);
+        }
+        let mut last_key = None;
+        Layer::scan(&[layer], below, range.clone(), direction, &mut |key, value| {
+            let wanted = visit(key, value);
+            last_key = (!wanted).then(|| key.to_vec());
+            wanted
+        })?;
+        // The visitor does not see the deletes that were passed over.
+        let walked = match (last_key.as_deref(), direction) {
+            (Some(last), Direction::Forward) => (Bound::Included(range.start), Bound::Included(last)),
+            (last, _) => (Bound::Included(last.unwrap_or(range.start)), Bound::Excluded(range.end)),
+        };
+        let rows = layer.rows.range::<[u8], _>(walked).map(|(_, value)| value.as_deref().map_or(1, rows_in));
+        self.own_rows_seen += rows.sum::<usize>() + layer.deleted.range::<[u8], _>(walked).count();
+        Ok(())
+    }
+}
+
+impl Surroundings for Staged<'_> {
+    fn clock_us(&mut self) -> u64 {
+        self.below.clock_us()
+    }
+
+    fn listeners(&self, kind: TopicKind, name: &[u8]) -> usize {
+        self.below.listeners(kind, name)
+    }
+
+    fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
+        self.below.receivers(kind, channel)
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.written_bytes += event.bytes();
+        self.changes.events.push(event);
+    }
+}
+
+impl View for Staged<'_> {
+    fn interest(&self) -> Interest {
+        self.below.interest()
+    }
+
+    fn put(&mut self, key: Bytes, value: Bytes) {
+        self.write(key, Some(value));
+    }
+
+    fn delete(&mut self, key: Bytes) {
+        self.write(key, None);
+    }
+
+    fn delete_range(&mut self, range: Range<Bytes>) {
+        self.written_bytes += self.changes.layer.delete_range(range);
+    }
+
+    fn arcs(&self) -> &Arcs {
+        self.below.arcs()
+    }
+
+    fn counts(&mut self, db: u8) -> Counts {
+        let mut counts =
+            if self.changes.flushed.contains(&db) { Counts::default() } else { self.below.counts(db) };
+        for change in self.changes.count_changes(db) {
+            counts += change;
+            self.own_rows_seen += 1;
+        }
+        counts
+    }
+
+    fn add_counts(&mut self, db: u8, point: Point, change: Counts) {
+        *self.changes.counts.entry((db, point)).or_default() += change;
+    }
+
+    fn flush(&mut self, db: u8) {
+        // Reading the counts is what takes, or fails to get, the whole keyspace.
+        self.below.counts(0);
+        self.own_rows_seen += self.changes.flush(db);
+    }
+
+    fn pause(&mut self) -> Result<()> {
+        self.check_size()?;
+        self.below.pause()
+    }
+
+    fn user(&self) -> Option<Arc<User>> {
+        self.rights.map_or_else(|| self.below.user(), |rights| rights.users.with_id(rights.user).cloned())
+    }
+
+    fn refuses_writes(&self) -> bool {
+        self.rights.map_or_else(|| self.below.refuses_writes(), |rights| rights.refuses_writes)
+    }
+
+    fn rows_seen(&self) -> usize {
+        self.below.rows_seen() + self.own_rows_seen
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.below.now_ms()
+    }
+
+    fn clock_doubt_ms(&self) -> u64 {
+        self.below.clock_doubt_ms()
+    }
+
+    fn random(&mut self) -> u64 {
+        self.below.random()
+    }
+}
+
+impl Stage for Staged<'_> {
+    fn admit(&mut self, point: Point) -> std::result::Result<(), Halt> {
+        self.below.admit(point)
+    }
+
+    fn allow_interruption(&mut self, allowed: bool) {
+        self.below.allow_interruption(allowed);
+    }
+
+    fn take_halt(&mut self) -> Option<Halt> {
+        self.below.take_halt()
+    }
+
+    fn spent_bytes(&self) -> usize {
+        self.written_bytes + self.below.spent_bytes()
+    }
+
+    fn watch(&mut self, key: KeyId, caller: Caller) {
+        self.changes.watches.insert((key, caller));
+    }
+
+    fn is_watched(&mut self, key: KeyId, caller: Caller) -> Result<bool> {
+        let changed = self.changes.flushed.contains(&key.db())
+            || self.changes.layer.rows.range(key.key_rows()).next().is_some();
+        Ok(!changed && self.below.is_watched(key, caller)?)
+    }
+
+    fn wait(&mut self, wait: Wait, waits: bool) {
+        self.changes.waits.push((wait, waits));
+    }
+
+    fn must_yield(&self, wait: Wait, is_changed: bool) -> bool {
+        let is_filled = self.changes.layer.rows.range(wait.key.key_rows()).any(|(_, value)| value.is_some());
+        self.below.must_yield(wait, is_changed || is_filled)
+    }
+
+    fn events(&mut self) -> &mut Vec<Event> {
+        &mut self.changes.events
+    }
+}

@@ -1,0 +1,115 @@
+//! Handing messages and invalidations to this node's sessions.
+
+use bytes::Bytes;
+use commands::Message;
+use protocol::{ClientId, Outbox, PubSubItem, SMALL_BYTES};
+
+use super::{FrontendContext, Sessions};
+
+/// Delivery gives the loop a turn after this much, so that those who read can keep up.
+const TURN_BYTES: usize = 8 << 20;
+/// What a delivery counts as besides its message.
+const DELIVERY_BYTES: usize = 64;
+
+/// A pattern and a client. A message reaches its receivers in this order.
+pub(super) type Receiver = (Option<Bytes>, ClientId);
+
+/// Why a message has not reached all of its receivers.
+#[derive(PartialEq, Eq)]
+enum Pause {
+    ForTurn,
+    ForMemory,
+}
+
+impl Sessions {
+    pub(super) fn deliver(&mut self, context: &FrontendContext, outbox: &mut Outbox) {
+        let inbox = &mut context.subscriptions.borrow_mut().inbox;
+        let (was_congested, mut work_bytes, mut pause) = (inbox.is_congested(), 0, None);
+        while work_bytes < TURN_BYTES
+            && let Some(item) = inbox.first(outbox)
+        {
+            match item {
+                PubSubItem::Message(message) => pause = self.deliver_message(message, &mut work_bytes),
+                PubSubItem::Changed(key, by) => {
+                    let mut clients = self.listeners.take_readers(key);
+                    clients.extend(self.listeners.prefix_trackers(key));
+                    work_bytes += clients.len() * DELIVERY_BYTES;
+                    self.invalidate(clients, Some(key), *by);
+                }
+                PubSubItem::AllChanged => {
+                    self.listeners.forget_reads();
+                    let clients = self.listeners.trackers();
+                    work_bytes += clients.len() * DELIVERY_BYTES;
+                    self.invalidate(clients, None, None);
+                }
+                PubSubItem::Redirected(client, keys) => {
+                    self.wake(*client)
+                        .into_iter()
+                        .for_each(|session| session.hear_invalidation(keys.as_deref()));
+                }
+                PubSubItem::Topic(..) | PubSubItem::Greeting => {}
+            }
+            if pause.is_some() {
+                break;
+            }
+            inbox.remove_first();
+        }
+        self.budget.note_delivery(pause == Some(Pause::ForMemory));
+        inbox.end_delivery(pause == Some(Pause::ForMemory));
+        if was_congested && !inbox.is_congested() {
+            self.wake_lagging();
+        }
+        while let Some(key) = self.listeners.excess_key() {
+            let readers = self.listeners.take_readers(&key);
+            self.invalidate(readers, Some(&key), None);
+        }
+    }
+
+    fn deliver_message(&mut self, message: &Message, work_bytes: &mut usize) -> Option<Pause> {
+        let (first_pattern, first_client) = std::mem::take(&mut self.next_receiver);
+        let first_pattern = first_pattern.as_ref();
+        for (pattern, clients) in
+            self.listeners.receivers(message).filter(|(pattern, _)| *pattern >= first_pattern)
+        {
+            for &client in clients.range(if pattern == first_pattern { first_client } else { 0 }..) {
+                let Some(session) = self.by_id.get_mut(&client) else { continue };
+                let is_small = session.pushes.held_bytes() + message.bytes() <= SMALL_BYTES
+                    && !session.requests.is_blocked();
+                let lacks_memory = !is_small && self.budget.is_full();
+                if lacks_memory || *work_bytes >= TURN_BYTES {
+                    self.next_receiver = (pattern.cloned(), client);
+                    return Some(if lacks_memory { Pause::ForMemory } else { Pause::ForTurn });
+                }
+                *work_bytes += message.bytes() + DELIVERY_BYTES;
+                let was_idle = session.pushes.is_empty();
+                if was_idle {
+                    self.budget.note_first_push(client);
+                }
+                session.hear(pattern, message);
+                self.budget.hold(client, session.held_bytes());
+                self.ready.extend((was_idle || session.is_expelled).then_some(client));
+            }
+        }
+        None
+    }
+
+    fn invalidate(
+        &mut self,
+        clients: impl IntoIterator<Item = ClientId>,
+        key: Option<&Bytes>,
+        by: Option<u64>,
+    ) {
+        for client in clients {
+            let Some(session) = self.by_id.get_mut(&client) else { continue };
+            let Some(tracking) = session.connection.tracking else { continue };
+            if tracking.skips_own_changes && by == Some(session.connection.public_id()) {
+                // It may go on to cache what it wrote, or have read the key again since.
+                key.filter(|_| tracking.is_by_reads())
+                    .inspect(|key| self.listeners.remember_read(client, key));
+            } else {
+                self.ready.push_back(client);
+                session.pushes.invalidate(key);
+            }
+        }
+    }
+}

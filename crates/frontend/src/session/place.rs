@@ -1,0 +1,140 @@
+//! Where a request runs.
+
+use commands::{Command, Connection, NodeCommand, Scope};
+use protocol::{Access, Topology};
+use ring::{GroupId, Point};
+
+use crate::FrontendContext;
+
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Connection,
+    /// On the connection too, unless it follows a request that leaves the node.
+    Anywhere,
+    EveryNode,
+    /// In the session itself.
+    Node(NodeCommand),
+    Data(Reach),
+    Info,
+    Keys,
+    /// The node is in no cluster.
+    Nowhere,
+}
+
+/// The groups that requests name. They may turn out to need more.
+#[derive(Clone, Copy)]
+pub(super) struct Reach {
+    /// The lowest of them, so that transactions on the same groups meet at one coordinator and share a commit.
+    pub home: GroupId,
+    pub others: Others,
+    pub access: Access,
+}
+
+/// The groups besides the home.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Others {
+    None,
+    One(GroupId),
+    Many,
+}
+
+impl Reach {
+    pub fn of_points(
+        points: impl Iterator<Item = Point>,
+        access: Access,
+        topology: &Topology,
+    ) -> Option<Self> {
+        points
+            .map(|point| Self { home: topology.ring.owner(point), others: Others::None, access })
+            .reduce(Self::with)
+    }
+
+    pub fn everywhere(access: Access, topology: &Topology) -> Self {
+        let points = topology.ring.virtual_nodes().iter().map(|&(point, _)| point);
+        Self::of_points(points, access, topology).expect("a ring has virtual nodes")
+    }
+
+    /// For a request that names no key.
+    pub fn anywhere(access: Access, topology: &Topology) -> Self {
+        Self { home: topology.ring.owner(0), others: Others::None, access }
+    }
+
+    /// `None` if the command names no key.
+    pub fn of(command: &Command, args: &[&[u8]], topology: &Topology) -> Option<Self> {
+        match command.scope() {
+            Scope::Keyspace => Some(Self::everywhere(access_for(command), topology)),
+            _ => {
+                let packed = command.packed_rows(args).map(|row| row.point);
+                let points = command.keys(args).map(ring::point_of).chain(packed);
+                Self::of_points(points, access_for(command), topology)
+            }
+        }
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        let joined = Self { access: self.access.max(other.access), ..self }.including(other.home);
+        match other.others {
+            Others::None => joined,
+            Others::One(group) => joined.including(group),
+            Others::Many => Self { others: Others::Many, ..joined },
+        }
+    }
+
+    /// Requests over many groups would all conflict at their own homes, so they go to one and share its commits.
+    pub fn coordinator(self, context: &FrontendContext) -> GroupId {
+        let groups = context
+            .topology
+            .filter(|_| self.others == Others::Many)
+            .into_iter()
+            .flat_map(Topology::data_groups);
+        groups
+            .map(|(group, _)| group)
+            .find(|&group| context.peers.leader(group).is_some())
+            .unwrap_or(self.home)
+    }
+
+    fn including(self, group: GroupId) -> Self {
+        let others = match self.others {
+            others if group == self.home || others == Others::One(group) => others,
+            Others::None => Others::One(group.max(self.home)),
+            Others::One(_) | Others::Many => Others::Many,
+        };
+        Self { home: self.home.min(group), others, ..self }
+    }
+}
+
+pub(super) fn access_for(command: &Command) -> Access {
+    if command.is_write() { Access::Write } else { Access::Read }
+}
+
+/// Finds a request's command, if the connection may run it. `Err` is the text of the reply.
+pub(super) fn resolve(args: &[&[u8]], connection: &Connection) -> Result<&'static Command, String> {
+    let command = commands::resolve(args)?;
+    match connection.admit(command, args) {
+        Err(error) if !commands::conditional_write::is_run_by_api(connection, command, args) => Err(error),
+        _ => Ok(command),
+    }
+}
+
+impl Place {
+    pub fn of(command: &Command, args: &[&[u8]], context: &FrontendContext) -> Self {
+        match (command.scope(), context.topology) {
+            // INFO is what people ask of a sick node, so it answers even without the groups' counts.
+            (Scope::Connection, Some(topology))
+                if command.needs_counts(args) && context.peers.are_all_led(topology) =>
+            {
+                Self::Info
+            }
+            (Scope::Connection, _) if command.is_for_every_node() => Self::EveryNode,
+            (Scope::Connection, _) => Self::Connection,
+            (Scope::Anywhere, _) => Self::Anywhere,
+            (_, None) => Self::Nowhere,
+            (Scope::Node(command), _) => Self::Node(command),
+            _ if command.is_slow_walk() => Self::Keys,
+            (_, Some(topology)) => Self::Data(
+                Reach::of(command, args, topology)
+                    .unwrap_or_else(|| Reach::anywhere(access_for(command), topology)),
+            ),
+        }
+    }
+}

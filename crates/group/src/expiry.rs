@@ -1,0 +1,153 @@
+//! Reclaiming expired keys that nobody reads, in steps between the batches of clients.
+
+mod hints;
+mod index;
+
+use commands::rows;
+use commands::rows::point_of_row;
+use protocol::{CONTROL_GROUP, PREFETCHED_REQUESTS};
+use replication::{Draft, Fault, Replica};
+use storage::ReadRows;
+
+use self::hints::Hint;
+pub(super) use self::index::{Census, ExpiryIndex};
+use super::evaluate::draft_of;
+use super::room::full_disk;
+use super::shard::Shard;
+use super::view::DraftView;
+use super::{LeaderContext, Leading};
+
+/// Keys that are due within one such period share a step, and so a log entry.
+const PERIOD_MS: u64 = 50;
+
+/// A step also takes twice the hints that were filed since the last one, so that it keeps pace with writers.
+const STEP_HINTS: usize = 512;
+const MOST_STEP_HINTS: usize = 16_384;
+/// A step ends once it has written this much.
+const STEP_BYTES: usize = 1 << 20;
+/// Or once it has read this many rows or their like in bytes, beyond those that small keys take.
+const EXTRA_STEP_ROWS: usize = 4_096;
+const ROWS_PER_SMALL_KEY: usize = 6;
+/// On a full disk, deletions go into the log's reserve.
+const FULL_DISK_STEP_HINTS: usize = 128;
+const FULL_DISK_STEP_BYTES: usize = 16 << 10;
+
+/// For a key that is due, but locked or not yet owned.
+const RETRY_MS: u64 = 200;
+const LONGEST_RETRY_MS: u64 = 60_000;
+
+const WALK_REST_MS: u64 = 10;
+/// Each rebuild walks the keys and makes every replica flush.
+const REBUILD_REST_MS: u64 = 20_000;
+
+/// When a leader next works on expiry, by the loop's clock.
+#[derive(Default)]
+pub(super) struct Schedule {
+    /// `None` leaves it to the next tick.
+    pub due_ms: Option<u64>,
+    walk_ms: u64,
+    rebuild_ms: u64,
+}
+
+impl Leading {
+    /// Takes a step, if one is due.
+    pub(super) fn tend_expiry(
+        &mut self,
+        replica: &mut Replica,
+        context: &LeaderContext,
+    ) -> Result<(), Fault> {
+        let (Some(shard), schedule) = (&mut self.shard, &mut self.expiry) else { return Ok(()) };
+        if replica.is_saturated() {
+            return Ok(());
+        }
+        schedule.due_ms = None;
+        if self.group == CONTROL_GROUP || !context.timekeeper.is_confirmed() || shard.is_frozen() {
+            return Ok(());
+        }
+        let wait_ms = |shard: &Shard| {
+            let first_ms = shard.expiries.first_due_ms()?;
+            Some(first_ms.div_ceil(PERIOD_MS).saturating_mul(PERIOD_MS).saturating_sub(context.wall_ms))
+        };
+        let (is_due, census) = (wait_ms(shard) == Some(0), shard.census());
+        let rebuilds = context.now_ms >= schedule.rebuild_ms && shard.expiries.is_bloated(census);
+        let walks = context.now_ms >= schedule.walk_ms && (rebuilds || shard.expiries.is_walking());
+        let is_full = (is_due || walks) && full_disk(replica, context).is_some();
+        if is_due && is_full {
+            if !self.allowance.is_left(replica, context) {
+                schedule.due_ms = Some(context.now_ms + PERIOD_MS);
+                return Ok(());
+            }
+            let mut draft = draft_of(replica);
+            shard.reclaim(&mut draft, context.wall_ms, FULL_DISK_STEP_HINTS, FULL_DISK_STEP_BYTES)?;
+            self.allowance.spend(draft.written_bytes());
+        } else if is_due {
+            let hints = (STEP_HINTS + 2 * shard.expiries.take_noted()).min(MOST_STEP_HINTS);
+            shard.reclaim(&mut draft_of(replica), context.wall_ms, hints, STEP_BYTES)?;
+        }
+        if walks {
+            // The index grows by a walk, so that waits for room.
+            if !is_full {
+                if rebuilds {
+                    shard.expiries.rebuild();
+                }
+                shard.expiries.walk(&shard.counts, census, &mut draft_of(replica))?;
+                schedule.rebuild_ms = context.now_ms + REBUILD_REST_MS;
+            }
+            schedule.walk_ms = context.now_ms + if is_full { RETRY_MS } else { WALK_REST_MS };
+        }
+        if is_due || walks {
+            replica.forget_reads();
+        }
+        let reclaim_ms = wait_ms(shard).map(|wait_ms| context.now_ms.saturating_add(wait_ms));
+        schedule.due_ms =
+            reclaim_ms.into_iter().chain(shard.expiries.is_walking().then_some(schedule.walk_ms)).min();
+        Ok(())
+    }
+}
+
+impl Shard {
+    pub fn census(&self) -> Census {
+        Census::of(&self.counts, &self.ownership)
+    }
+
+    /// Checks some hints that are due against their keys' rows. It deletes the key, drops the hint or files it anew.
+    fn reclaim(
+        &mut self,
+        draft: &mut Draft,
+        wall_ms: u64,
+        most_hints: usize,
+        most_bytes: usize,
+    ) -> Result<(), Fault> {
+        let (age, due) = self.expiries.take_due(wall_ms, most_hints, draft)?;
+        let (most_bytes, mut later) = (draft.written_bytes() + most_bytes, Vec::new());
+        let (mut view, most_rows) =
+            (DraftView::new(draft, self, wall_ms), ROWS_PER_SMALL_KEY * due.len() + EXTRA_STEP_ROWS);
+        for hints in due.chunks(PREFETCHED_REQUESTS) {
+            view.prefetch(&hints.iter().map(|hint| &hint.row_key[..]).collect::<Vec<_>>());
+            for hint in hints {
+                let is_spent = view.draft.written_bytes() >= most_bytes || view.rows_seen >= most_rows;
+                let again_ms =
+                    if is_spent { Some(hint.at_ms) } else { check(&hint.row_key, &mut view, wall_ms)? };
+                later.extend(again_ms.map(|at_ms| Hint { at_ms, row_key: hint.row_key.clone() }));
+            }
+        }
+        view.shard.expiries.refile(age, later, view.draft);
+        Ok(view.finish()?)
+    }
+}
+
+/// Returns when to look at the key again, if at all.
+fn check(row_key: &[u8], view: &mut DraftView, wall_ms: u64) -> storage::Result<Option<u64>> {
+    let Some(at_ms) = view.get(row_key)?.and_then(|value| rows::expiry(row_key, &value)) else {
+        return Ok(None);
+    };
+    let (point, Some(overdue_ms)) = (point_of_row(row_key), wall_ms.checked_sub(at_ms)) else {
+        return Ok(Some(at_ms));
+    };
+    if !view.shard.is_free(point..=point) {
+        // The rows of a move that was given up may stay for long.
+        let backoff_ms = if view.shard.ownership.arcs.contains(point) { 0 } else { overdue_ms / 2 };
+        return Ok(Some(wall_ms + backoff_ms.clamp(RETRY_MS, LONGEST_RETRY_MS)));
+    }
+    commands::expire_row_if_due(view, row_key).map(|()| None)
+}

@@ -1,0 +1,91 @@
+//! The target's side of a move. Imported rows lie outside its arcs, so nobody sees them until the end.
+
+use bytes::Bytes;
+use protocol::{Attempt, Import, Outcome};
+use replication::{Draft, Effects, Fault};
+use ring::{Arcs, GroupId};
+use serde::{Deserialize, Serialize};
+use storage::{Direction, Effect, ReadRows};
+
+use super::shard::Shard;
+use super::view::{ALL_DATABASES, row_ranges};
+
+pub(super) const PROGRESS_ROW: &[u8] = b"\0copied";
+
+/// A row that comes with each piece of a move, so that a recovery can use the copy if the source is lost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CopyProgress {
+    pub attempt: Attempt,
+    pub source: GroupId,
+    /// The rows that have come are no older than this entry of the source, in the attempt's term.
+    pub source_index: u64,
+    /// The first row that has not come. `None` once all have.
+    pub next_row: Option<Bytes>,
+}
+
+impl Shard {
+    pub fn import(&mut self, attempt: Attempt, import: &Import, draft: &mut Draft) -> Result<Outcome, Fault> {
+        draft.note_cached_read();
+        let (latest, arriving) = &mut self.ownership.import;
+        let has_arrived = attempt.move_id <= self.ownership.arrived;
+        match import {
+            Import::Commit(..) if has_arrived => {}
+            // Merging two owners' rows would revive what one of them has deleted.
+            Import::Begin(arcs) if !self.ownership.arcs.intersection(arcs).is_empty() => {
+                return Ok(Outcome::Rejected);
+            }
+            Import::Begin(arcs) if attempt > *latest && !has_arrived => {
+                let abandoned = arriving.replace(arcs.clone()).unwrap_or_default();
+                clear_arcs(&abandoned.union(arcs), draft)?;
+                *latest = attempt;
+                self.save_ownership(draft);
+            }
+            Import::Effects(effects) if attempt == *latest && !has_arrived => {
+                for effect in Effects(effects) {
+                    let effect = effect?;
+                    if let Effect::Put { key, value } = effect {
+                        self.expiries.note(key, value, None);
+                    }
+                    redo(effect, effects, draft);
+                }
+                self.expiries.save(draft);
+            }
+            Import::Commit(counts, after) if attempt == *latest => {
+                let arcs = arriving.take().unwrap_or_default();
+                self.ownership.arrived = attempt.move_id;
+                self.ownership.arcs = self.ownership.arcs.union(&arcs);
+                self.counts.iter_mut().zip(counts.iter()).for_each(|(own, &arrived)| *own += arrived);
+                self.code.clear();
+                self.save_after(after, draft);
+                self.save_ownership(draft);
+            }
+            _ => return Ok(Outcome::Rejected),
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+/// Leaves empty ranges alone, because each deleted range costs later reads a little.
+pub(super) fn clear_arcs(arcs: &Arcs, draft: &mut Draft) -> storage::Result<()> {
+    for range in row_ranges(ALL_DATABASES, arcs) {
+        let mut has_rows = false;
+        draft.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |_, _| {
+            has_rows = true;
+            false
+        })?;
+        if has_rows {
+            draft.delete_range(range);
+        }
+    }
+    Ok(())
+}
+
+fn redo(effect: Effect, source: &Bytes, draft: &mut Draft) {
+    match effect {
+        Effect::Put { key, value } => draft.put(source.slice_ref(key), source.slice_ref(value)),
+        Effect::Delete { key } => draft.delete(source.slice_ref(key)),
+        Effect::DeleteRange(range) => {
+            draft.delete_range(source.slice_ref(range.start)..source.slice_ref(range.end))
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Snapshots that a transaction took of all groups at one instant, kept until they are read.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use commands::{packed, rows};
+use protocol::{Caller, Outcome, TransactionId};
+use replication::ALL_ROWS;
+use ring::Arcs;
+use storage::{Direction, Snapshot, key_after};
+
+/// A pin holds files and memory, so one that nobody reads for this long is dropped.
+const IDLE_MS: u64 = 60_000;
+const PIECE_BYTES: usize = 1 << 20;
+
+pub(super) struct Pin {
+    pub rows: Snapshot,
+    pub arcs: Arcs,
+    pub taken_by: TransactionId,
+    /// When it was taken. A key that was due later may have been renewed since.
+    pub wall_ms: u64,
+    pub used_ms: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Pins(pub BTreeMap<Caller, Pin>);
+
+impl Pins {
+    pub fn expire(&mut self, now_ms: u64) {
+        self.0.retain(|_, pin| now_ms - pin.used_ms < IDLE_MS);
+    }
+
+    /// Keeps the caller's pin from expiring, and reads the piece that starts at `from`, if that is given.
+    pub fn read(&mut self, caller: Caller, from: &Option<Bytes>, now_ms: u64) -> storage::Result<Outcome> {
+        let Some(pin) = self.0.get_mut(&caller) else { return Ok(Outcome::Rejected) };
+        pin.used_ms = now_ms;
+        let Some(from) = from else { return Ok(Outcome::Done) };
+        let (mut piece, mut seen_bytes, mut next) = (Vec::new(), 0, None);
+        let start = Ord::clamp(&from[..], ALL_ROWS.start, ALL_ROWS.end);
+        pin.rows.scan(start..ALL_ROWS.end, Direction::Forward, &mut |key, value| {
+            if rows::place(key).is_some_and(|(_, point)| pin.arcs.contains(point)) {
+                packed::push(key, value, &mut piece);
+            }
+            seen_bytes += key.len() + value.len();
+            next = (seen_bytes >= PIECE_BYTES).then(|| key_after(key).into());
+            next.is_none()
+        })?;
+        Ok(Outcome::Piece { taken_by: pin.taken_by, rows: piece.into(), next })
+    }
+}

@@ -1,0 +1,83 @@
+//! Receipts, by which a batch that is sent again is answered without running again.
+//!
+//! A router has a fixed set of slots per group, and reuses one only when it is done with the batch
+//! before. So each receipt overwrites an obsolete one. The [`Collector`] frees those that nothing overwrites.
+
+mod collector;
+
+use std::cmp::Ordering;
+
+use commands::Message;
+use protocol::{Batch, NodeId, Outcome};
+use replication::{Draft, Fault, read_record};
+use storage::record_bytes;
+
+pub(super) use self::collector::Collector;
+
+const PREFIX: &[u8] = b"\0receipt";
+
+/// An origin's incarnation, and the number that it gave a batch.
+type BatchId = (u64, u64);
+
+/// Replicating a larger reply would stall the group for longer than it is worth.
+const MAX_KEPT_REPLY_BYTES: usize = 72 << 20;
+
+pub(super) enum Found {
+    Nothing,
+    Outcomes(Vec<Outcome>),
+    /// The slot holds a later batch, or the origin was removed. So nobody waits for this one, and it must not run.
+    Obsolete,
+}
+
+pub(super) struct ReceiptSlot {
+    /// `None` for a batch that only reads.
+    row: Option<Vec<u8>>,
+    batch: BatchId,
+}
+
+impl ReceiptSlot {
+    pub fn of(origin: NodeId, batch: &Batch) -> Self {
+        let row = batch.receipt_slot.map(|slot| [PREFIX, &origin.to_bytes(), &[slot]].concat());
+        Self { row, batch: (batch.ticket.incarnation, batch.ticket.number) }
+    }
+
+    pub fn look_up(&self, draft: &mut Draft) -> Result<Found, Fault> {
+        let Some(row) = &self.row else { return Ok(Found::Nothing) };
+        let Some(stored) = read_record::<BatchId>(draft, row)? else {
+            let is_closed =
+                read_record::<BatchId>(draft, floor_row(row))?.is_some_and(|floor| self.batch <= floor);
+            return Ok(if is_closed { Found::Obsolete } else { Found::Nothing });
+        };
+        Ok(match stored.cmp(&self.batch) {
+            Ordering::Less => Found::Nothing,
+            Ordering::Greater => Found::Obsolete,
+            Ordering::Equal => {
+                let receipt = read_record::<(BatchId, Vec<Outcome>)>(draft, row)?;
+                receipt.map_or(Found::Nothing, |(_, outcomes)| Found::Outcomes(outcomes))
+            }
+        })
+    }
+
+    pub fn store(self, outcomes: &[Outcome], draft: &mut Draft, collector: &mut Collector) {
+        let Some(row) = self.row else { return };
+        let receipt = record_bytes(&(self.batch, outcomes.iter().map(kept).collect::<Vec<_>>()));
+        collector.note(receipt.len());
+        draft.put(row.into(), receipt);
+    }
+}
+
+/// Holds the last of an origin's batches whose receipt was deleted. None up to that one may run any more.
+fn floor_row(receipt_row: &[u8]) -> &[u8] {
+    &receipt_row[..receipt_row.len() - 1]
+}
+
+fn kept(outcome: &Outcome) -> &Outcome {
+    match outcome {
+        Outcome::Replies { bytes, messages, .. }
+            if bytes.len() + messages.iter().map(Message::bytes).sum::<usize>() > MAX_KEPT_REPLY_BYTES =>
+        {
+            &Outcome::RepliesLost
+        }
+        _ => outcome,
+    }
+}

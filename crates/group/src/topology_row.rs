@@ -1,0 +1,53 @@
+//! The topology, which is one row of the control group.
+//!
+//! Until its first change the row is absent, and the founding version that every node holds stands for it.
+
+use control::{ControlContext, Controller, Decision};
+use protocol::{Outcome, Topology};
+use replication::{Draft, Fault, read_record};
+use storage::{ReadRows, record_bytes};
+
+use crate::LeaderContext;
+
+const TOPOLOGY_ROW: &[u8] = b"\0topology";
+
+pub fn stored_topology(rows: &mut dyn ReadRows) -> Result<Option<Topology>, Fault> {
+    read_record(rows, TOPOLOGY_ROW)
+}
+
+/// Has the control plane answer a request, and writes the topology that comes of it.
+pub(crate) fn change_topology(
+    draft: &mut Draft,
+    context: &LeaderContext,
+    decide: impl FnOnce(Topology) -> Decision,
+) -> Result<Outcome, Fault> {
+    let Decision { outcome, next } = decide(latest(draft, context)?);
+    next.inspect(|next| draft.put(TOPOLOGY_ROW.into(), record_bytes(next)));
+    Ok(outcome)
+}
+
+/// Writes the changes that nobody has asked for, one at a time.
+#[derive(Default)]
+pub(crate) struct Reconciler {
+    controller: Controller,
+    proposed_version: u64,
+}
+
+impl Reconciler {
+    pub fn tick(&mut self, draft: &mut Draft, context: &LeaderContext) -> Result<(), Fault> {
+        let &LeaderContext { timeouts, topology, peers, now_ms, .. } = context;
+        if self.proposed_version <= topology.version
+            && let Some(next) = self.controller.plan(&ControlContext { timeouts, topology, peers, now_ms })
+            && latest(draft, context)?.version == topology.version
+        {
+            self.proposed_version = next.version;
+            draft.put(TOPOLOGY_ROW.into(), record_bytes(&next));
+        }
+        Ok(())
+    }
+}
+
+/// With the changes that are not committed yet.
+fn latest(draft: &mut Draft, context: &LeaderContext) -> Result<Topology, Fault> {
+    Ok(stored_topology(draft)?.unwrap_or_else(|| context.topology.clone()))
+}

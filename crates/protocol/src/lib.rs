@@ -1,0 +1,51 @@
+//! The types in which the parts of a node, other nodes and operators talk, and those that are stored.
+//!
+//! It holds data and what can be read off that data. Decisions are made in the crates above it.
+
+mod admin;
+mod batch;
+mod client;
+mod clock;
+mod frontier;
+mod heartbeat;
+mod local_read;
+mod message;
+mod node;
+mod operation;
+mod outbox;
+mod pubsub;
+mod readiness;
+mod rebalance;
+mod routing;
+mod standing;
+mod topology;
+mod traffic;
+mod transaction;
+mod volume_registry;
+mod volumes;
+mod write_set;
+
+pub use ids::*;
+
+pub use self::admin::*;
+pub use self::batch::*;
+pub use self::client::*;
+pub use self::clock::*;
+pub use self::frontier::*;
+pub use self::heartbeat::*;
+pub use self::local_read::*;
+pub use self::message::*;
+pub use self::node::*;
+pub use self::operation::*;
+pub use self::outbox::*;
+pub use self::pubsub::*;
+pub use self::readiness::*;
+pub use self::rebalance::*;
+pub use self::routing::*;
+pub use self::standing::*;
+pub use self::topology::*;
+pub use self::traffic::*;
+pub use self::transaction::*;
+pub use self::volume_registry::*;
+pub use self::volumes::*;
+pub use self::write_set::*;

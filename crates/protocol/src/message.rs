@@ -1,0 +1,54 @@
+//! Messages between nodes, besides those that replicas send each other.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use commands::rows::KeyId;
+use ring::GroupId;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Batch, BatchAnswer, Caller, ClientId, ClockMessage, Heartbeat, PubSubBatch, PubSubMark, Topology,
+    TxnMessage, Wait,
+};
+
+pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum NodeMessage {
+    Batch(Batch),
+    Answer(BatchAnswer),
+    Transaction(TxnMessage),
+    Unwatch(GroupId, Caller, Vec<KeyId>),
+    /// A changed heartbeat also goes by the data link, which wakes the receiver at once.
+    Heartbeat(Box<Heartbeat>),
+    Topology(Arc<Topology>),
+    /// Peer addresses that the sender knows.
+    Addresses(Vec<String>),
+    /// Asks the receiver to found this cluster and no other.
+    Pledge(Arc<Topology>),
+    /// What the sender has durably pledged itself to, or `None` if it is in a cluster already.
+    Pledged(Option<Arc<Topology>>),
+    Checksum(ChecksumReport),
+    Unpin(GroupId, Caller),
+    /// The client waits no longer.
+    Unwait(GroupId, Vec<Wait>),
+    /// A key that this client waits for has changed.
+    Wake(ClientId),
+    PubSub(PubSubBatch),
+    PubSubAck(PubSubMark),
+    /// A request that every node runs, with the asking client and its number for the request.
+    Broadcast(ClientId, u64, Bytes),
+    BroadcastReply(ClientId, u64, Bytes),
+    Clock(ClockMessage),
+}
+
+/// One replica's digest of its rows as of one entry, for the node that runs `verify`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChecksumReport {
+    /// What the entry carried.
+    pub request: Bytes,
+    pub index: u64,
+    pub rows: u64,
+    pub sum: u64,
+}
