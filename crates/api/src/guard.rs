@@ -22,7 +22,7 @@ use crate::context::Api;
 use crate::credentials::Credentials;
 use crate::problem::{Problem, ProblemKind};
 
-/// A web page can send requests to any address, also under a name of its own that resolves to loopback.
+/// Guards against cross-site requests, and against DNS rebinding: a page's own name may resolve to loopback.
 pub async fn refuse_web_pages(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
     let host = host_of(&request);
     if is_from_another_site(&request, host) {
@@ -57,8 +57,8 @@ fn host_of(request: &Request) -> &str {
     request.headers().get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default()
 }
 
-/// Whether a page's author could have made this host resolve to the node.
-fn is_name(host: &str) -> bool {
+/// Whether this is a DNS name, which a page's author could make resolve to the node (DNS rebinding).
+fn is_dns_name(host: &str) -> bool {
     let is_address =
         |authority: Authority| authority.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
     !is_loopback(host) && !host.parse().is_ok_and(is_address)
@@ -79,7 +79,7 @@ pub async fn require_user(State(api): State<Arc<Api>>, mut request: Request, nex
     };
     match credentials.and_then(|offered| Ok((identify(&api, offered.as_ref())?, offered))) {
         Ok((_, Some(offered)))
-            if is_name(host_of(&request))
+            if is_dns_name(host_of(&request))
                 && identify(&api, Some(&Credentials::new(&offered.user, b""))).is_ok() =>
         {
             ProblemKind::Forbidden
@@ -106,7 +106,7 @@ pub async fn require_admin(request: Request, next: Next) -> Response {
     ProblemKind::Forbidden.because("this needs a user who may run all commands of @admin").into_response()
 }
 
-/// A body can come long after its headers, so this reads it and then judges the user again. Routes that run
+/// A body can come long after its headers, so this reads it and then checks the user again. Routes that run
 /// commands need no such step: they log in once they have the body.
 pub async fn require_admin_after_body(
     State(api): State<Arc<Api>>,

@@ -32,8 +32,13 @@ pub struct Logins {
 struct Login {
     since: Instant,
     credentials: Credentials,
-    /// As of the last change of the users. `None` once a change has ended the login.
-    user: Option<Arc<User>>,
+    state: State,
+}
+
+enum State {
+    /// With the user as of the last change of the users.
+    Valid(Arc<User>),
+    Revoked,
 }
 
 impl Logins {
@@ -47,13 +52,14 @@ impl Logins {
 
     /// Ends the logins that a change of the users no longer allows. `password` is the node's own.
     pub fn revalidate(&self, users: &Users, has_gap: bool, password: Option<&str>) {
-        for Login { credentials, user, .. } in self.lock().values_mut() {
+        for Login { credentials, state, .. } in self.lock().values_mut() {
             let name = credentials.user.as_bytes();
             if has_gap {
                 // In a state that this node never saw, any user may have been off or had another password.
-                *user = None;
-            } else if user.is_some() && user.as_ref() != users.get(name) {
-                *user = users.authenticate(name, &credentials.password, password).cloned();
+                *state = State::Revoked;
+            } else if matches!(state, State::Valid(user) if Some(&*user) != users.get(name)) {
+                let user = users.authenticate(name, &credentials.password, password);
+                *state = user.cloned().map_or(State::Revoked, State::Valid);
             }
         }
     }
@@ -66,7 +72,9 @@ impl Logins {
         let logins = self.lock();
         let login = cookie(headers, &self.token_cookie).and_then(|token| logins.get(token));
         match login.filter(|login| login.since.elapsed() < LIFETIME) {
-            Some(Login { user: None, .. }) => Err(ProblemKind::Unauthorized.because("this login has ended")),
+            Some(Login { state: State::Revoked, .. }) => {
+                Err(ProblemKind::Unauthorized.because("this login has ended"))
+            }
             login => Ok(login.map(|login| login.credentials.clone())),
         }
     }
@@ -80,7 +88,7 @@ impl Logins {
         let mut secret = [0; 32];
         getrandom::fill(&mut secret).map_err(|error| ProblemKind::Unavailable.because(error.to_string()))?;
         let (token, mut logins) = (BASE64_URL_SAFE_NO_PAD.encode(secret), self.lock());
-        // Under the lock, so that no change of the users passes this login by.
+        // Under the lock, so that `revalidate` sees this login if the users change meanwhile.
         let user = identify(&credentials)?;
         logins.retain(|_, login| login.since.elapsed() < LIFETIME);
         let own = || logins.iter().filter(|(_, login)| login.credentials.user == credentials.user);
@@ -88,7 +96,10 @@ impl Logins {
         if let Some(oldest) = oldest.filter(|_| own().count() >= MAX_LOGINS_PER_USER) {
             logins.remove(&oldest);
         }
-        logins.insert(token.clone(), Login { since: Instant::now(), credentials, user: Some(user.clone()) });
+        logins.insert(
+            token.clone(),
+            Login { since: Instant::now(), credentials, state: State::Valid(user.clone()) },
+        );
         Ok((user, token))
     }
 

@@ -16,14 +16,14 @@ const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 pub async fn keep_history(api: Arc<Api>) {
     let mut ticks = tokio::time::interval(SAMPLE_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    while let Ok(status) = glance(&api).await {
+    while let Ok(status) = local_status(&api).await {
         api.history().sample(&status, api.node.now());
         ticks.tick().await;
     }
 }
 
 /// The status without its key counts, which costs other nodes nothing.
-pub async fn glance(api: &Api) -> Result<Status, Problem> {
+pub async fn local_status(api: &Api) -> Result<Status, Problem> {
     ask_status(api, Request::Glance).await
 }
 
@@ -39,7 +39,7 @@ pub async fn ask_status(api: &Api, request: Request) -> Result<Status, Problem> 
             node.transport = meter.transport.to_string();
         }
     }
-    api.history().notice(&status, api.node.now());
+    api.history().record_changes(&status, api.node.now());
     Ok(*status)
 }
 

@@ -23,12 +23,13 @@ impl Uploads {
     }
 }
 
-/// Leaves a body unread until there is room for it. One that is over the limit, or of unknown size, goes alone.
+/// Leaves a body unread until there is room for it. One that is over the limit, or of unknown size, takes all
+/// the room.
 pub async fn admit(State(uploads): State<Arc<Uploads>>, request: Request, next: Next) -> Response {
     let headers = request.headers();
     let length = headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
     let bytes = if headers.contains_key(TRANSFER_ENCODING) { u64::MAX } else { length.unwrap_or(0) };
-    let _room = match u32::try_from(bytes >> 10).unwrap_or(u32::MAX) {
+    let _permit = match u32::try_from(bytes >> 10).unwrap_or(u32::MAX) {
         ..=SMALL_KIB => None,
         kib => uploads.free_kib.acquire_many(kib.min(uploads.limit_kib)).await.ok(),
     };

@@ -46,7 +46,7 @@ pub fn verify(options: &Options) -> Result<()> {
     options.print(&verification, &render::verification(&verification))?;
     let replicas = verification.groups.iter().flat_map(|group| &group.replicas);
     if let Some(silent) = replicas.into_iter().find(|replica| replica.checksum.is_none()) {
-        bail!("not every replica could be compared: node {} did not answer", render::harmless(&silent.node));
+        bail!("not every replica could be compared: node {} did not answer", render::escaped(&silent.node));
     }
     ensure!(verification.equal, "replicas differ");
     Ok(())
@@ -63,12 +63,12 @@ pub fn change(change: Change, options: &Options) -> Result<()> {
         }
         _ => {}
     }
-    let accepted = carry_out(change, &client, options, |_| None)?;
+    let accepted = apply_and_wait(change, &client, options, |_| None)?;
     options.print(&accepted, &accepted.group.map_or("Done.".into(), |group| format!("Added group {group}.")))
 }
 
-/// `percent` tells the progress of a change whose work does not.
-pub fn carry_out(
+/// `percent` gives the progress where the cluster's status has none for the change.
+pub fn apply_and_wait(
     change: Change,
     client: &Client,
     options: &Options,

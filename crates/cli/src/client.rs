@@ -15,7 +15,7 @@ use ureq::http::{Method, Request};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use crate::render::harmless;
+use crate::render::escaped;
 
 /// This many connections are kept for reuse.
 pub const MAX_CALLS_AT_ONCE: usize = 8;
@@ -43,9 +43,9 @@ impl fmt::Display for Error {
             A node with TLS needs https://, and --ca unless a public authority signed its certificate.";
         match self {
             Self::Refused(Problem { kind: ProblemKind::Unauthorized, error }) => {
-                write!(formatter, "{}: set {}", harmless(error), PASSWORD.sources())
+                write!(formatter, "{}: set {}", escaped(error), PASSWORD.sources())
             }
-            Self::Refused(problem) => formatter.write_str(&harmless(&problem.error)),
+            Self::Refused(problem) => formatter.write_str(&escaped(&problem.error)),
             Self::NoAnswer { url, cause } => write!(formatter, "no answer from {url}: {cause}. {ADVICE}"),
             Self::NotTheApi { url } => {
                 write!(formatter, "{url} does not answer as Ringleader's API. {ADVICE}")

@@ -13,7 +13,7 @@ use ureq::http::Uri;
 use ureq::tls::{Certificate, RootCerts};
 
 use crate::client::Client;
-use crate::render::harmless;
+use crate::render::escaped;
 
 #[derive(Args)]
 pub struct Options {
@@ -74,7 +74,7 @@ impl Options {
         if self.yes || !io::stdin().is_terminal() {
             return Ok(());
         }
-        terminal::confirm(&harmless(question))
+        terminal::confirm(&escaped(question))
     }
 
     /// For steps that can lose data, which a script must ask for with `--yes`.
@@ -82,7 +82,7 @@ impl Options {
         if self.yes {
             return Ok(());
         }
-        let risk = harmless(risk);
+        let risk = escaped(risk);
         ensure!(io::stdin().is_terminal(), "{risk}. Nothing was changed: give --yes to go ahead");
         terminal::confirm(&format!("Warning: {risk}. Go ahead?"))
     }

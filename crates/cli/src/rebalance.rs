@@ -6,9 +6,9 @@ use process::terminal;
 use protocol::{Change, RebalancePlan, ReplicaMove, Status};
 use serde::Serialize;
 
-use crate::changes::carry_out;
+use crate::changes::apply_and_wait;
 use crate::options::Options;
-use crate::render::{harmless, table};
+use crate::render::{escaped, table};
 use crate::wait::Waiter;
 
 #[derive(Args)]
@@ -41,7 +41,7 @@ pub fn run(args: RebalanceArgs, options: &Options) -> Result<()> {
     if !plan.moves.is_empty() && !plan.under_way {
         options.confirm("Move these replicas?")?;
     }
-    let accepted = carry_out(Change::Rebalance, &client, options, |status| percent_done(&plan, status))?;
+    let accepted = apply_and_wait(Change::Rebalance, &client, options, |status| percent_done(&plan, status))?;
     options.print(&Report { plan: &plan, version: Some(accepted.version) }, "Done.")
 }
 
@@ -62,13 +62,13 @@ fn describe(plan: &RebalancePlan) -> String {
         parts.push("Nothing to do: replicas and leaders are as well spread as they can be.".into());
     }
     if !plan.left_out.is_empty() {
-        let names = harmless(&plan.left_out.join(", "));
+        let names = escaped(&plan.left_out.join(", "));
         parts.push(format!("Down or full, and so left out: {names}. Run this again when that has passed."));
     }
     parts.join("\n\n")
 }
 
-/// Counts the moves that have begun, but for one that is still going on.
+/// Groups move one at a time, so all moves that have begun are done, except the latest.
 fn percent_done(plan: &RebalancePlan, status: &Status) -> Option<u8> {
     let has_begun = |planned: &&ReplicaMove| {
         let mut groups = status.groups.iter().chain(&status.control);

@@ -6,8 +6,8 @@ use protocol::{GroupStatus, NodeStatus, Status, Verification};
 
 const RING_POINTS: f64 = 65_536.0;
 
-/// Text from the network must not steer the terminal.
-pub fn harmless(text: &str) -> String {
+/// Escapes control characters, with which text from the network could steer the terminal.
+pub fn escaped(text: &str) -> String {
     let show = |c: char| if "'\"\\".contains(c) { c.to_string() } else { c.escape_debug().to_string() };
     text.chars().map(show).collect()
 }
@@ -19,21 +19,21 @@ pub fn status(status: &Status) -> String {
     );
     let Some(cluster) = &status.cluster else {
         let advice = match &status.waits_for {
-            Some(awaited) => format!("It waits for {}", harmless(awaited)),
+            Some(awaited) => format!("It waits for {}", escaped(awaited)),
             None => "Create one with `ringleader init`".into(),
         };
         return format!("This node is not in a cluster yet. {advice}.\n\n{nodes}");
     };
     let groups = status.groups.iter().map(group_row).chain(status.control.iter().map(control_row));
     let groups = table(["GROUP", "LEADER", "VOTERS", "KEYS", "SHARE"], groups);
-    let mut text = format!("Cluster {}\n\n{nodes}\n\n{groups}", harmless(cluster));
+    let mut text = format!("Cluster {}\n\n{nodes}\n\n{groups}", escaped(cluster));
     if !status.work.is_empty() {
         let percent = |percent: Option<u8>| or_dash(percent.map(|percent| format!("{percent}%")));
         let rows = status.work.iter().map(|work| [work.description.clone(), percent(work.percent)]);
         text += &format!("\n\n{}", table(["IN PROGRESS", "DONE"], rows));
     }
     for warning in &status.warnings {
-        text += &format!("\n\nWarning: {}", harmless(warning));
+        text += &format!("\n\nWarning: {}", escaped(warning));
     }
     text
 }
@@ -79,7 +79,7 @@ fn or_dash(value: Option<impl ToString>) -> String {
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
-    table.load_style(NOTHING).set_header(header).add_rows(rows.map(|row| row.map(|cell| harmless(&cell))));
+    table.load_style(NOTHING).set_header(header).add_rows(rows.map(|row| row.map(|cell| escaped(&cell))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn text_cannot_steer_a_terminal() {
-        assert_eq!(harmless("a\x1b[2J\n\u{202e}b"), r"a\u{1b}[2J\n\u{202e}b");
-        assert_eq!(harmless("nœud \"東京\""), "nœud \"東京\"");
+        assert_eq!(escaped("a\x1b[2J\n\u{202e}b"), r"a\u{1b}[2J\n\u{202e}b");
+        assert_eq!(escaped("nœud \"東京\""), "nœud \"東京\"");
     }
 }

@@ -1,7 +1,7 @@
 //! `ringleader volume`.
 
 use anyhow::{Context, Result};
-use api::bodies::{NewSize, NewVolume, VolumeAccess, VolumeSummary};
+use api::bodies::{NewSize, NewVolume, Transport, VolumeAccess, VolumeSummary};
 use bytesize::ByteSize;
 use clap::Subcommand;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -10,7 +10,7 @@ use ureq::http::Method;
 
 use crate::client::{ANSWER_TIMEOUT, Client, json};
 use crate::options::Options;
-use crate::render::{harmless, table};
+use crate::render::{escaped, table};
 use crate::wait::Waiter;
 
 #[derive(Subcommand)]
@@ -113,18 +113,19 @@ fn render_list(volumes: &[VolumeSummary]) -> String {
 }
 
 fn render_access(VolumeAccess { summary, paths, .. }: &VolumeAccess) -> String {
-    let mut text = format!("Volume {} has {}.", harmless(&summary.name), ByteSize(summary.bytes));
+    let mut text = format!("Volume {} has {}.", escaped(&summary.name), ByteSize(summary.bytes));
     if paths.is_empty() {
         text += &format!(
             " Its NQN is {}.\nNo node serves volumes yet: start some with --nvme-listen.",
-            harmless(&summary.nqn)
+            escaped(&summary.nqn)
         );
     }
-    for (transport, heading) in
-        [("tcp", "To attach it, run all of these on the host"), ("rdma", "Or these, for RDMA")]
-    {
+    for (transport, heading) in [
+        (Transport::Tcp, "To attach it, run all of these on the host"),
+        (Transport::Rdma, "Or these, for RDMA"),
+    ] {
         let lines = paths.iter().filter(|path| path.transport == transport);
-        let lines: String = lines.map(|path| format!("\n  {}", harmless(&path.connect))).collect();
+        let lines: String = lines.map(|path| format!("\n  {}", escaped(&path.connect))).collect();
         if !lines.is_empty() {
             text += &format!("\n\n{heading}:{lines}");
         }

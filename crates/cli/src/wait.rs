@@ -9,32 +9,32 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use protocol::{Accepted, Status, why_no_cluster};
 
 use crate::client::{Client, Error};
-use crate::render::harmless;
+use crate::render::escaped;
 
 /// A node that was started just before `init` may not listen yet.
-const API_START_PATIENCE: Duration = Duration::from_secs(5);
+const API_START_TIMEOUT: Duration = Duration::from_secs(5);
 /// A node that restarts during a change is waited for this long.
-const API_RETURN_PATIENCE: Duration = Duration::from_secs(30);
-const ELECTION_PATIENCE: Duration = Duration::from_secs(10);
-/// Away from a terminal, shorter waits pass without a word.
+const API_RESTART_TIMEOUT: Duration = Duration::from_secs(30);
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
+/// Without a terminal, nothing is printed about a shorter wait.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Waiter {
     bar: ProgressBar,
     start: Instant,
     timeout: Option<Duration>,
-    last_said: String,
+    last_reason: String,
 }
 
 impl Waiter {
     pub fn new(timeout: Option<Duration>) -> Self {
         let bar = ProgressBar::new(100).with_finish(ProgressFinish::AndClear);
-        Self { bar, start: Instant::now(), timeout, last_said: String::new() }
+        Self { bar, start: Instant::now(), timeout, last_reason: String::new() }
     }
 
     /// Says what is being waited for, and lets a moment pass.
     pub fn pause(&mut self, reason: &str, percent: Option<u8>) -> Result<()> {
-        let (reason, waited) = (harmless(reason), self.start.elapsed());
+        let (reason, waited) = (escaped(reason), self.start.elapsed());
         ensure!(self.timeout.is_none_or(|timeout| waited < timeout), "timed out: {reason}");
         if io::stderr().is_terminal() {
             let template =
@@ -43,16 +43,16 @@ impl Waiter {
             self.bar.set_message(reason);
             self.bar.set_position(percent.unwrap_or(0).into());
             self.bar.tick();
-        } else if waited > QUIET_WAIT && reason != self.last_said {
+        } else if waited > QUIET_WAIT && reason != self.last_reason {
             let _ = writeln!(io::stderr(), "{reason}");
-            self.last_said = reason;
+            self.last_reason = reason;
         }
         sleep((waited / 10).clamp(Duration::from_millis(10), Duration::from_millis(200)));
         Ok(())
     }
 
     pub fn until_listening(&mut self, client: &Client) -> Result<()> {
-        self.status(client, API_START_PATIENCE).map(drop)
+        self.status(client, API_START_TIMEOUT).map(drop)
     }
 
     /// Repeats a call for as long as the cluster answers that it changed nothing and is not ready.
@@ -67,7 +67,7 @@ impl Waiter {
 
     pub fn until_serving(&mut self, client: &Client) -> Result<Status> {
         loop {
-            let status = self.status(client, API_RETURN_PATIENCE)?;
+            let status = self.status(client, API_RESTART_TIMEOUT)?;
             if status.is_serving() {
                 return Ok(status);
             }
@@ -84,7 +84,7 @@ impl Waiter {
                 return Ok(status);
             }
             ensure!(
-                self.start.elapsed() < ELECTION_PATIENCE,
+                self.start.elapsed() < ELECTION_TIMEOUT,
                 "a group has no leader: see `ringleader status`"
             );
             self.pause("waiting for every group to have a leader", None)?;
@@ -102,7 +102,7 @@ impl Waiter {
         percent: impl Fn(&Status) -> Option<u8>,
     ) -> Result<()> {
         loop {
-            let status = self.status(client, API_RETURN_PATIENCE)?;
+            let status = self.status(client, API_RESTART_TIMEOUT)?;
             if status.has_finished(accepted) {
                 return Ok(());
             }
@@ -113,11 +113,11 @@ impl Waiter {
         }
     }
 
-    fn status(&mut self, client: &Client, patience: Duration) -> Result<Status> {
+    fn status(&mut self, client: &Client, timeout: Duration) -> Result<Status> {
         let start = Instant::now();
         loop {
             match client.status() {
-                Err(Error::NoAnswer { url, .. }) if start.elapsed() < patience => {
+                Err(Error::NoAnswer { url, .. }) if start.elapsed() < timeout => {
                     self.pause(&format!("waiting for {url} to answer"), None)?;
                 }
                 outcome => return Ok(outcome?),

@@ -30,7 +30,7 @@ pub fn exit(status: i32) -> ! {
     std::process::exit(status)
 }
 
-/// A node that lost a thread must not limp on, whatever the build's panic strategy.
+/// A node that lost a thread must stop, whatever the build's panic strategy.
 pub fn exit_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
         let mut report = format!("thread '{}' {panic}\n", thread::current().name().unwrap_or_default());
@@ -44,7 +44,7 @@ pub fn exit_on_panic() {
 }
 
 /// Replaces the program, which ends every thread and closes every file, but keeps the process for its supervisor.
-pub fn start_over(variables: &[(&str, &str)]) -> io::Error {
+pub fn re_exec(variables: &[(&str, &str)]) -> io::Error {
     logging::flush();
     let mut arguments = env::args_os();
     let name = arguments.next().unwrap_or_default();

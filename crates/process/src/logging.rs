@@ -10,9 +10,10 @@ use tracing::level_filters::LevelFilter;
 use crate::threads;
 
 const MAX_QUEUED_BYTES: usize = 1 << 20;
-/// While the reader keeps up, a line is written before its author goes on, so that a crash does not lose it.
-const LINE_PATIENCE: Duration = Duration::from_millis(5);
-const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+/// While the reader keeps up, a line is written before the thread that logs it goes on, so that a crash does
+/// not lose it.
+const MAX_LINE_WAIT: Duration = Duration::from_millis(5);
+const MAX_EXIT_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
@@ -23,15 +24,22 @@ pub enum LogFormat {
 
 static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
+#[derive(PartialEq, Eq)]
+enum WriterThread {
+    /// Whoever logs a line writes it.
+    NotStarted,
+    Idle,
+    Writing,
+}
+
 struct Queue {
-    has_thread: bool,
-    is_writing: bool,
+    thread: WriterThread,
     bytes: Vec<u8>,
     dropped_lines: u64,
 }
 
 static QUEUE: Mutex<Queue> =
-    Mutex::new(Queue { has_thread: false, is_writing: false, bytes: Vec::new(), dropped_lines: 0 });
+    Mutex::new(Queue { thread: WriterThread::NotStarted, bytes: Vec::new(), dropped_lines: 0 });
 static CHANGED: Condvar = Condvar::new();
 
 impl Queue {
@@ -40,7 +48,7 @@ impl Queue {
     }
 
     fn is_busy(&mut self) -> bool {
-        self.is_writing || !self.bytes.is_empty()
+        self.thread == WriterThread::Writing || !self.bytes.is_empty()
     }
 }
 
@@ -66,24 +74,24 @@ pub fn start_queue() -> Result<()> {
             let mut queue = waited.unwrap_or_else(PoisonError::into_inner);
             let (bytes, dropped_lines) =
                 (std::mem::take(&mut queue.bytes), std::mem::take(&mut queue.dropped_lines));
-            queue.is_writing = true;
+            queue.thread = WriterThread::Writing;
             drop(queue);
             if dropped_lines > 0 {
                 tracing::warn!("dropped {dropped_lines} lines of this log, because it was not read");
             }
             bytes.split_inclusive(|&byte| byte == b'\n').for_each(write_now);
-            Queue::lock().is_writing = false;
+            Queue::lock().thread = WriterThread::Idle;
             CHANGED.notify_all();
         }
     })?;
-    Queue::lock().has_thread = true;
+    Queue::lock().thread = WriterThread::Idle;
     Ok(())
 }
 
 /// `line` includes its ending.
 pub fn write_line(line: &[u8]) {
     let mut queue = Queue::lock();
-    if !queue.has_thread {
+    if queue.thread == WriterThread::NotStarted {
         drop(queue);
         return write_now(line);
     }
@@ -95,7 +103,7 @@ pub fn write_line(line: &[u8]) {
     queue.bytes.extend_from_slice(line);
     CHANGED.notify_all();
     if is_keeping_up {
-        drop(CHANGED.wait_timeout_while(queue, LINE_PATIENCE, Queue::is_busy));
+        drop(CHANGED.wait_timeout_while(queue, MAX_LINE_WAIT, Queue::is_busy));
     }
 }
 
@@ -106,7 +114,7 @@ fn write_now(line: &[u8]) {
 
 /// Call before the process ends.
 pub fn flush() {
-    drop(CHANGED.wait_timeout_while(Queue::lock(), EXIT_PATIENCE, Queue::is_busy));
+    drop(CHANGED.wait_timeout_while(Queue::lock(), MAX_EXIT_WAIT, Queue::is_busy));
 }
 
 /// The error that ends the process is shown at any level.

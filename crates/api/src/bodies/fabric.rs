@@ -1,5 +1,7 @@
 //! Measurements of the network between nodes.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -8,6 +10,12 @@ use utoipa::ToSchema;
 pub enum Transport {
     Tcp,
     Rdma,
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        transport::Transport::from(*self).fmt(formatter)
+    }
 }
 
 impl From<Transport> for transport::Transport {

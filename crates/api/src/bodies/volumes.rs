@@ -4,6 +4,8 @@ use protocol::VolumeState;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::fabric::Transport;
+
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewVolume {
@@ -45,8 +47,7 @@ pub struct VolumeAccess {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct VolumePath {
     pub node: String,
-    /// `tcp` or `rdma`.
-    pub transport: String,
+    pub transport: Transport,
     pub host: String,
     pub port: u16,
     /// The command that connects a host by this path.

@@ -68,8 +68,8 @@ fn node_change(old: Option<&NodeStatus>, new: &NodeStatus) -> Option<Change> {
 
 fn group_change(old: Option<&GroupStatus>, new: &GroupStatus) -> Option<Change> {
     let GroupStatus { id, term, .. } = new;
-    let reign = |group: &GroupStatus| group.leader.clone().map(|leader| (leader, group.term));
-    match (old.and_then(reign), reign(new)) {
+    let leadership = |group: &GroupStatus| group.leader.clone().map(|leader| (leader, group.term));
+    match (old.and_then(leadership), leadership(new)) {
         (before, after) if before == after => None,
         (_, Some((leader, _))) => {
             Some((Tone::Good, format!("Node {leader} leads group {id} in term {term}")))

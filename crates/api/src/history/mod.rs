@@ -54,7 +54,7 @@ impl History {
         Activity { events: self.events.clone().into(), samples: self.samples.clone().into() }
     }
 
-    pub fn notice(&mut self, status: &Status, now: Now) {
+    pub fn record_changes(&mut self, status: &Status, now: Now) {
         for (tone, text) in events::between(&self.status, status) {
             push_within(&mut self.events, Event { at_ms: now.wall_us / 1000, tone, text }, KEPT_EVENTS);
         }

@@ -19,7 +19,7 @@ use super::volumes;
 use crate::context::{Reply, Routes, Shared};
 use crate::database::{Caller, Database};
 
-/// Together these stay below the minute after which an unread snapshot is dropped.
+/// A node drops a snapshot that was not read for a minute. These two add up to less.
 const KEEP_INTERVAL: Duration = Duration::from_secs(15);
 const STALL_TIMEOUT: Duration = Duration::from_secs(40);
 
@@ -76,7 +76,7 @@ impl Download {
             let Some([next, Value::Bulk(rows)]) = piece.as_elements() else { bail!("a piece has no rows") };
             cursor = next.as_bytes().unwrap_or_default().to_vec();
             self.groups.pop_if(|_| cursor.is_empty());
-            // This thread also carries the heartbeats by which other nodes see that this one is alive.
+            // Compressing on this thread would hold up all other HTTP requests.
             let rows = rows.clone();
             let block;
             (block, encoder) = spawn_blocking(move || (encoder.block(&rows), encoder)).await?;

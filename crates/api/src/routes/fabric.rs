@@ -9,7 +9,7 @@ use utoipa_axum::routes;
 use crate::bodies::{Flow, Probe};
 use crate::context::{Routes, Shared};
 use crate::problem::{Problem, ProblemKind, RawBody, parse};
-use crate::status::glance;
+use crate::status::local_status;
 
 pub fn routes() -> Routes {
     Routes::default().routes(routes!(probe))
@@ -25,7 +25,7 @@ async fn probe(api: Shared, body: RawBody) -> Result<Json<Vec<Flow>>, Problem> {
         let limits = format!("a probe takes one or two senders, and from 1ms to {MAX_PROBE_TIME:?}");
         return Err(ProblemKind::Invalid.because(limits));
     }
-    let status = glance(&api).await?;
+    let status = local_status(&api).await?;
     let address_of = |name: &String| {
         let node = status.nodes.iter().find(|node| node.name == *name && *name != status.node);
         let unknown = || ProblemKind::Invalid.because(format!("no other node is named {name:?}"));

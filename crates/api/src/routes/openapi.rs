@@ -27,13 +27,13 @@ pub fn route(routes: OpenApi) -> Router<Arc<Api>> {
 fn complete(routes: OpenApi) -> OpenApi {
     let mut document = Common::openapi().merge_from(routes);
     document.info = Info::new("Ringleader", env!("CARGO_PKG_VERSION"));
-    let mut ways_in = vec![SecurityRequirement::default()];
+    let mut alternatives = vec![SecurityRequirement::default()];
     for (name, scheme) in [("basic", HttpAuthScheme::Basic), ("bearer", HttpAuthScheme::Bearer)] {
         let components = document.components.get_or_insert_default();
         components.add_security_scheme(name, SecurityScheme::Http(Http::new(scheme)));
-        ways_in.push(SecurityRequirement::new(name, Vec::<String>::new()));
+        alternatives.push(SecurityRequirement::new(name, Vec::<String>::new()));
     }
-    document.security = Some(ways_in);
+    document.security = Some(alternatives);
 
     let problem = Content::new(Some(Ref::from_schema_name(Problem::name())));
     let failure =

@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 use volume::{BLOCK_BYTES, Secret, Volume};
 
 use super::changes::ask;
-use crate::bodies::{NewSize, NewVolume, VolumeAccess, VolumePath, VolumeSummary};
+use crate::bodies::{NewSize, NewVolume, Transport, VolumeAccess, VolumePath, VolumeSummary};
 use crate::context::{Api, Reply, Routes, Shared};
 use crate::problem::{Problem, ProblemKind, RawBody, parse};
 use crate::query::Query;
@@ -67,7 +67,7 @@ async fn show_volume(api: Shared, name: Name) -> Reply {
     request_body = NewSize, responses((status = 202, description = "Accepted", body = Accepted)))]
 async fn resize_volume(api: Shared, name: Name, uri: Uri, body: RawBody) -> Reply {
     let blocks = blocks(parse::<NewSize>(body)?.bytes);
-    change(&api, VolumeChange::Resize { name: name?.0, nqn: meant_nqn(&uri)?, blocks }).await
+    change(&api, VolumeChange::Resize { name: name?.0, nqn: expected_nqn(&uri)?, blocks }).await
 }
 
 /// Delete a volume that no host has attached
@@ -75,10 +75,10 @@ async fn resize_volume(api: Shared, name: Name, uri: Uri, body: RawBody) -> Repl
     params(("name" = String, Path), ("nqn" = Option<String>, Query, description = "Fail unless the volume of this name has this NQN")),
     responses((status = 202, description = "Accepted", body = Accepted)))]
 async fn delete_volume(api: Shared, name: Name, uri: Uri) -> Reply {
-    change(&api, VolumeChange::Delete { name: name?.0, nqn: meant_nqn(&uri)? }).await
+    change(&api, VolumeChange::Delete { name: name?.0, nqn: expected_nqn(&uri)? }).await
 }
 
-fn meant_nqn(uri: &Uri) -> Result<Option<String>, Problem> {
+fn expected_nqn(uri: &Uri) -> Result<Option<String>, Problem> {
     Query::of(uri, &["nqn"])?.parsed("nqn", "text")
 }
 
@@ -121,15 +121,15 @@ fn access(status: &VolumeStatus, list: &VolumeList) -> VolumeAccess {
     let (nqn, secret) = (status.volume.nqn(), status.volume.secret.as_ref().map(Secret::reveal));
     let login = secret.as_ref().map(|secret| format!(" --dhchap-secret={secret}")).unwrap_or_default();
     let mut paths = Vec::new();
-    for transport in ["tcp", "rdma"] {
+    for transport in [Transport::Tcp, Transport::Rdma] {
         for (node, volume::Path { host, port, .. }) in
-            list.paths.iter().filter(|(_, path)| transport == "tcp" || path.rdma)
+            list.paths.iter().filter(|(_, path)| transport == Transport::Tcp || path.rdma)
         {
             let connect =
                 format!("nvme connect -t {transport} -a {host} -s {port} -n {nqn} {CONNECT_OPTIONS}{login}");
             paths.push(VolumePath {
                 node: node.clone(),
-                transport: transport.into(),
+                transport,
                 host: host.clone(),
                 port: *port,
                 connect,

@@ -10,7 +10,7 @@ use ureq::http::Method;
 
 use crate::client::{Client, json};
 use crate::options::Options;
-use crate::render::{harmless, table};
+use crate::render::{escaped, table};
 
 /// Two senders that together get less than this share of one sender's bandwidth have collapsed.
 const COLLAPSE_BELOW: f64 = 0.7;
@@ -55,8 +55,9 @@ pub fn run(args: BenchArgs, options: &Options) -> Result<()> {
     let senders = if args.from.is_empty() { neighbours(&status) } else { args.from };
     ensure!(!senders.is_empty(), "no other node is up at this site: name senders with --from");
     let mut runs = vec![measure(&client, &senders, Transport::Tcp, args.duration)?];
-    let has_rdma =
-        |name: &String| status.nodes.iter().any(|node| node.name == *name && node.transport == "rdma");
+    let has_rdma = |name: &String| {
+        status.nodes.iter().any(|node| node.name == *name && node.transport == Transport::Rdma.to_string())
+    };
     let rdma_senders: Vec<_> = senders.into_iter().filter(has_rdma).collect();
     if !rdma_senders.is_empty() {
         runs.push(measure(&client, &rdma_senders, Transport::Rdma, args.duration)?);
@@ -95,7 +96,7 @@ impl TwoToOne {
 }
 
 fn render(report: &Report) -> String {
-    let name = |run: &Run| transport::Transport::from(run.transport).to_string();
+    let name = |run: &Run| run.transport.to_string();
     let megabytes = |flow: &Flow| format!("{:.1} MB/s", flow.bytes_per_second / 1e6);
     let rows = report.runs.iter().flat_map(|run| {
         run.flows.iter().map(move |flow| {
@@ -105,7 +106,7 @@ fn render(report: &Report) -> String {
         })
     });
     let flows = table(["FROM", "TRANSPORT", "ENCRYPTED", "ROUND TRIP", "P99", "BANDWIDTH"], rows);
-    let mut text = format!("To node {}\n\n{flows}\n", harmless(&report.receiver));
+    let mut text = format!("To node {}\n\n{flows}\n", escaped(&report.receiver));
     for run in &report.runs {
         let outcome = run.two_to_one.as_ref().map_or("not run, for lack of a second sender".into(), |test| {
             let parts: Vec<_> = test.flows.iter().map(megabytes).collect();

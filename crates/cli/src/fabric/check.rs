@@ -7,9 +7,9 @@ use bytesize::ByteSize;
 use serde::Serialize;
 use transport::LOCKED_BYTES_PER_LINK;
 
-use super::host::{Host, Port, run_dcb};
+use super::host::{Host, LinkType, Port, run_dcb};
 use crate::options::Options;
-use crate::render::{harmless, table};
+use crate::render::{escaped, table};
 
 /// A memlock limit should have room for the links of a large cluster.
 const AMPLE_LINKS: u64 = 64;
@@ -51,11 +51,11 @@ impl Finding {
     }
 
     fn unknown(name: &'static str, remedy: impl Into<String>) -> Self {
-        Self::ok(name, "unknown").unless(true, Verdict::Unknown, remedy)
+        Self::ok(name, "unknown").flag_if(true, Verdict::Unknown, remedy)
     }
 
-    fn unless(self, is_amiss: bool, verdict: Verdict, remedy: impl Into<String>) -> Self {
-        if is_amiss { Self { verdict, remedy: Some(remedy.into()), ..self } } else { self }
+    fn flag_if(self, is_faulty: bool, verdict: Verdict, remedy: impl Into<String>) -> Self {
+        if is_faulty { Self { verdict, remedy: Some(remedy.into()), ..self } } else { self }
     }
 }
 
@@ -66,7 +66,7 @@ pub fn run(type_of_service: Option<u8>, options: &Options) -> Result<()> {
         findings.push(connection_manager());
     }
     if !ports.is_empty() && !ports.iter().any(is_active) {
-        findings.push(Finding::ok("active ports", "none").unless(true, Verdict::Problem, "bring a port up"));
+        findings.push(Finding::ok("active ports", "none").flag_if(true, Verdict::Problem, "bring a port up"));
     }
     let mut sections = vec![Section { subject: "This host".into(), findings }];
     sections.extend(ports.iter().map(|port| Section {
@@ -91,7 +91,7 @@ fn render(Section { subject, findings }: &Section) -> String {
         [finding.name.into(), format!("{:?}", finding.verdict).to_lowercase(), finding.value.clone()]
     };
     let remedy =
-        |finding: &Finding| Some(format!("\n- {}: {}", finding.name, harmless(finding.remedy.as_ref()?)));
+        |finding: &Finding| Some(format!("\n- {}: {}", finding.name, escaped(finding.remedy.as_ref()?)));
     let remedies: String = findings.iter().filter_map(remedy).collect();
     table([subject.as_str(), "VERDICT", "VALUE"], findings.iter().map(row)) + &remedies
 }
@@ -99,7 +99,7 @@ fn render(Section { subject, findings }: &Section) -> String {
 fn devices() -> Finding {
     match verbs::device_names() {
         Ok(names) => Finding::ok("devices", names.join(", ")),
-        Err(cause) => Finding::ok("devices", "none").unless(true, Verdict::Problem, cause.to_string()),
+        Err(cause) => Finding::ok("devices", "none").flag_if(true, Verdict::Problem, cause.to_string()),
     }
 }
 
@@ -107,7 +107,7 @@ fn connection_manager() -> Finding {
     const NAME: &str = "connection manager";
     match verbs::check_manager() {
         Ok(()) => Finding::ok(NAME, "usable"),
-        Err(cause) => Finding::ok(NAME, "unusable").unless(true, Verdict::Problem, cause.to_string()),
+        Err(cause) => Finding::ok(NAME, "unusable").flag_if(true, Verdict::Problem, cause.to_string()),
     }
 }
 
@@ -116,7 +116,7 @@ fn memlock(limit_bytes: Option<u64>) -> Finding {
     let links = bytes / LOCKED_BYTES_PER_LINK as u64;
     let verdict = if links == 0 { Verdict::Problem } else { Verdict::Warning };
     let value = format!("{}, enough for {links} links", ByteSize(bytes));
-    Finding::ok("memlock limit", value).unless(links < AMPLE_LINKS, verdict, verbs::MEMLOCK_REMEDY)
+    Finding::ok("memlock limit", value).flag_if(links < AMPLE_LINKS, verdict, verbs::MEMLOCK_REMEDY)
 }
 
 fn is_active(port: &Port) -> bool {
@@ -128,23 +128,23 @@ fn judge(port: &Port, type_of_service: Option<u8>) -> Vec<Finding> {
     let state = Finding::ok("state", format!("{}, {}", or_unknown(&port.state), or_unknown(&port.rate)));
     if !is_active(port) {
         let remedy = "if the port is meant to be used, check its cable, its interface, and InfiniBand's subnet manager";
-        return vec![state.unless(true, Verdict::Warning, remedy)];
+        return vec![state.flag_if(true, Verdict::Warning, remedy)];
     }
-    let link_type = match (port.link_type.as_deref(), &port.interface) {
+    let link_type = match (port.link_type.as_ref().map(LinkType::name), &port.interface) {
         (None, _) => Finding::unknown("link type", "look with `ibv_devinfo`"),
         (Some(kind), Some(interface)) => Finding::ok("link type", format!("{kind}, on {interface}")),
         (Some(kind), None) => Finding::ok("link type", kind),
     };
     let mut findings = vec![state, link_type, mtu(port)];
     // InfiniBand is lossless by design, and iWARP runs over TCP.
-    let advice = match port.link_type.as_deref() {
-        Some("Ethernet") => {
+    let advice = match port.link_type {
+        Some(LinkType::Ethernet) => {
             findings.extend([roce_version(port), pfc(port), lossless_priority(port, type_of_service)]);
             findings.extend([ecn(port, type_of_service), pauses(port)]);
             findings.push(counters(port, "congestion", CONGESTION_COUNTERS).0);
             "check PFC on every hop"
         }
-        Some("InfiniBand") => {
+        Some(LinkType::InfiniBand) => {
             findings.push(infiniband_congestion(port));
             "look for a bad link with `ibqueryerrors`"
         }
@@ -152,7 +152,7 @@ fn judge(port: &Port, type_of_service: Option<u8>) -> Vec<Finding> {
     };
     let (retransmits, total) = counters(port, "retransmits", RETRANSMIT_COUNTERS);
     let remedy = format!("packets were lost. If this rises during `ringleader fabric bench`, {advice}");
-    findings.push(retransmits.unless(total > 0, Verdict::Warning, remedy));
+    findings.push(retransmits.flag_if(total > 0, Verdict::Warning, remedy));
     findings
 }
 
@@ -162,13 +162,13 @@ fn infiniband_congestion(port: &Port) -> Finding {
     let remedy =
         "the port dropped packets while it was congested or down. If this rises, run `ibqueryerrors`";
     let (finding, _) = counters(port, "congestion", "port_xmit_wait port_xmit_discards");
-    finding.unless(has_discards, Verdict::Warning, remedy)
+    finding.flag_if(has_discards, Verdict::Warning, remedy)
 }
 
 fn mtu(port: &Port) -> Finding {
     let Some(bytes) = port.mtu_bytes else { return Finding::unknown("MTU", "look with `ibv_devinfo`") };
     let remedy = "for the full 4096 on Ethernet, set an MTU of at least 4200 on all hosts and switches";
-    Finding::ok("MTU", bytes.to_string()).unless(bytes < BEST_MTU_BYTES, Verdict::Warning, remedy)
+    Finding::ok("MTU", bytes.to_string()).flag_if(bytes < BEST_MTU_BYTES, Verdict::Warning, remedy)
 }
 
 fn roce_version(port: &Port) -> Finding {
@@ -178,7 +178,7 @@ fn roce_version(port: &Port) -> Finding {
     }
     let has_v2 = port.gid_types.contains("RoCE v2");
     let remedy = "v1 has no IP header, so neither DSCP nor ECN: enable v2 in the adapter's firmware";
-    Finding::ok(NAME, if has_v2 { "v2" } else { "v1" }).unless(!has_v2, Verdict::Problem, remedy)
+    Finding::ok(NAME, if has_v2 { "v2" } else { "v1" }).flag_if(!has_v2, Verdict::Problem, remedy)
 }
 
 fn interface(port: &Port) -> &str {
@@ -200,7 +200,7 @@ fn pfc(port: &Port) -> Finding {
         );
     };
     let remedy = format!("run `dcb pfc set dev {interface} prio-pfc 3:on`, and do the same on the switches");
-    Finding::ok(NAME, list(priorities)).unless(priorities.is_empty(), Verdict::Problem, remedy)
+    Finding::ok(NAME, list(priorities)).flag_if(priorities.is_empty(), Verdict::Problem, remedy)
 }
 
 /// Of several rules for one DSCP, drivers take the highest priority.
@@ -233,7 +233,7 @@ fn lossless_priority(port: &Port, type_of_service: Option<u8>) -> Finding {
     let is_lossless = pfc.contains(&priority);
     let answer = if is_lossless { "yes" } else { "no" };
     let value = format!("{answer}: ToS {type_of_service} is DSCP {dscp}, in priority {priority}");
-    Finding::ok(NAME, value).unless(!is_lossless, Verdict::Problem, remedy)
+    Finding::ok(NAME, value).flag_if(!is_lossless, Verdict::Problem, remedy)
 }
 
 fn ecn(port: &Port, type_of_service: Option<u8>) -> Finding {
@@ -243,7 +243,7 @@ fn ecn(port: &Port, type_of_service: Option<u8>) -> Finding {
     let Some(priorities) = &port.ecn_priorities else { return Finding::unknown(NAME, remedy) };
     let priority = type_of_service.and_then(|byte| priority_of(port, byte));
     let is_off = priority.map_or(priorities.is_empty(), |n| !priorities.contains(&n));
-    Finding::ok(NAME, list(priorities)).unless(is_off, Verdict::Warning, remedy)
+    Finding::ok(NAME, list(priorities)).flag_if(is_off, Verdict::Warning, remedy)
 }
 
 fn pauses(port: &Port) -> Finding {
@@ -255,7 +255,7 @@ fn pauses(port: &Port) -> Finding {
     let pauses_first = received > 0 && notices == 0 && congestion.verdict == Verdict::Ok;
     let remedy =
         "links pause, yet no sender was told to slow down: set the switches' ECN thresholds below PFC's";
-    Finding::ok(NAME, format!("{sent} sent, {received} received")).unless(
+    Finding::ok(NAME, format!("{sent} sent, {received} received")).flag_if(
         pauses_first,
         Verdict::Warning,
         remedy,

@@ -21,8 +21,7 @@ pub struct Port {
     /// Such as `ACTIVE`.
     pub state: Option<String>,
     pub rate: Option<String>,
-    /// `InfiniBand`, `Ethernet` or `iWARP`.
-    pub link_type: Option<String>,
+    pub link_type: Option<LinkType>,
     pub interface: Option<String>,
     pub gid_types: BTreeSet<String>,
     pub mtu_bytes: Option<u32>,
@@ -35,6 +34,33 @@ pub struct Port {
     pub pause_frames: Option<(u64, u64)>,
     /// InfiniBand's standard ones, and the driver's own.
     pub counters: BTreeMap<String, u64>,
+}
+
+pub enum LinkType {
+    InfiniBand,
+    /// RoCE.
+    Ethernet,
+    Iwarp,
+    Other(String),
+}
+
+impl LinkType {
+    fn parse(link_layer: String) -> Self {
+        match &link_layer[..] {
+            "InfiniBand" => Self::InfiniBand,
+            "Ethernet" => Self::Ethernet,
+            _ => Self::Other(link_layer),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::InfiniBand => "InfiniBand",
+            Self::Ethernet => "Ethernet",
+            Self::Iwarp => "iWARP",
+            Self::Other(name) => name,
+        }
+    }
 }
 
 pub fn run_dcb(arguments: &[&str]) -> Option<String> {
@@ -64,7 +90,11 @@ impl Host<'_> {
             number,
             state: read(&dir.join("state")).and_then(|state| Some(state.split_once(": ")?.1.to_owned())),
             rate: read(&dir.join("rate")),
-            link_type: if is_iwarp { Some("iWARP".into()) } else { read(&dir.join("link_layer")) },
+            link_type: if is_iwarp {
+                Some(LinkType::Iwarp)
+            } else {
+                read(&dir.join("link_layer")).map(LinkType::parse)
+            },
             // The first address is that of the physical interface, and not of a VLAN on it.
             interface: gid("ndevs", 0),
             gid_types: (0..GIDS_READ).filter_map(|index| gid("types", index)).collect(),

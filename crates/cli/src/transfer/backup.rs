@@ -34,9 +34,9 @@ pub fn backup(BackupArgs { file }: BackupArgs, options: &Options) -> Result<()> 
         options.confirm_risk(&format!("{name} exists, and would be replaced"))?;
     }
     let cannot_write = || format!("cannot write {name}");
-    let mut draft = Draft::create(&file).with_context(cannot_write)?;
-    let summary = Summary::from(download_with_retries(&client, options, &mut draft)?);
-    draft.finish(&file).with_context(cannot_write)?;
+    let mut partial = PartialFile::create(&file).with_context(cannot_write)?;
+    let summary = Summary::from(download_with_retries(&client, options, &mut partial)?);
+    partial.finish(&file).with_context(cannot_write)?;
     let size = ByteSize(summary.file_bytes);
     options.print(&summary, &format!("Saved {} in {name} ({size}).", summary.describe()))
 }
@@ -46,10 +46,10 @@ enum Download {
     BrokeOff(anyhow::Error),
 }
 
-fn download_with_retries(client: &Client, options: &Options, draft: &mut Draft) -> Result<Contents> {
+fn download_with_retries(client: &Client, options: &Options, partial: &mut PartialFile) -> Result<Contents> {
     let mut attempt = 1;
     loop {
-        match download(client, options, draft)? {
+        match download(client, options, partial)? {
             Download::Whole(contents) => return Ok(contents),
             Download::BrokeOff(cause) if attempt == ATTEMPTS => {
                 return Err(cause.context(format!(
@@ -66,7 +66,7 @@ fn download_with_retries(client: &Client, options: &Options, draft: &mut Draft) 
 }
 
 /// `Err` is a failure that another attempt would meet too.
-fn download(client: &Client, options: &Options, draft: &mut Draft) -> Result<Download> {
+fn download(client: &Client, options: &Options, partial: &mut PartialFile) -> Result<Download> {
     let status = Waiter::new(options.timeout).until_ready(client)?;
     let bar = progress_bar("Saving", status.groups.iter().filter_map(|group| group.keys).sum());
     let body = client.send(Method::POST, "backup", Vec::new(), options.timeout)?;
@@ -74,14 +74,14 @@ fn download(client: &Client, options: &Options, draft: &mut Draft) -> Result<Dow
         Ok(reader) => reader,
         Err(cause) => return Ok(Download::BrokeOff(cause)),
     };
-    draft.clear()?;
-    draft.append(&reader.part)?;
+    partial.clear()?;
+    partial.append(&reader.part)?;
     loop {
         let is_last = match reader.next_rows() {
             Ok(rows) => rows.is_none(),
             Err(cause) => return Ok(Download::BrokeOff(cause)),
         };
-        draft.append(&reader.part)?;
+        partial.append(&reader.part)?;
         bar.set_position(reader.contents.keys);
         if is_last {
             return Ok(Download::Whole(reader.contents));
@@ -92,13 +92,13 @@ fn download(client: &Client, options: &Options, draft: &mut Draft) -> Result<Dow
 /// `FILE.partial`, which becomes `FILE` once it is whole and synced, and is deleted otherwise.
 ///
 /// The name is fixed, so that the next run removes what a killed one left.
-struct Draft {
+struct PartialFile {
     file: File,
     path: PathBuf,
     is_finished: bool,
 }
 
-impl Draft {
+impl PartialFile {
     fn create(target: &Path) -> Result<Self> {
         let path = target.with_added_extension("partial");
         let open_locked = |options: &mut OpenOptions| {
@@ -134,7 +134,7 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for PartialFile {
     fn drop(&mut self) {
         if !self.is_finished {
             let _ = fs::remove_file(&self.path);

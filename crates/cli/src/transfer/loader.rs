@@ -52,23 +52,23 @@ impl Target {
     }
 
     /// Returns once all rows that `produce` adds are written, in any order.
-    pub fn write_rows(&self, produce: impl FnOnce(&mut Batcher) -> Result<()>) -> Result<()> {
+    pub fn write_rows(&self, produce: impl FnOnce(&mut RowBatcher) -> Result<()>) -> Result<()> {
         self.send_all(produce, |rows| self.call(Method::POST, "load/rows", rows).map(|()| 0)).map(drop)
     }
 
-    pub fn replay(&self, db: u8) -> Replay<'_> {
-        Replay { target: self, db, open: BTreeMap::new() }
+    pub fn commands(&self, db: u8) -> CommandBatcher<'_> {
+        CommandBatcher { target: self, db, open: BTreeMap::new() }
     }
 
     /// How many of the keys that `produce` adds are in the cluster already, unchanged.
-    pub fn count_equal(&self, produce: impl FnOnce(&mut Batcher) -> Result<()>) -> Result<u64> {
+    pub fn count_equal(&self, produce: impl FnOnce(&mut RowBatcher) -> Result<()>) -> Result<u64> {
         self.send_all(produce, |rows| Ok(self.call::<Compared>(Method::POST, "load/compare", rows)?.equal))
     }
 
     /// Returns the sum of what `send` returns.
     fn send_all(
         &self,
-        produce: impl FnOnce(&mut Batcher) -> Result<()>,
+        produce: impl FnOnce(&mut RowBatcher) -> Result<()>,
         send: impl Fn(Vec<u8>) -> Result<u64> + Sync,
     ) -> Result<u64> {
         let (batches, queue) = sync_channel(0);
@@ -76,7 +76,7 @@ impl Target {
         thread::scope(|scope| {
             let spawn = |_| scope.spawn(|| send_from(&queue, &send));
             let senders: Vec<_> = (0..MAX_CALLS_AT_ONCE).map(spawn).collect();
-            let mut batcher = Batcher {
+            let mut batcher = RowBatcher {
                 ring: &self.ring,
                 mark_row: rows::key_row(0, LOAD_MARK),
                 open: BTreeMap::new(),
@@ -105,7 +105,7 @@ fn send_from(queue: &Mutex<Option<Receiver<Vec<u8>>>>, send: impl Fn(Vec<u8>) ->
 /// Sorts rows into batches of one group each, which need no transaction.
 ///
 /// If the ring has changed since, the cluster runs a batch as a transaction, and the result is the same.
-pub struct Batcher<'a> {
+pub struct RowBatcher<'a> {
     ring: &'a Ring,
     /// The source's own mark must not replace that of this load.
     mark_row: RowKey,
@@ -119,7 +119,7 @@ struct Batch {
     items: usize,
 }
 
-impl Batcher<'_> {
+impl RowBatcher<'_> {
     /// Waits while too many batches are in flight.
     pub fn add(&mut self, rows: &[u8]) -> Result<()> {
         self.add_some(rows, |_| true)
@@ -152,14 +152,15 @@ impl Batcher<'_> {
     }
 }
 
-/// Sends commands in batches of one group each. One batch is in flight at a time, so a key's commands keep their order.
-pub struct Replay<'a> {
+/// Sends commands in batches of one group each. One batch is in flight at a time, so a key's commands keep
+/// their order.
+pub struct CommandBatcher<'a> {
     target: &'a Target,
     db: u8,
     open: BTreeMap<GroupId, Batch>,
 }
 
-impl Replay<'_> {
+impl CommandBatcher<'_> {
     pub fn add(&mut self, key: &[u8], command: &[&[u8]]) -> Result<()> {
         let group = self.target.ring.owner(ring::point_of(key));
         let batch = self.open.entry(group).or_default();

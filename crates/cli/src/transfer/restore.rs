@@ -12,12 +12,12 @@ use commands::packed;
 use protocol::VolumeState;
 use ureq::http::Method;
 
-use super::loader::{Batcher, Target};
+use super::loader::{RowBatcher, Target};
 use super::progress::byte_progress_bar;
-use super::summary::{Summary, counted};
+use super::summary::{Summary, key_count};
 use crate::client::json;
 use crate::options::Options;
-use crate::render::harmless;
+use crate::render::escaped;
 use crate::volumes;
 
 pub(super) const RESTORE_MARK: &str = "restore of backup";
@@ -103,7 +103,7 @@ fn begun_volumes(target: &Target, is_resumed: bool, saved: &[SavedVolume]) -> Re
         bail!(
             "the cluster is not empty: it has the volume {}. Nothing was written. Restore into a new cluster, or \
              use `ringleader volume delete`",
-            harmless(&other.name)
+            escaped(&other.name)
         );
     }
     Ok(held.into_iter().map(|volume| volume.name).collect())
@@ -114,19 +114,20 @@ fn ensure_no_other_data(target: &Target, found: &LoadState, source: &str, file: 
     match &found.unfinished {
         // Even without keys, it may have left their members.
         Some(other) if other != source => {
-            bail!("the cluster is not empty: it holds an unfinished {}. {EMPTY_IT}", harmless(other))
+            bail!("the cluster is not empty: it holds an unfinished {}. {EMPTY_IT}", escaped(other))
         }
         _ if found.keys == 0 => Ok(()),
-        None => bail!("the cluster is not empty: it holds {}. {EMPTY_IT}", counted(found.keys)),
+        None => bail!("the cluster is not empty: it holds {}. {EMPTY_IT}", key_count(found.keys)),
         Some(_) => {
-            let compare = |batcher: &mut Batcher| read(file, "Comparing", |rows| batcher.add(rows)).map(drop);
+            let compare =
+                |batcher: &mut RowBatcher| read(file, "Comparing", |rows| batcher.add(rows)).map(drop);
             let equal = target.count_equal(compare)?;
             // Meanwhile keys may have expired, or the last batches of the interrupted run may have landed.
             let others = found.keys.min(target.state()?.keys).saturating_sub(equal);
             ensure!(
                 others == 0,
                 "the cluster holds {} written since the interruption. {EMPTY_IT}",
-                counted(others)
+                key_count(others)
             );
             Ok(())
         }

@@ -36,10 +36,10 @@ impl Summary {
             1 => " and 1 volume".into(),
             count => format!(" and {count} volumes"),
         };
-        format!("{}{volumes} ({size}) as of {taken_at}", counted(self.keys))
+        format!("{}{volumes} ({size}) as of {taken_at}", key_count(self.keys))
     }
 }
 
-pub fn counted(keys: u64) -> String {
+pub fn key_count(keys: u64) -> String {
     format!("{keys} {}", if keys == 1 { "key" } else { "keys" })
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use storage::StorageError;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{IDENTITY, IDENTITY_DRAFT, sync};
+use super::{IDENTITY, IDENTITY_TEMP, sync};
 
 /// It also stands for the layout of rows. Format 1 has no expiry index, and no string with a row for its bytes.
 const FORMAT: u32 = 2;
@@ -35,7 +35,7 @@ impl Identity {
 
     /// `None` if there is none. Also returns whether it was damaged, so that its copy had to stand in.
     pub(super) fn load(dir: &Path) -> Result<Option<(Self, bool)>> {
-        let (path, draft) = (dir.join(IDENTITY), dir.join(IDENTITY_DRAFT));
+        let (path, temp) = (dir.join(IDENTITY), dir.join(IDENTITY_TEMP));
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             outcome => outcome.with_context(|| format!("cannot read {}", path.display()))?,
@@ -44,29 +44,29 @@ impl Identity {
             Err(damage @ StorageError::Damaged { .. }) => damage,
             outcome => return Ok(Some((outcome?, false))),
         };
-        // The draft is a copy of the identity or its successor, so it never counts too few starts.
-        let copy = fs::read(&draft).ok().and_then(|bytes| Self::decode(&bytes, &draft).ok());
+        // The temporary file is a copy of the identity or its successor, so it never counts too few starts.
+        let copy = fs::read(&temp).ok().and_then(|bytes| Self::decode(&bytes, &temp).ok());
         let copy = copy.ok_or_else(|| damage.clone())?;
-        tracing::error!("{damage}; it is restored from {}", draft.display());
+        tracing::error!("{damage}; it is restored from {}", temp.display());
         Ok(Some((copy, true)))
     }
 
     /// Also marks the directory as of this format, so that no older build opens what this one goes on to write.
     pub(super) fn store(&mut self, dir: &Path) -> Result<()> {
         self.format = FORMAT;
-        let (text, draft, path) = (self.encode(), dir.join(IDENTITY_DRAFT), dir.join(IDENTITY));
+        let (text, temp, path) = (self.encode(), dir.join(IDENTITY_TEMP), dir.join(IDENTITY));
         let replace = || {
-            let mut file = File::options().write(true).create(true).truncate(false).open(&draft)?;
+            let mut file = File::options().write(true).create(true).truncate(false).open(&temp)?;
             file.write_all(text.as_bytes())?;
             file.set_len(text.len() as u64)?;
             file.sync_all()?;
             drop(file);
-            fs::rename(&draft, &path)?;
+            fs::rename(&temp, &path)?;
             sync(dir)
         };
         replace().with_context(|| format!("cannot write {}", path.display()))?;
         // The copy also holds a block for the next start, which may find the disk full.
-        let _ = fs::write(&draft, text).and_then(|()| sync(&draft)).and_then(|()| sync(dir));
+        let _ = fs::write(&temp, text).and_then(|()| sync(&temp)).and_then(|()| sync(dir));
         Ok(())
     }
 
@@ -82,7 +82,7 @@ impl Identity {
         // Every format keeps this first line, whatever else it changes.
         let (first_line, rest) = text.split_once('\n').unwrap_or_default();
         let found = first_line.strip_prefix("format = ").and_then(|number| number.parse().ok());
-        // A number that is all that spoils the checksum was written as a known format's.
+        // If the checksum fits once the number is a known format's, the number is damaged and not newer.
         let is_newer = |found: &u32| {
             *found > FORMAT
                 && (1..=FORMAT).all(|known| intact(&format!("format = {known}\n{rest}")).is_none())

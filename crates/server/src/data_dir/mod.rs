@@ -15,14 +15,15 @@ use self::identity::Identity;
 
 const LOCK: &str = "lock";
 const IDENTITY: &str = "identity";
-const IDENTITY_DRAFT: &str = "identity.new";
+const IDENTITY_TEMP: &str = "identity.new";
 pub const LOG: &str = "log";
 const STORES: &str = "stores";
 const QUARANTINE: &str = "damaged";
 const LOST_AND_FOUND: &str = "lost+found";
 
-/// What a directory that is new to us may hold: the remains of a first start, of damage, and a mount point's.
-const HARMLESS: [&str; 4] = [LOCK, IDENTITY_DRAFT, QUARANTINE, LOST_AND_FOUND];
+/// What a directory that is new to us may hold: what an interrupted first start or a quarantine leaves, and
+/// `lost+found`.
+const ALLOWED_IN_NEW_DIR: [&str; 4] = [LOCK, IDENTITY_TEMP, QUARANTINE, LOST_AND_FOUND];
 
 pub const REBUILD_ADVICE: &str = "If the other nodes are healthy, move the directory away and start this node \
      again with an empty one: it is rebuilt from them";
@@ -32,7 +33,7 @@ pub struct DataDir {
     path: PathBuf,
     pub identity: Identity,
     /// Whether the identity was damaged, and is that of its copy.
-    pub was_mended: bool,
+    pub was_restored: bool,
     _lock: File,
 }
 
@@ -43,8 +44,8 @@ impl DataDir {
             check_unused(path)?;
         }
         let _lock = lock(path)?;
-        quarantine::carry_out(path)?;
-        let (identity, was_mended) = match Identity::load(path)? {
+        quarantine::run_pending(path)?;
+        let (identity, was_restored) = match Identity::load(path)? {
             Some(loaded) => loaded,
             None => {
                 let former_name = quarantine::former_name(path)?;
@@ -57,7 +58,7 @@ impl DataDir {
                 "{path} belongs to node {owner}, not {name}: start it with --name {owner}, or use another --dir"
             );
         }
-        let dir = Self { path: path.to_owned(), identity, was_mended, _lock };
+        let dir = Self { path: path.to_owned(), identity, was_restored, _lock };
         dir.check_complete()?;
         Ok(dir)
     }
@@ -96,7 +97,7 @@ impl DataDir {
 }
 
 /// Whether `error` is damage to a file in `dir` that all replicas depend on.
-pub fn is_vital_damage(dir: &Path, error: &StorageError) -> bool {
+pub fn is_shared_damage(dir: &Path, error: &StorageError) -> bool {
     matches!(error, StorageError::Damaged { path, .. } if path.starts_with(dir.join(LOG)) || *path == dir.join(IDENTITY))
 }
 
@@ -120,7 +121,7 @@ pub fn lock(dir: &Path) -> Result<File> {
 /// Refuses a directory that holds somebody else's files.
 pub fn check_unused(dir: &Path) -> Result<()> {
     let mut found = entries(dir)?;
-    found.retain(|name| !HARMLESS.contains(&name.as_str()));
+    found.retain(|name| !ALLOWED_IN_NEW_DIR.contains(&name.as_str()));
     if !found.is_empty() && found.iter().all(|name| [LOG, STORES].contains(&name.as_str())) {
         return Err(damaged(dir, "its identity file is missing"));
     }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use protocol::NodeId;
 
 use super::identity::Identity;
-use super::{IDENTITY, IDENTITY_DRAFT, LOG, QUARANTINE, STORES, entries, sync};
+use super::{IDENTITY, IDENTITY_TEMP, LOG, QUARANTINE, STORES, entries, sync};
 
 const PENDING: &str = "pending";
 /// A disk that spoils this many directories before one is rebuilt will spoil the next too.
@@ -24,8 +24,8 @@ pub(super) fn is_pending(dir: &Path) -> bool {
     path(dir).join(PENDING).exists()
 }
 
-/// From now on, the node in `dir` is no more. The next start makes a new one.
-pub fn order(dir: &Path) -> Result<()> {
+/// Retires the node in `dir` for good: the next start sets its files aside, and makes a new one.
+pub fn schedule(dir: &Path) -> Result<()> {
     let quarantine = path(dir);
     ensure!(
         kept(dir)?.len() < MAX_KEPT,
@@ -37,14 +37,14 @@ pub fn order(dir: &Path) -> Result<()> {
 }
 
 /// Needs the directory's lock.
-pub(super) fn carry_out(dir: &Path) -> Result<()> {
+pub(super) fn run_pending(dir: &Path) -> Result<()> {
     if !is_pending(dir) {
         return Ok(());
     }
     let (quarantine, number) = (path(dir), kept(dir)?.last().map_or(1, |(number, _)| number + 1));
     let pending = quarantine.join(PENDING);
     let move_all = || {
-        for part in [LOG, STORES, IDENTITY_DRAFT, IDENTITY].into_iter().filter(|part| dir.join(part).exists())
+        for part in [LOG, STORES, IDENTITY_TEMP, IDENTITY].into_iter().filter(|part| dir.join(part).exists())
         {
             fs::rename(dir.join(part), pending.join(part))?;
         }
@@ -63,20 +63,18 @@ pub(super) fn former_name(dir: &Path) -> Result<Option<String>> {
 }
 
 /// The nodes whose replicas are kept. `None` if nothing is.
-pub fn former_selves(dir: &Path) -> Result<Option<Vec<NodeId>>> {
-    let (kept, mut selves) = (kept(dir)?, Vec::new());
+pub fn former_ids(dir: &Path) -> Result<Option<Vec<NodeId>>> {
+    let (kept, mut ids) = (kept(dir)?, Vec::new());
     for (_, kept) in &kept {
         let stores = entries(&kept.join(STORES))?;
-        selves.extend(
-            stores.iter().filter_map(|file| storage::store_of(Path::new(file))).map(NodeId::of_store),
-        );
+        ids.extend(stores.iter().filter_map(|file| storage::store_of(Path::new(file))).map(NodeId::of_store));
     }
-    selves.sort_unstable();
-    selves.dedup();
-    Ok((!kept.is_empty()).then_some(selves))
+    ids.sort_unstable();
+    ids.dedup();
+    Ok((!kept.is_empty()).then_some(ids))
 }
 
-/// Leaves a pending order, and whatever an operator has put there.
+/// Leaves `pending`, and whatever an operator has put there.
 pub fn discard(dir: &Path) -> Result<()> {
     for (_, kept) in kept(dir)? {
         fs::remove_dir_all(&kept).with_context(|| format!("cannot delete {}", kept.display()))?;

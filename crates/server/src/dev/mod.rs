@@ -1,6 +1,6 @@
 //! Runs a whole cluster as child processes.
 
-mod shape;
+mod layout;
 mod sites;
 
 use std::env;
@@ -24,7 +24,7 @@ use wan::Wan;
 use crate::config::with_variable;
 use crate::data_dir;
 use crate::serve::ports;
-use shape::Shape;
+use layout::Layout;
 use sites::FarSite;
 
 const MAX_NODES: u16 = 64;
@@ -75,26 +75,26 @@ pub struct DevFlags {
 pub type BringUp = fn(&[SocketAddr], Option<String>, Init) -> Result<()>;
 
 pub fn dev(flags: DevFlags, bring_up: BringUp) -> Result<()> {
-    let stored = Shape::load(&flags.dir)?;
-    let shape = &Shape::choose(&flags, stored.as_ref())?;
+    let stored = Layout::load(&flags.dir)?;
+    let layout = &Layout::choose(&flags, stored.as_ref())?;
     // Checked here too, or the nodes that can start would join whoever has the other ports.
-    shape.addresses().flatten().try_for_each(|address| ports::bind(address, "--port").map(drop))?;
+    layout.addresses().flatten().try_for_each(|address| ports::bind(address, "--port").map(drop))?;
     let _lock = data_dir::lock(&flags.dir)?;
-    if stored.as_ref() != Some(shape) {
-        shape.store(&flags.dir)?;
+    if stored.as_ref() != Some(layout) {
+        layout.store(&flags.dir)?;
     }
-    let placed = shape.members().zip(shape.addresses()).map(|((_, site), [.., peer])| (site, peer));
+    let placed = layout.members().zip(layout.addresses()).map(|((_, site), [.., peer])| (site, peer));
     let wan = Wan::start(&placed.collect::<Vec<_>>())?;
     let runtime = threads::runtime(Builder::new_current_thread().enable_all(), 1)?;
     let stop = Arc::new(Notify::new());
     let on_signal = stop.clone();
     signals::on_stop(move || on_signal.notify_one());
     let outcome = runtime.block_on(async {
-        let mut nodes = Nodes::start(shape, &wan, &flags)?;
+        let mut nodes = Nodes::start(layout, &wan, &flags)?;
         let outcome = tokio::select! {
             biased;
             () = stop.notified() => Ok(()),
-            outcome = supervise(&mut nodes, shape, &flags.dir, bring_up) => outcome,
+            outcome = supervise(&mut nodes, layout, &flags.dir, bring_up) => outcome,
         };
         nodes.stop().await;
         outcome
@@ -104,16 +104,16 @@ pub fn dev(flags: DevFlags, bring_up: BringUp) -> Result<()> {
 }
 
 /// Returns when the cluster can't be started, or when no node is left.
-async fn supervise(nodes: &mut Nodes, shape: &Shape, dir: &Path, bring_up: BringUp) -> Result<()> {
+async fn supervise(nodes: &mut Nodes, layout: &Layout, dir: &Path, bring_up: BringUp) -> Result<()> {
     let password = PASSWORD.read(env::var_os("RINGLEADER_PASSWORD_FILE").as_deref().map(Path::new))?;
-    let http: Vec<_> = shape.addresses().map(|[_, http, _]| http).collect();
-    let init = Init { groups: shape.groups.into(), replicas: if shape.nodes < 3 { 1 } else { 3 } };
+    let http: Vec<_> = layout.addresses().map(|[_, http, _]| http).collect();
+    let init = Init { groups: layout.groups.into(), replicas: if layout.nodes < 3 { 1 } else { 3 } };
     tokio::select! {
         Some((name, status)) = nodes.next_exit() => bail!("node {name} could not start ({status}): see its message above"),
         serving = spawn_blocking(move || bring_up(&http, password, init)) => serving??,
     }
     // The cluster does not depend on whether anyone reads this.
-    let welcome = welcome(shape, dir, &nodes.process_ids);
+    let welcome = welcome(layout, dir, &nodes.process_ids);
     spawn_blocking(move || terminal::print(&welcome));
     while let Some((name, status)) = nodes.next_exit().await {
         tracing::warn!(
@@ -123,9 +123,9 @@ async fn supervise(nodes: &mut Nodes, shape: &Shape, dir: &Path, bring_up: Bring
     bail!("every node has ended")
 }
 
-fn welcome(shape: &Shape, dir: &Path, process_ids: &[u32]) -> String {
+fn welcome(layout: &Layout, dir: &Path, process_ids: &[u32]) -> String {
     let mut text = format!("\nRingleader is ready. Its data is in {}.\n\n", dir.display());
-    let nodes = shape.addresses().zip(shape.members()).zip(process_ids);
+    let nodes = layout.addresses().zip(layout.members()).zip(process_ids);
     for (index, (([client, http, _], (role, site)), id)) in nodes.enumerate() {
         text +=
             &format!("  {}  redis://{client}  http://{http}  pid {id}  {}", node_name(index), role.name());
@@ -134,10 +134,10 @@ fn welcome(shape: &Shape, dir: &Path, process_ids: &[u32]) -> String {
         }
         text.push('\n');
     }
-    let [_, http, _] = shape.addresses().next().expect("there is a node");
+    let [_, http, _] = layout.addresses().next().expect("there is a node");
     text + &format!(
         "\nTry:\n  redis-cli -p {} set greeting hello\n  ringleader status --api http://{http}\n\nCtrl-C stops it.",
-        shape.port
+        layout.port
     )
 }
 
@@ -148,16 +148,16 @@ fn node_name(index: usize) -> String {
 #[derive(Default)]
 struct Nodes {
     /// A node stops when its input closes, which also happens if this process is killed.
-    lifelines: Vec<ChildStdin>,
+    stdins: Vec<ChildStdin>,
     process_ids: Vec<u32>,
     exits: JoinSet<(String, std::io::Result<ExitStatus>)>,
 }
 
 impl Nodes {
-    fn start(shape: &Shape, wan: &Wan, DevFlags { dir, nvme_port, .. }: &DevFlags) -> Result<Self> {
-        let join: Vec<_> = shape.addresses().map(|[.., peer]| peer.to_string()).collect();
+    fn start(layout: &Layout, wan: &Wan, DevFlags { dir, nvme_port, .. }: &DevFlags) -> Result<Self> {
+        let join: Vec<_> = layout.addresses().map(|[.., peer]| peer.to_string()).collect();
         let mut nodes = Self::default();
-        for (index, ([client, ..], (role, site))) in shape.addresses().zip(shape.members()).enumerate() {
+        for (index, ([client, ..], (role, site))) in layout.addresses().zip(layout.members()).enumerate() {
             let name = node_name(index);
             let mut serve = own_program()?;
             serve.args(["serve", "--stop-with-stdin", "--name", &name, "--listen", &client.to_string()]);
@@ -167,7 +167,7 @@ impl Nodes {
                 .args(nvme_port.map(|port| format!("--nvme-listen={}:{}", client.ip(), port + index as u16)));
             serve.args(["--join", &join.join(","), "--dir"]).arg(std::path::absolute(dir.join(&name))?);
             let mut child = serve.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-            nodes.lifelines.extend(child.stdin.take());
+            nodes.stdins.extend(child.stdin.take());
             nodes.process_ids.extend(child.id());
             nodes.exits.spawn(async move { (name.clone(), relay_log(&name, child).await) });
         }
@@ -181,7 +181,7 @@ impl Nodes {
     }
 
     async fn stop(mut self) {
-        self.lifelines.clear();
+        self.stdins.clear();
         while self.next_exit().await.is_some() {}
     }
 }

@@ -63,25 +63,25 @@ impl Clients {
         })
     }
 
-    pub fn note_listener(&mut self) {
+    pub fn on_listener_event(&mut self) {
         self.accept_at_ms.get_or_insert(0);
     }
 
-    pub fn note(&mut self, id: ClientId, event: &Event, node: &mut Node) {
+    pub fn on_event(&mut self, id: ClientId, event: &Event, node: &mut Node) {
         if event.is_error() {
             return self.remove(id, node);
         }
         if event.is_read_closed() {
             node.client_hung_up(id);
         }
-        self.update(id, |connection| connection.note(event));
+        self.update(id, |connection| connection.on_event(event));
     }
 
-    /// Changes a connection, if it still exists, and lists it for what it can then do.
+    /// Changes a connection, if it still exists, and queues it for the reads and writes that it can then do.
     pub fn update(&mut self, id: ClientId, change: impl FnOnce(&mut Connection)) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         change(connection);
-        connection.list(id, &mut self.to_read, &mut self.to_write);
+        connection.schedule(id, &mut self.to_read, &mut self.to_write);
     }
 
     pub fn stop_accepting(&mut self) {
@@ -140,7 +140,7 @@ impl Clients {
         Ok(())
     }
 
-    /// Reads once from each connection that is ready. Those that a full turn leaves out go first next time.
+    /// Reads once from each connection that is ready. If the turn's budget runs out, the rest go first next time.
     pub fn read(&mut self, scratch: &mut [u8], node: &mut Node) {
         let mut read_bytes = 0;
         for _ in 0..self.to_read.len() {
@@ -150,8 +150,8 @@ impl Clients {
                 Ok(bytes) if !connection.is_finished() => {
                     read_bytes += bytes;
                     // There may be more to read, or a step of a TLS handshake to write.
-                    connection.is_listed_to_read = false;
-                    connection.list(id, &mut self.to_read, &mut self.to_write);
+                    connection.is_in_read_queue = false;
+                    connection.schedule(id, &mut self.to_read, &mut self.to_write);
                 }
                 _ => self.remove(id, node),
             }
@@ -161,23 +161,23 @@ impl Clients {
         }
     }
 
-    /// Returns whether the node was told something that it should act on.
+    /// Returns whether the node needs another turn, because a client closed or its unsent replies changed.
     pub fn write(&mut self, node: &mut Node, now_ms: u64) -> bool {
-        let mut has_told = false;
+        let mut needs_turn = false;
         let mut listed = std::mem::take(&mut self.to_write);
         for id in listed.drain(..) {
             let Some(connection) = self.connections.get_mut(&id) else { continue };
-            connection.is_listed_to_write = false;
+            connection.is_in_write_queue = false;
             match connection.write(id, node) {
-                Ok(is_news) if !connection.is_finished() => {
-                    has_told |= is_news;
+                Ok(needs_report) if !connection.is_finished() => {
+                    needs_turn |= needs_report;
                     if connection.phase == Phase::Lingering {
                         self.lingering.push_back((now_ms + LINGER_MS, id));
                     }
                 }
                 _ => {
                     self.remove(id, node);
-                    has_told = true;
+                    needs_turn = true;
                 }
             }
         }
@@ -185,7 +185,7 @@ impl Clients {
         while let Some((_, id)) = self.lingering.pop_front_if(|&mut (at_ms, _)| at_ms <= now_ms) {
             self.remove(id, node);
         }
-        has_told
+        needs_turn
     }
 
     /// When there is something to do without a further event.

@@ -13,9 +13,9 @@ use transport::Cipher;
 use worker::Node;
 
 const MAX_REPLIES_PER_WRITE: usize = 1024;
-/// An emptied queue with more places than this is freed.
-const KEPT_REPLY_PLACES: usize = 16;
-/// A signature takes about as long as reading this much. So a crowd of handshakes is spread over turns.
+/// An emptied queue shrinks to this capacity.
+const KEPT_REPLY_CAPACITY: usize = 16;
+/// A TLS handshake counts as this many bytes of a turn's budget, because its signature takes about as long.
 const HANDSHAKE_COST_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,22 +33,21 @@ pub struct Connection {
     tls: Option<Cipher>,
     pub phase: Phase,
     replies: VecDeque<Bytes>,
-    /// All of them, though `sent_bytes` of the first are written: its memory is freed only at its end.
+    /// The size of all `replies`. The first counts whole until it is all sent, because only then is it freed.
     reply_bytes: usize,
     sent_bytes: usize,
     /// What TLS was last given, and may still hold.
     encrypted_bytes: usize,
-    /// What the node last heard is waiting.
+    /// The unsent bytes, as last reported to the node.
     reported_bytes: usize,
     is_readable: bool,
     is_writable: bool,
-    /// The end of the input may hide behind a short read, and gets no event of its own.
+    /// The client has closed its side. Reads must then go on until one returns 0, because no further event comes.
     has_hung_up: bool,
     has_input_ended: bool,
     is_paused: bool,
-    /// Whether it is listed for the next round of reads, and of writes.
-    pub is_listed_to_read: bool,
-    pub is_listed_to_write: bool,
+    pub is_in_read_queue: bool,
+    pub is_in_write_queue: bool,
 }
 
 impl Connection {
@@ -67,25 +66,25 @@ impl Connection {
             has_hung_up: false,
             has_input_ended: false,
             is_paused: false,
-            is_listed_to_read: false,
-            is_listed_to_write: false,
+            is_in_read_queue: false,
+            is_in_write_queue: false,
         }
     }
 
-    pub fn note(&mut self, event: &Event) {
+    pub fn on_event(&mut self, event: &Event) {
         self.has_hung_up |= event.is_read_closed();
         self.is_readable |= event.is_readable() || self.has_hung_up;
         self.is_writable |= event.is_writable();
     }
 
-    /// Lists the connection for what it can do now, unless it is listed already.
-    pub fn list(&mut self, id: ClientId, to_read: &mut VecDeque<ClientId>, to_write: &mut Vec<ClientId>) {
-        if self.wants_read() && !std::mem::replace(&mut self.is_listed_to_read, true) {
+    /// Queues the connection for what it can do now, unless it is queued already.
+    pub fn schedule(&mut self, id: ClientId, to_read: &mut VecDeque<ClientId>, to_write: &mut Vec<ClientId>) {
+        if self.wants_read() && !std::mem::replace(&mut self.is_in_read_queue, true) {
             to_read.push_back(id);
         }
-        // One that can't be written to is listed too, so that the node learns when too much waits.
+        // It is queued even if its socket is full, so that the node learns when too much waits.
         let has_output = self.wants_write() || self.has_unsent_replies();
-        if has_output && !std::mem::replace(&mut self.is_listed_to_write, true) {
+        if has_output && !std::mem::replace(&mut self.is_in_write_queue, true) {
             to_write.push(id);
         }
     }
@@ -132,7 +131,7 @@ impl Connection {
             }
             outcome => outcome?,
         };
-        // A short read has emptied the socket, which saves the call that would say so.
+        // A short read has emptied the socket, so there is no need to read on until `WouldBlock`.
         self.is_readable = bytes == room_bytes || self.has_hung_up;
         self.has_input_ended = bytes == 0;
         if self.phase != Phase::Open {
@@ -166,11 +165,11 @@ impl Connection {
         let is_encrypting = self.tls.as_ref().is_some_and(Cipher::has_unsent);
         let unsent_bytes = self.reply_bytes + if is_encrypting { self.encrypted_bytes } else { 0 };
         let has_changed = std::mem::replace(&mut self.reported_bytes, unsent_bytes) != unsent_bytes;
-        let is_news = has_changed || (unsent_bytes > 0 && written_bytes > 0);
-        if is_news {
+        let needs_report = has_changed || (unsent_bytes > 0 && written_bytes > 0);
+        if needs_report {
             node.client_is_behind(id, unsent_bytes, written_bytes);
         }
-        Ok(is_news)
+        Ok(needs_report)
     }
 
     fn write_all(&mut self) -> io::Result<usize> {
@@ -188,7 +187,7 @@ impl Connection {
         if self.has_unsent_replies() {
             return Ok(written_bytes);
         }
-        self.replies.shrink_to(KEPT_REPLY_PLACES);
+        self.replies.shrink_to(KEPT_REPLY_CAPACITY);
         if self.phase == Phase::Closing {
             if let Some(tls) = &mut self.tls {
                 tls.close();

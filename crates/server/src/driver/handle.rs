@@ -82,8 +82,8 @@ impl Handle {
         }
     }
 
-    /// Call before looking at anything that a wake-up may be about.
-    pub(super) fn note_awake(&self) {
+    /// Call before reading the inputs, so that a later input wakes the loop again.
+    pub(super) fn clear_wake_up(&self) {
         self.0.is_woken.swap(false, AcqRel);
     }
 
@@ -98,7 +98,7 @@ impl Handle {
         self.0.origin.elapsed().as_millis() as u64
     }
 
-    pub(super) fn note_turn(&self, now_ms: u64, readiness: &Readiness) {
+    pub(super) fn publish_turn(&self, now_ms: u64, readiness: &Readiness) {
         self.0.last_turn_ms.store(now_ms, Relaxed);
         let mut shown = self.0.readiness.lock().expect("a panic ends the process");
         if *shown != *readiness {

@@ -16,7 +16,7 @@ pub(super) const FIRST_LOCAL_ID: ClientId = 1 << 48;
 pub(super) struct LocalClients(HashMap<ClientId, UnboundedSender<Bytes>>);
 
 impl LocalClients {
-    pub fn take_in(&mut self, id: ClientId, input: LocalInput, node: &mut Node) {
+    pub fn on_input(&mut self, id: ClientId, input: LocalInput, node: &mut Node) {
         match input {
             LocalInput::Opened(replies) => {
                 self.0.insert(id, replies);

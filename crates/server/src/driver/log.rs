@@ -16,15 +16,15 @@ use wal::{LogWriter, Position};
 
 use super::{Handle, Input};
 
-/// The loop writes while the average sync is faster than this, and the batch smaller than that.
+/// The loop itself writes a batch if both the average sync and the batch are below these.
 const MAX_INLINE_SYNC: Duration = Duration::from_millis(2);
 const MAX_INLINE_BYTES: usize = 64 << 10;
-/// The average leans on about this many syncs.
+/// The span of the exponential moving average, in syncs.
 const AVERAGED_SYNCS: u32 = 16;
 
 const SEAL_AFTER_IDLE_MS: u64 = 500;
 const FULL_DISK_RETRY: Duration = Duration::from_millis(100);
-/// On a full disk, deletions leave this much of the log alone. Without elections there would be no reads.
+/// On a full disk, deletions leave this much of the log alone. Elections need it, and reads need a leader.
 const ELECTION_RESERVE_BYTES: u64 = wal::SEGMENT_BYTES as u64 / 2;
 
 enum Task {

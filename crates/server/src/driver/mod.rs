@@ -1,7 +1,9 @@
-//! The event loop: the one thread that owns the node, the clients' and NVMe hosts' sockets, and the peers' data links.
+//! The event loop: the one thread that owns the node, the clients' and NVMe hosts' sockets, and the peers' data
+//! links.
 //!
-//! Each step polls, reads what is ready, turns the node, sends what that produced, writes the log, and
-//! turns again. Sending comes before the log, so that a leader's sync overlaps its followers'.
+//! A *turn* is one call of `Node::turn`, in which the node acts on all that it was given. Each step polls, reads
+//! what is ready, runs a turn, sends what that produced, writes the log, and runs another turn.
+//! Sending comes before the log, so that a leader's sync overlaps its followers'.
 
 mod clients;
 mod connection;
@@ -52,7 +54,7 @@ use crate::limits::Capacity;
 const READ_BYTES: usize = 256 << 10;
 const MAX_STOP_WAIT_MS: u64 = 2000;
 /// Also the longest that the loop sleeps, which keeps it from seeming stuck.
-const TIDY_INTERVAL_MS: u64 = 1000;
+const RELEASE_MEMORY_INTERVAL_MS: u64 = 1000;
 
 pub struct Parts {
     pub node: Node,
@@ -94,12 +96,12 @@ pub struct Driver {
     /// Whether the node was told something since its last turn.
     needs_turn: bool,
     is_disk_full: bool,
-    /// Of the users that HTTP goes by.
+    /// Of the users that the HTTP API was last given.
     users_revision: u64,
     /// As of the latest turn.
     topology_version: u64,
     has_been_busy: bool,
-    tidy_at_ms: u64,
+    release_memory_at_ms: u64,
     stop_by_ms: Option<u64>,
 }
 
@@ -126,7 +128,7 @@ impl Driver {
             log: Log::new(log, handle.clone())?,
             jobs: Jobs::new(handle.clone(), capacity.job_threads)?,
             node,
-            poller: Poller::new(poll, capacity.may_poll),
+            poller: Poller::new(poll, capacity.may_spin),
             size_limits: SizeLimits::new(capacity.halvings),
             handle,
             inputs,
@@ -145,7 +147,7 @@ impl Driver {
             users_revision: 0,
             topology_version: 0,
             has_been_busy: false,
-            tidy_at_ms: 0,
+            release_memory_at_ms: 0,
             stop_by_ms: None,
         };
         driver.turn()?;
@@ -179,8 +181,8 @@ impl Driver {
             self.node.log_synced(position);
             self.turn()?;
         }
-        if self.tidy_at_ms <= self.now_ms {
-            self.tidy();
+        if self.release_memory_at_ms <= self.now_ms {
+            self.release_memory();
         }
         Ok(())
     }
@@ -195,7 +197,8 @@ impl Driver {
             self.stores.pause_ms().map(|pause_ms| self.handle.steady_ms() + pause_ms),
             self.stop_by_ms,
         ];
-        let due_ms = due.into_iter().flatten().fold(self.node.next_turn_ms().min(self.tidy_at_ms), u64::min);
+        let due_ms =
+            due.into_iter().flatten().fold(self.node.next_turn_ms().min(self.release_memory_at_ms), u64::min);
         let mut timeout = Duration::from_millis(due_ms.saturating_sub(self.handle.steady_ms()));
         if !timeout.is_zero() && !self.peers.may_sleep() {
             timeout = Duration::ZERO;
@@ -206,11 +209,11 @@ impl Driver {
         }
         for event in &self.poller.events {
             match Source::of(event.token()) {
-                Source::Waker => self.handle.note_awake(),
-                Source::Listener => self.clients.note_listener(),
-                Source::Client(id) => self.clients.note(id, event, &mut self.node),
-                Source::Peer(serial) => self.peers.note(serial, event),
-                Source::Nvme(number) => self.volumes.note(number, event),
+                Source::Waker => self.handle.clear_wake_up(),
+                Source::Listener => self.clients.on_listener_event(),
+                Source::Client(id) => self.clients.on_event(id, event, &mut self.node),
+                Source::Peer(serial) => self.peers.on_event(serial, event),
+                Source::Nvme(number) => self.volumes.on_event(number, event),
             }
         }
         Ok(())
@@ -219,7 +222,7 @@ impl Driver {
     fn turn(&mut self) -> Result<()> {
         // Before every turn: without the heartbeats that came during a slow sync, peers would seem dead.
         while let Ok(input) = self.inputs.try_recv() {
-            self.take_in(input)?;
+            self.on_input(input)?;
         }
         self.watch_disk();
         self.node
@@ -234,19 +237,19 @@ impl Driver {
         self.peers.flush(self.now_ms);
         self.needs_turn = self.clients.write(&mut self.node, self.now_ms);
         self.volumes.write(&mut self.node, self.now_ms);
-        self.handle.note_turn(self.now_ms, self.node.readiness());
+        self.handle.publish_turn(self.now_ms, self.node.readiness());
         Ok(())
     }
 
-    fn take_in(&mut self, input: Input) -> Result<()> {
+    fn on_input(&mut self, input: Input) -> Result<()> {
         match input {
-            Input::Mesh(event) => self.take_in_mesh_event(event)?,
+            Input::Mesh(event) => self.on_mesh_event(event)?,
             Input::Request(request, responder) => {
                 self.last_request += 1;
                 self.responders.insert(self.last_request, responder);
                 self.node.request(self.last_request, request);
             }
-            Input::Local(id, input) => self.local_clients.take_in(id, input, &mut self.node),
+            Input::Local(id, input) => self.local_clients.on_input(id, input, &mut self.node),
             Input::JobDone(done) => self.node.job_done(done)?,
             Input::LogReturned(returned) => {
                 if let Some(position) = self.log.take_back(*returned)? {
@@ -265,7 +268,7 @@ impl Driver {
         Ok(())
     }
 
-    fn take_in_mesh_event(&mut self, event: Event<NodeId>) -> Result<()> {
+    fn on_mesh_event(&mut self, event: Event<NodeId>) -> Result<()> {
         match event {
             Event::Heartbeat { peer, heartbeat } => self.node.receive_heartbeat(peer, &heartbeat),
             Event::Linked { peer, introduction, link } => match postcard::from_bytes(&introduction) {
@@ -317,7 +320,7 @@ impl Driver {
         }
     }
 
-    /// Must precede the heartbeat which tells peers that this node enforces them.
+    /// Gives the users to the HTTP API. Must precede the heartbeat which tells peers that this node enforces them.
     fn publish_users(&mut self) {
         let users = self.node.users();
         let seen_version = std::mem::replace(&mut self.topology_version, self.node.topology_version());
@@ -339,7 +342,7 @@ impl Driver {
     }
 
     /// Gives back the memory that a burst of work left behind.
-    fn tidy(&mut self) {
+    fn release_memory(&mut self) {
         let is_idle = !std::mem::take(&mut self.has_been_busy);
         if is_idle {
             self.peers.trim();
@@ -347,6 +350,6 @@ impl Driver {
         }
         self.size_limits.retain_peers(|peer| self.node.knows(peer));
         memory::return_free(is_idle);
-        self.tidy_at_ms = self.now_ms + TIDY_INTERVAL_MS;
+        self.release_memory_at_ms = self.now_ms + RELEASE_MEMORY_INTERVAL_MS;
     }
 }

@@ -44,7 +44,7 @@ impl Peers {
         node.link_up(member);
     }
 
-    pub fn note(&mut self, serial: u64, event: &Event) {
+    pub fn on_event(&mut self, serial: u64, event: &Event) {
         if let Some(peer) = self.peers.iter_mut().find(|peer| peer.serial == serial) {
             peer.link.note(event);
         }
@@ -109,7 +109,7 @@ impl Peers {
         self.peers.iter().filter_map(due_ms).min()
     }
 
-    /// Must precede every sleep. False means that a link has news.
+    /// Must precede every sleep. False means that a link has something to read or send already.
     pub fn may_sleep(&mut self) -> bool {
         poll_before_sleep(&mut self.peers, |peer| &mut peer.link)
     }

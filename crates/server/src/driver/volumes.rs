@@ -24,7 +24,7 @@ impl Volumes {
         self.0 = None;
     }
 
-    pub fn note(&mut self, number: u64, event: &Event) {
+    pub fn on_event(&mut self, number: u64, event: &Event) {
         self.0.iter_mut().for_each(|server| server.note(number, event));
     }
 
@@ -36,10 +36,11 @@ impl Volumes {
     pub fn read(&mut self, scratch: &mut [u8], node: &mut Node, now_ms: impl FnOnce() -> u64) {
         if let Some(server) = &mut self.0 {
             let now_ms = now_ms();
-            // First, so that a node that was stopped for long takes no write from a host that may be dead.
+            // Timeouts come first: after a long pause, a waiting write may be from a host that has since been
+            // replaced.
             advance(server, node, now_ms);
             server.receive(scratch, now_ms);
-            tell(server, node);
+            submit_io(server, node);
         }
     }
 
@@ -52,7 +53,7 @@ impl Volumes {
         advance(server, node, now_ms);
         node.take_finished_io().for_each(|(tag, result)| server.target.complete(tag, result));
         server.send();
-        tell(server, node);
+        submit_io(server, node);
     }
 }
 
@@ -63,7 +64,7 @@ fn advance(server: &mut Server, node: &Node, now_ms: u64) {
     });
 }
 
-fn tell(server: &mut Server, node: &mut Node) {
+fn submit_io(server: &mut Server, node: &mut Node) {
     server.target.take_io().for_each(|(tag, volume, io)| node.start_io(tag, volume, io));
     if let abandoned @ [_, ..] = &server.target.take_abandoned_io()[..] {
         node.cancel_io(abandoned);

@@ -11,7 +11,7 @@ const MAX_PEER_FILES: usize = 1024;
 const MIN_SHARED_FILES: usize = 128;
 const MAX_TABLES: usize = 256;
 const MAX_HTTP_CONNECTIONS: usize = 256;
-/// That many over RDMA, and one over TCP.
+/// A queue needs two over RDMA, and one over TCP.
 const FILES_PER_NVME_QUEUE: usize = 2;
 /// A queue that makes way for a new one is closed only at the end of the turn.
 const CLOSING_NVME_FILES: usize = 128;

@@ -22,7 +22,7 @@ const SPARSE_BYTES: u64 = 192 * MIB;
 /// The lowest of the limits on a node's memory.
 pub struct MemoryLimit {
     bytes: u64,
-    /// Says so, and where it comes from.
+    /// For messages: the limit, and where it comes from.
     description: String,
 }
 

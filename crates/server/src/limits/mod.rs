@@ -16,15 +16,15 @@ use self::files::FilePlan;
 use self::memory::{MemoryLimit, MemoryPlan};
 use crate::config::Settings;
 
-/// Those that a node starts besides the main one and the two for signals and standard error, and one to spare.
+/// The threads that a node starts besides the main one and the two for signals and standard error, and one to spare.
 const THREADS: usize = 15;
 const MAX_JOB_THREADS: usize = 4;
 /// Scripts' limits on nesting assume this much for the event loop.
 const STACK_BYTES: u64 = 8 << 20;
 /// A table of 64 MiB that ends in the largest row.
 const LARGEST_FILE_BYTES: u64 = 512 << 20;
-/// Under a smaller quota, polling would spend the time that the node's work needs.
-const POLLING_CORES: f64 = 2.0;
+/// Under a smaller quota, spinning would spend the time that the node's work needs.
+const SPINNING_CORES: f64 = 2.0;
 /// With the default `--memory`, that is a limit of up to about 1 GiB.
 const SCARCE_HALVINGS: u8 = 3;
 /// An HTTP connection can hold a hundred times as much as one of a Redis client.
@@ -41,7 +41,7 @@ pub struct Capacity {
     pub nvme_queues: usize,
     pub open_tables: usize,
     pub job_threads: usize,
-    pub may_poll: bool,
+    pub may_spin: bool,
 }
 
 impl Capacity {
@@ -82,12 +82,12 @@ impl Capacity {
             nvme_queues: files.nvme_queues.min(nvme::MAX_QUEUES >> halvings),
             open_tables: files.tables,
             job_threads: (cores as usize).clamp(2, MAX_JOB_THREADS),
-            may_poll: cores >= POLLING_CORES,
+            may_spin: cores >= SPINNING_CORES,
         })
     }
 }
 
-/// The limits under which no less service would help.
+/// The limits that a node can't fit by serving less.
 fn check_fatal_limits() -> Result<()> {
     let seconds = raise(Resource::Cpu, u64::MAX);
     ensure!(
@@ -122,7 +122,7 @@ pub fn conserve_address_space() -> Result<()> {
     const SETTINGS: [(&str, &str); 2] = [("MALLOC_ARENA_MAX", "1"), ("MIMALLOC_ARENA_RESERVE", "32MiB")];
     let is_set = |&(name, value): &(&str, &str)| env::var_os(name).is_some_and(|set| set == value);
     if memory::mapping_limit().is_some() && !SETTINGS.iter().all(is_set) {
-        bail!("cannot start over to fit the limit on address space: {}", process::start_over(&SETTINGS));
+        bail!("cannot start over to fit the limit on address space: {}", process::re_exec(&SETTINGS));
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The node's other threads: one for all of the links' work besides moving data, one for HTTP.
+//! The node's other threads: one for dialing, handshakes and heartbeats, one for HTTP.
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -38,7 +38,7 @@ pub fn start_network(mesh: Arc<Mesh<NodeId>>, peers: TcpListener) -> Result<()> 
     threads::spawn("network", move || runtime.block_on(future::pending::<()>()))
 }
 
-/// On a thread of its own, so that a large request can't delay a heartbeat and cost a leader its seat.
+/// On a thread of its own, so that a large request can't delay a heartbeat and start an election.
 pub fn start_http(
     http: TcpListener,
     node: Handle,

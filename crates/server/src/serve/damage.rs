@@ -20,20 +20,20 @@ use crate::config::Settings;
 use crate::data_dir::{self, REBUILD_ADVICE, quarantine};
 
 /// Members dial each other several times a second.
-const CALL_PATIENCE: Duration = Duration::from_secs(3);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 const RESTORE_ADVICE: &str = "The files are left as they are. Put back an intact copy of the directory, or \
      restore a backup into a new cluster";
 
-pub struct Remedy {
+pub struct DamagePolicy {
     dir: PathBuf,
     /// The `--join` addresses, but for the one that this node advertises.
     seeds: Vec<String>,
     own_address: SocketAddr,
 }
 
-impl Remedy {
+impl DamagePolicy {
     pub fn new(settings: &Settings) -> Self {
         let seeds = settings.join.iter().filter(|&seed| *seed != settings.advertised.peer).cloned().collect();
         Self { dir: settings.dir.clone(), seeds, own_address: settings.listen.peer }
@@ -46,7 +46,7 @@ impl Remedy {
         let stop = |advice: &str| anyhow!("cannot go on with {}: {error}. {advice}", self.dir.display());
         let storage = error.downcast_ref::<StorageError>().cloned().map(Fault::Storage);
         match storage.as_ref().or(error.downcast_ref()) {
-            Some(Fault::Storage(damage)) if data_dir::is_vital_damage(&self.dir, damage) => {}
+            Some(Fault::Storage(damage)) if data_dir::is_shared_damage(&self.dir, damage) => {}
             Some(Fault::LostEntries { .. }) => {}
             Some(Fault::OnlyCopy { .. }) => return stop(RESTORE_ADVICE),
             Some(
@@ -62,7 +62,7 @@ impl Remedy {
                  If there are other nodes, name one with --join"
             ));
         }
-        if let Err(failure) = quarantine::order(&self.dir) {
+        if let Err(failure) = quarantine::schedule(&self.dir) {
             return stop(&format!("It cannot be set aside: {failure:#}. {REBUILD_ADVICE}"));
         }
         let kept = quarantine::path(&self.dir);
@@ -70,7 +70,7 @@ impl Remedy {
             "{error}; this node starts over, and keeps its files in {} until it is rebuilt",
             kept.display()
         );
-        Error::from(process::start_over(&[]))
+        Error::from(process::re_exec(&[]))
             .context("cannot start over: start this node again, and it is rebuilt")
     }
 
@@ -85,8 +85,8 @@ impl Remedy {
 }
 
 /// Whether anyone dials the peer port soon, as the members of this node's cluster would.
-pub fn is_called(peers: &TcpListener) -> bool {
-    let deadline = Instant::now() + CALL_PATIENCE;
+pub fn is_dialed(peers: &TcpListener) -> bool {
+    let deadline = Instant::now() + DIAL_TIMEOUT;
     while peers.accept().is_err() {
         if Instant::now() > deadline {
             return false;

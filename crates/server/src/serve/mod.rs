@@ -2,8 +2,8 @@
 
 mod background;
 mod damage;
+mod full_disk;
 pub mod ports;
-mod room;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -18,7 +18,7 @@ use storage::LsmStores;
 use transport::Mesh;
 use worker::{Config, Node, Recovery};
 
-use self::damage::Remedy;
+use self::damage::DamagePolicy;
 use crate::config::{ServeFlags, Settings};
 use crate::data_dir::{DataDir, quarantine};
 use crate::driver::{Driver, FreeSpace, Handle, Introduction, Parts, SharedStores};
@@ -29,7 +29,7 @@ const MIN_CLIENT_MEMORY_BYTES: usize = 16 << 20;
 
 /// A loop or a log append that takes this long makes the node pass for dead.
 const MIN_STUCK_AFTER: Duration = Duration::from_secs(3);
-const MIN_LINK_PATIENCE: Duration = Duration::from_secs(5);
+const MIN_LINK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Returns only with an error: a clean stop ends the process.
 pub fn serve(flags: ServeFlags) -> Result<()> {
@@ -47,11 +47,11 @@ pub fn serve(flags: ServeFlags) -> Result<()> {
     if let (Some(path), Some(listeners)) = (&mut settings.advertised.nvme, &nvme) {
         path.rdma = listeners.rdma.is_some();
     }
-    let (remedy, peer_port) = (Remedy::new(&settings), peers.try_clone()?);
-    let at_start = |error| remedy.apply(error, || damage::is_called(&peer_port));
+    let (on_damage, peer_port) = (DamagePolicy::new(&settings), peers.try_clone()?);
+    let at_start = |error| on_damage.apply(error, || damage::is_dialed(&peer_port));
     let poll = mio::Poll::new()?;
     let (handle, inputs) = Handle::new(&poll, settings.election_timeout.max(MIN_STUCK_AFTER))?;
-    let (dir, recovery, log, log_reader, stores) = room::insist(&settings.dir, || {
+    let (dir, recovery, log, log_reader, stores) = full_disk::retry(&settings.dir, || {
         let mut dir = DataDir::open(&settings.dir, settings.name.as_deref(), &settings.advertised.client)
             .map_err(at_start)?;
         let mut recovery = Recovery::default();
@@ -74,11 +74,11 @@ pub fn serve(flags: ServeFlags) -> Result<()> {
     let upload_bytes = config.client_memory_bytes / 2;
     let mut node = Node::new(config, recovery, Box::new(log_reader), Box::new(stores.clone()), handle.now())
         .map_err(|fault| at_start(fault.into()))?;
-    if dir.was_mended {
+    if dir.was_restored {
         node.count_damage();
     }
-    if let Some(former_selves) = quarantine::former_selves(&settings.dir)? {
-        node.replace_damaged(former_selves);
+    if let Some(former_ids) = quarantine::former_ids(&settings.dir)? {
+        node.replace_damaged(former_ids);
         damage::discard_when_rebuilt(settings.dir.clone(), dir.identity.id, Arc::new(handle.clone()))?;
     }
     let Settings { password, stop_with_stdin, advertised, certificate, .. } = settings;
@@ -113,7 +113,7 @@ pub fn serve(flags: ServeFlags) -> Result<()> {
     let protocol::Addresses { client, http, peer, nvme } = advertised;
     let nvme = nvme.map(|path| format!(", NVMe {} port {}", path.host, path.port)).unwrap_or_default();
     tracing::info!("node {name} ({id}) is up: clients {client}, HTTP {http}, peers {peer}{nvme}");
-    driver.run().map_err(|error| remedy.apply(error, || !mesh.meters().is_empty()))?;
+    driver.run().map_err(|error| on_damage.apply(error, || !mesh.meters().is_empty()))?;
     tracing::info!("node {name} has stopped");
     // All that matters is durable. Jobs and compactions could take minutes to wind down.
     process::exit(0)
@@ -192,6 +192,6 @@ fn mesh_settings(
         seeds: settings.join.clone(),
         detours: settings.detours.iter().cloned().collect(),
         heartbeat_interval: Duration::from_millis(config.heartbeat_interval_ms()),
-        patience: MIN_LINK_PATIENCE.max(settings.election_timeout * 2),
+        patience: MIN_LINK_TIMEOUT.max(settings.election_timeout * 2),
     })
 }

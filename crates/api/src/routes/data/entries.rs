@@ -6,6 +6,7 @@ use axum::Json;
 use axum::http::Uri;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use commands::KeyType;
 use commands::rows::{END_POSITION, Position, position_of};
 use resp::{Value, encode_request};
 use ring::Ring;
@@ -13,14 +14,13 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::collections::Kind;
 use super::conditions::digest_of;
 use super::limits::{SEARCH_BUDGET, SEARCH_STEP, SHOWN_VALUE_BYTES};
 use crate::context::{Routes, Shared};
 use crate::database::{Caller, Database, checked, no_such_key, unexpected_reply};
 use crate::problem::{Problem, ProblemKind};
 use crate::query::Query;
-use crate::status::glance;
+use crate::status::local_status;
 
 const SHOWN_KEY_BYTES: usize = 4 << 10;
 const LISTED_VALUE_BYTES: usize = 128;
@@ -137,7 +137,7 @@ async fn describe(
     value_bytes: usize,
 ) -> Result<Vec<Entry>, Problem> {
     let last_byte = (value_bytes - 1).to_string();
-    let questions = |name: &Bytes| {
+    let requests = |name: &Bytes| {
         [
             encode_request(&[b"TYPE", name]),
             encode_request(&[b"PTTL", name]),
@@ -145,19 +145,19 @@ async fn describe(
             encode_request(&[b"GETRANGE", name, b"0", last_byte.as_bytes()]),
         ]
     };
-    let replies = database.0.pipeline(names.iter().flat_map(questions).collect()).await?;
+    let replies = database.0.pipeline(names.iter().flat_map(requests).collect()).await?;
     let mut entries = Vec::with_capacity(names.len());
     let (mut collections, mut length_requests) = (Vec::new(), Vec::new());
     for (name, [kind, ttl, length, preview]) in names.iter().zip(replies.as_chunks().0) {
         let kind = match checked(kind.clone()) {
-            Ok(Value::Simple(kind)) if kind == "none" => continue,
+            Ok(Value::Simple(kind)) if KeyType::named(&kind) == KeyType::Missing => continue,
             Ok(Value::Simple(kind)) => Some(kind),
             Err(problem) if problem.kind != ProblemKind::Forbidden => return Err(problem),
             _ => None,
         };
-        if let Some(kind) = kind.as_deref().and_then(Kind::named) {
+        if let Some(command) = kind.as_deref().and_then(|kind| KeyType::named(kind).length_command()) {
             collections.push(entries.len());
-            length_requests.push(encode_request(&[kind.length_command(), name]));
+            length_requests.push(encode_request(&[command.as_bytes(), name]));
         }
         let shown = &name[..name.len().min(SHOWN_KEY_BYTES)];
         let seen = length.as_integer().zip(preview.as_bytes()).filter(|_| value_bytes == SHOWN_VALUE_BYTES);
@@ -198,7 +198,7 @@ async fn describe_key(api: Shared, caller: Caller, uri: Uri) -> Result<Json<Entr
     responses((status = 200, description = "The key's place on the ring", body = Location)))]
 async fn locate_key(api: Shared, uri: Uri) -> Result<Json<Location>, Problem> {
     let point = ring::point_of(Query::of(&uri, &["key"])?.key()?);
-    let status = glance(&api).await?;
+    let status = local_status(&api).await?;
     let ring = Ring::try_from(status.ring.iter().map(|node| (node.point, node.group)).collect::<Vec<_>>())
         .map_err(|_| ProblemKind::Unavailable.because("this node is in no cluster yet"))?;
     let group = ring.owner(point);

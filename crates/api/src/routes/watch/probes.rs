@@ -6,7 +6,7 @@ use utoipa_axum::routes;
 
 use crate::context::{Routes, Shared};
 
-type Verdict = (StatusCode, String);
+type ProbeReply = (StatusCode, String);
 
 pub fn probes() -> Routes {
     Routes::default().routes(routes!(healthz)).routes(routes!(readyz)).routes(routes!(readyz_all))
@@ -16,7 +16,7 @@ pub fn probes() -> Routes {
 #[utoipa::path(get, path = "/healthz", tag = "watching", security(()),
     responses((status = 200, description = "It does", body = String),
         (status = 503, description = "Its event loop or its log is stuck", body = String)))]
-async fn healthz(api: Shared) -> Verdict {
+async fn healthz(api: Shared) -> ProbeReply {
     if api.node.is_stuck() { (StatusCode::SERVICE_UNAVAILABLE, "stuck\n".into()) } else { ok() }
 }
 
@@ -24,19 +24,19 @@ async fn healthz(api: Shared) -> Verdict {
 #[utoipa::path(get, path = "/readyz", tag = "watching", security(()),
     responses((status = 200, description = "It can. The body names any groups that are down", body = String),
         (status = 503, description = "It can't, and the body says why", body = String)))]
-async fn readyz(api: Shared) -> Verdict {
-    judge(&api.node.readiness(), |outage| (StatusCode::OK, format!("ok, but {outage}\n")))
+async fn readyz(api: Shared) -> ProbeReply {
+    report(&api.node.readiness(), |outage| (StatusCode::OK, format!("ok, but {outage}\n")))
 }
 
 /// Whether the node can serve every key
 #[utoipa::path(get, path = "/readyz/all", tag = "watching", security(()),
     responses((status = 200, description = "It can", body = String),
         (status = 503, description = "It is not ready, or knows no leader of some group", body = String)))]
-async fn readyz_all(api: Shared) -> Verdict {
-    judge(&api.node.readiness(), |outage| not_ready(&outage))
+async fn readyz_all(api: Shared) -> ProbeReply {
+    report(&api.node.readiness(), |outage| not_ready(&outage))
 }
 
-fn judge(readiness: &Readiness, on_outage: impl FnOnce(String) -> Verdict) -> Verdict {
+fn report(readiness: &Readiness, on_outage: impl FnOnce(String) -> ProbeReply) -> ProbeReply {
     let groups: Vec<_> = readiness.leaderless.iter().map(ToString::to_string).collect();
     match (readiness.unready.as_ref().map(Unready::to_string), &groups[..]) {
         (Some(cause), _) => not_ready(&cause),
@@ -46,10 +46,10 @@ fn judge(readiness: &Readiness, on_outage: impl FnOnce(String) -> Verdict) -> Ve
     }
 }
 
-fn ok() -> Verdict {
+fn ok() -> ProbeReply {
     (StatusCode::OK, "ok\n".into())
 }
 
-fn not_ready(cause: &str) -> Verdict {
+fn not_ready(cause: &str) -> ProbeReply {
     (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {cause}\n"))
 }

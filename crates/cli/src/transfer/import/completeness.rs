@@ -7,10 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::info::{Database, Info};
 use super::source::{Name, Source};
-use crate::render::harmless;
+use crate::render::escaped;
 
 /// An idle primary sends its replicas a ping every 10 s, unless it is told otherwise.
-const PING_PATIENCE: Duration = Duration::from_secs(15);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
 const PING_POLL: Duration = Duration::from_millis(50);
 const ALL_SLOTS: &str = "0-16383";
 
@@ -33,7 +33,7 @@ pub struct Baseline {
     pub info: Info,
     /// Those of a node of a Redis Cluster.
     slots: Option<String>,
-    /// The databases whose counts have been the same at every look.
+    /// The databases whose counts have been the same in every `INFO` so far.
     unchanged: Vec<Database>,
 }
 
@@ -63,25 +63,25 @@ impl Baseline {
     /// lost its own. Only what the primary itself sends moves the offset.
     fn await_primary(&mut self, source: &mut Source) -> Result<Info> {
         const OFFSET: &str = "slave_repl_offset";
-        let deadline = Instant::now() + PING_PATIENCE;
+        let deadline = Instant::now() + PING_TIMEOUT;
         while Instant::now() < deadline {
-            let info = self.look(source)?;
+            let info = self.observe(source)?;
             if info.field(OFFSET) != self.info.field(OFFSET) {
                 return Ok(info);
             }
             std::thread::sleep(PING_POLL);
         }
         bail!(
-            "it is a replica that has heard nothing from its primary for {PING_PATIENCE:?}: import from the primary"
+            "it is a replica that has heard nothing from its primary for {PING_TIMEOUT:?}: import from the primary"
         )
     }
 
     /// Call after each page.
     pub fn check(&mut self, source: &mut Source) -> Result<()> {
-        self.look(source).map(drop).with_context(|| format!("cannot go on reading {}", source.address))
+        self.observe(source).map(drop).with_context(|| format!("cannot go on reading {}", source.address))
     }
 
-    fn look(&mut self, source: &mut Source) -> Result<Info> {
+    fn observe(&mut self, source: &mut Source) -> Result<Info> {
         let info = source.info()?;
         info.check_current()?;
         info.check_continues(&self.info)?;
@@ -93,10 +93,10 @@ impl Baseline {
 
     /// A proxy or a rule of access may leave keys out of a scan without a word.
     pub fn check_listed(&self, database: Database, listed_keys: u64) -> Result<()> {
-        let Database { number, lasting_keys, .. } = database;
+        let Database { number, persistent_keys, .. } = database;
         ensure!(
-            listed_keys >= lasting_keys || !self.unchanged.contains(&database),
-            "the source counts {lasting_keys} keys without an expiry time in database {number}, but listed only \
+            listed_keys >= persistent_keys || !self.unchanged.contains(&database),
+            "the source counts {persistent_keys} keys without an expiry time in database {number}, but listed only \
              {listed_keys}: it hides some from this user"
         );
         Ok(())
@@ -148,7 +148,7 @@ fn check_access(source: &mut Source, databases: &[Database]) -> Result<()> {
 
 fn check_page(source: &mut Source, names: &[Name], denied_types: &BTreeMap<&str, String>) -> Result<()> {
     if let Some(denial) = source.types(names)?.iter().find_map(|kind| denied_types.get(&kind[..])) {
-        bail!("{}", harmless(denial));
+        bail!("{}", escaped(denial));
     }
     source.check_readable(names)
 }

@@ -10,7 +10,7 @@ pub struct Database {
     pub number: u64,
     pub keys: u64,
     /// Those without an expiry time.
-    pub lasting_keys: u64,
+    pub persistent_keys: u64,
 }
 
 impl Info {
@@ -47,8 +47,8 @@ impl Info {
             let (number, counts) = line.strip_prefix("db")?.split_once(':')?;
             let count = |name| counts.split(',').find_map(|count| count.strip_prefix(name)?.parse().ok());
             let keys: u64 = count("keys=")?;
-            let lasting_keys = keys.saturating_sub(count("expires=").unwrap_or(keys));
-            Some(Database { number: number.parse().ok()?, keys, lasting_keys })
+            let persistent_keys = keys.saturating_sub(count("expires=").unwrap_or(keys));
+            Some(Database { number: number.parse().ok()?, keys, persistent_keys })
         };
         self.0.lines().filter_map(parse).collect()
     }

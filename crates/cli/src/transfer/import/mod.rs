@@ -13,21 +13,21 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::Args;
-use commands::{DATABASES, MAX_KEY_BYTES, MAX_STRING_BYTES, packed};
+use commands::{DATABASES, KeyType, MAX_KEY_BYTES, MAX_STRING_BYTES, packed};
 use process::secrets::SOURCE_PASSWORD;
 use serde::Serialize;
 
-use self::collections::{Collection, Kind};
+use self::collections::Collection;
 use self::completeness::Baseline;
 use self::info::Database;
 use self::source::{Expiry, Name, PIPELINE_BYTES, Source, Stored};
-use self::writer::{Fate, KeyWriter};
-use super::loader::{Batcher, Replay, Target};
+use self::writer::{KeyWriter, Outcome};
+use super::loader::{CommandBatcher, RowBatcher, Target};
 use super::progress::progress_bar;
 use super::restore::RESTORE_MARK;
-use super::summary::counted;
+use super::summary::key_count;
 use crate::options::Options;
-use crate::render::harmless;
+use crate::render::escaped;
 
 /// The first pages of this many collections are asked for at once.
 const PIPELINE_KEYS: usize = 64;
@@ -85,26 +85,31 @@ pub fn import(args: ImportArgs, options: &Options) -> Result<()> {
         "the cluster holds an unfinished restore. Nothing was written. Finish it, or undo it with FLUSHALL"
     );
     if found.keys > 0 && found.unfinished.as_ref() != Some(&mark) {
-        let keys = counted(found.keys);
+        let keys = key_count(found.keys);
         options.confirm_risk(&format!(
             "the cluster holds {keys}, and the source's would replace any of the same name"
         ))?;
     }
     let mut report = Report::default();
-    let produce = |batcher: &mut Batcher| {
+    let produce = |batcher: &mut RowBatcher| {
         let bar = progress_bar("Importing", databases.iter().map(|database| database.keys).sum());
         baseline.check(&mut source)?;
         for &database in &databases {
             let db = database.number as u8;
-            let mut copier =
-                Copier { source: &mut source, db, batcher, replay: target.replay(db), report: &mut report };
+            let mut copier = Copier {
+                source: &mut source,
+                db,
+                batcher,
+                commands: target.commands(db),
+                report: &mut report,
+            };
             copier.copy_database(database, &mut baseline, |keys| bar.inc(keys as u64))?;
-            copier.replay.finish()?;
+            copier.commands.finish()?;
         }
         Ok(())
     };
     target.load(mark, found, || target.write_rows(produce))?;
-    options.print(&report, &format!("Imported {} ({}).", counted(report.keys), ByteSize(report.bytes)))?;
+    options.print(&report, &format!("Imported {} ({}).", key_count(report.keys), ByteSize(report.bytes)))?;
     report.ensure_complete()
 }
 
@@ -112,8 +117,8 @@ pub fn import(args: ImportArgs, options: &Options) -> Result<()> {
 struct Copier<'a, 'b> {
     source: &'a mut Source,
     db: u8,
-    batcher: &'a mut Batcher<'b>,
-    replay: Replay<'a>,
+    batcher: &'a mut RowBatcher<'b>,
+    commands: CommandBatcher<'a>,
     report: &'a mut Report,
 }
 
@@ -164,16 +169,17 @@ impl Copier<'_, '_> {
         let mut collections = Vec::new();
         for ((name, kind), expiry) in names.into_iter().zip(kinds).zip(expiries) {
             // Deleted since the scan, or written anew since then, as a key that the scan missed may be.
-            let Some(expiry) = expiry.filter(|_| !matches!(&*kind, "none" | "string")) else { continue };
-            match Kind::named(&kind) {
+            let Some(expiry) = expiry else { continue };
+            match KeyType::named(&kind) {
+                KeyType::Missing | KeyType::String => {}
                 _ if !self.admit(&name, 0) => {}
-                Some(kind) => collections.push((Collection::new(name, kind), expiry)),
-                None if kind == "stream" => {
-                    self.replay.add(&name, &[b"DEL", &name])?;
-                    let fate = self.write(&name, streams::copy)?;
-                    self.settle(&name, fate, expiry)?;
+                KeyType::Collection(kind) => collections.push((Collection::new(name, kind), expiry)),
+                KeyType::Stream => {
+                    self.commands.add(&name, &[b"DEL", &name])?;
+                    let outcome = self.write(&name, streams::copy)?;
+                    self.finish_key(&name, outcome, expiry)?;
                 }
-                None => self.report.leave_out(format!("type {kind}"), self.db, &name),
+                KeyType::Unknown => self.report.leave_out(format!("type {kind}"), self.db, &name),
             }
         }
         collections.chunks_mut(PIPELINE_KEYS).try_for_each(|some| self.copy_collections(some))
@@ -185,36 +191,39 @@ impl Copier<'_, '_> {
         let mut long = Vec::new();
         for (collection, expiry) in collections {
             let name = collection.name.clone();
-            self.replay.add(&name, &[b"DEL", &name])?;
+            self.commands.add(&name, &[b"DEL", &name])?;
             match self.write(&name, |source, writer| collection.copy_page(source.receive()?, writer))? {
-                Some(fate) => self.settle(&name, fate, *expiry)?,
+                Some(outcome) => self.finish_key(&name, outcome, *expiry)?,
                 None => long.push((name, collection, *expiry)),
             }
         }
         for (name, collection, expiry) in long {
-            let fate = self.write(&name, |source, writer| collection.copy_rest(source, writer))?;
-            self.settle(&name, fate, expiry)?;
+            let outcome = self.write(&name, |source, writer| collection.copy_rest(source, writer))?;
+            self.finish_key(&name, outcome, expiry)?;
         }
         Ok(())
     }
 
     fn write<T>(&mut self, name: &[u8], copy: impl FnOnce(&mut Source, &mut KeyWriter) -> T) -> T {
-        copy(self.source, &mut KeyWriter { replay: &mut self.replay, name, bytes: &mut self.report.bytes })
+        copy(
+            self.source,
+            &mut KeyWriter { commands: &mut self.commands, name, bytes: &mut self.report.bytes },
+        )
     }
 
     /// The expiry comes last, or else later pages could bring back a part of a key that has expired.
-    fn settle(&mut self, name: &[u8], fate: Fate, expiry: Expiry) -> Result<()> {
-        match fate {
-            Fate::Copied => {
+    fn finish_key(&mut self, name: &[u8], outcome: Outcome, expiry: Expiry) -> Result<()> {
+        match outcome {
+            Outcome::Copied => {
                 self.report.keys += 1;
                 self.report.bytes += name.len() as u64;
                 let Some(at_ms) = expiry else { return Ok(()) };
-                return self.replay.add(name, &[b"PEXPIREAT", name, at_ms.to_string().as_bytes()]);
+                return self.commands.add(name, &[b"PEXPIREAT", name, at_ms.to_string().as_bytes()]);
             }
-            Fate::TooLarge(excess) => self.report.leave_out(excess, self.db, name),
-            Fate::Gone => {}
+            Outcome::TooLarge(excess) => self.report.leave_out(excess, self.db, name),
+            Outcome::Gone => {}
         }
-        self.replay.add(name, &[b"DEL", name])
+        self.commands.add(name, &[b"DEL", name])
     }
 
     /// Returns the names that turned out to hold no string.
@@ -257,7 +266,7 @@ impl Report {
     fn ensure_complete(&self) -> Result<()> {
         let describe = |(kind, left): (&String, &LeftOut)| {
             let LeftOut { keys, example, example_db } = left;
-            format!("\n  {keys} with {}, such as \"{example}\" in database {example_db}", harmless(kind))
+            format!("\n  {keys} with {}, such as \"{example}\" in database {example_db}", escaped(kind))
         };
         let lines: String = self.not_copied.iter().map(describe).collect();
         ensure!(lines.is_empty(), "these keys were not copied, because Ringleader cannot hold them:{lines}");

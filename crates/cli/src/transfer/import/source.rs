@@ -8,7 +8,7 @@ use redis::{Cmd, Connection, FromRedisValue, IntoConnectionInfo, Value};
 use resp::{Protocol, Writer};
 
 use super::info::Info;
-use crate::render::harmless;
+use crate::render::escaped;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -125,7 +125,7 @@ impl Source {
         for _ in names {
             let denial = Denial::in_reply(self.connection.recv_response().map_err(failed)?);
             if let Some(Denial { text, is_about_key: true }) = denial {
-                bail!("{}", harmless(&text));
+                bail!("{}", escaped(&text));
             }
         }
         Ok(())
@@ -234,7 +234,7 @@ impl Source {
 
 pub fn parse<T: FromRedisValue>(reply: Value) -> Result<T> {
     if let Value::ServerError(error) = reply {
-        bail!("the source refused a read: {}", harmless(&error.to_string()));
+        bail!("the source refused a read: {}", escaped(&error.to_string()));
     }
     T::from_redis_value(reply).ok().context(NOT_REDIS)
 }
@@ -244,5 +244,5 @@ fn failed(error: redis::RedisError) -> anyhow::Error {
         Some("NOAUTH") => format!(". Set {}", SOURCE_PASSWORD.sources()),
         _ => String::new(),
     };
-    anyhow!("the source failed: {}{advice}", harmless(&error.to_string()))
+    anyhow!("the source failed: {}{advice}", escaped(&error.to_string()))
 }

@@ -7,7 +7,7 @@ use commands::MAX_CONSUMER_NAME_BYTES;
 use redis::{FromRedisValue, Value, cmd};
 
 use super::source::{NOT_REDIS, PageSize, Source, parse};
-use super::writer::{Fate, KeyWriter};
+use super::writer::{KeyWriter, Outcome};
 
 /// Milliseconds in the high half, and the sequence number in the low one.
 type Id = u128;
@@ -24,7 +24,7 @@ struct Delivery {
     count: i64,
 }
 
-/// Something of the source's that comes by rising id.
+/// A stream's entries or a group's pending entries, read from the source by rising id.
 struct Pages<T> {
     read: VecDeque<(Id, T)>,
     /// Where the next page starts.
@@ -37,20 +37,20 @@ struct Group {
     pending: Pages<Delivery>,
 }
 
-pub fn copy(source: &mut Source, writer: &mut KeyWriter) -> Result<Fate> {
+pub fn copy(source: &mut Source, writer: &mut KeyWriter) -> Result<Outcome> {
     let describe = |part| cmd("XINFO").arg(part).arg(writer.name).clone();
     let (Some(stream), Some(described)) =
         (source.ask(&describe("STREAM"))?, source.ask(&describe("GROUPS"))?)
     else {
-        return Ok(Fate::Gone);
+        return Ok(Outcome::Gone);
     };
-    // Only a group can bring an empty stream about.
+    // Only `XGROUP CREATE` makes an empty stream.
     writer.run("XGROUP CREATE", &[b"", b"0", b"MKSTREAM"])?;
     writer.run("XGROUP DESTROY", &[b""])?;
     let mut groups = Vec::new();
     for info in parse::<Vec<Info>>(described)? {
         let Some(group) = copy_group(&info, source, writer)? else {
-            return Ok(Fate::TooLarge(format!(
+            return Ok(Outcome::TooLarge(format!(
                 "a consumer's name over {} KiB",
                 MAX_CONSUMER_NAME_BYTES >> 10
             )));
@@ -58,9 +58,9 @@ pub fn copy(source: &mut Source, writer: &mut KeyWriter) -> Result<Fate> {
         groups.push(group);
     }
     if !copy_entries(&mut groups, source, writer)? {
-        return Ok(Fate::long_element());
+        return Ok(Outcome::long_element());
     }
-    copy_history(&parse(stream)?, writer).map(|()| Fate::Copied)
+    copy_history(&parse(stream)?, writer).map(|()| Outcome::Copied)
 }
 
 /// `None` if a consumer's name is too long.
@@ -81,7 +81,7 @@ fn copy_group(info: &Info, source: &mut Source, writer: &mut KeyWriter) -> Resul
 
 /// Goes through the entries and each group's pending ones together. Returns false if an entry is too long.
 ///
-/// An entry may be pending and deleted, but only one that exists can be claimed. So it exists for a moment.
+/// An entry may be pending and deleted, but `XCLAIM` needs it to exist. So it is added, claimed and deleted.
 fn copy_entries(groups: &mut [Group], source: &mut Source, writer: &mut KeyWriter) -> Result<bool> {
     let (mut entries, mut is_empty, key) = (Pages::new(), true, writer.name);
     loop {

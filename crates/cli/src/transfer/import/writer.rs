@@ -3,10 +3,10 @@
 use anyhow::Result;
 use commands::MAX_STRING_BYTES;
 
-use crate::transfer::loader::{BATCH_BYTES, Replay};
+use crate::transfer::loader::{BATCH_BYTES, CommandBatcher};
 
 /// How the copy of a key ended.
-pub enum Fate {
+pub enum Outcome {
     Copied,
     /// The source lost the key meanwhile.
     Gone,
@@ -14,14 +14,14 @@ pub enum Fate {
     TooLarge(String),
 }
 
-impl Fate {
+impl Outcome {
     pub fn long_element() -> Self {
         Self::TooLarge(format!("an element over {} MiB", MAX_STRING_BYTES >> 20))
     }
 }
 
 pub struct KeyWriter<'a, 'b> {
-    pub replay: &'a mut Replay<'b>,
+    pub commands: &'a mut CommandBatcher<'b>,
     pub name: &'a [u8],
     /// Counts the bytes of the elements that were added.
     pub bytes: &'a mut u64,
@@ -33,7 +33,7 @@ impl KeyWriter<'_, '_> {
         let mut words: Vec<_> = command.split(' ').map(str::as_bytes).collect();
         words.push(self.name);
         words.extend(arguments);
-        self.replay.add(self.name, &words)
+        self.commands.add(self.name, &words)
     }
 
     /// Adds elements by as many commands as their size asks for. Returns false if one is too long.

@@ -65,7 +65,7 @@ fn find_by_name(element: &Element) -> Result<Option<Lookup>, Problem> {
 fn require_unchanged(conditions: &mut Conditions, old: &Element, is_asked: bool) -> Result<(), Problem> {
     let changed = |part| ProblemKind::Changed.because(format!("its {part} has changed since it was read"));
     match old {
-        // Also unasked, because an index alone would hit another element after a push or a pop.
+        // Even without `if_unchanged`, because an index alone would hit another element after a push or a pop.
         Element::List { index, value } => {
             let at = Lookup("LINDEX", vec![required(index, "index")?.to_string().into()]);
             let moved =

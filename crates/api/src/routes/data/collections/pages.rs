@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use axum::Json;
 use axum::http::Uri;
+use commands::{CollectionType, KeyType};
 use resp::{Value, encode_request};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::Kind;
 use super::element::{Element, Field};
 use crate::context::{Routes, Shared};
 use crate::database::{Caller, Database, no_such_key, unexpected_reply};
@@ -41,7 +41,7 @@ struct ElementPage {
 struct Reader<'a> {
     database: Database,
     key: &'a [u8],
-    kind: Kind,
+    kind: KeyType,
     length: u64,
     pattern: Option<&'a [u8]>,
     elements: Vec<Element>,
@@ -64,19 +64,17 @@ async fn list_elements(api: Shared, caller: Caller, uri: Uri) -> Result<Json<Ele
     let replies =
         database.run_all(vec![encode_request(&[b"TYPE", key]), encode_request(&[b"PTTL", key])]).await?;
     let [Value::Simple(name), Value::Integer(ttl_ms)] = &replies[..] else { return Err(unexpected_reply()) };
-    let kind = match Kind::named(name) {
-        None if name == "none" => return Err(no_such_key()),
-        None => {
-            return Err(
-                ProblemKind::Invalid.because(format!("this key holds a {name}, which has no elements"))
-            );
-        }
-        Some(Kind::List | Kind::Stream) if pattern.is_some() => {
-            return Err(ProblemKind::Invalid.because(format!("a {name} cannot be searched")));
-        }
-        Some(kind) => kind,
+    let kind = KeyType::named(name);
+    let Some(length_command) = kind.length_command() else {
+        return Err(match kind {
+            KeyType::Missing => no_such_key(),
+            _ => ProblemKind::Invalid.because(format!("this key holds a {name}, which has no elements")),
+        });
     };
-    let length = database.call(&[kind.length_command(), key]).await?.as_integer().unwrap_or(0);
+    if pattern.is_some() && matches!(kind, KeyType::Collection(CollectionType::List) | KeyType::Stream) {
+        return Err(ProblemKind::Invalid.because(format!("a {name} cannot be searched")));
+    }
+    let length = database.call(&[length_command.as_bytes(), key]).await?.as_integer().unwrap_or(0);
     let mut reader =
         Reader { database, key, kind, length: length as u64, pattern, elements: Vec::new(), bytes_read: 0 };
     let cursor = reader.fill(query.parsed("cursor", "text")?, count).await?;
@@ -85,17 +83,15 @@ async fn list_elements(api: Shared, caller: Caller, uri: Uri) -> Result<Json<Ele
 }
 
 impl Reader<'_> {
-    /// Like each kind of step, it returns the next cursor.
+    /// Returns the next cursor, as each of its steps does.
     async fn fill(&mut self, mut cursor: Option<String>, count: usize) -> Result<Option<String>, Problem> {
         let start = Instant::now();
         loop {
             let step = (FIRST_STEP + 2 * self.elements.len()).min(count - self.elements.len());
             let from = cursor.as_deref();
-            cursor = match (self.kind, self.pattern) {
-                (Kind::Stream, _) => self.read_entries(from.unwrap_or("+"), step).await?,
-                (Kind::List | Kind::SortedSet, None) => self.read_ranks(from.unwrap_or("0"), step).await?,
-                (_, None) => self.scan(from.unwrap_or("0"), b"*", step).await?,
-                (_, Some(pattern)) => self.scan(from.unwrap_or("0"), pattern, SEARCH_STEP).await?,
+            cursor = match self.kind {
+                KeyType::Collection(kind) => self.read_collection(kind, from.unwrap_or("0"), step).await?,
+                _ => self.read_entries(from.unwrap_or("+"), step).await?,
             };
             let is_late = self.pattern.is_some() && start.elapsed() > SEARCH_BUDGET;
             if cursor.is_none() || self.elements.len() >= count || self.bytes_read >= PAGE_BYTES || is_late {
@@ -104,30 +100,41 @@ impl Reader<'_> {
         }
     }
 
-    async fn scan(&mut self, from: &str, pattern: &[u8], step: usize) -> Result<Option<String>, Problem> {
-        let command = match self.kind {
-            Kind::Hash => b"HSCAN",
-            Kind::Set => b"SSCAN",
-            _ => b"ZSCAN",
+    async fn read_collection(
+        &mut self,
+        kind: CollectionType,
+        from: &str,
+        step: usize,
+    ) -> Result<Option<String>, Problem> {
+        let (command, pattern, step) = match (kind.scan_command(), self.pattern) {
+            (Some(command), Some(pattern)) => (command, pattern, SEARCH_STEP),
+            (Some(command), None) if kind != CollectionType::SortedSet => (command, &b"*"[..], step),
+            _ => return self.read_ranks(kind, from, step).await,
         };
         let step = step.to_string();
-        let request = [command, self.key, from.as_bytes(), b"MATCH", pattern, b"COUNT", step.as_bytes()];
+        let request =
+            [command.as_bytes(), self.key, from.as_bytes(), b"MATCH", pattern, b"COUNT", step.as_bytes()];
         let reply = self.database.call(&request).await?;
         let Some([cursor, found]) = reply.as_elements() else { return Err(unexpected_reply()) };
-        self.add(found, 0)?;
+        self.add(kind, found, 0)?;
         Ok(Some(text(cursor)).filter(|cursor| cursor != "0"))
     }
 
-    async fn read_ranks(&mut self, from: &str, step: usize) -> Result<Option<String>, Problem> {
+    async fn read_ranks(
+        &mut self,
+        kind: CollectionType,
+        from: &str,
+        step: usize,
+    ) -> Result<Option<String>, Problem> {
         let first: u64 = from.parse().map_err(|_| ProblemKind::Invalid.because("an index counts from 0"))?;
         let end = first.saturating_add(step as u64);
         let last = (end - 1).to_string();
-        let request: &[&[u8]] = match self.kind {
-            Kind::List => &[b"LRANGE", self.key, from.as_bytes(), last.as_bytes()],
+        let request: &[&[u8]] = match kind {
+            CollectionType::List => &[b"LRANGE", self.key, from.as_bytes(), last.as_bytes()],
             _ => &[b"ZRANGE", self.key, from.as_bytes(), last.as_bytes(), b"WITHSCORES"],
         };
         let reply = self.database.call(request).await?;
-        Ok((self.add(&reply, first)? == step && end < self.length).then(|| end.to_string()))
+        Ok((self.add(kind, &reply, first)? == step && end < self.length).then(|| end.to_string()))
     }
 
     /// Newest first. One entry more than the step gives the cursor.
@@ -152,17 +159,25 @@ impl Reader<'_> {
     }
 
     /// Takes a flat list, and returns how many elements it held.
-    fn add(&mut self, reply: &Value, first_index: u64) -> Result<usize, Problem> {
+    fn add(&mut self, kind: CollectionType, reply: &Value, first_index: u64) -> Result<usize, Problem> {
         let words = self.words(reply)?;
-        let elements = words.chunks_exact(if matches!(self.kind, Kind::List | Kind::Set) { 1 } else { 2 });
-        let (count, kind) = (elements.len(), self.kind);
+        let elements = words.chunks_exact(if matches!(kind, CollectionType::List | CollectionType::Set) {
+            1
+        } else {
+            2
+        });
+        let count = elements.len();
         self.elements.extend(elements.enumerate().map(|(offset, parts)| {
             let first = Data::of(parts[0]);
             match kind {
-                Kind::Hash => Element::Hash { field: first, value: Some(Data::of(parts[1])) },
-                Kind::List => Element::List { index: Some(first_index + offset as u64), value: first },
-                Kind::Set => Element::Set { member: first },
-                _ => Element::Zset { member: first, score: Some(String::from_utf8_lossy(parts[1]).into()) },
+                CollectionType::Hash => Element::Hash { field: first, value: Some(Data::of(parts[1])) },
+                CollectionType::List => {
+                    Element::List { index: Some(first_index + offset as u64), value: first }
+                }
+                CollectionType::Set => Element::Set { member: first },
+                CollectionType::SortedSet => {
+                    Element::Zset { member: first, score: Some(String::from_utf8_lossy(parts[1]).into()) }
+                }
             }
         }));
         Ok(count)

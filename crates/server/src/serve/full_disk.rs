@@ -11,15 +11,15 @@ use crate::data_dir;
 
 const RETRY: Duration = Duration::from_millis(500);
 
-/// Calls `open` until the disk has room for it. The log's ballast makes some.
-pub fn insist<T>(dir: &Path, mut open: impl FnMut() -> Result<T>) -> Result<T> {
-    let mut has_complained = false;
+/// Calls `open` until the disk has room for it. Deleting the log's reserve file, its ballast, makes some.
+pub fn retry<T>(dir: &Path, mut open: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut has_logged = false;
     loop {
         let error = match open() {
             Err(error) if is_disk_full(&error) => error,
             outcome => return outcome,
         };
-        if !std::mem::replace(&mut has_complained, true) {
+        if !std::mem::replace(&mut has_logged, true) {
             tracing::error!("{error:#}; this node starts as soon as there is room");
         }
         wal::drop_ballast(&dir.join(data_dir::LOG));

@@ -19,7 +19,7 @@ use crate::data_dir;
 const FILE: &str = "dev.toml";
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shape {
+pub struct Layout {
     pub nodes: u16,
     pub groups: u16,
     pub port: u16,
@@ -30,7 +30,7 @@ pub struct Shape {
     pub sites: Vec<FarSite>,
 }
 
-impl Shape {
+impl Layout {
     /// What the directory holds, if it was used before.
     pub fn load(dir: &Path) -> Result<Option<Self>> {
         let path = dir.join(FILE);
@@ -51,7 +51,7 @@ impl Shape {
             observers: 0,
             sites: Vec::new(),
         });
-        let shape = Self {
+        let layout = Self {
             nodes: flags.nodes.unwrap_or(base.nodes),
             groups: flags.groups.unwrap_or(base.groups),
             port: flags.port.unwrap_or(base.port),
@@ -60,23 +60,23 @@ impl Shape {
         };
         if let Some(stored) = stored {
             ensure!(
-                stored.as_flags() == shape.as_flags(),
+                stored.as_flags() == layout.as_flags(),
                 "{} holds a cluster made with {}: leave those flags out, or use another --dir",
                 flags.dir.display(),
                 stored.as_flags()
             );
         }
         let mut names = BTreeSet::from([wan::Site::home().name]);
-        let are_distinct = shape.sites.iter().all(|site| names.insert(site.name.clone()));
+        let are_distinct = layout.sites.iter().all(|site| names.insert(site.name.clone()));
         ensure!(are_distinct, "each --site needs a name of its own, and the voters' site is named default");
-        let count = shape.members().count();
+        let count = layout.members().count();
         ensure!(count <= MAX_NODES.into(), "dev runs at most {MAX_NODES} nodes, observers included");
         let max_port = u16::MAX - PEER_PORT_OFFSET - count as u16;
         ensure!(
-            shape.port <= max_port,
+            layout.port <= max_port,
             "--port must be at most {max_port}, to leave room for the peer ports"
         );
-        Ok(shape)
+        Ok(layout)
     }
 
     pub fn store(&self, dir: &Path) -> Result<()> {
