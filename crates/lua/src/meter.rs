@@ -1,7 +1,7 @@
 //! Counts a script's work and memory, gives the host its pauses, and stops the script at a limit.
 //!
 //! The unit of work is one Lua instruction, taken as 5 ns. An instruction that costs more calls the hook more
-//! often: see `build/edits.rs`.
+//! often: see `build/patches/3-count-work.patch`.
 
 use std::cell::{Cell, RefCell};
 

@@ -33,7 +33,7 @@ const STACK_ERRORS: [&str; 6] = [
     "too many arguments to resume",
     "too many results to resume",
 ];
-/// As in `build/edits.rs`.
+/// As in `build/patches/5-name-the-memory-error.patch`.
 const MEMORY_ERROR: &str = "Lua's allocator is at its limit";
 
 /// The result of a call that may end in the text of an error reply.
