@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Command;
-use crate::command::flag;
+use crate::flags::Flags;
 
 /// How a data command ended. It has written one reply in every case.
 #[derive(Debug, PartialEq, Eq)]
@@ -52,8 +52,10 @@ impl Command {
 
     /// `None` if the command neither waits nor takes what another waits for.
     pub fn rivalry(&self, args: &[&[u8]]) -> Option<Rivalry> {
-        if self.has(flag::LIST | flag::SORTED_SET) {
-            return self.has(flag::BLOCKING | flag::FETCHES | flag::FETCHES_ALL).then_some(Rivalry::Elements);
+        if self.has(Flags::LIST | Flags::SORTED_SET) {
+            return self
+                .has(Flags::BLOCKING | Flags::FETCHES | Flags::FETCHES_ALL)
+                .then_some(Rivalry::Elements);
         }
         self.may_block().then(|| {
             let group =

@@ -7,6 +7,7 @@ use resp::Writer;
 use crate::acl::KeyAccess;
 use crate::database::Database;
 use crate::failure::{Checked, Outcome};
+use crate::flags::Flags;
 use crate::local::info;
 use crate::packed;
 use crate::parse::{Args, Keyword};
@@ -85,85 +86,6 @@ pub(crate) fn counted_keys<const AT: usize>(args: Args) -> Range<usize> {
     AT + 1..(AT + 1).saturating_add(count.unwrap_or(0))
 }
 
-pub(crate) type Flags = u64;
-
-/// Flags and ACL categories, as bits.
-pub(crate) mod flag {
-    use super::Flags;
-
-    pub const WRITE: Flags = 1;
-    pub const READ: Flags = 1 << 1;
-    /// May make the data larger.
-    pub const GROWS: Flags = 1 << 2;
-    pub const FAST: Flags = 1 << 3;
-    pub const ADMIN: Flags = 1 << 4;
-    pub const NO_SCRIPT: Flags = 1 << 5;
-    pub const NO_AUTH: Flags = 1 << 6;
-    /// Visits every key.
-    pub const SLOW_WALK: Flags = 1 << 7;
-    /// Needs the groups only for its keyspace section.
-    pub const SECTIONS: Flags = 1 << 8;
-    pub const DANGEROUS: Flags = 1 << 9;
-    pub const KEYSPACE: Flags = 1 << 10;
-    pub const STRING: Flags = 1 << 11;
-    pub const CONNECTION: Flags = 1 << 12;
-    /// Not in the ACL category of fast commands, but as predictable.
-    pub const BOUNDED: Flags = 1 << 13;
-    pub const TRANSACTION: Flags = 1 << 14;
-    /// Its arguments may hold a password.
-    pub const SECRET: Flags = 1 << 15;
-
-    // Without one of these, a command reads or writes all its keys, as `READ` or `WRITE` says.
-    /// Sees only whether its keys exist, their type or their size.
-    pub const METADATA: Flags = 1 << 16;
-    /// Reads its first key besides writing it.
-    pub const FETCHES: Flags = 1 << 17;
-    /// Only reads its first key.
-    pub const COPIES: Flags = 1 << 18;
-    /// Reads its key if it has the option `GET` or `IFEQ`.
-    pub const MAY_FETCH: Flags = 1 << 19;
-    /// Its arguments are packed rows, so it names no keys.
-    pub const PACKED: Flags = 1 << 20;
-    /// Reaches values without naming their keys, so its user needs full access to all keys.
-    pub const ANY_KEY: Flags = 1 << 24;
-    /// Only reads the keys after its first.
-    pub const GATHERS: Flags = 1 << 21;
-    /// Reads all its keys besides writing them.
-    pub const FETCHES_ALL: Flags = 1 << 22;
-
-    /// In the ACL category of fast commands, but its work grows with the data.
-    pub const UNBOUNDED: Flags = 1 << 25;
-    /// The same, but only with more words than its least.
-    pub const MAY_COUNT: Flags = 1 << 26;
-    /// Changes what the connection listens to.
-    pub const LISTENS: Flags = 1 << 27;
-    /// Its first argument is a channel.
-    pub const PUBLISHES: Flags = 1 << 28;
-    pub const NAMES_CHANNELS: Flags = 1 << 29;
-    pub const NAMES_PATTERNS: Flags = 1 << 30;
-    /// Runs on every node, and the replies are merged.
-    pub const EVERY_NODE: Flags = 1 << 31;
-    /// Its options are those of `SORT`, whose patterns make it like [`ANY_KEY`].
-    pub const MAY_LOOK_UP: Flags = 1 << 39;
-
-    /// Not in the ACL category of writes, but it may write.
-    pub const MAY_WRITE: Flags = 1 << 38;
-    /// Deletes whole keys, and writes nothing else.
-    pub const FREES: Flags = 1 << 37;
-
-    pub const SET: Flags = 1 << 40;
-    pub const SORTED_SET: Flags = 1 << 41;
-    pub const LIST: Flags = 1 << 42;
-    pub const HASH: Flags = 1 << 43;
-    pub const BITMAP: Flags = 1 << 44;
-    pub const HYPERLOGLOG: Flags = 1 << 45;
-    pub const GEO: Flags = 1 << 46;
-    pub const STREAM: Flags = 1 << 47;
-    pub const PUBSUB: Flags = 1 << 48;
-    pub const BLOCKING: Flags = 1 << 49;
-    pub const SCRIPTING: Flags = 1 << 50;
-}
-
 #[derive(Debug)]
 pub struct Command {
     pub(crate) name: &'static str,
@@ -189,69 +111,69 @@ impl Command {
 
     /// Other commands write only to delete the expired keys that they meet.
     pub fn is_write(&self) -> bool {
-        self.has(flag::WRITE | flag::MAY_WRITE)
+        self.has(Flags::WRITE | Flags::MAY_WRITE)
     }
 
     /// Whether it is a way to make room on a full disk.
     pub fn frees_room(&self) -> bool {
-        self.has(flag::FREES)
+        self.has(Flags::FREES)
     }
 
     /// Whether it visits every key, and so must not run on an event loop.
     pub fn is_slow_walk(&self) -> bool {
-        self.has(flag::SLOW_WALK)
+        self.has(Flags::SLOW_WALK)
     }
 
     /// Whether the reply shows [`crate::Server::database_counts`], if they are known.
     pub fn needs_counts(&self, args: &[&[u8]]) -> bool {
-        self.has(flag::SECTIONS) && info::wants_keyspace(args)
+        self.has(Flags::SECTIONS) && info::wants_keyspace(args)
     }
 
     /// Whether it touches only the keys that it names, and does work in proportion to its request.
     pub fn is_bounded(&self, args: &[&[u8]]) -> bool {
-        let has_count = self.has(flag::MAY_COUNT) && args.len() > usize::from(self.arity.unsigned_abs());
-        self.has(flag::FAST | flag::BOUNDED)
-            && !self.has(flag::UNBOUNDED)
+        let has_count = self.has(Flags::MAY_COUNT) && args.len() > usize::from(self.arity.unsigned_abs());
+        self.has(Flags::FAST | Flags::BOUNDED)
+            && !self.has(Flags::UNBOUNDED)
             && !has_count
             && self.scope() != Scope::Keyspace
     }
 
     /// Whether it can end in [`crate::Executed::WouldBlock`].
     pub fn may_block(&self) -> bool {
-        self.has(flag::BLOCKING)
+        self.has(Flags::BLOCKING)
     }
 
     /// Whether it can end in [`crate::Executed::Undone`].
     pub fn may_be_undone(&self) -> bool {
-        self.has(flag::SCRIPTING)
+        self.has(Flags::SCRIPTING)
     }
 
     /// Whether it changes which messages or invalidations the connection gets.
     pub fn listens(&self) -> bool {
-        self.has(flag::LISTENS)
+        self.has(Flags::LISTENS)
     }
 
     pub fn publishes(&self) -> bool {
-        self.has(flag::PUBLISHES)
+        self.has(Flags::PUBLISHES)
     }
 
     /// Whether every node must run it. [`crate::merge_replies`] makes one reply of theirs.
     pub fn is_for_every_node(&self) -> bool {
-        self.has(flag::EVERY_NODE)
+        self.has(Flags::EVERY_NODE)
     }
 
     /// Whether a client may cache what it says of its keys.
     pub fn is_cacheable(&self) -> bool {
-        !self.is_write() || self.has(flag::SCRIPTING)
+        !self.is_write() || self.has(Flags::SCRIPTING)
     }
 
     /// As `PING`, `AUTH` and `SELECT` do.
     pub fn concerns_only_connection(&self) -> bool {
-        self.has(flag::CONNECTION)
+        self.has(Flags::CONNECTION)
     }
 
     pub fn allowed_before_auth(&self) -> bool {
-        self.has(flag::NO_AUTH)
+        self.has(Flags::NO_AUTH)
     }
 
     pub fn scope(&self) -> Scope {
@@ -278,25 +200,25 @@ impl Command {
 
     /// The rows that the request carries in place of keys, as far as its first argument holds them whole.
     pub fn packed_rows<'a>(&self, args: &[&'a [u8]]) -> impl Iterator<Item = packed::Row<'a>> + use<'a> {
-        packed::unpack(if self.has(flag::PACKED) { args[1] } else { &[] }).flatten()
+        packed::unpack(if self.has(Flags::PACKED) { args[1] } else { &[] }).flatten()
     }
 
     /// Whether the request reaches values without naming their keys.
     pub(crate) fn reaches_any_key(&self, args: Args) -> bool {
-        self.has(flag::ANY_KEY) || (self.has(flag::MAY_LOOK_UP) && crate::data::sort::has_lookups(args))
+        self.has(Flags::ANY_KEY) || (self.has(Flags::MAY_LOOK_UP) && crate::data::sort::has_lookups(args))
     }
 
     /// What the request needs of the key at `index` of [`Self::keys`].
     pub(crate) fn key_access(&self, args: Args, index: usize) -> KeyAccess {
         let fetches = |option: &&[u8]| matches!(Keyword::new(option).bytes(), b"get" | b"ifeq");
         match index {
-            0 if self.has(flag::COPIES) => KeyAccess::READ,
-            0 if self.has(flag::FETCHES) => KeyAccess::BOTH,
-            1.. if self.has(flag::GATHERS) => KeyAccess::READ,
-            _ if self.has(flag::FETCHES_ALL) => KeyAccess::BOTH,
-            0 if self.has(flag::MAY_FETCH) && args.iter().skip(3).any(fetches) => KeyAccess::BOTH,
+            0 if self.has(Flags::COPIES) => KeyAccess::READ,
+            0 if self.has(Flags::FETCHES) => KeyAccess::BOTH,
+            1.. if self.has(Flags::GATHERS) => KeyAccess::READ,
+            _ if self.has(Flags::FETCHES_ALL) => KeyAccess::BOTH,
+            0 if self.has(Flags::MAY_FETCH) && args.iter().skip(3).any(fetches) => KeyAccess::BOTH,
             _ => KeyAccess {
-                reads: self.has(flag::READ) && !self.has(flag::METADATA),
+                reads: self.has(Flags::READ) && !self.has(Flags::METADATA),
                 writes: self.is_write(),
             },
         }
@@ -330,8 +252,9 @@ impl Command {
         self.name.split_once('|').map_or(self.name, |(_, word)| word)
     }
 
-    pub(crate) fn has(&self, flag: Flags) -> bool {
-        self.flags & flag != 0
+    /// Whether it has any of these.
+    pub(crate) fn has(&self, flags: Flags) -> bool {
+        self.flags.intersects(flags)
     }
 
     pub(crate) fn accepts(&self, words: usize) -> bool {

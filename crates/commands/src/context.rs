@@ -7,8 +7,8 @@ use bytes::Bytes;
 use resp::Protocol;
 
 use crate::acl::{User, Users};
-use crate::command::flag;
 use crate::failure::Checked;
+use crate::flags::Flags;
 use crate::{Command, Counts, DATABASES, Interruption, SlotMap, Slowlog, Surroundings, TopicKind, Tracking};
 
 /// Every node keeps every topic.
@@ -192,7 +192,7 @@ impl Connection {
             return Err("NOAUTH Authentication required.".into());
         }
         self.user.check(command, args).map_err(|denial| format!("NOPERM {}", denial.brief(&self.user)))?;
-        let subscribes = command.has(flag::PUBSUB) && command.listens();
+        let subscribes = command.has(Flags::PUBSUB) && command.listens();
         if self.only_listens() && !subscribes && !matches!(command.name, "ping" | "quit" | "reset") {
             return Err(format!(
                 "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are \

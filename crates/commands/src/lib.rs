@@ -22,6 +22,7 @@ mod database;
 mod dispatch;
 mod events;
 mod failure;
+mod flags;
 mod glob;
 mod key_type;
 mod local;

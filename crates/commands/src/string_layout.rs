@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::command::flag;
+use crate::flags::Flags;
 use crate::rows::{self, Kind, Record};
 use crate::{Command, MAX_BITMAP_BYTES};
 
@@ -64,6 +64,6 @@ pub fn value_row_of(row_key: &[u8], value: &[u8]) -> Option<Bytes> {
 impl Command {
     /// Whether it is sure to want the bytes of the strings that it names.
     pub fn reads_strings(&self) -> bool {
-        self.has(flag::STRING) && self.has(flag::READ | flag::FETCHES) && !self.has(flag::METADATA)
+        self.has(Flags::STRING) && self.has(Flags::READ | Flags::FETCHES) && !self.has(Flags::METADATA)
     }
 }

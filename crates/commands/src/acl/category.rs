@@ -3,31 +3,31 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Command;
-use crate::command::{Flags, flag};
+use crate::flags::Flags;
 
 /// Each with the flags that put a command in it. Stored rules hold indexes, so only ever add at the end.
 const TABLE: [(&str, Flags); 21] = [
-    ("keyspace", flag::KEYSPACE),
-    ("read", flag::READ),
-    ("write", flag::WRITE),
-    ("set", flag::SET),
-    ("sortedset", flag::SORTED_SET),
-    ("list", flag::LIST),
-    ("hash", flag::HASH),
-    ("string", flag::STRING),
-    ("bitmap", flag::BITMAP),
-    ("hyperloglog", flag::HYPERLOGLOG),
-    ("geo", flag::GEO),
-    ("stream", flag::STREAM),
-    ("pubsub", flag::PUBSUB),
-    ("admin", flag::ADMIN),
-    ("fast", flag::FAST),
-    ("slow", 0),
-    ("blocking", flag::BLOCKING),
-    ("dangerous", flag::ADMIN | flag::DANGEROUS),
-    ("connection", flag::CONNECTION),
-    ("transaction", flag::TRANSACTION),
-    ("scripting", flag::SCRIPTING),
+    ("keyspace", Flags::KEYSPACE),
+    ("read", Flags::READ),
+    ("write", Flags::WRITE),
+    ("set", Flags::SET),
+    ("sortedset", Flags::SORTED_SET),
+    ("list", Flags::LIST),
+    ("hash", Flags::HASH),
+    ("string", Flags::STRING),
+    ("bitmap", Flags::BITMAP),
+    ("hyperloglog", Flags::HYPERLOGLOG),
+    ("geo", Flags::GEO),
+    ("stream", Flags::STREAM),
+    ("pubsub", Flags::PUBSUB),
+    ("admin", Flags::ADMIN),
+    ("fast", Flags::FAST),
+    ("slow", Flags::empty()),
+    ("blocking", Flags::BLOCKING),
+    ("dangerous", Flags::ADMIN.union(Flags::DANGEROUS)),
+    ("connection", Flags::CONNECTION),
+    ("transaction", Flags::TRANSACTION),
+    ("scripting", Flags::SCRIPTING),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,13 +49,13 @@ impl Category {
 
     pub fn contains(self, command: &Command) -> bool {
         match self.row() {
-            ("slow", _) => !command.has(flag::FAST),
+            ("slow", _) => !command.has(Flags::FAST),
             (_, flags) => command.has(flags),
         }
     }
 
     /// A newer node may have stored a category that this one lacks.
     fn row(self) -> (&'static str, Flags) {
-        TABLE.get(usize::from(self.0)).copied().unwrap_or(("unknown", 0))
+        TABLE.get(usize::from(self.0)).copied().unwrap_or(("unknown", Flags::empty()))
     }
 }

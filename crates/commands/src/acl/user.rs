@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::category::Category;
 use super::{DEFAULT_USER, PasswordHash};
-use crate::command::flag;
 use crate::failure::excerpt;
+use crate::flags::Flags;
 use crate::glob::Glob;
 use crate::{Command, table};
 
@@ -107,14 +107,14 @@ impl User {
 
     /// Whether the user may run every command of `@admin`, and so can grant itself anything else.
     pub fn is_admin(&self) -> bool {
-        let mut commands = table::with_subcommands().filter(|command| command.has(flag::ADMIN));
+        let mut commands = table::with_subcommands().filter(|command| command.has(Flags::ADMIN));
         commands.all(|command| self.may_run(command, Some(command.last_word().as_bytes())))
     }
 
     /// Judges the command, and the keys that the request names.
     #[inline]
     pub fn check<'a>(&self, command: &Command, args: &[&'a [u8]]) -> Result<(), Denial<'a>> {
-        if self.is_unrestricted() && !command.has(flag::PUBSUB) {
+        if self.is_unrestricted() && !command.has(Flags::PUBSUB) {
             Ok(())
         } else {
             self.check_rules(command, args)
@@ -128,11 +128,11 @@ impl User {
         if command.reaches_any_key(args) && !self.has_all_keys() {
             return Err(Denial::Key(b"*"));
         }
-        let is_pattern = command.has(flag::NAMES_PATTERNS);
-        if is_pattern || command.has(flag::NAMES_CHANNELS) {
+        let is_pattern = command.has(Flags::NAMES_PATTERNS);
+        if is_pattern || command.has(Flags::NAMES_CHANNELS) {
             return args[1..].iter().try_for_each(|channel| self.check_channel(channel, is_pattern));
         }
-        if command.has(flag::PUBLISHES) {
+        if command.has(Flags::PUBLISHES) {
             return self.check_channel(args[1], false);
         }
         let mut keys = command.keys(args).enumerate();

@@ -3,23 +3,24 @@
 use resp::Writer;
 
 use crate::acl::category::Category;
-use crate::command::{Flags, KeyPositions, flag};
+use crate::command::KeyPositions;
 use crate::failure::{Checked, Refusal, SYNTAX, ensure};
+use crate::flags::Flags;
 use crate::glob::Glob;
 use crate::parse::{Args, Keyword};
 use crate::table;
 use crate::{Command, Context, Scope};
 
 const FLAG_NAMES: [(Flags, &str); 9] = [
-    (flag::WRITE, "write"),
-    (flag::READ, "readonly"),
-    (flag::GROWS, "denyoom"),
-    (flag::ADMIN, "admin"),
-    (flag::PUBSUB, "pubsub"),
-    (flag::NO_SCRIPT, "noscript"),
-    (flag::BLOCKING, "blocking"),
-    (flag::FAST, "fast"),
-    (flag::NO_AUTH, "no_auth"),
+    (Flags::WRITE, "write"),
+    (Flags::READ, "readonly"),
+    (Flags::GROWS, "denyoom"),
+    (Flags::ADMIN, "admin"),
+    (Flags::PUBSUB, "pubsub"),
+    (Flags::NO_SCRIPT, "noscript"),
+    (Flags::BLOCKING, "blocking"),
+    (Flags::FAST, "fast"),
+    (Flags::NO_AUTH, "no_auth"),
 ];
 
 pub(crate) fn count(_: &mut Context, _: Args, out: &mut Writer) -> Checked {
@@ -216,20 +217,20 @@ fn write_argument(syntax: &str, out: &mut Writer) {
 
 fn group(command: &Command) -> &'static str {
     let groups = [
-        (flag::STRING, "string"),
-        (flag::KEYSPACE, "generic"),
-        (flag::CONNECTION, "connection"),
-        (flag::SET, "set"),
-        (flag::SORTED_SET, "sorted-set"),
-        (flag::LIST, "list"),
-        (flag::HASH, "hash"),
-        (flag::BITMAP, "bitmap"),
-        (flag::HYPERLOGLOG, "hyperloglog"),
-        (flag::GEO, "geo"),
-        (flag::STREAM, "stream"),
-        (flag::PUBSUB, "pubsub"),
-        (flag::SCRIPTING, "scripting"),
-        (flag::TRANSACTION, "transactions"),
+        (Flags::STRING, "string"),
+        (Flags::KEYSPACE, "generic"),
+        (Flags::CONNECTION, "connection"),
+        (Flags::SET, "set"),
+        (Flags::SORTED_SET, "sorted-set"),
+        (Flags::LIST, "list"),
+        (Flags::HASH, "hash"),
+        (Flags::BITMAP, "bitmap"),
+        (Flags::HYPERLOGLOG, "hyperloglog"),
+        (Flags::GEO, "geo"),
+        (Flags::STREAM, "stream"),
+        (Flags::PUBSUB, "pubsub"),
+        (Flags::SCRIPTING, "scripting"),
+        (Flags::TRANSACTION, "transactions"),
     ];
     names_of(command, &groups).first().unwrap_or(&"server")
 }

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use resp::Writer;
 
 use super::acl::optional_argument;
-use crate::command::flag;
 use crate::failure::{Checked, Refusal};
+use crate::flags::Flags;
 use crate::parse::Args;
 use crate::{Connection, Context};
 
@@ -35,7 +35,7 @@ impl Slowlog {
         // What is no command may be a mistyped `AUTH`.
         let Ok(command) = crate::resolve(args) else { return };
         let public_words =
-            if command.has(flag::SECRET) { command.name.split('|').count() } else { args.len() };
+            if command.has(Flags::SECRET) { command.name.split('|').count() } else { args.len() };
         let kept = if args.len() > MAX_WORDS { MAX_WORDS - 1 } else { args.len() };
         let show = |at: usize| if at < public_words { shorten(args[at]) } else { b"(redacted)".into() };
         let mut words: Vec<_> = (0..kept).map(show).collect();

@@ -8,10 +8,10 @@ use storage::StorageError;
 
 use super::Mode;
 use crate::acl::User;
-use crate::command::flag;
 use crate::database::Database;
 use crate::dispatch::execute_in;
 use crate::failure::{Checked, Failure, Outcome, Refusal, ensure};
+use crate::flags::Flags;
 use crate::parse::{self, Args};
 use crate::{Command, Scope, View, resolve};
 
@@ -51,7 +51,7 @@ impl Host<'_> {
         })?;
         let can_run = matches!(command.scope(), Scope::Keys | Scope::Keyspace | Scope::Anywhere);
         ensure(
-            can_run && !command.has(flag::NO_SCRIPT) || command.name == "select",
+            can_run && !command.has(Flags::NO_SCRIPT) || command.name == "select",
             Refusal::new("ERR This Redis command is not allowed from script"),
         )?;
         if let Err(denial) = self.user.check(command, args) {

@@ -10,28 +10,26 @@ pub(super) const FAMILY: Family = Family {
     commands: COMMANDS,
 };
 
-const RAW_ROWS: Flags = ANY_KEY | PACKED | ADMIN | NO_SCRIPT;
-
 #[rustfmt::skip]
 const COMMANDS: &[Command] = &[
-    row("readonly", 1, OWN | FAST, Connection(connection::read_locally::<true>),
+    row!("readonly", 1, CONNECTION | NO_SCRIPT | FAST, Connection(connection::read_locally::<true>),
         "", "Has this connection's reads answered from the node's own copy."),
-    row("readwrite", 1, OWN | FAST, Connection(connection::read_locally::<false>),
+    row!("readwrite", 1, CONNECTION | NO_SCRIPT | FAST, Connection(connection::read_locally::<false>),
         "", "Makes this connection's reads linearizable."),
-    row("rl.nodes", 1, OWN, Node(NodeCommand::Nodes, NO_KEYS),
+    row!("rl.nodes", 1, CONNECTION | NO_SCRIPT, Node(NodeCommand::Nodes, NO_KEYS),
         "", "Lists the client address, site and role of every node."),
-    row("rl.sync", 1, OWN, Node(NodeCommand::Sync, NO_KEYS),
+    row!("rl.sync", 1, CONNECTION | NO_SCRIPT, Node(NodeCommand::Sync, NO_KEYS),
         "", "Waits until this node has applied all that was acknowledged before."),
-    row("rl.token", 1, OWN | FAST, Node(NodeCommand::Token, NO_KEYS),
+    row!("rl.token", 1, CONNECTION | NO_SCRIPT | FAST, Node(NodeCommand::Token, NO_KEYS),
         "", "Gives a token for all that this connection has read and written."),
-    row("rl.after", 2, OWN, Node(NodeCommand::After, NO_KEYS),
+    row!("rl.after", 2, CONNECTION | NO_SCRIPT, Node(NodeCommand::After, NO_KEYS),
         "token", "Makes later local reads at least as new as a token."),
-    row("rl.pin", 1, ANY_KEY | ADMIN | NO_SCRIPT, Node(NodeCommand::Pin, NO_KEYS),
+    row!("rl.pin", 1, ANY_KEY | ADMIN | NO_SCRIPT, Node(NodeCommand::Pin, NO_KEYS),
         "", "Has every group keep a snapshot of this instant, and names the groups."),
-    row("rl.readpin", -2, ANY_KEY | ADMIN | NO_SCRIPT, Node(NodeCommand::ReadPin, NO_KEYS),
+    row!("rl.readpin", -2, ANY_KEY | ADMIN | NO_SCRIPT, Node(NodeCommand::ReadPin, NO_KEYS),
         "group, [cursor]", "Reads a piece of a group's snapshot, or only keeps it from expiring."),
-    row("rl.load", -2, WRITE | GROWS | RAW_ROWS, Keys(NO_KEYS, load::load),
+    row!("rl.load", -2, WRITE | GROWS | ANY_KEY | PACKED | ADMIN | NO_SCRIPT, Keys(NO_KEYS, load::load),
         "rows...", "Writes packed rows."),
-    row("rl.compare", -2, RAW_ROWS, Keys(NO_KEYS, load::compare),
+    row!("rl.compare", -2, ANY_KEY | PACKED | ADMIN | NO_SCRIPT, Keys(NO_KEYS, load::compare),
         "rows...", "Counts the keys that are stored as in some packed rows."),
 ];

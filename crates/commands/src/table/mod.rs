@@ -1,5 +1,20 @@
 //! The command table. A row has name, arity, flags and ACL categories, key positions and handler, then help.
 
+/// One command. Its flags are names of [`Flags`] joined by `|`, or `[]` for none.
+macro_rules! row {
+    ($name:literal, $arity:literal, $([])? $($flag:ident)|*, $handler:expr, $arguments:expr, $summary:expr $(,)?) => {
+        Command {
+            name: $name,
+            arity: $arity,
+            flags: Flags::empty()$(.union(Flags::$flag))*,
+            handler: $handler,
+            arguments: $arguments,
+            summary: $summary,
+            difference: "",
+        }
+    };
+}
+
 /// A handler that takes some fixed arguments before the usual ones.
 macro_rules! with {
     ($handler:path, $($fixed:expr),+) => {
@@ -27,9 +42,9 @@ mod transactions;
 use std::hash::{Hash, Hasher};
 use std::sync::LazyLock;
 
-use crate::command::Handler::{self, *};
-use crate::command::flag::*;
-use crate::command::{Command, Flags, KeyPositions, NodeCommand};
+use crate::command::Handler::*;
+use crate::command::{Command, KeyPositions, NodeCommand};
+use crate::flags::Flags;
 
 /// A section of the reference page.
 pub(crate) struct Family {
@@ -95,21 +110,8 @@ pub(crate) fn with_subcommands() -> impl Iterator<Item = &'static Command> {
     commands().flat_map(Command::with_subcommands)
 }
 
-const fn row(
-    name: &'static str,
-    arity: i8,
-    flags: Flags,
-    handler: Handler,
-    arguments: &'static str,
-    summary: &'static str,
-) -> Command {
-    Command { name, arity, flags, handler, arguments, summary, difference: "" }
-}
-
 const NO_KEYS: KeyPositions = KeyPositions::fixed(0, 0, 0);
 const ONE_KEY: KeyPositions = KeyPositions::fixed(1, 1, 1);
 const TWO_KEYS: KeyPositions = KeyPositions::fixed(1, 2, 1);
 const ALL_KEYS: KeyPositions = KeyPositions::fixed(1, -1, 1);
 const PAIRS: KeyPositions = KeyPositions::fixed(1, -1, 2);
-
-const OWN: Flags = CONNECTION | NO_SCRIPT;

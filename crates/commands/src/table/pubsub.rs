@@ -10,42 +10,43 @@ pub(super) const FAMILY: Family = Family {
     commands: COMMANDS,
 };
 
-const SUBSCRIPTION: Flags = PUBSUB | NO_SCRIPT | LISTENS;
-
 #[rustfmt::skip]
 const COMMANDS: &[Command] = &[
-    row("subscribe", -2, SUBSCRIPTION | NAMES_CHANNELS, Connection(pubsub::subscribe::<CHANNEL>),
+    row!("subscribe", -2, PUBSUB | NO_SCRIPT | LISTENS | NAMES_CHANNELS,
+        Connection(pubsub::subscribe::<CHANNEL>),
         "channel...", "Listens to channels."),
-    row("psubscribe", -2, SUBSCRIPTION | NAMES_PATTERNS, Connection(pubsub::subscribe::<PATTERN>),
+    row!("psubscribe", -2, PUBSUB | NO_SCRIPT | LISTENS | NAMES_PATTERNS,
+        Connection(pubsub::subscribe::<PATTERN>),
         "pattern...", "Listens to the channels that match patterns."),
-    row("ssubscribe", -2, SUBSCRIPTION | NAMES_CHANNELS, Connection(pubsub::subscribe::<SHARD>),
+    row!("ssubscribe", -2, PUBSUB | NO_SCRIPT | LISTENS | NAMES_CHANNELS,
+        Connection(pubsub::subscribe::<SHARD>),
         "channel...", "Listens to shard channels."),
-    row("unsubscribe", -1, SUBSCRIPTION, Connection(pubsub::unsubscribe::<CHANNEL>),
+    row!("unsubscribe", -1, PUBSUB | NO_SCRIPT | LISTENS, Connection(pubsub::unsubscribe::<CHANNEL>),
         "[channel]...", "Stops listening to channels."),
-    row("punsubscribe", -1, SUBSCRIPTION, Connection(pubsub::unsubscribe::<PATTERN>),
+    row!("punsubscribe", -1, PUBSUB | NO_SCRIPT | LISTENS, Connection(pubsub::unsubscribe::<PATTERN>),
         "[pattern]...", "Stops listening to the channels that match patterns."),
-    row("sunsubscribe", -1, SUBSCRIPTION, Connection(pubsub::unsubscribe::<SHARD>),
+    row!("sunsubscribe", -1, PUBSUB | NO_SCRIPT | LISTENS, Connection(pubsub::unsubscribe::<SHARD>),
         "[channel]...", "Stops listening to shard channels."),
-    row("publish", 3, PUBSUB | FAST | PUBLISHES, Anywhere(pubsub::publish::<CHANNEL>),
+    row!("publish", 3, PUBSUB | FAST | PUBLISHES, Anywhere(pubsub::publish::<CHANNEL>),
         "channel, message", "Sends a message, and counts its receivers on all nodes."),
-    row("spublish", 3, PUBSUB | FAST | PUBLISHES, Anywhere(pubsub::publish::<SHARD>),
+    row!("spublish", 3, PUBSUB | FAST | PUBLISHES, Anywhere(pubsub::publish::<SHARD>),
         "channel, message", "Sends a message on a shard channel."),
-    row("pubsub", -2, 0, Container(INSPECTION, None),
+    row!("pubsub", -2, [], Container(INSPECTION, None),
         "", "Describes the subscriptions of all nodes."),
 ];
 
 #[rustfmt::skip]
 const INSPECTION: &[Command] = &[
-    row("pubsub|channels", -2, PUBSUB | NO_SCRIPT, Connection(pubsub::channels::<CHANNEL>),
+    row!("pubsub|channels", -2, PUBSUB | NO_SCRIPT, Connection(pubsub::channels::<CHANNEL>),
         "[pattern]", "Lists the channels that have subscribers."),
-    row("pubsub|shardchannels", -2, PUBSUB | NO_SCRIPT, Connection(pubsub::channels::<SHARD>),
+    row!("pubsub|shardchannels", -2, PUBSUB | NO_SCRIPT, Connection(pubsub::channels::<SHARD>),
         "[pattern]", "Lists the shard channels that have subscribers."),
-    row("pubsub|numsub", -2, PUBSUB, Anywhere(pubsub::numsub::<CHANNEL>),
+    row!("pubsub|numsub", -2, PUBSUB, Anywhere(pubsub::numsub::<CHANNEL>),
         "[channel]...", "Counts the subscribers of channels."),
-    row("pubsub|shardnumsub", -2, PUBSUB, Anywhere(pubsub::numsub::<SHARD>),
+    row!("pubsub|shardnumsub", -2, PUBSUB, Anywhere(pubsub::numsub::<SHARD>),
         "[channel]...", "Counts the subscribers of shard channels."),
-    row("pubsub|numpat", 2, PUBSUB | NO_SCRIPT, Connection(pubsub::numpat),
+    row!("pubsub|numpat", 2, PUBSUB | NO_SCRIPT, Connection(pubsub::numpat),
         "", "Counts the patterns that have subscribers."),
-    row("pubsub|help", 2, 0, Connection(introspection::help),
+    row!("pubsub|help", 2, [], Connection(introspection::help),
         "", "Lists the subcommands."),
 ];
