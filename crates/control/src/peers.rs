@@ -60,6 +60,10 @@ impl Peers {
         peers
     }
 
+    pub fn me(&self) -> NodeId {
+        self.me
+    }
+
     pub fn link_up(&mut self, member: Member, now_ms: u64) {
         self.links_made += 1;
         self.revision += 1;
@@ -85,7 +89,12 @@ impl Peers {
     }
 
     /// Returns the node's newest heartbeat, if it is linked.
-    pub fn hear(&mut self, node: NodeId, heartbeat: Heartbeat, now_ms: u64) -> Option<&Heartbeat> {
+    pub fn receive_heartbeat(
+        &mut self,
+        node: NodeId,
+        heartbeat: Heartbeat,
+        now_ms: u64,
+    ) -> Option<&Heartbeat> {
         let peer = self.linked.get_mut(&node)?;
         peer.heard_ms = now_ms;
         if peer.heartbeat.as_ref().is_none_or(|known| known.revision < heartbeat.revision) {
@@ -102,7 +111,7 @@ impl Peers {
     }
 
     /// Decides anew who is alive, and returns those nodes.
-    pub fn judge(&mut self, now_ms: u64, patience_ms: u64) -> BTreeSet<NodeId> {
+    pub fn detect_failures(&mut self, now_ms: u64, patience_ms: u64) -> BTreeSet<NodeId> {
         self.revision += 1;
         for (&node, peer) in &mut self.linked {
             let alive = node == self.me || now_ms - peer.heard_ms <= patience_ms;
@@ -194,6 +203,11 @@ impl Peers {
     /// The leader of `term` has said that it is over.
     pub fn end_term(&mut self, group: GroupId, term: u64) {
         self.known_leaders.entry(group).and_modify(|known| known.refused |= known.term == term);
+    }
+
+    /// How far a live node has applied a group's log.
+    pub fn applied_index(&self, node: NodeId, group: GroupId) -> Option<u64> {
+        self.heartbeat_of(node)?.applied_index(group)
     }
 
     /// The latest heartbeat of a node that is alive.

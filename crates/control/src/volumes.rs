@@ -52,7 +52,7 @@ fn add(
     let starts_well = name.starts_with(|first: char| first.is_ascii_alphanumeric());
     ensure(is_plain && starts_well && name.len() <= MAX_NAME_BYTES, || {
         format!(
-            "a volume's name is 1 to {MAX_NAME_BYTES} ASCII letters, digits and .-_, and starts with a message or digit"
+            "a volume's name is 1 to {MAX_NAME_BYTES} ASCII letters, digits and .-_, and starts with a letter or digit"
         )
     })?;
     check_size(volume.blocks)?;

@@ -4,27 +4,26 @@
 //! [`plan_rescue`] only marks its directory, and gives it a new cluster id, with which nodes that were not
 //! rescued can't link. The rest happens when the survivors run:
 //!
-//! 1. They open no replica, and send each other an `inventory` until all have been heard (`gathering`).
+//! 1. They open no replica, and send each other an `inventory` until all have been heard (`survivor`).
 //! 2. One of them makes the `successor` topology. Each group goes on from its longest log, and each point goes
 //!    to the group that has its newest copy (`owners`).
 //! 3. Each group's leader makes its rows fit that topology before it serves (`repair` in `group`).
 
-mod gathering;
 mod inventory;
 mod owners;
 mod successor;
+mod survivor;
 
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use protocol::{CONTROL_GROUP, GroupPlan, NodeId, Refusal, Role, Standing, Topology};
+use protocol::{CONTROL_GROUP, GroupPlan, NodeId, Refusal, Role, StoredMembership, Topology};
 use replication::Recovery;
 use ring::GroupId;
 use serde::Serialize;
-use storage::record_bytes;
 
-pub use self::gathering::Gathering;
 pub use self::inventory::Inventory;
+pub use self::survivor::Survivor;
 
 /// What a rescue risks, as far as one survivor knows. Nothing happens until `log_batch` is appended to its log.
 #[derive(Debug, Default, Serialize)]
@@ -48,10 +47,10 @@ pub struct Rescue {
 /// Plans the rescue of node `me`, whose log was fed to `recovery`, from the loss of the named nodes.
 pub fn plan_rescue(recovery: &Recovery, me: NodeId, lost_names: &[String]) -> Result<Rescue, Refusal> {
     let invalid = |text: &str| Err(Refusal::Invalid(text.into()));
-    let (held, earlier_names) = match recovery.note().map(|note| postcard::from_bytes(note)) {
-        Some(Ok(Standing::Member(held))) => (held, None),
+    let (held, earlier_names) = match StoredMembership::from_note(recovery.note()) {
+        Ok(StoredMembership::Member(held)) => (held, None),
         // Nothing was decided yet, so the list can still be corrected.
-        Some(Ok(Standing::Rescued { held, lost_names })) => (held, Some(lost_names)),
+        Ok(StoredMembership::Recovering { held, lost_names }) => (held, Some(lost_names)),
         _ => return invalid("this directory belongs to no cluster: on the survivors, name its node as lost"),
     };
     let lost_names: BTreeSet<_> = lost_names.iter().cloned().collect();
@@ -66,7 +65,7 @@ pub fn plan_rescue(recovery: &Recovery, me: NodeId, lost_names: &[String]) -> Re
         return invalid("this directory was already recovered from that loss: start the node");
     }
     let rescue = assess(&held, me, &(&named | &held.abandoned), unknown);
-    let log_batch = Recovery::note_batch(record_bytes(&Standing::Rescued { held, lost_names }));
+    let log_batch = Recovery::note_batch(StoredMembership::Recovering { held, lost_names }.to_note());
     Ok(Rescue { log_batch, ..rescue })
 }
 

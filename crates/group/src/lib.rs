@@ -6,6 +6,7 @@ mod evaluate;
 mod expiry;
 mod export;
 mod freshness;
+mod hosted;
 mod import;
 mod lines;
 mod local_reads;
@@ -37,6 +38,7 @@ use replication::{Barrier, Fault, Host, Replica};
 use ring::GroupId;
 
 use self::evaluate::{Evaluation, draft_of};
+pub use self::hosted::{Advanced, HostedGroups, Leaderships, Rebuilder};
 pub use self::local_reads::{LocalReader, LocalReads};
 use self::room::{Allowance, full_disk, only_free_room, takes_share, write_refusal};
 pub use self::router::Router;

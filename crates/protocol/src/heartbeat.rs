@@ -25,7 +25,7 @@ pub struct Heartbeat {
     /// Whether the disk is full, and deletions still fit.
     pub has_reserve: bool,
     /// What a recovery still waits for there.
-    pub rescue_warning: Option<String>,
+    pub recovery_warning: Option<String>,
     pub stopping: bool,
     /// Whether some group has no voter that the node hears from.
     pub cut_off: bool,

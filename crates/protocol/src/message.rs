@@ -25,10 +25,10 @@ pub enum NodeMessage {
     Topology(Arc<Topology>),
     /// Peer addresses that the sender knows.
     Addresses(Vec<String>),
-    /// Asks the receiver to found this cluster and no other.
-    Pledge(Arc<Topology>),
-    /// What the sender has durably pledged itself to, or `None` if it is in a cluster already.
-    Pledged(Option<Arc<Topology>>),
+    /// Asks the receiver to vote for this first topology of a new cluster, and for no other.
+    BootstrapProposal(Arc<Topology>),
+    /// What the sender has durably voted for, or `None` if it is in a cluster already.
+    BootstrapVote(Option<Arc<Topology>>),
     Checksum(ChecksumReport),
     Unpin(GroupId, Caller),
     /// The client waits no longer.

@@ -8,6 +8,7 @@
 //! 3. That leader evaluates the batch, has `replication` commit its effects, and answers once that is safe.
 
 mod config;
+mod heartbeat;
 mod job;
 mod node;
 mod output;

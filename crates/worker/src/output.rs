@@ -1,10 +1,17 @@
 //! What a node asks its driver to do.
 
 use bytes::Bytes;
-use protocol::{Answer, ClientAction, ClientId, ClusterId, NodeId, Refusal, RequestId};
+use control::ClusterView;
+use group::HostedGroups;
+use protocol::{
+    Answer, ChecksumReport, ClientAction, ClientId, ClusterId, NodeId, NodeMessage, Outbox, Refusal,
+    RequestId,
+};
+use replication::{Checksum, Envelope};
 
+use crate::job::Finished;
 use crate::peer_message::Payload;
-use crate::{Job, PeerMessage};
+use crate::{Done, Job, PeerMessage};
 
 pub enum Output {
     /// Queue this on the peer's data link, in order, or drop it if the link is down.
@@ -40,4 +47,40 @@ impl Output {
     pub(crate) fn urgent(to: NodeId, payload: Payload) -> Self {
         Self::Send { to, message: PeerMessage(payload), urgent: true }
     }
+}
+
+/// Turns all that the parts have queued during a turn into outputs.
+pub(crate) fn collect(
+    outbox: &mut Outbox,
+    groups: &mut HostedGroups,
+    cluster: &ClusterView,
+    out: &mut Vec<Output>,
+) {
+    let host = &mut groups.replicas.host;
+    for Checksum { request, index, rows, sum } in host.checksums.drain(..) {
+        let report = ChecksumReport { request, index, rows, sum };
+        if let Some(requester) = control::requester(&report) {
+            outbox.send(requester, NodeMessage::Checksum(report));
+        }
+    }
+    out.extend(outbox.to_peers.drain(..).map(|(to, message)| Output::urgent(to, Payload::Node(message))));
+    out.extend(outbox.to_clients.drain(..).map(|(client, action)| Output::Client(client, action)));
+    out.extend(outbox.to_operators.drain(..).map(|(request, result)| Output::Answer { request, result }));
+    let site = &cluster.me().site;
+    for Envelope { to, message, urgent } in host.outbox.drain(..) {
+        let is_far = cluster.peers.get(to).is_some_and(|peer| peer.member.site != *site);
+        let payload = if is_far { Payload::packed(message) } else { Payload::Replica(message) };
+        out.push(Output::Send { to, message: PeerMessage(payload), urgent });
+    }
+    out.extend(
+        groups
+            .leaderships
+            .walks
+            .drain(..)
+            .map(|walk| Output::Job(Box::new(move || Done(Finished::Walk(walk()))))),
+    );
+    out.extend(
+        host.jobs.drain(..).map(|job| Output::Job(Box::new(move || Done(Finished::Replication(job()))))),
+    );
+    out.extend(groups.replicas.take_log_batch().map(Output::WriteLog));
 }

@@ -117,7 +117,7 @@ impl Founding {
     fn ask_next(&mut self, outbox: &mut Outbox) {
         self.asked = self.topology.nodes.keys().copied().find(|&node| Some(node) > self.asked);
         if let Some(node) = self.asked {
-            outbox.send(node, NodeMessage::Pledge(self.topology.clone()));
+            outbox.send(node, NodeMessage::BootstrapProposal(self.topology.clone()));
         }
     }
 }

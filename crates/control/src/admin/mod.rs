@@ -94,7 +94,7 @@ impl Admin {
     }
 
     /// Returns a founding topology once every node in it is pledged to it.
-    pub fn receive_pledge(
+    pub fn receive_vote(
         &mut self,
         from: NodeId,
         pledge: Option<&Arc<Topology>>,

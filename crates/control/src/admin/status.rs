@@ -94,7 +94,7 @@ impl Census {
         let committed =
             peers.claim(id).and_then(|(leader, _)| peers.heartbeat_of(leader)?.committed_index(id));
         let lag = |node| {
-            let applied = peers.heartbeat_of(node)?.applied_index(id)?;
+            let applied = peers.applied_index(node, id)?;
             Some((topology.name_of(node), committed?.saturating_sub(applied)))
         };
         GroupStatus {
@@ -137,7 +137,7 @@ fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
 
 /// What the live nodes say that a recovery waits for. Most of them say the same.
 fn recovery_warnings(peers: &Peers) -> BTreeSet<String> {
-    peers.iter().filter_map(|peer| peers.heartbeat_of(peer.member.id)?.rescue_warning.clone()).collect()
+    peers.iter().filter_map(|peer| peers.heartbeat_of(peer.member.id)?.recovery_warning.clone()).collect()
 }
 
 fn clock_warnings(peers: &Peers) -> impl Iterator<Item = String> {

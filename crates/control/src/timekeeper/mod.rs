@@ -136,7 +136,7 @@ impl Timekeeper {
         self.round_wall_ms
     }
 
-    pub fn hear_heartbeat(&mut self, from: NodeId, shown_ms: u64) {
+    pub fn receive_heartbeat(&mut self, from: NodeId, shown_ms: u64) {
         if let Some(reading) = self.readings.get_mut(&from)
             && std::mem::replace(&mut reading.shown_ms, shown_ms) != shown_ms
         {

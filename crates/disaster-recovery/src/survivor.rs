@@ -1,59 +1,74 @@
-//! Hearing every survivor out, before one of them decides how the cluster goes on.
+//! A node after `recover`: it exchanges inventories with the other survivors, until one of them decides how the
+//! cluster goes on.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use control::Peers;
-use protocol::{NodeId, NodeRecord, Role, Topology};
+use protocol::{NodeId, NodeRecord, Role, StoredMembership, Topology};
 use replication::{Fault, Replicas};
 use storage::record_bytes;
 
-use super::inventory::{Inventory, SurvivingReplica};
-use super::successor::successor;
+use crate::inventory::{Inventory, SurvivingReplica};
+use crate::successor::successor;
 
 /// The version that a survivor shows until the successor topology reaches it. Any real one is newer.
 const UNDECIDED: u64 = 0;
+/// A survivor that was down when others joined does not know to wait for them. They have this long to dial it.
+const GRACE_MS: u64 = 3_000;
+/// The same for one that knows of no other survivor, and so waits for nobody by name.
+const LONE_GRACE_MS: u64 = 15_000;
 
-pub struct Gathering {
-    /// Stands in for the topology meanwhile, so that users are checked and commands wait for leaders.
-    pub interim: Arc<Topology>,
+enum Phase {
+    /// Waiting for inventories, or for another survivor's decision.
+    Collecting,
+    /// The others have decided without knowing of this node.
+    LeftOut,
+    /// This node has made the successor topology. Nobody may hear of it before it is on disk.
+    Decided(Arc<Topology>),
+}
+
+pub struct Survivor {
     me: NodeId,
     lost_names: BTreeSet<String>,
+    interim: Arc<Topology>,
     /// Of this node, and of those that are linked to it.
     inventories: BTreeMap<NodeId, Inventory>,
-    /// What this node has decided. Nobody may hear of it before it is on disk.
-    pub decision: Option<Arc<Topology>>,
-    /// Whether the others have decided without knowing of this node.
-    pub is_left_out: bool,
+    phase: Phase,
     logged_obstacle: Option<String>,
 }
 
-impl Gathering {
-    pub fn begin(
-        held: &Topology,
-        lost_names: BTreeSet<String>,
+impl Survivor {
+    /// `None` unless the node is recovering. None of its replicas may be open.
+    pub fn resume(
+        stored: &StoredMembership,
         me: NodeId,
         replicas: &mut Replicas,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Option<Self>, Fault> {
+        let StoredMembership::Recovering { held, lost_names } = stored else { return Ok(None) };
         // From names, because survivors may know a name by different ids, or not at all.
-        let cluster = xxhash_rust::xxh3::xxh3_64(&record_bytes(&(held.cluster, &lost_names)));
-        let own = Inventory::take(Arc::new(Topology { cluster, ..held.clone() }), me, replicas)?;
-        let mut interim = Topology { cluster, version: UNDECIDED, ..held.clone() };
+        let cluster = xxhash_rust::xxh3::xxh3_64(&record_bytes(&(held.cluster, lost_names)));
+        let held = Topology { cluster, ..Topology::clone(held) };
+        let mut interim = Topology { version: UNDECIDED, ..held.clone() };
         let lost = interim.nodes.values_mut().filter(|record| lost_names.contains(&record.member.name));
         lost.for_each(|record| record.leaving = Some(UNDECIDED));
-        Ok(Self {
-            interim: Arc::new(interim),
+        Ok(Some(Self {
             me,
-            lost_names,
-            inventories: [(me, own)].into(),
-            decision: None,
-            is_left_out: false,
+            lost_names: lost_names.clone(),
+            interim: Arc::new(interim),
+            inventories: [(me, Inventory::take(Arc::new(held), me, replicas)?)].into(),
+            phase: Phase::Collecting,
             logged_obstacle: None,
-        })
+        }))
+    }
+
+    /// Stands in for the topology meanwhile, so that users are checked and commands wait for leaders.
+    pub fn interim_topology(&self) -> Arc<Topology> {
+        self.interim.clone()
     }
 
     pub fn receive(&mut self, from: NodeId, inventory: Inventory) {
-        if inventory.newest.cluster != self.interim.cluster || self.decision.is_some() {
+        if inventory.newest.cluster != self.interim.cluster || matches!(self.phase, Phase::Decided(_)) {
             return;
         }
         if inventory.newest.version > self.newest().version {
@@ -67,20 +82,50 @@ impl Gathering {
     }
 
     /// Sends the inventory to the survivors that lack it, and again when it names a newer topology.
-    pub fn spread(&self, peers: &mut Peers, mut send: impl FnMut(NodeId, &Inventory)) {
+    pub fn send_inventory(&self, peers: &mut Peers, mut send: impl FnMut(NodeId, &Inventory)) {
         let (own, undecided) = (&self.inventories[&self.me], Some((self.interim.cluster, UNDECIDED)));
         for peer in peers.iter_mut().filter(|peer| peer.member.id != self.me) {
-            let is_gathering =
+            let is_undecided =
                 peer.heartbeat.as_ref().is_some_and(|heartbeat| heartbeat.topology == undecided);
-            if is_gathering && peer.topology_sent < own.newest.version {
+            if is_undecided && peer.topology_sent < own.newest.version {
                 peer.topology_sent = own.newest.version;
                 send(peer.member.id, own);
             }
         }
     }
 
-    /// The successor topology, if it is for this node to make and nothing is missing.
-    pub fn decide(&self, peers: &Peers) -> Option<Topology> {
+    /// Call when a successor topology comes that does not name this node.
+    pub fn mark_left_out(&mut self) {
+        if let Phase::Collecting = self.phase {
+            self.phase = Phase::LeftOut;
+        }
+    }
+
+    /// Whether it is too early to decide, because survivors that this node has never heard of may still dial it.
+    pub fn waits_for_strangers(&self, uptime_ms: u64) -> bool {
+        uptime_ms < if self.awaited().count() == 1 { LONE_GRACE_MS } else { GRACE_MS }
+    }
+
+    /// Call at every tick. Returns the successor topology once this node has made it, and has it on disk.
+    pub fn decide(&mut self, peers: &Peers, replicas: &mut Replicas) -> Option<Arc<Topology>> {
+        if let Phase::Decided(topology) = &self.phase {
+            return replicas.is_note_synced().then(|| topology.clone());
+        }
+        self.log_new_obstacle();
+        if let Some(topology) = self.make_successor(peers).map(Arc::new) {
+            replicas.set_note(StoredMembership::Member(topology.clone()).to_note());
+            self.phase = Phase::Decided(topology);
+        }
+        None
+    }
+
+    /// What `status` shows meanwhile.
+    pub fn warning(&self) -> String {
+        self.obstacle().unwrap_or_else(|| "The survivors are comparing their replicas.".into())
+    }
+
+    /// `None` unless it is for this node to make, and nothing is missing.
+    fn make_successor(&self, peers: &Peers) -> Option<Topology> {
         let decider = self.awaited().min_by_key(|record| (record.leaving.is_some(), record.member.id))?;
         if decider.member.id != self.me || self.obstacle().is_some() {
             return None;
@@ -104,11 +149,7 @@ impl Gathering {
         Some(successor(next, &lost, replicas))
     }
 
-    pub fn is_alone(&self) -> bool {
-        self.awaited().count() == 1
-    }
-
-    pub fn log_new_obstacle(&mut self) {
+    fn log_new_obstacle(&mut self) {
         let obstacle = self.obstacle();
         if let Some(text) = obstacle.as_ref().filter(|_| obstacle != self.logged_obstacle) {
             tracing::warn!("{text}");
@@ -117,9 +158,9 @@ impl Gathering {
     }
 
     /// What the operator must see to before the cluster can go on.
-    pub fn obstacle(&self) -> Option<String> {
+    fn obstacle(&self) -> Option<String> {
         let newest = self.newest();
-        if self.is_left_out {
+        if let Phase::LeftOut = self.phase {
             return Some(format!(
                 "The recovery went on without node {}, which joined after all that the other survivors knew. \
                  Its directory is untouched, and may hold the only copy of acknowledged writes: keep it. To read \

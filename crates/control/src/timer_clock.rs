@@ -4,21 +4,23 @@ use protocol::Now;
 
 /// Time that stands still while the node itself is stalled.
 ///
-/// A node that was paused has heard nothing from anyone, and that says nothing about the others.
-pub(super) struct Clock {
+/// A node that was paused has heard nothing from anyone, and must not take its peers for dead because of that.
+pub struct TimerClock {
+    /// Starts at 0, and advances by at most `longest_step_ms` in a turn.
     pub now_ms: u64,
+    /// The driver's monotonic time, which goes on during a stall.
     pub steady_ms: u64,
     longest_step_ms: u64,
     /// When the last stall ended.
     resumed_ms: Option<u64>,
 }
 
-impl Clock {
-    pub fn new(now: Now, longest_step_ms: u64) -> Self {
+impl TimerClock {
+    pub(crate) fn new(now: Now, longest_step_ms: u64) -> Self {
         Self { now_ms: 0, steady_ms: now.steady_ms, longest_step_ms, resumed_ms: None }
     }
 
-    pub fn advance(&mut self, now: Now) {
+    pub(crate) fn advance(&mut self, now: Now) {
         let step_ms = now.steady_ms.saturating_sub(self.steady_ms);
         self.now_ms += step_ms.min(self.longest_step_ms);
         if step_ms > 4 * self.longest_step_ms {
@@ -27,10 +29,12 @@ impl Clock {
         self.steady_ms = now.steady_ms;
     }
 
+    /// Whether a stall has just ended, so that what arrives now may be much older than it looks.
     pub fn just_resumed(&self) -> bool {
         self.resumed_ms.is_some_and(|resumed_ms| self.now_ms - resumed_ms < self.longest_step_ms)
     }
 
+    /// The driver's time at which this clock will show `due_ms`.
     pub fn to_steady(&self, due_ms: u64) -> u64 {
         self.steady_ms + due_ms.saturating_sub(self.now_ms)
     }
