@@ -78,7 +78,7 @@ async fn follow(client: &mut Connection, token: &str) -> bool {
 
 fn frontier(indexes: &[(u32, u64)]) -> Frontier {
     let mut frontier = Frontier::default();
-    indexes.iter().for_each(|&(group, index)| frontier.advance(group, index));
+    indexes.iter().for_each(|&(group, index)| frontier.advance(group, protocol::LogIndex(index)));
     frontier
 }
 

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::{GroupPlan, Heartbeat, LeaderClaim, Member, NodeId, Topology};
+use protocol::{GroupPlan, Heartbeat, LeaderClaim, Member, NodeId, Term, Topology};
 use ring::GroupId;
 
 /// Where a group's batches go. When any of this changes, those in flight must be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leader {
     pub node: NodeId,
-    pub term: u64,
+    pub term: Term,
     link: u64,
 }
 
@@ -27,7 +27,7 @@ pub struct Peer {
 /// The newest claim that was seen for a group.
 struct KnownLeader {
     node: NodeId,
-    term: u64,
+    term: Term,
     refused: bool,
 }
 
@@ -196,12 +196,12 @@ impl Peers {
         Some((known.node, claim))
     }
 
-    pub fn last_term(&self, group: GroupId) -> u64 {
-        self.known_leaders.get(&group).map_or(0, |known| known.term)
+    pub fn last_term(&self, group: GroupId) -> Term {
+        self.known_leaders.get(&group).map_or(Term::ZERO, |known| known.term)
     }
 
     /// The leader of `term` has said that it is over.
-    pub fn end_term(&mut self, group: GroupId, term: u64) {
+    pub fn end_term(&mut self, group: GroupId, term: Term) {
         self.known_leaders.entry(group).and_modify(|known| known.refused |= known.term == term);
     }
 

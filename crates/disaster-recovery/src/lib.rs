@@ -47,7 +47,7 @@ pub struct Rescue {
 /// Plans the rescue of node `me`, whose log was fed to `recovery`, from the loss of the named nodes.
 pub fn plan_rescue(recovery: &Recovery, me: NodeId, lost_names: &[String]) -> Result<Rescue, Refusal> {
     let invalid = |text: &str| Err(Refusal::Invalid(text.into()));
-    let (held, earlier_names) = match StoredMembership::from_note(recovery.note()) {
+    let (held, earlier_names) = match StoredMembership::decode(recovery.node_state()) {
         Ok(StoredMembership::Member(held)) => (held, None),
         // Nothing was decided yet, so the list can still be corrected.
         Ok(StoredMembership::Recovering { held, lost_names }) => (held, Some(lost_names)),
@@ -65,7 +65,7 @@ pub fn plan_rescue(recovery: &Recovery, me: NodeId, lost_names: &[String]) -> Re
         return invalid("this directory was already recovered from that loss: start the node");
     }
     let rescue = assess(&held, me, &(&named | &held.abandoned), unknown);
-    let log_batch = Recovery::note_batch(StoredMembership::Recovering { held, lost_names }.to_note());
+    let log_batch = Recovery::node_state_batch(StoredMembership::Recovering { held, lost_names }.encode());
     Ok(Rescue { log_batch, ..rescue })
 }
 

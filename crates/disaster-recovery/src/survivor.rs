@@ -109,11 +109,11 @@ impl Survivor {
     /// Call at every tick. Returns the successor topology once this node has made it, and has it on disk.
     pub fn decide(&mut self, peers: &Peers, replicas: &mut Replicas) -> Option<Arc<Topology>> {
         if let Phase::Decided(topology) = &self.phase {
-            return replicas.is_note_synced().then(|| topology.clone());
+            return replicas.is_node_state_synced().then(|| topology.clone());
         }
         self.log_new_obstacle();
         if let Some(topology) = self.make_successor(peers).map(Arc::new) {
-            replicas.set_note(StoredMembership::Member(topology.clone()).to_note());
+            replicas.set_node_state(StoredMembership::Member(topology.clone()).encode());
             self.phase = Phase::Decided(topology);
         }
         None

@@ -1,6 +1,6 @@
 //! Running a client's operation, within one group or across several.
 //!
-//! The same code runs both. Only the [`Stage`] differs: a leader's draft, or the rows that a transaction
+//! The same code runs both. Only the [`Stage`] differs: a leader's overlay, or the rows that a transaction
 //! has locked. A stage that meets something beyond it interrupts the command, and says what to do instead.
 
 mod prefetch;

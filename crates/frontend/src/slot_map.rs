@@ -90,7 +90,11 @@ fn slot_node(member: &Member, context: &FrontendContext) -> SlotNode {
         peer_port: split_address(&member.addresses.peer).1,
         up: context.peers.is_alive(member.id),
         heard_ms: silent_ms.map_or(0, |silent_ms| (context.wall_us / 1000).saturating_sub(silent_ms)),
-        epoch: leaders.filter(|leader| leader.node == member.id).map(|leader| leader.term).max().unwrap_or(0),
+        epoch: leaders
+            .filter(|leader| leader.node == member.id)
+            .map(|leader| leader.term.0)
+            .max()
+            .unwrap_or(0),
     }
 }
 

@@ -1,13 +1,13 @@
-//! Running a volume's task against the draft.
+//! Running a volume's task against the overlay.
 
 use commands::blocks::{Action, Task};
 use protocol::Outcome;
 use replication::Fault;
 use volume::IoError;
 
-use super::evaluate::{Evaluation, draft_of};
+use super::evaluate::{Evaluation, overlay_of};
 use super::room::has_reserve;
-use super::view::DraftView;
+use super::view::OverlayView;
 
 impl Evaluation<'_, '_> {
     /// Transactions never touch the blocks of a volume that can be attached, so their locks don't count.
@@ -43,8 +43,8 @@ impl Evaluation<'_, '_> {
             });
         }
         *self.context.busy_ms = self.context.now_ms;
-        let mut draft = draft_of(self.replica);
-        let mut view = DraftView::new(&mut draft, self.shard, self.context.wall_ms);
+        let mut overlay = overlay_of(self.replica);
+        let mut view = OverlayView::new(&mut overlay, self.shard, self.context.wall_ms);
         let result = task.run(&mut view)?;
         view.finish()?;
         Ok(Outcome::Blocks(result))

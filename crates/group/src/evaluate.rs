@@ -1,9 +1,9 @@
-//! Running one batch against the draft.
+//! Running one batch against the overlay.
 
 use control::Decision;
 use execution::{RowKeys, Runner, WriteRefusal};
 use protocol::{Batch, CONTROL_GROUP, Import, NodeId, Operation, Outcome, PREFETCHED_REQUESTS, Topology};
-use replication::{Draft, Fault, Replica};
+use replication::{Fault, Overlay, Replica};
 use ring::GroupId;
 use storage::ReadRows;
 
@@ -11,7 +11,7 @@ use super::LeaderContext;
 use super::receipts::{Found, ReceiptSlot};
 use super::shard::Shard;
 use super::topology_row::change_topology;
-use super::view::DraftView;
+use super::view::OverlayView;
 
 pub(super) struct Evaluation<'a, 'b> {
     pub group: GroupId,
@@ -31,7 +31,7 @@ impl Evaluation<'_, '_> {
     ) -> Result<Option<Vec<Outcome>>, Fault> {
         let slot = ReceiptSlot::of(origin, batch);
         // The receipt comes before ownership: the keys may have moved on since the batch ran here.
-        match slot.look_up(&mut draft_of(self.replica))? {
+        match slot.look_up(&mut overlay_of(self.replica))? {
             Found::Outcomes(outcomes) => return Ok(Some(outcomes)),
             Found::Obsolete => return Ok(None),
             Found::Nothing => {}
@@ -45,25 +45,25 @@ impl Evaluation<'_, '_> {
                 continue;
             }
             *self.context.busy_ms = self.context.now_ms;
-            let mut draft = draft_of(self.replica);
+            let mut overlay = overlay_of(self.replica);
             // Each reading moves it on a little. If it is further ahead than that, the time was set back.
             if !(self.context.wall_us..self.context.wall_us + 1_000_000).contains(&self.shard.clock_us) {
                 self.shard.clock_us = self.context.wall_us;
             }
             let doubt_ms = self.context.timekeeper.doubt_ms();
-            let mut view = DraftView::guarded(&mut draft, self.shard, self.context.wall_ms, doubt_ms);
+            let mut view = OverlayView::guarded(&mut overlay, self.shard, self.context.wall_ms, doubt_ms);
             let mut prefetched = 0;
             for (index, operation) in operations.iter().enumerate() {
                 if index == prefetched {
-                    prefetched += prefetch_first(&operations[index..], view.draft);
+                    prefetched += prefetch_first(&operations[index..], view.overlay);
                 }
                 outcomes.push(runner.run(operation, &mut view)?);
             }
             view.finish()?;
         }
-        let mut draft = draft_of(self.replica);
-        if draft.written_bytes() > 0 {
-            slot.store(&outcomes, &mut draft, &mut self.shard.receipts);
+        let mut overlay = overlay_of(self.replica);
+        if overlay.written_bytes() > 0 {
+            slot.store(&outcomes, &mut overlay, &mut self.shard.receipts);
         }
         Ok(Some(outcomes))
     }
@@ -77,12 +77,12 @@ impl Evaluation<'_, '_> {
                 control::decide_volumes(request, full_disk.as_deref(), current, peers)
             })?,
             (Operation::CountKeys, _) => {
-                draft_of(self.replica).note_cached_read();
+                overlay_of(self.replica).note_cached_read();
                 Outcome::Counts(Box::new(self.shard.counts))
             }
             (Operation::Checksum(request), _) => {
                 // This ends the entry, which must hold the counts that go with its rows.
-                self.shard.save_counts(&mut draft_of(self.replica));
+                self.shard.save_counts(&mut overlay_of(self.replica));
                 self.replica.propose_checksum(request.clone());
                 Outcome::Voters(self.replica.members().voters.clone())
             }
@@ -92,7 +92,7 @@ impl Evaluation<'_, '_> {
             // On a full disk the small steps still pass: one frees an abandoned copy, the other makes keys readable.
             (Operation::Import(attempt, import @ (Import::Begin(_) | Import::Commit(..))), _)
             | (Operation::Import(attempt, import), None) => {
-                self.shard.import(*attempt, import, &mut draft_of(self.replica))?
+                self.shard.import(*attempt, import, &mut overlay_of(self.replica))?
             }
             // These are rare and small, and are how a full cluster gets more disks. They may use the elections' reserve.
             (Operation::Change(change), _) if is_control => {
@@ -110,12 +110,12 @@ impl Evaluation<'_, '_> {
     }
 
     fn change_topology(&mut self, decide: impl FnOnce(Topology) -> Decision) -> Result<Outcome, Fault> {
-        change_topology(&mut draft_of(self.replica), self.context, decide)
+        change_topology(&mut overlay_of(self.replica), self.context, decide)
     }
 }
 
 /// Returns how many of the operations it covered.
-fn prefetch_first(operations: &[Operation], draft: &Draft) -> usize {
+fn prefetch_first(operations: &[Operation], overlay: &Overlay) -> usize {
     let (mut keys, mut requests) = (RowKeys::default(), 0);
     let is_within = |operation: &&Operation| {
         let earlier = requests;
@@ -124,10 +124,10 @@ fn prefetch_first(operations: &[Operation], draft: &Draft) -> usize {
     };
     let covered = operations.iter().take_while(is_within);
     let count = covered.map(|operation| operation.for_each_row_key(&mut |key| keys.push(key))).count();
-    keys.prefetch_with(|keys| draft.prefetch(keys));
+    keys.prefetch_with(|keys| overlay.prefetch(keys));
     count
 }
 
-pub(super) fn draft_of(replica: &mut Replica) -> Draft<'_> {
-    replica.draft().expect("a leader works only while a draft is on offer")
+pub(super) fn overlay_of(replica: &mut Replica) -> Overlay<'_> {
+    replica.overlay().expect("a leader works only while its replica can evaluate")
 }

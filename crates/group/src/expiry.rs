@@ -6,15 +6,15 @@ mod index;
 use commands::rows;
 use commands::rows::point_of_row;
 use protocol::{CONTROL_GROUP, PREFETCHED_REQUESTS};
-use replication::{Draft, Fault, Replica};
+use replication::{Fault, Overlay, Replica};
 use storage::ReadRows;
 
 use self::hints::Hint;
 pub(super) use self::index::{Census, ExpiryIndex};
-use super::evaluate::draft_of;
+use super::evaluate::overlay_of;
 use super::room::full_disk;
 use super::shard::Shard;
-use super::view::DraftView;
+use super::view::OverlayView;
 use super::{LeaderContext, Leading};
 
 /// Keys that are due within one such period share a step, and so a log entry.
@@ -77,12 +77,12 @@ impl Leading {
                 schedule.due_ms = Some(context.now_ms + PERIOD_MS);
                 return Ok(());
             }
-            let mut draft = draft_of(replica);
-            shard.reclaim(&mut draft, context.wall_ms, FULL_DISK_STEP_HINTS, FULL_DISK_STEP_BYTES)?;
-            self.allowance.spend(draft.written_bytes());
+            let mut overlay = overlay_of(replica);
+            shard.reclaim(&mut overlay, context.wall_ms, FULL_DISK_STEP_HINTS, FULL_DISK_STEP_BYTES)?;
+            self.allowance.spend(overlay.written_bytes());
         } else if is_due {
             let hints = (STEP_HINTS + 2 * shard.expiries.take_noted()).min(MOST_STEP_HINTS);
-            shard.reclaim(&mut draft_of(replica), context.wall_ms, hints, STEP_BYTES)?;
+            shard.reclaim(&mut overlay_of(replica), context.wall_ms, hints, STEP_BYTES)?;
         }
         if walks {
             // The index grows by a walk, so that waits for room.
@@ -90,7 +90,7 @@ impl Leading {
                 if rebuilds {
                     shard.expiries.rebuild();
                 }
-                shard.expiries.walk(&shard.counts, census, &mut draft_of(replica))?;
+                shard.expiries.walk(&shard.counts, census, &mut overlay_of(replica))?;
                 schedule.rebuild_ms = context.now_ms + REBUILD_REST_MS;
             }
             schedule.walk_ms = context.now_ms + if is_full { RETRY_MS } else { WALK_REST_MS };
@@ -113,31 +113,31 @@ impl Shard {
     /// Checks some hints that are due against their keys' rows. It deletes the key, drops the hint or files it anew.
     fn reclaim(
         &mut self,
-        draft: &mut Draft,
+        overlay: &mut Overlay,
         wall_ms: u64,
         most_hints: usize,
         most_bytes: usize,
     ) -> Result<(), Fault> {
-        let (age, due) = self.expiries.take_due(wall_ms, most_hints, draft)?;
-        let (most_bytes, mut later) = (draft.written_bytes() + most_bytes, Vec::new());
+        let (age, due) = self.expiries.take_due(wall_ms, most_hints, overlay)?;
+        let (most_bytes, mut later) = (overlay.written_bytes() + most_bytes, Vec::new());
         let (mut view, most_rows) =
-            (DraftView::new(draft, self, wall_ms), ROWS_PER_SMALL_KEY * due.len() + EXTRA_STEP_ROWS);
+            (OverlayView::new(overlay, self, wall_ms), ROWS_PER_SMALL_KEY * due.len() + EXTRA_STEP_ROWS);
         for hints in due.chunks(PREFETCHED_REQUESTS) {
             view.prefetch(&hints.iter().map(|hint| &hint.row_key[..]).collect::<Vec<_>>());
             for hint in hints {
-                let is_spent = view.draft.written_bytes() >= most_bytes || view.rows_seen >= most_rows;
+                let is_spent = view.overlay.written_bytes() >= most_bytes || view.rows_seen >= most_rows;
                 let again_ms =
                     if is_spent { Some(hint.at_ms) } else { check(&hint.row_key, &mut view, wall_ms)? };
                 later.extend(again_ms.map(|at_ms| Hint { at_ms, row_key: hint.row_key.clone() }));
             }
         }
-        view.shard.expiries.refile(age, later, view.draft);
+        view.shard.expiries.refile(age, later, view.overlay);
         Ok(view.finish()?)
     }
 }
 
 /// Returns when to look at the key again, if at all.
-fn check(row_key: &[u8], view: &mut DraftView, wall_ms: u64) -> storage::Result<Option<u64>> {
+fn check(row_key: &[u8], view: &mut OverlayView, wall_ms: u64) -> storage::Result<Option<u64>> {
     let Some(at_ms) = view.get(row_key)?.and_then(|value| rows::expiry(row_key, &value)) else {
         return Ok(None);
     };

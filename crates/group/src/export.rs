@@ -1,6 +1,6 @@
 //! The source's side of a move, which its leader drives.
 //!
-//! The leader copies the arcs from its draft in key order, and adds to the same stream every later change
+//! The leader copies the arcs from its overlay in key order, and adds to the same stream every later change
 //! to a row that it has passed. When the target has all of the stream, one entry gives the arcs up and
 //! deletes them. Once that is committed, the target is told to own them. Before that entry, a new leader
 //! starts over; after it, a new leader only repeats the telling.
@@ -10,7 +10,8 @@ mod stream;
 use std::ops::RangeInclusive;
 
 use protocol::{
-    Access, Attempt, CONTROL_GROUP, Failure, Import, Move, Operation, Outcome, Requester, Submission,
+    Access, Attempt, CONTROL_GROUP, Failure, Import, LogIndex, Move, Operation, Outcome, Requester,
+    Submission,
 };
 use replication::{Barrier, Fault, Replica, encode_effect};
 use ring::{GroupId, Point};
@@ -102,7 +103,7 @@ impl Export {
         self.send(self.order.to, Operation::Import(self.attempt, import), context);
     }
 
-    fn send_piece(&mut self, mut effects: Vec<u8>, source_index: u64, context: &mut LeaderContext) {
+    fn send_piece(&mut self, mut effects: Vec<u8>, source_index: LogIndex, context: &mut LeaderContext) {
         let (attempt, source, next_row) = (self.attempt, self.order.from, self.stream.next_row());
         let progress = record_bytes(&CopyProgress { attempt, source, source_index, next_row });
         encode_effect(&Effect::Put { key: PROGRESS_ROW, value: &progress }, &mut effects);
@@ -155,7 +156,7 @@ impl Shard {
             // This node's topology is stale.
             Some(handover) if handover.attempt.move_id > order.id => return None,
             Some(handover) if handover.attempt.move_id == order.id => {
-                replica.draft()?.note_cached_read();
+                replica.overlay()?.note_cached_read();
                 (handover.attempt, Stage::Give(replica.barrier(None)), Stream::ended())
             }
             _ => {
@@ -225,11 +226,11 @@ impl Shard {
             return Ok(());
         }
         let was_copied = export.stream.is_copied();
-        let mut draft = replica.draft().expect("a move advances only while a draft is on offer");
+        let mut overlay = replica.overlay().expect("a move advances only while its replica can evaluate");
         let is_target_full = context.peers.is_group_full(context.topology, export.order.to);
         let Some(effects) = export
             .stream
-            .next_piece(&mut draft)?
+            .next_piece(&mut overlay)?
             .filter(|piece| !is_target_full || (piece.is_empty() && was_copied))
         else {
             export.stream.abandon();
@@ -255,11 +256,11 @@ impl Shard {
         }
         self.watches.end_where(|key, _| arcs.contains(key.point()));
         let counts = std::mem::replace(&mut export.stream, Stream::ended()).counts;
-        row_ranges(ALL_DATABASES, &arcs).for_each(|range| draft.delete_range(range));
+        row_ranges(ALL_DATABASES, &arcs).for_each(|range| overlay.delete_range(range));
         self.counts.iter_mut().zip(counts).for_each(|(own, gone)| *own += -gone);
         self.ownership.arcs = self.ownership.arcs.without(&arcs);
         self.ownership.handover = Some(Handover { attempt: export.attempt, to, arcs, counts });
-        self.save_ownership(&mut draft);
+        self.save_ownership(&mut overlay);
         export.stage = Stage::Give(replica.barrier(None));
         export.frozen = false;
         Ok(())

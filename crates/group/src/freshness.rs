@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use protocol::Topology;
+use protocol::{LogIndex, Topology};
 use replication::Replicas;
 use ring::GroupId;
 
@@ -12,7 +12,7 @@ const MARKS_KEPT: usize = 64;
 #[derive(Default)]
 struct Track {
     /// Commit indexes that the leader's heartbeats named and the replica has not applied, with when they came.
-    marks: VecDeque<(u64, u64)>,
+    marks: VecDeque<(LogIndex, u64)>,
     current_ms: Option<u64>,
 }
 
@@ -21,7 +21,7 @@ struct Track {
 pub struct Freshness(BTreeMap<GroupId, Track>);
 
 impl Freshness {
-    pub fn mark(&mut self, group: GroupId, committed: u64, applied: u64, steady_ms: u64) {
+    pub fn mark(&mut self, group: GroupId, committed: LogIndex, applied: LogIndex, steady_ms: u64) {
         let track = self.0.entry(group).or_default();
         if track.marks.len() < MARKS_KEPT {
             track.marks.push_back((committed, steady_ms));

@@ -1,8 +1,8 @@
 //! The target's side of a move. Imported rows lie outside its arcs, so nobody sees them until the end.
 
 use bytes::Bytes;
-use protocol::{Attempt, Import, Outcome};
-use replication::{Draft, Effects, Fault};
+use protocol::{Attempt, Import, LogIndex, Outcome};
+use replication::{Effects, Fault, Overlay};
 use ring::{Arcs, GroupId};
 use serde::{Deserialize, Serialize};
 use storage::{Direction, Effect, ReadRows};
@@ -18,14 +18,19 @@ pub struct CopyProgress {
     pub attempt: Attempt,
     pub source: GroupId,
     /// The rows that have come are no older than this entry of the source, in the attempt's term.
-    pub source_index: u64,
+    pub source_index: LogIndex,
     /// The first row that has not come. `None` once all have.
     pub next_row: Option<Bytes>,
 }
 
 impl Shard {
-    pub fn import(&mut self, attempt: Attempt, import: &Import, draft: &mut Draft) -> Result<Outcome, Fault> {
-        draft.note_cached_read();
+    pub fn import(
+        &mut self,
+        attempt: Attempt,
+        import: &Import,
+        overlay: &mut Overlay,
+    ) -> Result<Outcome, Fault> {
+        overlay.note_cached_read();
         let (latest, arriving) = &mut self.ownership.import;
         let has_arrived = attempt.move_id <= self.ownership.arrived;
         match import {
@@ -36,9 +41,9 @@ impl Shard {
             }
             Import::Begin(arcs) if attempt > *latest && !has_arrived => {
                 let abandoned = arriving.replace(arcs.clone()).unwrap_or_default();
-                clear_arcs(&abandoned.union(arcs), draft)?;
+                clear_arcs(&abandoned.union(arcs), overlay)?;
                 *latest = attempt;
-                self.save_ownership(draft);
+                self.save_ownership(overlay);
             }
             Import::Effects(effects) if attempt == *latest && !has_arrived => {
                 for effect in Effects(effects) {
@@ -46,9 +51,9 @@ impl Shard {
                     if let Effect::Put { key, value } = effect {
                         self.expiries.note(key, value, None);
                     }
-                    redo(effect, effects, draft);
+                    redo(effect, effects, overlay);
                 }
-                self.expiries.save(draft);
+                self.expiries.save(overlay);
             }
             Import::Commit(counts, after) if attempt == *latest => {
                 let arcs = arriving.take().unwrap_or_default();
@@ -56,8 +61,8 @@ impl Shard {
                 self.ownership.arcs = self.ownership.arcs.union(&arcs);
                 self.counts.iter_mut().zip(counts.iter()).for_each(|(own, &arrived)| *own += arrived);
                 self.code.clear();
-                self.save_after(after, draft);
-                self.save_ownership(draft);
+                self.save_after(after, overlay);
+                self.save_ownership(overlay);
             }
             _ => return Ok(Outcome::Rejected),
         }
@@ -66,26 +71,26 @@ impl Shard {
 }
 
 /// Leaves empty ranges alone, because each deleted range costs later reads a little.
-pub(super) fn clear_arcs(arcs: &Arcs, draft: &mut Draft) -> storage::Result<()> {
+pub(super) fn clear_arcs(arcs: &Arcs, overlay: &mut Overlay) -> storage::Result<()> {
     for range in row_ranges(ALL_DATABASES, arcs) {
         let mut has_rows = false;
-        draft.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |_, _| {
+        overlay.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |_, _| {
             has_rows = true;
             false
         })?;
         if has_rows {
-            draft.delete_range(range);
+            overlay.delete_range(range);
         }
     }
     Ok(())
 }
 
-fn redo(effect: Effect, source: &Bytes, draft: &mut Draft) {
+fn redo(effect: Effect, source: &Bytes, overlay: &mut Overlay) {
     match effect {
-        Effect::Put { key, value } => draft.put(source.slice_ref(key), source.slice_ref(value)),
-        Effect::Delete { key } => draft.delete(source.slice_ref(key)),
+        Effect::Put { key, value } => overlay.put(source.slice_ref(key), source.slice_ref(value)),
+        Effect::Delete { key } => overlay.delete(source.slice_ref(key)),
         Effect::DeleteRange(range) => {
-            draft.delete_range(source.slice_ref(range.start)..source.slice_ref(range.end))
+            overlay.delete_range(source.slice_ref(range.start)..source.slice_ref(range.end))
         }
     }
 }

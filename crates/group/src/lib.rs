@@ -31,13 +31,13 @@ use commands::rows::KeyId;
 use control::{Peers, Timekeeper, Timeouts};
 use protocol::{
     Attempt, Batch, BatchAnswer, CONTROL_GROUP, Caller, Failure, Lane, NodeId, NodeMessage, Operation,
-    Outbox, Outcome, Ticket, Topology, TxnMessage, Wait,
+    Outbox, Outcome, Term, Ticket, Topology, TxnMessage, Wait,
 };
 use pubsub::SharedSubscriptions;
 use replication::{Barrier, Fault, Host, Replica};
 use ring::GroupId;
 
-use self::evaluate::{Evaluation, draft_of};
+use self::evaluate::{Evaluation, overlay_of};
 pub use self::hosted::{Advanced, HostedGroups, Leaderships, Rebuilder};
 pub use self::local_reads::{LocalReader, LocalReads};
 use self::room::{Allowance, full_disk, only_free_room, takes_share, write_refusal};
@@ -78,8 +78,8 @@ pub struct LeaderContext<'a> {
 
 pub struct Leading {
     group: GroupId,
-    pub term: u64,
-    /// Loaded once the replica offers a draft.
+    pub term: Term,
+    /// Loaded once the replica offers an overlay.
     shard: Option<Shard>,
     reconciler: Reconciler,
     /// The incarnation and sequence number of the last batch from each node.
@@ -98,7 +98,7 @@ pub struct Leading {
 }
 
 impl Leading {
-    pub fn new(group: GroupId, term: u64) -> Self {
+    pub fn new(group: GroupId, term: Term) -> Self {
         Self {
             group,
             term,
@@ -182,7 +182,7 @@ impl Leading {
 
     /// When [`Self::serve`] has something to do, even without input.
     pub fn next_due_ms(&self, replica: &Replica) -> Option<u64> {
-        if !replica.offers_draft() {
+        if !replica.can_evaluate() {
             return None;
         }
         if self.shard.as_ref().is_some_and(|shard| shard.repair.is_some()) {
@@ -211,7 +211,7 @@ impl Leading {
         context: &mut LeaderContext,
     ) -> Result<(), Fault> {
         if !context.peers.is_fit(context.outbox.me) {
-            replica.hand_over(host, |node| context.peers.is_fit(node));
+            replica.transfer_leadership(host, |node| context.peers.is_fit(node));
         }
         if !self.load_shard(replica, host, context)? {
             replica.linger(false);
@@ -275,12 +275,12 @@ impl Leading {
             return Ok(());
         }
         if self.group == CONTROL_GROUP {
-            self.reconciler.tick(&mut draft_of(replica), context)?;
+            self.reconciler.tick(&mut overlay_of(replica), context)?;
         }
         if self.allowance.is_left(replica, context) {
-            let mut draft = draft_of(replica);
-            self.shard_mut().receipts.collect(&mut draft, context)?;
-            self.allowance.spend(draft.written_bytes());
+            let mut overlay = overlay_of(replica);
+            self.shard_mut().receipts.collect(&mut overlay, context)?;
+            self.allowance.spend(overlay.written_bytes());
         }
         replica.forget_reads();
         Ok(())
@@ -292,22 +292,22 @@ impl Leading {
         }
     }
 
-    /// Returns whether there is a draft to evaluate against.
+    /// Returns whether there is an overlay to evaluate against.
     fn load_shard(
         &mut self,
         replica: &mut Replica,
         host: &mut Host,
         context: &LeaderContext,
     ) -> Result<bool, Fault> {
-        let Some(mut draft) = replica.draft() else { return Ok(false) };
+        let Some(mut overlay) = replica.overlay() else { return Ok(false) };
         if self.shard.is_none() {
             let mut shard = Shard::load(
-                &mut draft,
+                &mut overlay,
                 context.topology.cluster,
                 context.subscriptions.clone(),
                 host.rng.fork(),
             )?;
-            shard.plan_repair(self.group, &mut draft, context.topology)?;
+            shard.plan_repair(self.group, &mut overlay, context.topology)?;
             self.shard = Some(shard);
         }
         let group = self.group;
@@ -374,7 +374,7 @@ impl Leading {
     fn hold_events(&mut self, replica: &mut Replica) {
         let events = std::mem::take(&mut self.shard_mut().events);
         if !events.is_empty() {
-            draft_of(replica).note_cached_read();
+            overlay_of(replica).note_cached_read();
             self.held_events.push_back((replica.barrier(None), events));
         }
     }
@@ -387,7 +387,7 @@ impl Leading {
         let ready =
             wish.pending.is_some() || context.peers.steady_for_ms(wish.node, context.now_ms) > settling_ms;
         if ready && context.peers.is_fit(wish.node) {
-            replica.hand_over(host, |node| node == wish.node);
+            replica.transfer_leadership(host, |node| node == wish.node);
         }
     }
 }

@@ -9,7 +9,7 @@ use commands::acl::User;
 use commands::rows::point_of_row;
 use commands::{Counts, Event, Interest, Surroundings, TopicKind, View, rows};
 use execution::{PAUSE_ROWS, ROW_BYTES, RowKeys, rows_in, stretches};
-use protocol::{Frontier, LocalAnswer, LocalRead, LocalReplicas, Obstacle, Topology};
+use protocol::{Frontier, LocalAnswer, LocalRead, LocalReplicas, LogIndex, Obstacle, Topology};
 use pubsub::SharedSubscriptions;
 use replication::{Fault, Replica, Replicas};
 use resp::Writer;
@@ -29,7 +29,7 @@ pub struct LocalReads {
     max_staleness_ms: Option<u64>,
     pub freshness: Freshness,
     /// What each replica holds, and the applied index as of which that was read.
-    holdings: BTreeMap<GroupId, (u64, Holdings)>,
+    holdings: BTreeMap<GroupId, (LogIndex, Holdings)>,
     /// What a read has found that must stop the node.
     fault: Option<Fault>,
 }
@@ -91,7 +91,7 @@ impl LocalReplicas for LocalReader<'_> {
     }
 
     fn has_reached(&self, frontier: &Frontier) -> bool {
-        let reached = |&(group, index): &(GroupId, u64)| {
+        let reached = |&(group, index): &(GroupId, LogIndex)| {
             self.replicas.get(group).is_none_or(|replica| replica.applied_index() >= index)
         };
         self.topology.is_some_and(|topology| topology.last_move >= frontier.move_id)
@@ -136,7 +136,7 @@ struct LocalView<'a, 'b> {
     frontier: &'a mut Frontier,
     user: &'a Arc<User>,
     /// The groups that were read, and their applied indexes.
-    read: SmallVec<[(GroupId, u64); 4]>,
+    read: SmallVec<[(GroupId, LogIndex); 4]>,
     rows_seen: usize,
     obstacle: Option<Obstacle>,
 }
@@ -150,8 +150,10 @@ impl LocalView<'_, '_> {
 
     /// Checks that the group's replica may be read at `points`, and moves the frontier up to it.
     fn admit(&mut self, group: GroupId, points: RangeInclusive<Point>) -> Result<&Holdings, Obstacle> {
-        let applied = self.reader.replicas.get(group).map_or(0, Replica::applied_index);
-        if applied == 0 || self.rows_seen >= ROW_BUDGET || self.reader.replicas.applied_rows(group).is_none()
+        let applied = self.reader.replicas.get(group).map_or(LogIndex::ZERO, Replica::applied_index);
+        if applied == LogIndex::ZERO
+            || self.rows_seen >= ROW_BUDGET
+            || self.reader.replicas.applied_rows(group).is_none()
         {
             return Err(Obstacle::Unsuitable);
         }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use commands::{packed, rows};
 use protocol::{Caller, Outcome, TransactionId};
-use replication::ALL_ROWS;
+use replication::ChunkCursor;
 use ring::Arcs;
-use storage::{Direction, Snapshot, key_after};
+use storage::Snapshot;
 
 /// A pin holds files and memory, so one that nobody reads for this long is dropped.
 const IDLE_MS: u64 = 60_000;
@@ -35,16 +35,12 @@ impl Pins {
         let Some(pin) = self.0.get_mut(&caller) else { return Ok(Outcome::Rejected) };
         pin.used_ms = now_ms;
         let Some(from) = from else { return Ok(Outcome::Done) };
-        let (mut piece, mut seen_bytes, mut next) = (Vec::new(), 0, None);
-        let start = Ord::clamp(&from[..], ALL_ROWS.start, ALL_ROWS.end);
-        pin.rows.scan(start..ALL_ROWS.end, Direction::Forward, &mut |key, value| {
+        let (mut piece, mut cursor) = (Vec::new(), ChunkCursor::starting_at(from));
+        cursor.read_chunk(pin.rows.as_mut(), PIECE_BYTES, |key, value| {
             if rows::place(key).is_some_and(|(_, point)| pin.arcs.contains(point)) {
                 packed::push(key, value, &mut piece);
             }
-            seen_bytes += key.len() + value.len();
-            next = (seen_bytes >= PIECE_BYTES).then(|| key_after(key).into());
-            next.is_none()
         })?;
-        Ok(Outcome::Piece { taken_by: pin.taken_by, rows: piece.into(), next })
+        Ok(Outcome::Piece { taken_by: pin.taken_by, rows: piece.into(), next: cursor.next_key().cloned() })
     }
 }

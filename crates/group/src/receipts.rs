@@ -9,7 +9,7 @@ use std::cmp::Ordering;
 
 use commands::Message;
 use protocol::{Batch, NodeId, Outcome};
-use replication::{Draft, Fault, read_record};
+use replication::{Fault, Overlay, read_record};
 use storage::record_bytes;
 
 pub(super) use self::collector::Collector;
@@ -32,37 +32,40 @@ pub(super) enum Found {
 pub(super) struct ReceiptSlot {
     /// `None` for a batch that only reads.
     row: Option<Vec<u8>>,
+    origin: NodeId,
     batch: BatchId,
 }
 
 impl ReceiptSlot {
     pub fn of(origin: NodeId, batch: &Batch) -> Self {
         let row = batch.receipt_slot.map(|slot| [PREFIX, &origin.to_bytes(), &[slot]].concat());
-        Self { row, batch: (batch.ticket.incarnation, batch.ticket.number) }
+        Self { row, origin, batch: (batch.ticket.incarnation, batch.ticket.number) }
     }
 
-    pub fn look_up(&self, draft: &mut Draft) -> Result<Found, Fault> {
+    pub fn look_up(&self, overlay: &mut Overlay) -> Result<Found, Fault> {
         let Some(row) = &self.row else { return Ok(Found::Nothing) };
-        let Some(stored) = read_record::<BatchId>(draft, row)? else {
+        let Some(stored) = read_record::<BatchId>(overlay, row)? else {
             let is_closed =
-                read_record::<BatchId>(draft, floor_row(row))?.is_some_and(|floor| self.batch <= floor);
+                read_record::<BatchId>(overlay, floor_row(row))?.is_some_and(|floor| self.batch <= floor);
             return Ok(if is_closed { Found::Obsolete } else { Found::Nothing });
         };
         Ok(match stored.cmp(&self.batch) {
             Ordering::Less => Found::Nothing,
             Ordering::Greater => Found::Obsolete,
             Ordering::Equal => {
-                let receipt = read_record::<(BatchId, Vec<Outcome>)>(draft, row)?;
+                let receipt = read_record::<(BatchId, Vec<Outcome>)>(overlay, row)?;
                 receipt.map_or(Found::Nothing, |(_, outcomes)| Found::Outcomes(outcomes))
             }
         })
     }
 
-    pub fn store(self, outcomes: &[Outcome], draft: &mut Draft, collector: &mut Collector) {
+    /// Call for every batch that wrote. It also names the batch's origin in the log entry.
+    pub fn store(self, outcomes: &[Outcome], overlay: &mut Overlay, collector: &mut Collector) {
+        overlay.add_origin(self.origin);
         let Some(row) = self.row else { return };
         let receipt = record_bytes(&(self.batch, outcomes.iter().map(kept).collect::<Vec<_>>()));
         collector.note(receipt.len());
-        draft.put(row.into(), receipt);
+        overlay.put(row.into(), receipt);
     }
 }
 

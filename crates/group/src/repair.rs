@@ -10,12 +10,12 @@ use bytes::Bytes;
 use commands::rows::{self, KeyId};
 use commands::{DATABASES, blocks};
 use protocol::{DatabaseCounts, Topology};
-use replication::{Draft, Fault, Replica};
+use replication::{Fault, Overlay, Replica};
 use ring::{Arcs, GroupId};
 use storage::{Direction, ReadRows, key_after};
 
 use super::Leading;
-use super::evaluate::draft_of;
+use super::evaluate::overlay_of;
 use super::import::clear_arcs;
 use super::shard::{Custody, Ownership, Shard};
 use super::view::row_ranges;
@@ -53,7 +53,7 @@ impl Shard {
     pub fn plan_repair(
         &mut self,
         group: GroupId,
-        draft: &mut Draft,
+        overlay: &mut Overlay,
         topology: &Topology,
     ) -> Result<(), Fault> {
         let Some(plan) = topology.groups.get(&group) else { return Ok(()) };
@@ -80,7 +80,7 @@ impl Shard {
             version: forced.generation,
             kept: ownership.arcs.intersection(&arcs).union(&adopted),
             arcs,
-            uncopied: Custody::load(draft)?.progress.map_or(Some(Bytes::new()), |copy| copy.next_row),
+            uncopied: Custody::load(overlay)?.progress.map_or(Some(Bytes::new()), |copy| copy.next_row),
             chores,
             counts: self.counts,
         });
@@ -95,10 +95,10 @@ impl Shard {
         topology: &Topology,
     ) -> Result<bool, Fault> {
         if let Some(mut repair) = self.repair.take_if(|_| !replica.is_saturated()) {
-            let mut draft = draft_of(replica);
-            repair.do_chores(&mut draft, topology)?;
+            let mut overlay = overlay_of(replica);
+            repair.do_chores(&mut overlay, topology)?;
             match repair.chores.is_empty() {
-                true => self.finish_repair(repair, group, &mut draft, topology)?,
+                true => self.finish_repair(repair, group, &mut overlay, topology)?,
                 false => self.repair = Some(repair),
             }
             replica.forget_reads();
@@ -110,7 +110,7 @@ impl Shard {
         &mut self,
         repair: Repair,
         group: GroupId,
-        draft: &mut Draft,
+        overlay: &mut Overlay,
         topology: &Topology,
     ) -> Result<(), Fault> {
         let Repair { move_id, arcs, kept, counts, .. } = repair;
@@ -126,24 +126,24 @@ impl Shard {
                 emptied.point_count()
             );
         }
-        clear_arcs(&Arcs::whole_ring().without(&kept), draft)?;
+        clear_arcs(&Arcs::whole_ring().without(&kept), overlay)?;
         // A home that was not recovered is gone, even if a new group has its id by now.
         let is_recovered = |home| topology.groups.get(&home).is_some_and(|plan| plan.forced.is_some());
-        self.seat.confine(group, &topology.ring, is_recovered, draft);
+        self.seat.confine(group, &topology.ring, is_recovered, overlay);
         (self.ownership, self.counts) =
             (Ownership { arcs, arrived: move_id, ..Ownership::default() }, counts);
-        self.save_ownership(draft);
+        self.save_ownership(overlay);
         Ok(())
     }
 }
 
 impl Repair {
-    fn do_chores(&mut self, draft: &mut Draft, topology: &Topology) -> Result<(), Fault> {
+    fn do_chores(&mut self, overlay: &mut Overlay, topology: &Topology) -> Result<(), Fault> {
         let mut spent_bytes = 0;
         while let Some((chore, range)) = self.chores.pop_front_if(|_| spent_bytes < SLICE_BYTES) {
             let (mut doomed, mut resume) = (Vec::new(), None);
             spent_bytes += SEEK_BYTES;
-            draft.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |key, value| {
+            overlay.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |key, value| {
                 spent_bytes += ROW_BYTES + value.len();
                 match chore {
                     Chore::Discount => self.count(key, -rows::counts(key, value)),
@@ -167,7 +167,7 @@ impl Repair {
                 }
                 resume.is_none()
             })?;
-            doomed.into_iter().for_each(|rows| draft.delete_range(rows));
+            doomed.into_iter().for_each(|rows| overlay.delete_range(rows));
             if let Some(start) = resume {
                 self.chores.push_front((chore, start..range.end));
             }

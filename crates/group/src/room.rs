@@ -1,7 +1,7 @@
 //! What a group may still write when disks are full.
 
 use execution::{WriteRefusal, resolve};
-use protocol::{NodeId, Operation};
+use protocol::{LogIndex, NodeId, Operation};
 use replication::Replica;
 
 use super::LeaderContext;
@@ -73,7 +73,7 @@ pub(super) fn only_free_room<'a>(
 /// Keeps what a leader deletes unasked from using up the reserve of a full disk, which users need for their deletions.
 #[derive(Default)]
 pub(super) struct Allowance {
-    flushed_index: u64,
+    flushed_index: LogIndex,
     spent_bytes: usize,
 }
 

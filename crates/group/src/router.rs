@@ -9,7 +9,7 @@ use std::sync::Arc;
 use control::{Leader, Peers};
 use protocol::{
     Access, Batch, BatchAnswer, Completion, Failure, Lane, NodeMessage, Operation, Outbox, Outcome,
-    Requester, RouterRequest, Submission, Ticket,
+    Requester, RouterRequest, Submission, Term, Ticket,
 };
 use replication::{Replica, Replicas};
 use ring::GroupId;
@@ -61,7 +61,7 @@ pub struct Router {
     counter: u64,
     routes: BTreeMap<GroupId, Route>,
     /// The term and the [`BatchAnswer::window_start`] of each group's last answer.
-    window_starts: BTreeMap<GroupId, (u64, u64)>,
+    window_starts: BTreeMap<GroupId, (Term, u64)>,
     /// Whether anything was queued, or a slot was freed, since the last flush.
     unflushed: bool,
     /// [`Peers::revision`] as of the last flush.

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use commands::Event;
-use protocol::{Attempt, ClusterId, DatabaseCounts, Frontier, GroupPlan, ReplicaId};
+use protocol::{Attempt, ClusterId, DatabaseCounts, Frontier, GroupPlan, LogIndex, ReplicaId};
 use pubsub::SharedSubscriptions;
-use replication::{Draft, Fault, Founding, decode_record, read_record};
+use replication::{Fault, Founding, Overlay, decode_record, read_record};
 use ring::{Arcs, GroupId, Point};
 use serde::{Deserialize, Serialize};
 use storage::{ReadRows, record_bytes};
@@ -178,16 +178,16 @@ impl Shard {
     }
 
     /// What a reader of this group, as of `index`, has seen.
-    pub fn frontier(&self, group: GroupId, index: u64) -> Frontier {
+    pub fn frontier(&self, group: GroupId, index: LogIndex) -> Frontier {
         let mut frontier = self.after.clone();
         frontier.advance(group, index);
         frontier.move_id = frontier.move_id.max(self.ownership.last_move());
         frontier
     }
 
-    pub fn save_after(&mut self, after: &Frontier, draft: &mut Draft) {
+    pub fn save_after(&mut self, after: &Frontier, overlay: &mut Overlay) {
         self.after.merge(after);
-        draft.put(AFTER_ROW.into(), record_bytes(&(self.cluster, &self.after)));
+        overlay.put(AFTER_ROW.into(), record_bytes(&(self.cluster, &self.after)));
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -204,16 +204,16 @@ impl Shard {
     }
 
     /// Counts are written whole, never as changes, so that replaying an entry does no harm.
-    pub fn save_counts(&mut self, draft: &mut Draft) {
+    pub fn save_counts(&mut self, overlay: &mut Overlay) {
         if self.counts != self.saved_counts {
             self.saved_counts = self.counts;
-            draft.put(COUNTS_ROW.into(), record_bytes(&self.counts));
+            overlay.put(COUNTS_ROW.into(), record_bytes(&self.counts));
         }
     }
 
-    pub fn save_ownership(&mut self, draft: &mut Draft) {
-        draft.put(OWNERSHIP_ROW.into(), record_bytes(&self.ownership));
-        self.save_counts(draft);
+    pub fn save_ownership(&mut self, overlay: &mut Overlay) {
+        overlay.put(OWNERSHIP_ROW.into(), record_bytes(&self.ownership));
+        self.save_counts(overlay);
     }
 
     pub fn key_count(&self) -> u64 {

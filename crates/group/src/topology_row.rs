@@ -4,7 +4,7 @@
 
 use control::{ControlContext, Controller, Decision};
 use protocol::{Outcome, Topology};
-use replication::{Draft, Fault, read_record};
+use replication::{Fault, Overlay, read_record};
 use storage::{ReadRows, record_bytes};
 
 use crate::LeaderContext;
@@ -17,12 +17,12 @@ pub fn stored_topology(rows: &mut dyn ReadRows) -> Result<Option<Topology>, Faul
 
 /// Has the control plane answer a request, and writes the topology that comes of it.
 pub(crate) fn change_topology(
-    draft: &mut Draft,
+    overlay: &mut Overlay,
     context: &LeaderContext,
     decide: impl FnOnce(Topology) -> Decision,
 ) -> Result<Outcome, Fault> {
-    let Decision { outcome, next } = decide(latest(draft, context)?);
-    next.inspect(|next| draft.put(TOPOLOGY_ROW.into(), record_bytes(next)));
+    let Decision { outcome, next } = decide(latest(overlay, context)?);
+    next.inspect(|next| overlay.put(TOPOLOGY_ROW.into(), record_bytes(next)));
     Ok(outcome)
 }
 
@@ -34,20 +34,20 @@ pub(crate) struct Reconciler {
 }
 
 impl Reconciler {
-    pub fn tick(&mut self, draft: &mut Draft, context: &LeaderContext) -> Result<(), Fault> {
+    pub fn tick(&mut self, overlay: &mut Overlay, context: &LeaderContext) -> Result<(), Fault> {
         let &LeaderContext { timeouts, topology, peers, now_ms, .. } = context;
         if self.proposed_version <= topology.version
             && let Some(next) = self.controller.plan(&ControlContext { timeouts, topology, peers, now_ms })
-            && latest(draft, context)?.version == topology.version
+            && latest(overlay, context)?.version == topology.version
         {
             self.proposed_version = next.version;
-            draft.put(TOPOLOGY_ROW.into(), record_bytes(&next));
+            overlay.put(TOPOLOGY_ROW.into(), record_bytes(&next));
         }
         Ok(())
     }
 }
 
 /// With the changes that are not committed yet.
-fn latest(draft: &mut Draft, context: &LeaderContext) -> Result<Topology, Fault> {
-    Ok(stored_topology(draft)?.unwrap_or_else(|| context.topology.clone()))
+fn latest(overlay: &mut Overlay, context: &LeaderContext) -> Result<Topology, Fault> {
+    Ok(stored_topology(overlay)?.unwrap_or_else(|| context.topology.clone()))
 }

@@ -1,4 +1,4 @@
-//! The stage on which commands see a leader's draft.
+//! The stage on which commands see a leader's overlay.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -7,7 +7,7 @@ use commands::rows::{self, KeyId, point_of_row};
 use commands::{Counts, Event, Interest, Surroundings, TopicKind, View, code};
 use execution::{PAUSE_ROWS, ROW_BYTES, Stage, rows_in, span};
 use protocol::{Caller, Halt, Wait};
-use replication::Draft;
+use replication::Overlay;
 use ring::{Arcs, Point};
 use storage::{Direction, ReadRows, StorageError, Visitor};
 
@@ -16,8 +16,8 @@ use super::shard::Shard;
 /// A command that reads more rows than this starts over in a transaction, which can pause.
 const ROW_BUDGET: usize = 10_000;
 
-pub(super) struct DraftView<'a, 'b> {
-    pub draft: &'a mut Draft<'b>,
+pub(super) struct OverlayView<'a, 'b> {
+    pub overlay: &'a mut Overlay<'b>,
     pub shard: &'a mut Shard,
     now_ms: u64,
     doubt_ms: u64,
@@ -31,11 +31,11 @@ pub(super) struct DraftView<'a, 'b> {
     failure: Option<StorageError>,
 }
 
-impl<'a, 'b> DraftView<'a, 'b> {
+impl<'a, 'b> OverlayView<'a, 'b> {
     /// For the group's own work, which knows what it may touch.
-    pub fn new(draft: &'a mut Draft<'b>, shard: &'a mut Shard, now_ms: u64) -> Self {
+    pub fn new(overlay: &'a mut Overlay<'b>, shard: &'a mut Shard, now_ms: u64) -> Self {
         Self {
-            draft,
+            overlay,
             shard,
             now_ms,
             doubt_ms: 0,
@@ -48,13 +48,13 @@ impl<'a, 'b> DraftView<'a, 'b> {
         }
     }
 
-    pub fn guarded(draft: &'a mut Draft<'b>, shard: &'a mut Shard, now_ms: u64, doubt_ms: u64) -> Self {
-        Self { guarded: true, doubt_ms, ..Self::new(draft, shard, now_ms) }
+    pub fn guarded(overlay: &'a mut Overlay<'b>, shard: &'a mut Shard, now_ms: u64, doubt_ms: u64) -> Self {
+        Self { guarded: true, doubt_ms, ..Self::new(overlay, shard, now_ms) }
     }
 
     pub fn finish(self) -> storage::Result<()> {
-        self.shard.save_counts(self.draft);
-        self.shard.expiries.save(self.draft);
+        self.shard.save_counts(self.overlay);
+        self.shard.expiries.save(self.overlay);
         self.failure.map_or(Ok(()), Err)
     }
 
@@ -64,7 +64,7 @@ impl<'a, 'b> DraftView<'a, 'b> {
         self.shard.lines.touch(key, value.is_some());
         if let Some(export) = self.shard.export.as_mut().filter(|export| export.stream.has_copied(key)) {
             // The old value is only wanted for counting keys, and a member's may be large.
-            match KeyId::of_row(key).map_or(Ok(None), |_| self.draft.get(key)) {
+            match KeyId::of_row(key).map_or(Ok(None), |_| self.overlay.get(key)) {
                 Ok(old) => export.stream.follow(key, old.as_deref(), value),
                 Err(failure) => self.failure = Some(failure),
             }
@@ -88,18 +88,18 @@ impl<'a, 'b> DraftView<'a, 'b> {
     }
 }
 
-impl ReadRows for DraftView<'_, '_> {
+impl ReadRows for OverlayView<'_, '_> {
     fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
         let is_code = code::is_code_row(key)
             && !self.shard.ownership.arcs.is_empty()
             && !self.shard.seat.awaits_flush();
         if is_code && let Some(copy) = self.shard.code.get(key) {
-            self.draft.note_cached_read();
+            self.overlay.note_cached_read();
             return self.spend(1).map(|()| Some(copy));
         }
         let point = point_of_row(key);
         self.reach(point..=point)?;
-        let value = self.draft.get(key)?;
+        let value = self.overlay.get(key)?;
         if is_code
             && self.guarded
             && let Some(value) = &value
@@ -111,7 +111,7 @@ impl ReadRows for DraftView<'_, '_> {
     }
 
     fn prefetch(&self, keys: &[&[u8]]) {
-        self.draft.prefetch(keys);
+        self.overlay.prefetch(keys);
     }
 
     fn scan(
@@ -122,7 +122,7 @@ impl ReadRows for DraftView<'_, '_> {
     ) -> storage::Result<()> {
         self.reach(span(&range).map_or(0..=Point::MAX, |(_, points)| points))?;
         let (mut rows, most_rows) = (0, self.interrupt_at_rows.saturating_sub(self.rows_seen));
-        self.draft.scan(range, direction, &mut |key, value| {
+        self.overlay.scan(range, direction, &mut |key, value| {
             rows += rows_in(value);
             visit(key, value) && rows < most_rows
         })?;
@@ -130,7 +130,7 @@ impl ReadRows for DraftView<'_, '_> {
     }
 }
 
-impl Surroundings for DraftView<'_, '_> {
+impl Surroundings for OverlayView<'_, '_> {
     fn clock_us(&mut self) -> u64 {
         self.shard.clock_us += 1;
         self.shard.clock_us
@@ -149,13 +149,13 @@ impl Surroundings for DraftView<'_, '_> {
     }
 }
 
-impl View for DraftView<'_, '_> {
+impl View for OverlayView<'_, '_> {
     fn interest(&self) -> Interest {
         self.shard.subscriptions.borrow().interest()
     }
 
     fn put(&mut self, key: Bytes, value: Bytes) {
-        let old = rows::expiry(&key, &value).map_or(Ok(None), |_| self.draft.get(&key));
+        let old = rows::expiry(&key, &value).map_or(Ok(None), |_| self.overlay.get(&key));
         let old = old.unwrap_or_else(|failure| {
             self.failure = Some(failure);
             None
@@ -167,19 +167,19 @@ impl View for DraftView<'_, '_> {
     fn put_key(&mut self, key: Bytes, value: Bytes, old_expiry_ms: Option<u64>) {
         self.shard.expiries.note(&key, &value, old_expiry_ms);
         self.follow(&key, Some(&value));
-        self.draft.put(key, value);
+        self.overlay.put(key, value);
     }
 
     fn delete(&mut self, key: Bytes) {
         self.follow(&key, None);
-        self.draft.delete(key);
+        self.overlay.delete(key);
     }
 
     fn delete_range(&mut self, range: Range<Bytes>) {
         if let Some(export) = &mut self.shard.export {
             export.stream.follow_member_range(&range);
         }
-        self.draft.delete_range(range);
+        self.overlay.delete_range(range);
     }
 
     fn arcs(&self) -> &Arcs {
@@ -189,7 +189,7 @@ impl View for DraftView<'_, '_> {
     fn counts(&mut self, db: u8) -> Counts {
         // The halt is kept, and is noticed when the command ends.
         drop(self.reach(0..=Point::MAX));
-        self.draft.note_cached_read();
+        self.overlay.note_cached_read();
         self.shard.counts[usize::from(db)]
     }
 
@@ -198,14 +198,14 @@ impl View for DraftView<'_, '_> {
     }
 
     fn flush(&mut self, db: u8) {
-        row_ranges(db..db + 1, &self.shard.ownership.arcs).for_each(|range| self.draft.delete_range(range));
+        row_ranges(db..db + 1, &self.shard.ownership.arcs).for_each(|range| self.overlay.delete_range(range));
         if let Some(export) = &mut self.shard.export {
             export.stream.follow_flush(db);
         }
         let Some(counts) = self.shard.counts.get_mut(usize::from(db)) else { return self.shard.code.clear() };
         *counts = Counts::default();
         let census = self.shard.census();
-        self.shard.expiries.clear_if_needless(census, self.draft);
+        self.shard.expiries.clear_if_needless(census, self.overlay);
         self.shard.watches.end_where(|key, _| key.db() == db);
         self.shard.lines.flush(db);
         if self.interest().is_tracking {
@@ -241,7 +241,7 @@ impl View for DraftView<'_, '_> {
     }
 }
 
-impl Stage for DraftView<'_, '_> {
+impl Stage for OverlayView<'_, '_> {
     fn admit(&mut self, point: Point) -> Result<(), Halt> {
         if self.shard.is_free(point..=point) {
             Ok(())
@@ -262,7 +262,7 @@ impl Stage for DraftView<'_, '_> {
     }
 
     fn spent_bytes(&self) -> usize {
-        self.draft.written_bytes() + self.rows_seen * ROW_BYTES
+        self.overlay.written_bytes() + self.rows_seen * ROW_BYTES
     }
 
     fn watch(&mut self, key: KeyId, caller: Caller) {
@@ -271,7 +271,7 @@ impl Stage for DraftView<'_, '_> {
 
     fn is_watched(&mut self, key: KeyId, caller: Caller) -> storage::Result<bool> {
         self.reach(key.point()..=key.point())?;
-        self.draft.note_cached_read();
+        self.overlay.note_cached_read();
         Ok(self.shard.watches.is_intact(key, caller))
     }
 

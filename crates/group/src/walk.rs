@@ -6,7 +6,7 @@ use protocol::{NodeId, Outcome, Ticket};
 use replication::{Fault, Replica};
 
 use super::pins::Pin;
-use super::view::DraftView;
+use super::view::OverlayView;
 use super::{LeaderContext, Leading};
 
 /// Runs off the event loop. Its result goes to [`Leading::finish_walk`].
@@ -47,8 +47,8 @@ impl Leading {
     /// Deletes what the walk left out as expired, so that no leader with a slower clock can revive it.
     pub fn finish_walk(&mut self, walk: WalkDone, replica: &mut Replica) -> Result<(), Fault> {
         let mut outcome = Outcome::Rejected;
-        if let (Some(mut draft), Some(shard)) = (replica.draft(), &mut self.shard) {
-            let mut view = DraftView::new(&mut draft, shard, walk.now_ms);
+        if let (Some(mut overlay), Some(shard)) = (replica.overlay(), &mut self.shard) {
+            let mut view = OverlayView::new(&mut overlay, shard, walk.now_ms);
             for row in walk.expired {
                 if rows::place(&row).is_some_and(|(_, point)| view.shard.is_free(point..=point)) {
                     commands::expire_row_if_due(&mut view, &row)?;

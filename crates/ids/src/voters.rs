@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ReplicaId;
+use crate::{ReplicaId, Term};
 
 /// The voters that a group should have. A leader works towards the newest goal that it knows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub struct Forced {
 
 impl Forced {
     /// A term beyond any that elections can have reached, on which all survivors agree unasked.
-    pub fn term(&self) -> u64 {
-        self.generation << 24
+    pub fn term(&self) -> Term {
+        Term(self.generation << 24)
     }
 }

@@ -6,12 +6,12 @@ use ids::ReplicaId;
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
 
-use crate::{Frontier, Operation, Outcome};
+use crate::{Frontier, Operation, Outcome, Term};
 
 /// How a leader runs a batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Lane {
-    /// At once, on its own draft.
+    /// At once, on its own overlay.
     #[default]
     SingleGroup,
     /// In a transaction with other batches.
@@ -25,7 +25,7 @@ pub enum Lane {
 pub struct Ticket {
     pub group: GroupId,
     /// The leader's term. In any other the batch is refused.
-    pub term: u64,
+    pub term: Term,
     pub incarnation: u64,
     /// The same each time that the batch is sent.
     pub number: u64,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use storage::record_bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::ClusterId;
+use crate::{ClusterId, LogIndex};
 
 const TOKEN_FORMAT: u8 = 1;
 const CHECK_BYTES: usize = 4;
@@ -22,19 +22,19 @@ pub struct Frontier {
     /// The latest move whose result was seen. A ring from before it may name a key's former group.
     pub move_id: u64,
     /// A log index per group, by rising group.
-    indexes: Vec<(GroupId, u64)>,
+    indexes: Vec<(GroupId, LogIndex)>,
 }
 
 impl Frontier {
-    pub fn index(&self, group: GroupId) -> u64 {
-        self.search(group).map_or(0, |at| self.indexes[at].1)
+    pub fn index(&self, group: GroupId) -> LogIndex {
+        self.search(group).map_or(LogIndex::ZERO, |at| self.indexes[at].1)
     }
 
-    pub fn indexes(&self) -> &[(GroupId, u64)] {
+    pub fn indexes(&self) -> &[(GroupId, LogIndex)] {
         &self.indexes
     }
 
-    pub fn advance(&mut self, group: GroupId, index: u64) {
+    pub fn advance(&mut self, group: GroupId, index: LogIndex) {
         match self.search(group) {
             Ok(at) => self.indexes[at].1 = self.indexes[at].1.max(index),
             Err(at) => self.indexes.insert(at, (group, index)),
@@ -69,7 +69,8 @@ impl Frontier {
     /// Refuses groups far beyond the `next_group` that a node knows of. Made-up tokens could otherwise grow a
     /// connection's frontier without end.
     pub fn if_plausible(self, next_group: GroupId) -> Result<Self, &'static str> {
-        let is_near = |&(group, _): &(GroupId, u64)| group.saturating_sub(next_group) < MAX_GROUPS as GroupId;
+        let is_near =
+            |&(group, _): &(GroupId, LogIndex)| group.saturating_sub(next_group) < MAX_GROUPS as GroupId;
         if self.indexes.last().is_none_or(is_near) { Ok(self) } else { Err(MALFORMED) }
     }
 
@@ -89,8 +90,8 @@ mod tests {
     #[test]
     fn a_token_opens_only_whole_and_in_its_own_cluster() {
         let mut frontier = Frontier::default();
-        frontier.advance(3, 900);
-        frontier.advance(1, 12);
+        frontier.advance(3, LogIndex(900));
+        frontier.advance(1, LogIndex(12));
         let token = frontier.token(42).into_bytes();
         assert_eq!(Frontier::from_token(&token, 42), Ok(frontier));
         assert_eq!(Frontier::from_token(&token, 43), Err(FOREIGN));
@@ -104,7 +105,8 @@ mod tests {
 
     #[test]
     fn a_token_names_each_group_once_and_in_order() {
-        for indexes in [vec![(2, 1), (1, 1)], vec![(1, 1), (1, 2)]] {
+        for indexes in [[(2, 1), (1, 1)], [(1, 1), (1, 2)]] {
+            let indexes = indexes.map(|(group, index)| (group, LogIndex(index))).to_vec();
             let token = Frontier { move_id: 0, indexes }.token(42);
             assert_eq!(Frontier::from_token(token.as_bytes(), 42), Err(MALFORMED));
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClockHealth, ClusterId, Traffic};
+use crate::{ClockHealth, ClusterId, LogIndex, Term, Traffic};
 
 /// One heartbeat of a node stands in for Raft's heartbeats of all its groups.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub struct Heartbeat {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     /// The committed and the applied index of each replica, by rising group.
-    pub indexes: Vec<(GroupId, u64, u64)>,
+    pub indexes: Vec<(GroupId, LogIndex, LogIndex)>,
     pub stale_ms: Option<u64>,
     /// Of how many data groups the node knows no live leader.
     pub leaderless_groups: usize,
@@ -55,15 +55,15 @@ pub struct Progress {
 }
 
 impl Heartbeat {
-    pub fn committed_index(&self, group: GroupId) -> Option<u64> {
+    pub fn committed_index(&self, group: GroupId) -> Option<LogIndex> {
         self.indexes_of(group).map(|&(_, committed, _)| committed)
     }
 
-    pub fn applied_index(&self, group: GroupId) -> Option<u64> {
+    pub fn applied_index(&self, group: GroupId) -> Option<LogIndex> {
         self.indexes_of(group).map(|&(_, _, applied)| applied)
     }
 
-    fn indexes_of(&self, group: GroupId) -> Option<&(GroupId, u64, u64)> {
+    fn indexes_of(&self, group: GroupId) -> Option<&(GroupId, LogIndex, LogIndex)> {
         let indexes = &self.progress.indexes;
         indexes.get(indexes.binary_search_by_key(&group, |&(group, ..)| group).ok()?)
     }
@@ -73,7 +73,7 @@ impl Heartbeat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LeaderClaim {
     pub group: GroupId,
-    pub term: u64,
+    pub term: Term,
     /// The version of the last goal that the group has fully reached.
     pub settled_goal: Option<u64>,
     /// How far its move has come.

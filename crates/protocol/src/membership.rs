@@ -25,11 +25,11 @@ pub enum StoredMembership {
 
 impl StoredMembership {
     /// A log without a note is that of a new node.
-    pub fn from_note(note: Option<&Bytes>) -> postcard::Result<Self> {
-        note.map_or(Ok(Self::Alone), |note| postcard::from_bytes(note))
+    pub fn decode(node_state: Option<&Bytes>) -> postcard::Result<Self> {
+        node_state.map_or(Ok(Self::Alone), |bytes| postcard::from_bytes(bytes))
     }
 
-    pub fn to_note(&self) -> Bytes {
+    pub fn encode(&self) -> Bytes {
         storage::record_bytes(self)
     }
 }

@@ -8,8 +8,8 @@ use ring::GroupId;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Batch, BatchAnswer, Caller, ClientId, ClockMessage, Heartbeat, PubSubBatch, PubSubMark, Topology,
-    TxnMessage, Wait,
+    Batch, BatchAnswer, Caller, ClientId, ClockMessage, Heartbeat, LogIndex, PubSubBatch, PubSubMark,
+    Topology, TxnMessage, Wait,
 };
 
 pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
@@ -48,7 +48,7 @@ pub enum NodeMessage {
 pub struct ChecksumReport {
     /// What the entry carried.
     pub request: Bytes,
-    pub index: u64,
+    pub index: LogIndex,
     pub rows: u64,
     pub sum: u64,
 }

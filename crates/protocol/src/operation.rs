@@ -7,7 +7,7 @@ use ids::ReplicaId;
 use ring::{Arcs, GroupId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Accepted, Change, ClientContext, Frontier, Refusal, TransactionId};
+use crate::{Accepted, Change, ClientContext, Frontier, Refusal, Term, TransactionId};
 
 /// A change that a client makes to what all nodes know.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,7 +73,7 @@ pub enum Operation {
 pub struct Attempt {
     pub move_id: u64,
     /// The source leader's term, and its count of tries in that term.
-    pub term: u64,
+    pub term: Term,
     pub number: u64,
 }
 

@@ -7,13 +7,13 @@ use commands::rows::KeyId;
 use ring::{Arcs, GroupId, Point};
 use serde::{Deserialize, Serialize};
 
-use crate::{Caller, Claim, DatabaseCounts, Frontier, WriteSet};
+use crate::{Caller, Claim, DatabaseCounts, Frontier, Term, WriteSet};
 
 /// One try at a transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TransactionId {
     pub home: GroupId,
-    pub term: u64,
+    pub term: Term,
     pub number: u64,
 }
 
@@ -22,7 +22,7 @@ pub struct TransactionId {
 pub struct TxnMessage {
     pub from: GroupId,
     pub to: GroupId,
-    pub term: u64,
+    pub term: Term,
     pub id: TransactionId,
     pub step: TxnStep,
 }

@@ -2,7 +2,7 @@
 
 use storage::{EFFECT_HEADER_BYTES, Effect, MAX_ROW_KEY_BYTES};
 
-use crate::Fault;
+use crate::fault::{Fault, Inconsistency};
 
 const PUT: u8 = 0;
 const DELETE: u8 = 1;
@@ -51,7 +51,7 @@ impl<'a> Iterator for Effects<'a> {
         }
         Some(self.decode().ok_or_else(|| {
             self.0 = &[];
-            Fault::Inconsistent("an entry holds a malformed effect".into())
+            Inconsistency::Effect.into()
         }))
     }
 }

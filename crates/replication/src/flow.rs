@@ -11,15 +11,14 @@ use ids::{NodeId, ReplicaId};
 use ring::GroupId;
 
 use crate::log::{READ_BYTES_AT_ONCE, SharedLog};
-use crate::message::Body;
-use crate::{Envelope, Message};
+use crate::message::{Body, Envelope, Message};
 
 /// What a peer is taken to have room for until it has said.
 const FIRST_WINDOW_BYTES: u64 = 1 << 20;
 /// A link has a share of the buffer for this long after a mark.
 const BUSY_MS: u64 = 5_000;
 
-/// The two ends of a stream of entries.
+/// The way from one replica of a group to another.
 #[derive(Clone, Copy)]
 pub(crate) struct Route {
     pub group: GroupId,
@@ -28,9 +27,9 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    fn envelope(self, body: Body) -> Envelope {
+    pub fn envelope(self, body: Body, urgent: bool) -> Envelope {
         let Self { group, from, to } = self;
-        Envelope { to: to.node(), message: Message { group, from, to, body }, urgent: true }
+        Envelope { to: to.node(), message: Message { group, from, to, body }, urgent }
     }
 }
 
@@ -125,7 +124,7 @@ impl Flow {
     }
 
     /// Counts a message that was admitted, and how much of the log was read to make it.
-    pub fn note_sent(&mut self, to: NodeId, bytes: u64, read_bytes: u64) {
+    pub fn count_sent(&mut self, to: NodeId, bytes: u64, read_bytes: u64) {
         let link = self.links.get_mut(&to).expect("the message was admitted");
         link.sent_bytes += bytes;
         link.read_bytes += read_bytes;
@@ -156,7 +155,7 @@ impl Flow {
         for link in self.links.values_mut() {
             if (link.sent_bytes - link.marked_bytes) * 4 >= link.window_bytes(self.share_bytes) {
                 (link.marked_bytes, link.marked_ms) = (link.sent_bytes, Some(now_ms));
-                outbox.push(link.route.envelope(Body::Mark { bytes: link.sent_bytes }));
+                outbox.push(link.route.envelope(Body::Mark { bytes: link.sent_bytes }, true));
             }
         }
         for mark in self.marks.iter_mut().rev().take_while(|mark| mark.batches.is_none()) {
@@ -165,7 +164,7 @@ impl Flow {
         let is_due = |mark: &mut Mark| mark.batches <= Some(log.synced.borrow().end());
         while let Some(Mark { back, bytes, .. }) = self.marks.pop_front_if(is_due) {
             let window_bytes = share(self.buffer_bytes, self.senders.len());
-            outbox.push(back.envelope(Body::MarkReturned { bytes, window_bytes }));
+            outbox.push(back.envelope(Body::MarkReturned { bytes, window_bytes }, true));
         }
     }
 

@@ -1,35 +1,20 @@
 //! What all replicas of a node share, and what they ask their driver to do.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use bytes::Bytes;
-use ids::{NodeId, ReplicaId};
+use ids::{LogIndex, NodeId, ReplicaId};
 use ring::GroupId;
-use storage::{Builder, Snapshot, StorageError, Stores};
+use serde::{Deserialize, Serialize};
+use storage::{Builder, Snapshot, Stores};
 
+use crate::chunks::ChunkCursor;
 use crate::flow::Flow;
 use crate::log::SharedLog;
+use crate::message::{Envelope, TransferId};
 use crate::pool::Pool;
-use crate::{Checksum, Message};
-
-/// Why a node must stop, unless [`crate::Replicas::contain`] can confine it to one replica.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Fault {
-    #[error(transparent)]
-    Storage(#[from] StorageError),
-    #[error("the data directory is damaged: {0}")]
-    Inconsistent(String),
-    #[error("the store of group {group} is damaged: its rows end at entry {held}, before its log begins")]
-    LostRows { group: GroupId, held: u64 },
-    #[error(
-        "the log is damaged, or an older copy: it lacks entries of group {group} that this node had acknowledged"
-    )]
-    LostEntries { group: GroupId },
-    #[error("{cause}. No other node has a replica of group {group}, so there is nobody to rebuild it from")]
-    OnlyCopy { group: GroupId, cause: String },
-    #[error("{0}")]
-    Misconfigured(String),
-}
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -50,11 +35,14 @@ pub struct Settings {
     pub chunk_bytes: usize,
 }
 
-pub struct Envelope {
-    pub to: NodeId,
-    pub message: Message,
-    /// False if no reply waits for this message, so that it may be delayed to share a packet and a sync.
-    pub urgent: bool,
+/// One replica's digest of its rows as of one entry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checksum {
+    /// What was given to [`crate::Replica::propose_checksum`].
+    pub request: Bytes,
+    pub index: LogIndex,
+    pub rows: u64,
+    pub sum: u64,
 }
 
 /// Work for a background thread. Its result goes to [`crate::Replicas::job_done`].
@@ -66,27 +54,57 @@ pub struct Done {
 }
 
 pub(crate) enum Outcome {
-    /// `rest` is what remains to be read after `rows`, and from which key.
+    /// Nothing is `unread` after the last chunk.
     ChunkRead {
-        transfer: u64,
+        transfer: TransferId,
         rows: Bytes,
-        rest: Option<(Snapshot, Vec<u8>)>,
+        unread: Option<Unread>,
     },
-    /// No builder comes back if the chunk could not be written.
     ChunkWritten {
-        transfer: u64,
-        builder: Option<Box<dyn Builder>>,
-        is_disk_full: bool,
-        last: bool,
+        transfer: TransferId,
+        written: Written,
     },
     Summed(Checksum),
     /// A step of the scrub, with the bytes that it read.
     Inspected(storage::Result<u64>),
 }
 
+/// The rest of a snapshot that is being sent.
+pub(crate) struct Unread {
+    pub rows: Snapshot,
+    pub cursor: ChunkCursor,
+}
+
+/// How writing a chunk of a snapshot went.
+pub(crate) enum Written {
+    Partly(Box<dyn Builder>),
+    Wholly(Box<dyn Builder>),
+    DiskFull,
+    /// The chunk was malformed, or a file that was built from earlier ones is damaged.
+    Failed,
+}
+
+/// How many more snapshots this node may start to send. They are counted apart, so that no voter waits for an observer.
+#[derive(Default)]
+pub(crate) struct TransferPermits {
+    pub to_followers: usize,
+    pub to_others: usize,
+}
+
+impl TransferPermits {
+    /// Returns whether one was left.
+    pub fn take(&mut self, is_to_follower: bool) -> bool {
+        let left = if is_to_follower { &mut self.to_followers } else { &mut self.to_others };
+        std::mem::replace(left, left.saturating_sub(1)) > 0
+    }
+}
+
+/// What the replicas of a node have in common: its clocks, disk, peers and outbox.
 pub struct Host {
     /// Steady time, from any origin.
     pub now_ms: u64,
+    /// The time for the headers of entries. Each leader holds a copy of the handle.
+    pub(crate) wall_us: Rc<Cell<u64>>,
     /// While a write to the log hangs, no replica leads or stands for election.
     pub is_log_stuck: bool,
     pub rng: fastrand::Rng,
@@ -102,23 +120,26 @@ pub struct Host {
     /// The room on this node's disk, as of about a second ago.
     pub free_bytes: u64,
     /// While the disk is full, how much more may be applied although the stores are backlogged.
-    pub(crate) overdraft_bytes: usize,
+    pub(crate) backlog_allowance_bytes: usize,
     pub stores: Box<dyn Stores>,
     pub(crate) settings: Settings,
     pub(crate) log: SharedLog,
-    /// How many more snapshots this node may start to send to followers, and to observers.
-    /// They are counted apart, so that no voter waits for an observer.
-    pub(crate) transfer_permits: [usize; 2],
+    pub(crate) transfer_permits: TransferPermits,
     /// How many bytes a follower may have unacknowledged, per group.
     pub(crate) window_bytes: u64,
     pub(crate) flow: Flow,
-    /// For the effects that leaders have drafted and not yet applied.
+    /// For the effects that leaders have evaluated and not yet applied.
     pub(crate) unapplied: Pool,
     /// How many log segments can be kept for a replica that is catching up.
     pub(crate) kept_segments: u32,
 }
 
 impl Host {
+    /// Call before each turn with the time that the nodes agree on, in microseconds since 1970.
+    pub fn set_wall_time(&mut self, wall_us: u64) {
+        self.wall_us.set(wall_us);
+    }
+
     pub fn election_timeout_ms(&self) -> u64 {
         self.settings.election_timeout_ms
     }
@@ -126,10 +147,6 @@ impl Host {
     /// Whether the replica can take part in its group.
     pub(crate) fn is_up(&self, group: GroupId, id: ReplicaId) -> bool {
         self.alive.contains(&id.node()) && !self.damaged.contains(&(group, id.node()))
-    }
-
-    pub(crate) fn send(&mut self, message: Message, urgent: bool) {
-        self.outbox.push(Envelope { to: message.to.node(), message, urgent });
     }
 
     pub(crate) fn spawn(

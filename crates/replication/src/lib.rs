@@ -3,23 +3,30 @@
 //! [`Replicas`] holds a node's replica of each group. It takes messages, time and finished disk work
 //! in, and leaves messages, log batches and background jobs in its [`Host`] for a driver to carry out.
 //!
-//! What is replicated are effects on rows, never commands: a leader evaluates against a [`Draft`] and
+//! What is replicated are effects on rows, never commands: a leader evaluates against an [`Overlay`] and
 //! followers apply blindly. These ordering rules hold throughout:
 //!
 //! - A vote or an acknowledgement leaves only after the log batch that backs it is synced. A leader's
 //!   appends leave at once, in parallel with its own sync.
-//! - A leader offers a draft only after it has applied an entry of its own term.
-//! - Nothing read from a draft may be told to anyone before its [`Barrier`] has passed.
+//! - A leader evaluates only after it has applied an entry of its own term.
+//! - Nothing read from an overlay may be told to anyone before its [`Barrier`] has passed: an entry or a
+//!   ReadIndex round that began after the request.
 //! - Only synced, committed entries are applied, and the log is cut only below what a store has flushed.
 //! - A replica whose rows are damaged is as good as down, with its log and its vote kept, until a
 //!   [`Rebuild`] has fetched other rows.
 //!
-//! Idle groups send nothing. Whether a leader lives is learnt per node, through [`Replicas::hear`].
+//! Idle groups send nothing. Whether a leader lives is learnt per node, through [`Replicas::receive_heartbeat`].
+//!
+//! From the top down: `replicas` is the node, `replica` one group on it, `consensus` the `raft` crate, and `log` the
+//! records on disk. `message` is all that crosses the wire. The scripts in `transcripts/` show the protocol at work.
 
+mod chunks;
+mod consensus;
 mod effects;
+mod entry;
+mod fault;
 mod flow;
 mod host;
-mod intake;
 mod log;
 mod members;
 mod message;
@@ -29,14 +36,18 @@ mod rebuild;
 mod replica;
 mod replicas;
 mod rows;
+mod snapshot;
 
+pub use chunks::ChunkCursor;
 pub use effects::{Effects, encode_effect};
-pub use host::{Done, Envelope, Fault, Host, Job, Settings};
+pub use entry::EntryHeader;
+pub use fault::{Fault, Inconsistency};
+pub use host::{Checksum, Done, Host, Job, Settings};
 pub use log::Recovery;
 pub use members::Members;
-pub use message::Message;
-pub use overlay::Draft;
+pub use message::{Envelope, Message};
+pub use overlay::Overlay;
 pub use rebuild::Rebuild;
 pub use replica::{Barrier, Founding, LogEnd, Replica, Survey};
-pub use replicas::{Checksum, Replicas};
+pub use replicas::Replicas;
 pub use rows::{ALL_ROWS, decode_record, read_record};

@@ -1,10 +1,9 @@
 //! Who belongs to a group, and the steps by which that changes.
 
-use ids::{Goal, ReplicaId};
-use raft::eraftpb::{ConfChangeSingle, ConfChangeTransition, ConfChangeType, ConfChangeV2, ConfState};
+use ids::{Goal, ReplicaId, Term};
 use serde::{Deserialize, Serialize};
 
-/// A group's membership as of an applied entry.
+/// A group's membership as of an applied entry. It is stored as a row.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Members {
     pub voters: Vec<ReplicaId>,
@@ -16,9 +15,10 @@ pub struct Members {
     /// Whether a majority durably knows that the goal is reached, so that former members may be erased.
     pub settled: bool,
     /// Steps from before this term are void: voters were forced since.
-    pub forced_term: u64,
+    pub forced_term: Term,
 }
 
+/// One change of members, as a log entry holds it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Step {
     AddLearner(ReplicaId),
@@ -65,51 +65,6 @@ impl Members {
         let next = Members { voters: goal.voters.clone(), ..Members::default() };
         let safe = self.learners.iter().all(|&id| caught_up(id)) && next.has_quorum(caught_up);
         safe.then_some(Step::EnterJoint(next.voters))
-    }
-
-    /// What `raft` must be told of `step`.
-    pub(crate) fn conf_change(&self, step: &Step) -> Option<ConfChangeV2> {
-        let single = |change_type, id: &ReplicaId| ConfChangeSingle {
-            change_type,
-            node_id: id.0,
-            ..ConfChangeSingle::default()
-        };
-        let mut change = ConfChangeV2::default();
-        match step {
-            Step::AddLearner(id) => change.changes.push(single(ConfChangeType::AddLearnerNode, id)),
-            Step::RemoveLearner(id) => change.changes.push(single(ConfChangeType::RemoveNode, id)),
-            Step::EnterJoint(voters) => {
-                change.transition = ConfChangeTransition::Explicit;
-                let added = voters.iter().map(|id| single(ConfChangeType::AddNode, id));
-                let removed = self.voters.iter().filter(|id| !voters.contains(id));
-                change.changes =
-                    added.chain(removed.map(|id| single(ConfChangeType::RemoveNode, id))).collect();
-            }
-            Step::LeaveJoint => {}
-            Step::Settle => return None,
-        }
-        Some(change)
-    }
-
-    pub(crate) fn adopt(&mut self, state: &ConfState) {
-        let ids = |raw: &[u64]| {
-            let mut ids: Vec<_> = raw.iter().copied().map(ReplicaId).collect();
-            ids.sort_unstable();
-            ids
-        };
-        self.voters = ids(&state.voters);
-        self.outgoing = ids(&state.voters_outgoing);
-        self.learners = ids(&state.learners);
-    }
-
-    pub(crate) fn conf_state(&self) -> ConfState {
-        let raw = |ids: &[ReplicaId]| ids.iter().map(|id| id.0).collect();
-        ConfState {
-            voters: raw(&self.voters),
-            voters_outgoing: raw(&self.outgoing),
-            learners: raw(&self.learners),
-            ..ConfState::default()
-        }
     }
 }
 

@@ -1,12 +1,21 @@
 //! What replicas say to each other.
 //!
-//! These types stand between `raft` and the wire, so that protobuf never parses outside bytes.
+//! These types stand between `raft` and the wire, so that protobuf never parses outside bytes. None of them is
+//! stored. A variant's place is its code, and `tests/golden.rs` pins the bytes.
 
 use bytes::Bytes;
-use ids::{NodeId, ReplicaId};
-use raft::eraftpb::{self, EntryType, MessageType};
+use ids::{LogIndex, NodeId, ReplicaId, Term};
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
+
+use crate::entry::{Entry, EntryId, EntryKind};
+
+pub struct Envelope {
+    pub to: NodeId,
+    pub message: Message,
+    /// False if no reply waits for this message, so that it may be delayed to share a packet and a sync.
+    pub urgent: bool,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {
@@ -24,8 +33,8 @@ impl Message {
     /// How many bytes of rows it carries.
     pub fn payload_bytes(&self) -> usize {
         match &self.body {
-            Body::Raft(RaftMessage { entries, .. }) | Body::Feed { entries, .. } => {
-                entries.iter().map(|(_, _, data)| data.len()).sum()
+            Body::Raft(_, RaftMessage::Append { entries, .. }) | Body::Feed { entries, .. } => {
+                entries.iter().map(|entry| entry.data.len()).sum()
             }
             Body::Chunk(chunk) => chunk.rows.len(),
             _ => 0,
@@ -35,50 +44,48 @@ impl Message {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Body {
-    Raft(RaftMessage),
-    /// Asks whether the receiver is still in `term`, on behalf of reads.
-    Confirm {
-        term: u64,
+    /// The sender's term, or in a pre-vote the term that the candidate would start.
+    Raft(Term, RaftMessage),
+    /// Asks whether the receiver knows no term after this one, on behalf of reads.
+    ReadIndex {
+        term: Term,
         round: u64,
     },
-    Confirmed {
-        term: u64,
+    ReadIndexAck {
+        term: Term,
         round: u64,
     },
-    /// The entry at this index, if it has this term, is committed. It needs no answer.
-    Commit {
-        index: u64,
-        term: u64,
-    },
+    /// This entry is committed. It needs no answer.
+    Commit(#[serde(with = "WireEntryId")] EntryId),
     /// A follower has many committed entries to apply after this one. It says so at each tick.
     Applying {
-        index: u64,
+        index: LogIndex,
     },
     /// An observer wants the committed entries after an index.
     Follow {
-        after: u64,
+        after: LogIndex,
     },
     Unfollow,
     Feed {
-        after: u64,
-        entries: Vec<(u64, EntryKind, Bytes)>,
+        after: LogIndex,
+        entries: Vec<WireEntry>,
     },
     /// An observer has applied the entries through an index.
     Fed {
-        index: u64,
+        index: LogIndex,
     },
     Chunk(Chunk),
     ChunkStored {
-        transfer: u64,
+        transfer: TransferId,
     },
     /// The receiver now has everything through the snapshot's index, or has given up.
     TransferEnded {
-        transfer: u64,
+        transfer: TransferId,
         complete: bool,
     },
     /// A damaged replica wants a snapshot at this index or a later one.
     Rebuild {
-        least_index: u64,
+        least_index: LogIndex,
     },
     /// The sender is damaged: its feed and its snapshot, if it gave any, end here.
     Damaged,
@@ -93,108 +100,111 @@ pub(crate) enum Body {
     },
 }
 
+/// The messages of Raft itself. Each `commit` is how far the sender knows the log to be committed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum RaftMessage {
+    Append {
+        #[serde(with = "WireEntryId")]
+        after: EntryId,
+        commit: LogIndex,
+        entries: Vec<WireEntry>,
+    },
+    /// The sender's log is synced, and equal to the leader's, through `index`. With index 0 it only tells a deposed
+    /// leader of the new term.
+    AppendAccepted {
+        index: LogIndex,
+        commit: LogIndex,
+    },
+    /// The sender lacks the leader's entry at `after`. `hint` is the last one of its own that may match.
+    AppendRejected {
+        after: LogIndex,
+        #[serde(with = "WireEntryId")]
+        hint: EntryId,
+        commit: LogIndex,
+    },
+    /// Goes only to a follower that has stalled or may not know its leader. The answer restarts replication.
+    Heartbeat {
+        commit: LogIndex,
+    },
+    HeartbeatAck {
+        commit: LogIndex,
+    },
+    RequestVote {
+        campaign: Campaign,
+        #[serde(with = "WireEntryId")]
+        last: EntryId,
+        #[serde(with = "WireEntryId")]
+        commit: EntryId,
+    },
+    /// Only a refusal has a `commit`.
+    Vote {
+        is_pre_vote: bool,
+        is_granted: bool,
+        #[serde(with = "WireEntryId")]
+        commit: EntryId,
+    },
+    /// The leader asks the receiver to stand for election at once.
+    TimeoutNow,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Campaign {
+    /// Asks who would vote, without starting a term.
+    PreVote,
+    Election,
+    /// An election that the leader asked for, so that voters answer although they know a leader.
+    Transfer,
+}
+
+/// Tells one sending of a snapshot from any other. Drawn at random.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TransferId(pub u64);
+
 /// A piece of a snapshot: rows in rising order, encoded as effects.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Chunk {
-    pub transfer: u64,
-    pub index: u64,
-    pub term: u64,
+    pub transfer: TransferId,
+    /// The last entry that the rows include.
+    #[serde(with = "WireEntryId")]
+    pub at: EntryId,
     pub number: u64,
     pub last: bool,
     pub rows: Bytes,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum EntryKind {
-    Effects,
-    /// A goal's version and a [`crate::members::Step`].
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "EntryId")]
+struct WireEntryId {
+    index: LogIndex,
+    term: Term,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "EntryKind")]
+enum WireEntryKind {
+    BareEffects,
     Members,
-    /// Asks every replica for a checksum of its rows as of this entry.
     Checksum,
+    Effects,
 }
 
-impl EntryKind {
-    pub fn of(entry: &eraftpb::Entry) -> Self {
-        match entry.entry_type {
-            EntryType::EntryNormal if entry.context.is_empty() => Self::Effects,
-            EntryType::EntryNormal => Self::Checksum,
-            _ => Self::Members,
-        }
-    }
-
-    pub fn entry(self, index: u64, term: u64, data: Bytes) -> eraftpb::Entry {
-        let (entry_type, context) = match self {
-            Self::Effects => (EntryType::EntryNormal, Bytes::new()),
-            Self::Checksum => (EntryType::EntryNormal, Bytes::from_static(b"checksum")),
-            Self::Members => (EntryType::EntryConfChangeV2, Bytes::new()),
-        };
-        eraftpb::Entry { entry_type, index, term, data, context, ..eraftpb::Entry::default() }
-    }
-}
-
-/// The kinds of `raft` message that may cross the wire. A kind's place here is its code.
-const WIRE_KINDS: [MessageType; 9] = [
-    MessageType::MsgAppend,
-    MessageType::MsgAppendResponse,
-    MessageType::MsgHeartbeat,
-    MessageType::MsgHeartbeatResponse,
-    MessageType::MsgRequestPreVote,
-    MessageType::MsgRequestPreVoteResponse,
-    MessageType::MsgRequestVote,
-    MessageType::MsgRequestVoteResponse,
-    MessageType::MsgTimeoutNow,
-];
-
+/// An entry in a message, whose index follows from its place.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct RaftMessage {
-    kind: u8,
-    term: u64,
-    log_term: u64,
-    index: u64,
-    commit: u64,
-    commit_term: u64,
-    reject: bool,
-    reject_hint: u64,
-    context: Bytes,
-    /// The entries that follow `index`, each with its term.
-    entries: Vec<(u64, EntryKind, Bytes)>,
+pub(crate) struct WireEntry {
+    pub term: Term,
+    #[serde(with = "WireEntryKind")]
+    pub kind: EntryKind,
+    pub data: Bytes,
 }
 
-impl RaftMessage {
-    pub fn from_raft(message: eraftpb::Message) -> Option<Self> {
-        let entry = |entry: eraftpb::Entry| (entry.term, EntryKind::of(&entry), entry.data);
-        Some(Self {
-            kind: WIRE_KINDS.iter().position(|&kind| kind == message.msg_type)? as u8,
-            term: message.term,
-            log_term: message.log_term,
-            index: message.index,
-            commit: message.commit,
-            commit_term: message.commit_term,
-            reject: message.reject,
-            reject_hint: message.reject_hint,
-            context: message.context,
-            entries: message.entries.into_iter().map(entry).collect(),
-        })
+impl WireEntry {
+    pub fn at(self, index: LogIndex) -> Entry {
+        Entry { id: EntryId { index, term: self.term }, kind: self.kind, data: self.data }
     }
+}
 
-    pub fn into_raft(self, from: ReplicaId, to: ReplicaId) -> Option<eraftpb::Message> {
-        let last_index = self.index.checked_add(self.entries.len() as u64 + 1)?;
-        let entries = self.entries.into_iter().zip(self.index + 1..last_index);
-        Some(eraftpb::Message {
-            msg_type: *WIRE_KINDS.get(usize::from(self.kind))?,
-            from: from.0,
-            to: to.0,
-            // `raft` takes term 0 for a message from this node itself.
-            term: (self.term > 0).then_some(self.term)?,
-            log_term: self.log_term,
-            index: self.index,
-            commit: self.commit,
-            commit_term: self.commit_term,
-            reject: self.reject,
-            reject_hint: self.reject_hint,
-            context: self.context,
-            entries: entries.map(|((term, kind, data), index)| kind.entry(index, term, data)).collect(),
-            ..eraftpb::Message::default()
-        })
+impl From<Entry> for WireEntry {
+    fn from(entry: Entry) -> Self {
+        Self { term: entry.id.term, kind: entry.kind, data: entry.data }
     }
 }

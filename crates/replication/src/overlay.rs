@@ -4,15 +4,17 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
+use ids::{LogIndex, NodeId};
 use storage::{Direction, Effect, Layer, ReadRows, Result, Visitor};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::encode_effect;
+use crate::effects::encode_effect;
+use crate::entry::EntryHeader;
 
 /// The effects of one entry.
 #[derive(Default)]
-struct Pending {
-    index: u64,
+struct PendingEntry {
+    index: LogIndex,
     layer: Layer,
     bytes: usize,
     written: KeyFilter,
@@ -47,11 +49,13 @@ impl KeyFilter {
 }
 
 #[derive(Default)]
-pub(crate) struct Overlay {
+pub(crate) struct PendingEffects {
     /// Proposed entries, oldest first.
-    sealed: VecDeque<Pending>,
+    sealed: VecDeque<PendingEntry>,
     /// What the next entry will hold.
-    open: Pending,
+    open: PendingEntry,
+    /// The nodes whose requests have written in the open entry.
+    origins: Vec<NodeId>,
     seen: Seen,
 }
 
@@ -62,7 +66,7 @@ pub(crate) struct Seen {
     pub written_bytes: usize,
 }
 
-impl Overlay {
+impl PendingEffects {
     pub fn open_bytes(&self) -> usize {
         self.open.bytes
     }
@@ -84,9 +88,10 @@ impl Overlay {
     }
 
     /// Closes the open layer as entry `index` and returns that entry's data.
-    pub fn seal(&mut self, index: u64) -> Bytes {
-        let pending = Pending { index, ..std::mem::take(&mut self.open) };
-        let mut data = Vec::with_capacity(pending.bytes);
+    pub fn seal(&mut self, index: LogIndex, time_us: u64) -> Bytes {
+        let pending = PendingEntry { index, ..std::mem::take(&mut self.open) };
+        let header = EntryHeader { time_us, origins: std::mem::take(&mut self.origins) };
+        let mut data = header.encode(pending.bytes);
         for (start, end) in &pending.layer.deleted {
             encode_effect(&Effect::DeleteRange(&start[..]..&end[..]), &mut data);
         }
@@ -98,11 +103,11 @@ impl Overlay {
         data.into()
     }
 
-    pub fn forget_through(&mut self, applied: u64) {
+    pub fn forget_through(&mut self, applied: LogIndex) {
         while self.sealed.pop_front_if(|pending| pending.index <= applied).is_some() {}
     }
 
-    fn newest_first(&self) -> impl Iterator<Item = &Pending> {
+    fn newest_first(&self) -> impl Iterator<Item = &PendingEntry> {
         [&self.open].into_iter().chain(self.sealed.iter().rev())
     }
 
@@ -114,49 +119,56 @@ impl Overlay {
 }
 
 /// A leader's rows as they will be once all that it has evaluated is committed.
-pub struct Draft<'a> {
-    pub(crate) overlay: &'a mut Overlay,
+pub struct Overlay<'a> {
+    pub(crate) pending: &'a mut PendingEffects,
     pub(crate) applied: &'a mut dyn ReadRows,
 }
 
-impl Draft<'_> {
+impl Overlay<'_> {
     pub fn put(&mut self, key: Bytes, value: Bytes) {
-        self.overlay.open.written.insert(&key);
-        self.overlay.change(|layer| layer.write(key, Some(value)));
+        self.pending.open.written.insert(&key);
+        self.pending.change(|layer| layer.write(key, Some(value)));
     }
 
     pub fn delete(&mut self, key: Bytes) {
-        self.overlay.open.written.insert(&key);
-        self.overlay.change(|layer| layer.write(key, None));
+        self.pending.open.written.insert(&key);
+        self.pending.change(|layer| layer.write(key, None));
     }
 
     pub fn delete_range(&mut self, range: Range<Bytes>) {
-        self.overlay.change(|layer| layer.delete_range(range));
+        self.pending.change(|layer| layer.delete_range(range));
+    }
+
+    /// Says that a request from `node` has written, for the entry's [`EntryHeader`].
+    pub fn add_origin(&mut self, node: NodeId) {
+        if !self.pending.origins.contains(&node) {
+            self.pending.origins.push(node);
+        }
     }
 
     /// The size of the effects since the last barrier.
     pub fn written_bytes(&self) -> usize {
-        self.overlay.seen.written_bytes
+        self.pending.seen.written_bytes
     }
 
     /// Says that the caller read its own cached copy of rows that it may have written.
     pub fn note_cached_read(&mut self) {
-        self.overlay.seen.read = true;
+        self.pending.seen.read = true;
     }
 }
 
-impl ReadRows for Draft<'_> {
+impl ReadRows for Overlay<'_> {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
         let place = KeyFilter::place(key);
         let may_hold =
-            |pending: &&Pending| pending.written.may_hold(place) || !pending.layer.deleted.is_empty();
+            |pending: &&PendingEntry| pending.written.may_hold(place) || !pending.layer.deleted.is_empty();
         let pending = self
-            .overlay
+            .pending
             .newest_first()
             .filter(may_hold)
             .find_map(|pending| pending.layer.get(key))
             .map(Option::<&Bytes>::cloned);
-        self.overlay.seen.read |= pending.is_some();
+        self.pending.seen.read |= pending.is_some();
         pending.map_or_else(|| self.applied.get(key), Ok)
     }
 
@@ -166,14 +178,14 @@ impl ReadRows for Draft<'_> {
 
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
         let layers: Vec<&Layer> = self
-            .overlay
+            .pending
             .newest_first()
             .map(|pending| &pending.layer)
             .filter(|layer| !layer.is_empty())
             .collect();
         let any_pending = !layers.is_empty();
         Layer::scan(&layers, self.applied, range, direction, visit)?;
-        self.overlay.seen.read |= any_pending;
+        self.pending.seen.read |= any_pending;
         Ok(())
     }
 }

@@ -14,25 +14,25 @@ impl Pool {
         Self { limit_bytes, used_bytes: Rc::default() }
     }
 
-    pub fn share(&self) -> Share {
-        Share { pool: self.clone(), bytes: 0 }
+    pub fn reserve(&self) -> Reservation {
+        Reservation { pool: self.clone(), bytes: 0 }
     }
 }
 
 /// What one replica holds of a [`Pool`].
-pub(crate) struct Share {
+pub(crate) struct Reservation {
     pool: Pool,
     bytes: usize,
 }
 
-impl Share {
+impl Reservation {
     pub fn set(&mut self, bytes: usize) {
         self.pool.used_bytes.set(self.others_bytes() + bytes);
         self.bytes = bytes;
     }
 
-    /// Whether a holder of `bytes` may take more. Each gets half of what the others leave, so one that is stuck
-    /// leaves room for the rest. One that holds nothing is never refused.
+    /// Whether a replica that holds `bytes` may take more. It may use half of the memory that other replicas don't,
+    /// so a stuck group can't starve the rest. A replica that holds nothing may always start.
     pub fn may_grow(&self, bytes: usize) -> bool {
         bytes == 0 || 2 * bytes + self.others_bytes() < self.pool.limit_bytes
     }
@@ -42,7 +42,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.set(0);
     }

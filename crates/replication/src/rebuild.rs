@@ -7,14 +7,14 @@
 //! Nothing on disk changes before the snapshot is installed, unless that needs the room. After a crash the damage,
 //! or the lack of rows, is simply found again.
 
-use ids::{Goal, NodeId, ReplicaId};
+use ids::{Goal, LogIndex, NodeId, ReplicaId};
 use ring::GroupId;
 
-use crate::host::Outcome;
-use crate::intake::{Built, Intake};
+use crate::flow::Route;
+use crate::host::{Host, Outcome};
 use crate::log::Replayed;
-use crate::message::Body;
-use crate::{Host, Message};
+use crate::message::{Body, Message};
+use crate::snapshot::{Built, SnapshotReceiver};
 
 pub struct Rebuild {
     group: GroupId,
@@ -26,7 +26,7 @@ pub struct Rebuild {
     last_batch: u64,
     source: Option<ReplicaId>,
     ask_ms: u64,
-    pub(crate) intake: Intake,
+    pub(crate) receiver: SnapshotReceiver,
     has_old_rows: bool,
 }
 
@@ -43,7 +43,7 @@ impl Rebuild {
             // The new rows must stand in for every entry that this replica has acknowledged.
             log.base_index = log.base_index.max(log.end_index).max(log.commit);
         }
-        let intake = Intake::new(group, id);
+        let receiver = SnapshotReceiver::new(group, id);
         let mut rebuild = Self {
             group,
             id,
@@ -53,7 +53,7 @@ impl Rebuild {
             last_batch: 0,
             source: None,
             ask_ms: 0,
-            intake,
+            receiver,
             has_old_rows: true,
         };
         rebuild.last_batch = rebuild.checkpoint(host);
@@ -70,27 +70,27 @@ impl Rebuild {
     }
 
     /// Only a replica that has applied this entry can give the snapshot.
-    pub fn least_index(&self) -> u64 {
-        self.log.base_index.max(1)
+    pub fn least_index(&self) -> LogIndex {
+        self.log.base_index.max(LogIndex(1))
     }
 
     /// The replica whose snapshot is under way.
     pub fn sender(&self) -> Option<ReplicaId> {
-        self.intake.sender()
+        self.receiver.sender()
     }
 
     /// Call on every tick. A source that is sending ignores the request, and one that has given up starts again.
     pub fn ask(&mut self, host: &mut Host, source: ReplicaId) {
         if self.source.replace(source) != Some(source) {
-            self.intake.give_up(host);
+            self.receiver.give_up(host);
             self.ask_ms = 0;
         }
-        self.intake.forget_if_stalled(host.now_ms);
-        let has_room = self.intake.index_without_room(host).is_none();
+        self.receiver.forget_if_stalled(host.now_ms);
+        let has_room = self.receiver.index_without_room(host).is_none();
         if has_room && self.ask_ms <= host.now_ms && host.log.is_synced(self.last_batch) {
             self.ask_ms = host.now_ms + host.settings.election_timeout_ms;
             let body = Body::Rebuild { least_index: self.least_index() };
-            host.send(Message { group: self.group, from: self.id, to: source, body }, true);
+            host.outbox.push(Route { group: self.group, from: self.id, to: source }.envelope(body, true));
         }
     }
 
@@ -98,27 +98,28 @@ impl Rebuild {
         match body {
             Body::Chunk(chunk) if to == self.id => {
                 let is_asked = self.source == Some(from) && host.log.is_synced(self.last_batch);
-                match is_asked && chunk.index >= self.least_index() {
-                    true => self.intake.receive(host, from, chunk),
-                    false => self.intake.end(host, from, chunk.transfer, false),
+                match is_asked && chunk.at.index >= self.least_index() {
+                    true => self.receiver.receive(host, from, chunk),
+                    false => self.receiver.end(host, from, chunk.transfer, false),
                 }
             }
-            Body::Damaged => self.intake.forget_if(|sender| sender == from),
+            Body::Damaged => self.receiver.forget_if(|sender| sender == from),
             _ => {}
         }
     }
 
     pub(crate) fn link_changed(&mut self, node: NodeId) {
-        self.intake.forget_if(|sender| sender.node() == node);
+        self.receiver.forget_if(|sender| sender.node() == node);
     }
 
     pub(crate) fn job_done(&mut self, host: &mut Host, outcome: Outcome) -> Option<Built> {
-        self.intake.job_done(host, outcome, |_| false)
+        let Outcome::ChunkWritten { transfer, written } = outcome else { return None };
+        self.receiver.chunk_written(host, transfer, written, |_| false)
     }
 
     /// Frees the old rows, and the log too if it ends by `held_index`, through which other replicas have the rows.
-    pub(crate) fn make_room(&mut self, host: &mut Host, held_index: u64) -> storage::Result<()> {
-        let last_index = self.log.base_index + self.log.slots.len() as u64;
+    pub(crate) fn make_room(&mut self, host: &mut Host, held_index: LogIndex) -> storage::Result<()> {
+        let last_index = self.log.last_index();
         if last_index <= held_index {
             (self.log.base_index, self.log.slots) = (last_index, Default::default());
         }
@@ -136,7 +137,6 @@ impl Rebuild {
     }
 
     pub(crate) fn checkpoint(&self, host: &mut Host) -> u64 {
-        let Replayed { vote, commit, base_index, ref slots, .. } = self.log;
-        host.log.write_checkpoint(self.id, vote, commit, base_index + slots.len() as u64)
+        host.log.write_checkpoint(self.id, self.log.vote, self.log.commit, self.log.last_index())
     }
 }

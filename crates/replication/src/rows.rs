@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use storage::ReadRows;
 
-use crate::Fault;
+use crate::fault::{Fault, Inconsistency};
 
 /// No row key starts with 0xff.
 pub const ALL_ROWS: Range<&[u8]> = b"\0".as_slice()..b"\xff".as_slice();
@@ -20,6 +20,6 @@ pub fn read_record<T: DeserializeOwned>(rows: &mut dyn ReadRows, key: &[u8]) -> 
 }
 
 pub fn decode_record<T: DeserializeOwned>(key: &[u8], value: Option<Bytes>) -> Result<Option<T>, Fault> {
-    let unreadable = |error| Fault::Inconsistent(format!("row {}: {error}", key.escape_ascii()));
+    let unreadable = |_| Inconsistency::Row { key: key.to_vec() }.into();
     value.map(|value| postcard::from_bytes(&value).map_err(unreadable)).transpose()
 }

@@ -12,7 +12,7 @@ use crate::recording::RECORDING;
 fn replay<'a>(batches: impl IntoIterator<Item = &'a [u8]>) -> Option<Option<Bytes>> {
     let mut recovery = Recovery::default();
     (0..).zip(batches).for_each(|(offset, batch)| recovery.replay(Position { segment: 1, offset }, batch));
-    recovery.fault().is_none().then(|| recovery.note().cloned())
+    recovery.fault().is_none().then(|| recovery.node_state().cloned())
 }
 
 /// The parts are batches. Where one ends and the next begins must not matter.
@@ -20,7 +20,7 @@ pub fn run(input: &[u8]) -> Option<()> {
     let note = replay(parts(input))?;
     let joined = parts(input).collect::<Vec<_>>().concat();
     assert_eq!(replay([&joined[..]]), Some(note));
-    let rescued = [joined, Recovery::note_batch("new".into()).concat()].concat();
+    let rescued = [joined, Recovery::node_state_batch("new".into()).concat()].concat();
     assert_eq!(replay([&rescued[..]]), Some(Some("new".into())));
     Some(())
 }

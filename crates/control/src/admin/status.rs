@@ -95,14 +95,14 @@ impl Census {
             peers.claim(id).and_then(|(leader, _)| peers.heartbeat_of(leader)?.committed_index(id));
         let lag = |node| {
             let applied = peers.applied_index(node, id)?;
-            Some((topology.name_of(node), committed?.saturating_sub(applied)))
+            Some((topology.name_of(node), committed?.checked_since(applied).unwrap_or(0)))
         };
         GroupStatus {
             id,
             observers: topology.sorted_names(observers()),
             lag: plan.voter_nodes().chain(observers()).filter_map(lag).collect(),
             leader: peers.leader(id).map(|leader| topology.name_of(leader.node)),
-            term: peers.last_term(id),
+            term: peers.last_term(id).0,
             voters: topology.sorted_names(plan.voter_nodes()),
             keys: self.keys.get(&id).copied(),
             points: topology.ring.arcs_of(id).point_count(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use protocol::{
-    Access, CONTROL_GROUP, ChecksumReport, Failure, GroupChecksums, NodeId, Operation, Outcome,
+    Access, CONTROL_GROUP, ChecksumReport, Failure, GroupChecksums, LogIndex, NodeId, Operation, Outcome,
     ReplicaChecksum, RequestId, Topology, Verification,
 };
 use ring::GroupId;
@@ -39,7 +39,7 @@ struct Tally {
     voters: Vec<NodeId>,
     observers: Vec<NodeId>,
     /// By log index, then by node.
-    answers: BTreeMap<u64, BTreeMap<NodeId, ChecksumReport>>,
+    answers: BTreeMap<LogIndex, BTreeMap<NodeId, ChecksumReport>>,
     tries: u32,
     retry_ms: u64,
     proposed: bool,

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use commands::DATABASES;
 use commands::rows::{self, RowKey};
 use protocol::DatabaseCounts;
-use replication::{Draft, Fault, read_record};
+use replication::{Fault, Inconsistency, Overlay, read_record};
 use serde::{Deserialize, Serialize};
 use storage::{Direction, ReadRows, key_after, record_bytes};
 
@@ -39,7 +39,7 @@ pub(crate) trait Rows: ReadRows {
     fn erase(&mut self, range: Range<Bytes>);
 }
 
-impl Rows for Draft<'_> {
+impl Rows for Overlay<'_> {
     fn write(&mut self, key: Bytes, value: Option<Bytes>) {
         match value {
             Some(value) => self.put(key, value),
@@ -178,13 +178,13 @@ impl ExpiryIndex {
                         count += hints.len();
                         taken.push((place, hints));
                     }
-                    None => malformed = Some(row_key.escape_ascii().to_string()),
+                    None => malformed = Some(row_key.to_vec()),
                 }
             }
             next.is_none()
         })?;
-        if let Some(row) = malformed {
-            return Err(Fault::Inconsistent(format!("row {row} of the expiry index is malformed")));
+        if let Some(key) = malformed {
+            return Err(Inconsistency::Row { key }.into());
         }
         let generation = self.generation(age);
         (generation.first, generation.hints) = (next, generation.hints.saturating_sub(count as u64));

@@ -1,14 +1,13 @@
-//! The effects that make a target's rows equal to a source's draft.
+//! The effects that make a target's rows equal to a source's overlay.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
 use commands::{Counts, rows};
 use protocol::DatabaseCounts;
-use replication::encode_effect;
+use replication::{ChunkCursor, encode_effect};
 use ring::Arcs;
-use storage::{Direction, Effect, ReadRows, key_after};
+use storage::{Effect, ReadRows};
 
 use crate::view::{ALL_DATABASES, row_ranges};
 
@@ -21,8 +20,8 @@ const MOST_BACKLOG_BYTES: usize = 32 << 20;
 #[derive(Default)]
 pub(crate) struct Stream {
     arcs: Arcs,
-    /// What is not copied yet, in rising order.
-    remaining: VecDeque<Range<Bytes>>,
+    /// What is not copied yet.
+    remaining: ChunkCursor,
     unsent: Vec<u8>,
     /// While more changes than this wait, commands on the arcs wait too.
     backlog_bytes: usize,
@@ -34,10 +33,9 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub fn new(arcs: Arcs, expected_keys: u64, buffer_bytes: usize) -> Self {
-        let mut remaining: Vec<_> = row_ranges(ALL_DATABASES, &arcs).collect();
-        remaining.sort_unstable_by(|a, b| a.start.cmp(&b.start));
+        let remaining = ChunkCursor::over(row_ranges(ALL_DATABASES, &arcs));
         let backlog_bytes = (buffer_bytes / 2).clamp(LEAST_BACKLOG_BYTES, MOST_BACKLOG_BYTES);
-        Self { arcs, remaining: remaining.into(), backlog_bytes, expected_keys, ..Self::default() }
+        Self { arcs, remaining, backlog_bytes, expected_keys, ..Self::default() }
     }
 
     /// A stream that follows nothing.
@@ -46,12 +44,12 @@ impl Stream {
     }
 
     pub fn is_copied(&self) -> bool {
-        self.remaining.is_empty()
+        self.remaining.next_key().is_none()
     }
 
     /// The first row that is not copied yet.
     pub fn next_row(&self) -> Option<Bytes> {
-        self.remaining.front().map(|range| range.start.clone())
+        self.remaining.next_key().cloned()
     }
 
     pub fn is_backlogged(&self) -> bool {
@@ -69,12 +67,12 @@ impl Stream {
     }
 
     pub fn has_copied(&self, key: &[u8]) -> bool {
-        self.covers(key) && self.remaining.front().is_none_or(|next| *key < *next.start)
+        self.covers(key) && self.remaining.next_key().is_none_or(|next| *key < **next)
     }
 
     /// Follows a change to a row that was copied.
     pub fn follow(&mut self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) {
-        if let Some(total) = self.counts_for(key) {
+        if let Some(total) = counts_for(&mut self.counts, key) {
             let counts =
                 |value: Option<&[u8]>| value.map_or(Counts::default(), |value| rows::counts(key, value));
             *total += counts(new);
@@ -100,29 +98,15 @@ impl Stream {
     }
 
     /// The changes since the last piece, and some more rows. `None` if changes were lost.
-    pub fn next_piece(&mut self, draft: &mut dyn ReadRows) -> storage::Result<Option<Vec<u8>>> {
+    pub fn next_piece(&mut self, overlay: &mut dyn ReadRows) -> storage::Result<Option<Vec<u8>>> {
         let mut piece = std::mem::take(&mut self.unsent);
-        let full_bytes = piece.len() + PIECE_BYTES;
-        while piece.len() < full_bytes
-            && let Some(range) = self.remaining.pop_front()
-        {
-            draft.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |key, value| {
-                encode_effect(&Effect::Put { key, value }, &mut piece);
-                if let Some(total) = self.counts_for(key) {
-                    *total += rows::counts(key, value);
-                }
-                if piece.len() >= full_bytes {
-                    self.remaining.push_front(key_after(key).into()..range.end.clone());
-                }
-                piece.len() < full_bytes
-            })?;
-        }
+        self.remaining.read_chunk(overlay, PIECE_BYTES, |key, value| {
+            encode_effect(&Effect::Put { key, value }, &mut piece);
+            if let Some(total) = counts_for(&mut self.counts, key) {
+                *total += rows::counts(key, value);
+            }
+        })?;
         Ok((!self.is_abandoned).then_some(piece))
-    }
-
-    /// `None` for the rows of volumes and code, which are not counted.
-    fn counts_for(&mut self, key: &[u8]) -> Option<&mut Counts> {
-        self.counts.get_mut(usize::from(rows::place(key)?.0))
     }
 
     fn covers(&self, key: &[u8]) -> bool {
@@ -134,4 +118,9 @@ impl Stream {
             encode_effect(effect, &mut self.unsent);
         }
     }
+}
+
+/// `None` for the rows of volumes and code, which are not counted.
+fn counts_for<'a>(counts: &'a mut DatabaseCounts, key: &[u8]) -> Option<&'a mut Counts> {
+    counts.get_mut(usize::from(rows::place(key)?.0))
 }

@@ -99,11 +99,11 @@ impl Leaderships {
             return false;
         }
         if let Some(ended) = self.by_group.remove(&group) {
-            tracing::info!(group, term = ended.term, "no longer leading");
+            tracing::info!(group, term = %ended.term, "no longer leading");
             ended.abdicate(outbox);
         }
         if let Some(term) = term {
-            tracing::info!(group, term, "leading");
+            tracing::info!(group, %term, "leading");
             self.by_group.insert(group, Leading::new(group, term));
         }
         true

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use control::{ClusterView, Peers};
-use protocol::{CONTROL_GROUP, Member, NodeId, Outbox, ReplicaId, StoredMembership, Topology};
+use protocol::{CONTROL_GROUP, LogIndex, Member, NodeId, Outbox, ReplicaId, StoredMembership, Topology};
 use pubsub::SharedSubscriptions;
 use replication::{Fault, Replica, Replicas};
 use ring::GroupId;
@@ -26,7 +26,7 @@ pub struct HostedGroups {
     /// Whether the disk may still hold replicas that were not opened since the start.
     has_leftovers: bool,
     /// The entry of the control group as of which the topology was last read.
-    control_index: u64,
+    control_index: LogIndex,
 }
 
 /// What [`HostedGroups::advance`] has found.
@@ -48,7 +48,7 @@ impl HostedGroups {
             local_reads: LocalReads::new(max_staleness_ms),
             rebuilder: Rebuilder::default(),
             has_leftovers: true,
-            control_index: 0,
+            control_index: LogIndex::ZERO,
         }
     }
 
@@ -210,7 +210,7 @@ impl HostedGroups {
     }
 
     fn read_topology(&mut self) -> Result<Option<Topology>, Fault> {
-        let applied = self.replicas.get(CONTROL_GROUP).map_or(0, Replica::applied_index);
+        let applied = self.replicas.get(CONTROL_GROUP).map_or(LogIndex::ZERO, Replica::applied_index);
         if std::mem::replace(&mut self.control_index, applied) == applied {
             return Ok(None);
         }

@@ -5,7 +5,7 @@
 //! entries just cross between the sites twice.
 
 use control::{ClusterView, Peer};
-use protocol::{GroupPlan, NodeId, ReplicaId, Role, Topology};
+use protocol::{GroupPlan, LogIndex, NodeId, ReplicaId, Role, Topology};
 use replication::{Replica, Replicas};
 use ring::GroupId;
 
@@ -44,7 +44,7 @@ pub(super) fn review_subscribers(replicas: &mut Replicas, cluster: &ClusterView)
         if topology.removed.contains(&id.node()) {
             replica.unsubscribe(id);
         } else if let Some(applied) = cluster.peers.applied_index(id.node(), group) {
-            replica.note_fed(id, applied);
+            replica.record_fed(id, applied);
         }
     }
 }
@@ -72,7 +72,7 @@ fn best_voter(
     let rank = |&id: &ReplicaId| {
         let peer = peers.get(id.node()).filter(|_| peers.is_alive(id.node()))?;
         let spread = xxhash_rust::xxh3::xxh3_64(&storage::record_bytes(&(site, id)));
-        let is_empty = peers.applied_index(id.node(), group).unwrap_or(0) == 0;
+        let is_empty = peers.applied_index(id.node(), group).is_none_or(|index| index == LogIndex::ZERO);
         let drawbacks = [is_empty, is_behind(peer), peer.member.site != *site, leader == Some(id.node())];
         Some((drawbacks, current != Some(id), spread, id))
     };

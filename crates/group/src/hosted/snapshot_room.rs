@@ -1,6 +1,7 @@
 //! Making room for a snapshot that does not fit beside the rows which it replaces.
 
 use control::ClusterView;
+use protocol::LogIndex;
 use replication::{Fault, Replicas};
 use ring::GroupId;
 
@@ -15,11 +16,11 @@ pub(super) fn make_room(replicas: &mut Replicas, cluster: &ClusterView) -> Resul
 }
 
 /// The index that a majority of the group's voters have applied, without this node. `None` if it has no leader.
-pub(super) fn held_elsewhere(group: GroupId, cluster: &ClusterView) -> Option<u64> {
+pub(super) fn held_elsewhere(group: GroupId, cluster: &ClusterView) -> Option<LogIndex> {
     let peers = &cluster.peers;
     let plan = peers.leader(group).and(cluster.topology()?.groups.get(&group))?;
     let others = plan.voter_nodes().filter(|&node| node != peers.me());
     let mut applied: Vec<_> = others.filter_map(|node| peers.applied_index(node, group)).collect();
     applied.sort_unstable();
-    applied.into_iter().nth_back(plan.voter_nodes().count() / 2).filter(|&index| index > 0)
+    applied.into_iter().nth_back(plan.voter_nodes().count() / 2).filter(|&index| index > LogIndex::ZERO)
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use protocol::{NodeId, Outcome};
-use replication::{Draft, Fault, read_record};
+use replication::{Fault, Overlay, read_record};
 use storage::{Direction, ReadRows, key_after, record_bytes};
 
 use super::{BatchId, PREFIX, floor_row};
@@ -58,12 +58,12 @@ impl Collector {
     }
 
     /// Call on every tick.
-    pub fn collect(&mut self, draft: &mut Draft, context: &LeaderContext) -> Result<(), Fault> {
+    pub fn collect(&mut self, overlay: &mut Overlay, context: &LeaderContext) -> Result<(), Fault> {
         let Some(from) = self.cursor.take().or_else(|| self.is_due(context).then(|| PREFIX.into())) else {
             return Ok(());
         };
         let (mut receipts, mut bytes) = (Vec::new(), 0);
-        draft.scan(&from[..]..END, Direction::Forward, &mut |row, value| {
+        overlay.scan(&from[..]..END, Direction::Forward, &mut |row, value| {
             receipts.extend(Receipt::parse(row, value));
             bytes += value.len().max(LARGE_BYTES);
             self.cursor = (bytes >= BYTES_PER_TICK).then(|| key_after(row));
@@ -71,12 +71,12 @@ impl Collector {
         })?;
         for Receipt { row, origin, batch, is_large } in receipts {
             if self.gone.contains(&origin) {
-                let floor = read_record(draft, floor_row(&row))?.map_or(batch, |floor| batch.max(floor));
-                draft.put(row.slice_ref(floor_row(&row)), record_bytes(&floor));
-                draft.delete(row);
+                let floor = read_record(overlay, floor_row(&row))?.map_or(batch, |floor| batch.max(floor));
+                overlay.put(row.slice_ref(floor_row(&row)), record_bytes(&floor));
+                overlay.delete(row);
             } else if is_large && is_done_with(origin, batch, context) {
                 // A copy of the batch may still be on its way, and must not run again.
-                draft.put(row, record_bytes(&(batch, Vec::<Outcome>::new())));
+                overlay.put(row, record_bytes(&(batch, Vec::<Outcome>::new())));
             } else if is_large {
                 let awaited = self.awaited.entry(origin).or_default();
                 *awaited = batch.max(*awaited);

@@ -19,7 +19,7 @@ use storage::record_bytes;
 
 use self::program::{Evaluated, Program, Yielded};
 use super::remote::{Findings, Wants};
-use crate::evaluate::draft_of;
+use crate::evaluate::overlay_of;
 use crate::receipts::{Found, ReceiptSlot};
 use crate::{LeaderContext, Leading, only_free_room, write_refusal};
 
@@ -164,7 +164,7 @@ impl Leading {
             && let Some((origin, batch)) =
                 self.coordinator.queue.pop_front_if(|(_, next)| bytes == 0 || next.lane != Lane::Exclusive)
         {
-            match ReceiptSlot::of(origin, &batch).look_up(&mut draft_of(replica))? {
+            match ReceiptSlot::of(origin, &batch).look_up(&mut overlay_of(replica))? {
                 Found::Outcomes(outcomes) => self.answer_for_all(origin, &batch, outcomes, replica),
                 Found::Obsolete => {}
                 Found::Nothing => {
@@ -225,7 +225,7 @@ impl Leading {
         outcomes: Vec<Outcome>,
         replica: &mut Replica,
     ) {
-        draft_of(replica).note_cached_read();
+        overlay_of(replica).note_cached_read();
         self.answer(origin, batch.ticket, outcomes, replica.barrier(None));
     }
 
@@ -300,7 +300,7 @@ impl Leading {
         for (origin, batch) in &transaction.batches {
             // A router that gave a batch up may have used its slot again since.
             holds &=
-                matches!(ReceiptSlot::of(*origin, batch).look_up(&mut draft_of(replica))?, Found::Nothing);
+                matches!(ReceiptSlot::of(*origin, batch).look_up(&mut overlay_of(replica))?, Found::Nothing);
         }
         let (true, Phase::Preparing(_)) = (holds, &transaction.phase) else {
             self.abort(transaction, TxnStep::Unseated, replica, context);
@@ -313,19 +313,19 @@ impl Leading {
         };
         let Decision { outcomes, own_share, written, fetched_code } = *decision;
         let has_effects = own_share.is_durable() || !written.is_empty();
-        let (shard, mut draft) = (self.shard_mut(), draft_of(replica));
-        shard.seat.vacate(id, &mut draft);
+        let (shard, mut overlay) = (self.shard_mut(), overlay_of(replica));
+        shard.seat.vacate(id, &mut overlay);
         fetched_code.iter().for_each(|(key, value)| shard.code.insert(key, value));
-        shard.apply(own_share, &mut draft, context.wall_ms)?;
+        shard.apply(own_share, &mut overlay, context.wall_ms)?;
 
         if has_effects {
-            shard.save_after(&frontier, &mut draft);
-            written.iter().for_each(|&party| draft.put(verdict_row(party).into(), record_bytes(&id)));
+            shard.save_after(&frontier, &mut overlay);
+            written.iter().for_each(|&party| overlay.put(verdict_row(party).into(), record_bytes(&id)));
             for ((origin, batch), outcomes) in batches.iter().zip(&outcomes) {
-                ReceiptSlot::of(*origin, batch).store(outcomes, &mut draft, &mut shard.receipts);
+                ReceiptSlot::of(*origin, batch).store(outcomes, &mut overlay, &mut shard.receipts);
             }
         }
-        draft.note_cached_read();
+        overlay.note_cached_read();
         let barrier = replica.barrier(None);
         frontier.merge(&shard.frontier(group, barrier.index()));
         for party in written {
@@ -404,9 +404,9 @@ impl Leading {
         else {
             return Ok(());
         };
-        let mut draft = draft_of(replica);
-        let committed = read_record(&mut draft, &verdict_row(party))? == Some(id);
-        draft.note_cached_read();
+        let mut overlay = overlay_of(replica);
+        let committed = read_record(&mut overlay, &verdict_row(party))? == Some(id);
+        overlay.note_cached_read();
         let (group, barrier) = (self.group, replica.barrier(None));
         let step = if committed {
             TxnStep::Commit(self.shard_mut().frontier(group, barrier.index()))

@@ -8,17 +8,17 @@ use protocol::{
     Found, Frontier, NodeId, NodeMessage, PREFETCHED_REQUESTS, TransactionId, TxnMessage, TxnStep, Want,
     WriteSet,
 };
-use replication::{Draft, Fault, Replica};
+use replication::{Fault, Overlay, Replica};
 use ring::{Arcs, Point};
 use smallvec::SmallVec;
 use storage::{Direction, ReadRows};
 
 use super::line::Applicant;
 use super::seat::{Holder, Seat};
-use crate::evaluate::draft_of;
+use crate::evaluate::overlay_of;
 use crate::pins::Pin;
 use crate::shard::Shard;
-use crate::view::DraftView;
+use crate::view::OverlayView;
 use crate::{LeaderContext, Leading, full_disk, takes_share};
 
 const PAGE_BYTES: usize = 1 << 20;
@@ -115,20 +115,20 @@ impl Leading {
         let step = match (shard.seat.reader().filter(|(reader, _)| reader.id == id), &wants[..]) {
             (None, _) => TxnStep::Unseated,
             (Some((holder, _)), [Want::Pin(caller)]) => {
-                // A snapshot is of applied rows, so all that the draft holds must be applied first.
-                draft_of(replica).note_cached_read();
+                // A snapshot is of applied rows, so all that the overlay holds must be applied first.
+                overlay_of(replica).note_cached_read();
                 holder.pinning = Some((replica.barrier(None), *caller, from));
                 holder.pins = true;
                 return Ok(());
             }
             _ if !can_serve => TxnStep::Found(None),
             _ => {
-                let mut draft = draft_of(replica);
+                let mut overlay = overlay_of(replica);
                 let mut found = Vec::with_capacity(wants.len());
                 for some in wants.chunks(PREFETCHED_REQUESTS) {
-                    draft.prefetch(&some.iter().filter_map(Want::row).collect::<SmallVec<[_; 16]>>());
+                    overlay.prefetch(&some.iter().filter_map(Want::row).collect::<SmallVec<[_; 16]>>());
                     for want in some {
-                        found.push(shard.find(want, &mut draft)?);
+                        found.push(shard.find(want, &mut overlay)?);
                     }
                 }
                 // The barrier of the prepare covers what was read here.
@@ -171,19 +171,19 @@ impl Leading {
         let is_spared =
             || (only_frees_room || share.only_deletes()) && takes_share(share.row_bytes(), replica, context);
         let full = full_disk(replica, context).filter(|_| is_durable && !is_spared());
-        let (shard, mut draft) = (self.shard_mut(), draft_of(replica));
+        let (shard, mut overlay) = (self.shard_mut(), overlay_of(replica));
         match (shard.seat.held_by(id), full) {
-            (Some(holder), None) if is_durable => Seat::prepare(holder, share, &mut draft),
+            (Some(holder), None) if is_durable => Seat::prepare(holder, share, &mut overlay),
             (Some(_), None) => {
-                shard.seat.vacate(id, &mut draft);
-                shard.apply(share, &mut draft, context.wall_ms)?;
+                shard.seat.vacate(id, &mut overlay);
+                shard.apply(share, &mut overlay, context.wall_ms)?;
             }
             (_, full) => {
                 self.reply(from, id, full.map_or(TxnStep::Unseated, TxnStep::DiskFull), context);
                 return Ok(());
             }
         }
-        draft.note_cached_read();
+        overlay.note_cached_read();
         let barrier = replica.barrier(None);
         let barrier = if is_durable { barrier.paced() } else { barrier };
         let step = TxnStep::Prepared(shard.frontier(group, barrier.index()));
@@ -203,15 +203,15 @@ impl Leading {
         replica: &mut Replica,
         context: &LeaderContext,
     ) -> Result<(), Fault> {
-        let (shard, mut draft) = (self.shard_mut(), draft_of(replica));
-        let share = shard.seat.vacate(id, &mut draft);
+        let (shard, mut overlay) = (self.shard_mut(), overlay_of(replica));
+        let share = shard.seat.vacate(id, &mut overlay);
         let (was_prepared, is_successor) = (
             share.is_some(),
             shard.seat.successor.as_ref().is_some_and(|successor| successor.holder.id == id),
         );
         if let (Some(share), Some(after)) = (share, after) {
-            shard.apply(share, &mut draft, context.wall_ms)?;
-            shard.save_after(after, &mut draft);
+            shard.apply(share, &mut overlay, context.wall_ms)?;
+            shard.save_after(after, &mut overlay);
         }
         if was_prepared || is_successor {
             let postponed = shard.seat.end_succession(was_prepared && after.is_some(), context.now_ms);
@@ -236,8 +236,13 @@ impl Leading {
 }
 
 impl Shard {
-    pub(super) fn apply(&mut self, share: WriteSet, draft: &mut Draft, wall_ms: u64) -> storage::Result<()> {
-        let mut view = DraftView::new(draft, self, wall_ms);
+    pub(super) fn apply(
+        &mut self,
+        share: WriteSet,
+        overlay: &mut Overlay,
+        wall_ms: u64,
+    ) -> storage::Result<()> {
+        let mut view = OverlayView::new(overlay, self, wall_ms);
         execution::apply_write_set(share, &mut view);
         view.finish()
     }
@@ -246,19 +251,19 @@ impl Shard {
         points_of(want).map_or(!self.is_frozen(), |points| self.serves(points))
     }
 
-    fn find(&mut self, want: &Want, draft: &mut Draft) -> storage::Result<Found> {
+    fn find(&mut self, want: &Want, overlay: &mut Overlay) -> storage::Result<Found> {
         let (holder, prepared) = self.seat.reader().expect("only the seated read");
         holder.lock(points_of(want).unwrap_or(0..=Point::MAX));
         Ok(match want {
             Want::Row(key) => {
                 let claims = rows::KeyId::of_row(key).into_iter().flat_map(|key| self.lines.claims(key));
                 let value = prepared.and_then(|prepared| prepared.get(key)).map(Option::<&Bytes>::cloned);
-                Found::Row(value.map_or_else(|| draft.get(key), Ok)?, claims.collect())
+                Found::Row(value.map_or_else(|| overlay.get(key), Ok)?, claims.collect())
             }
             Want::Page { rows: range, backward, most_rows, .. } => {
                 let (mut rows, mut bytes, mut is_last) = (Vec::new(), 0, true);
                 let direction = if *backward { Direction::Backward } else { Direction::Forward };
-                draft.scan(&range.start[..]..&range.end[..], direction, &mut |key, value| {
+                overlay.scan(&range.start[..]..&range.end[..], direction, &mut |key, value| {
                     rows.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
                     bytes += key.len() + value.len();
                     is_last = rows.len() < *most_rows && bytes < PAGE_BYTES;

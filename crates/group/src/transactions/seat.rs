@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use fixedbitset::FixedBitSet;
 use protocol::{Caller, NodeId, TransactionId, WriteSet};
-use replication::{Barrier, Draft, Fault, read_record};
+use replication::{Barrier, Fault, Inconsistency, Overlay, read_record};
 use ring::{Arcs, GroupId, POINTS, Point, Ring};
 use storage::{Layer, ReadRows, record_bytes};
 
@@ -80,7 +80,7 @@ impl Seat {
             share.extend_from_slice(&piece);
             holder.share_pieces += 1;
         }
-        let malformed = |error| Fault::Inconsistent(format!("a prepared transaction is malformed: {error}"));
+        let malformed = |cause| Inconsistency::Record { name: "a prepared transaction", cause };
         holder.prepared = Some(postcard::from_bytes(&share).map_err(malformed)?);
         Ok(Self { holder: Some(holder), ..Self::default() })
     }
@@ -114,7 +114,7 @@ impl Seat {
         self.holder.as_ref().filter(|holder| holder.prepared.is_some()).map(|holder| holder.id.home)
     }
 
-    /// The one that may read, and the prepared rows that lie over the draft for it.
+    /// The one that may read, and the prepared rows that lie over the overlay for it.
     pub(super) fn reader(&mut self) -> Option<(&mut Holder, Option<&Layer>)> {
         let holder = self.holder.as_mut()?;
         Some(match &mut self.successor {
@@ -127,11 +127,11 @@ impl Seat {
         self.holder.as_mut().filter(|holder| holder.id == id)
     }
 
-    pub(super) fn prepare(holder: &mut Holder, share: WriteSet, draft: &mut Draft) {
-        draft.put(LOCKED_ROW.into(), record_bytes(&(holder.id, share.points())));
+    pub(super) fn prepare(holder: &mut Holder, share: WriteSet, overlay: &mut Overlay) {
+        overlay.put(LOCKED_ROW.into(), record_bytes(&(holder.id, share.points())));
         let bytes = record_bytes(&share);
         for piece in bytes.chunks(SHARE_PIECE_BYTES) {
-            draft.put(share_row(holder.share_pieces), bytes.slice_ref(piece));
+            overlay.put(share_row(holder.share_pieces), bytes.slice_ref(piece));
             holder.share_pieces += 1;
         }
         holder.prepared = Some(share);
@@ -144,24 +144,24 @@ impl Seat {
         group: GroupId,
         ring: &Ring,
         can_answer: impl Fn(GroupId) -> bool,
-        draft: &mut Draft,
+        overlay: &mut Overlay,
     ) {
         let Some(id) = self.holder.as_ref().map(|holder| holder.id) else { return };
-        let share = self.vacate(id, draft).and_then(|share| share.split(ring).remove(&group));
+        let share = self.vacate(id, overlay).and_then(|share| share.split(ring).remove(&group));
         if let Some(share) = share.filter(|share| share.is_durable() && can_answer(id.home)) {
             let holder = self.holder.insert(Holder::new(id, 0, 0));
             share.points().ranges().for_each(|points| holder.lock(points));
-            Self::prepare(holder, share, draft);
+            Self::prepare(holder, share, overlay);
         }
     }
 
     /// Frees the seat if `id` holds it, and returns its prepared share.
-    pub(super) fn vacate(&mut self, id: TransactionId, draft: &mut Draft) -> Option<WriteSet> {
+    pub(super) fn vacate(&mut self, id: TransactionId, overlay: &mut Overlay) -> Option<WriteSet> {
         self.line.retain(|applicant| applicant.id != id);
         let Holder { prepared, share_pieces, .. } = self.holder.take_if(|holder| holder.id == id)?;
         let share = prepared?;
-        draft.delete(LOCKED_ROW.into());
-        (0..share_pieces).for_each(|piece| draft.delete(share_row(piece)));
+        overlay.delete(LOCKED_ROW.into());
+        (0..share_pieces).for_each(|piece| overlay.delete(share_row(piece)));
         Some(share)
     }
 }

@@ -7,6 +7,5 @@ mod shared;
 
 pub(crate) use record::Vote;
 pub use recovery::Recovery;
-pub(crate) use recovery::Replayed;
-pub(crate) use replica_log::{READ_BYTES_AT_ONCE, ReplicaLog};
+pub(crate) use replica_log::{READ_BYTES_AT_ONCE, Replayed, ReplicaLog};
 pub(crate) use shared::SharedLog;

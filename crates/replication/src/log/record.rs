@@ -1,29 +1,32 @@
-//! The records in a batch of the write-ahead log.
+//! The records in a batch of the write-ahead log. None of these types is sent.
+//!
+//! A variant's place is its code. `tests/golden.rs` pins the bytes, and a change needs a new format in `wal`.
 
-use ids::ReplicaId;
+use ids::{LogIndex, ReplicaId, Term};
 use serde::{Deserialize, Serialize};
 
-use crate::message::EntryKind;
+use crate::entry::EntryKind;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Vote {
-    pub term: u64,
+    pub term: Term,
+    /// A replica's id, or 0 if no vote was cast in the term.
     pub candidate: u64,
 }
 
-/// A record is this header in postcard form, then `length` bytes where it has a length.
+/// A record is this in postcard form, then `length` bytes where it has a length.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Record {
     /// Replaces any entries of the replica at or after `index`.
-    Entry { replica: ReplicaId, index: u64, term: u64, kind: EntryKind, length: u32 },
+    Entry { replica: ReplicaId, index: LogIndex, term: Term, kind: EntryKind, length: u32 },
     /// The commit index is stored with the entries, or a restart could fall two memberships back.
-    State { replica: ReplicaId, vote: Vote, commit: u64 },
+    State { replica: ReplicaId, vote: Vote, commit: LogIndex },
     /// The replica's rows were replaced by a snapshot at `index`, and its earlier entries are void.
-    Restart { replica: ReplicaId, index: u64 },
+    Restart { replica: ReplicaId, index: LogIndex },
     /// What the node as a whole must remember. The last one counts.
-    Note { length: u32 },
+    NodeState { length: u32 },
     /// The replica's last index. Once its entries are cut, only this and its rows tell how far it had got.
-    End { replica: ReplicaId, index: u64 },
+    End { replica: ReplicaId, index: LogIndex },
 }
 
 /// Where an entry's data is.

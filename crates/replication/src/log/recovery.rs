@@ -3,36 +3,25 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
-use ids::ReplicaId;
+use ids::{LogIndex, ReplicaId};
 use storage::record_bytes;
 use wal::Position;
 
-use super::record::{Location, Record, Vote};
-use super::replica_log::Slot;
-use crate::Fault;
+use super::record::{Location, Record};
+use super::replica_log::{Replayed, Slot};
+use crate::fault::{Fault, Inconsistency};
 
 /// No log gets this far, and counting on from below it cannot overflow.
 const MAX_INDEX: u64 = 1 << 62;
 
-/// What the write-ahead log holds of one replica.
-#[derive(Clone, Default)]
-pub(crate) struct Replayed {
-    pub vote: Vote,
-    pub commit: u64,
-    /// The index before the first slot.
-    pub base_index: u64,
-    pub slots: VecDeque<Slot>,
-    /// The last index as of the latest checkpoint.
-    pub end_index: u64,
-}
-
 impl Replayed {
     /// Makes `index` the next one to be pushed.
-    fn rewind_to(&mut self, index: u64) {
-        let kept = index.checked_sub(self.base_index + 1).filter(|&kept| kept <= self.slots.len() as u64);
+    fn rewind_to(&mut self, index: LogIndex) {
+        let kept =
+            index.checked_since(self.base_index.next()).filter(|&kept| kept <= self.slots.len() as u64);
         self.slots.truncate(kept.unwrap_or(0) as usize);
         if kept.is_none() {
-            self.base_index = index - 1;
+            self.base_index = index.previous();
         }
     }
 }
@@ -42,15 +31,14 @@ impl Replayed {
 pub struct Recovery {
     pub(crate) positions: VecDeque<Position>,
     pub(crate) replicas: BTreeMap<ReplicaId, Replayed>,
-    pub(crate) note: Option<Bytes>,
+    pub(crate) node_state: Option<Bytes>,
     pub(crate) fault: Option<Fault>,
 }
 
 impl Recovery {
     pub fn replay(&mut self, position: Position, batch: &[u8]) {
         if self.replay_records(batch).is_none() {
-            let cause = format!("log segment {} holds an unreadable record", position.segment);
-            self.fault.get_or_insert(Fault::Inconsistent(cause));
+            self.fault.get_or_insert(Inconsistency::LogRecord { segment: position.segment }.into());
         }
         self.positions.push_back(position);
     }
@@ -60,14 +48,14 @@ impl Recovery {
         self.fault.as_ref()
     }
 
-    /// The last note in the log.
-    pub fn note(&self) -> Option<&Bytes> {
-        self.note.as_ref()
+    /// What the node last asked to have remembered.
+    pub fn node_state(&self) -> Option<&Bytes> {
+        self.node_state.as_ref()
     }
 
-    /// A batch that replaces the note of a node that is not running.
-    pub fn note_batch(note: Bytes) -> Vec<Bytes> {
-        vec![record_bytes(&Record::Note { length: note.len() as u32 }), note]
+    /// A batch that replaces the state of a node that is not running.
+    pub fn node_state_batch(node_state: Bytes) -> Vec<Bytes> {
+        vec![record_bytes(&Record::NodeState { length: node_state.len() as u32 }), node_state]
     }
 
     fn replay_records(&mut self, batch: &[u8]) -> Option<()> {
@@ -76,9 +64,9 @@ impl Recovery {
             let record;
             (record, rest) = postcard::take_from_bytes(rest).ok()?;
             match record {
-                Record::Entry { index: 0 | MAX_INDEX.., .. }
-                | Record::Restart { index: MAX_INDEX.., .. }
-                | Record::End { index: MAX_INDEX.., .. } => {
+                Record::Entry { index: LogIndex(0 | MAX_INDEX..), .. }
+                | Record::Restart { index: LogIndex(MAX_INDEX..), .. }
+                | Record::End { index: LogIndex(MAX_INDEX..), .. } => {
                     return None;
                 }
                 Record::Entry { replica, index, term, kind, length } => {
@@ -100,10 +88,10 @@ impl Recovery {
                     (log.base_index, log.end_index) = (index, index);
                 }
                 Record::End { replica, index } => self.replicas.entry(replica).or_default().end_index = index,
-                Record::Note { length } => {
-                    let note;
-                    (note, rest) = rest.split_at_checked(length as usize)?;
-                    self.note = Some(Bytes::copy_from_slice(note));
+                Record::NodeState { length } => {
+                    let node_state;
+                    (node_state, rest) = rest.split_at_checked(length as usize)?;
+                    self.node_state = Some(Bytes::copy_from_slice(node_state));
                 }
             }
         }
@@ -113,13 +101,21 @@ impl Recovery {
 
 #[cfg(test)]
 mod tests {
+    use ids::Term;
+
     use super::*;
-    use crate::message::EntryKind;
+    use crate::entry::EntryKind;
 
     #[test]
     fn an_index_that_no_entry_can_have_is_a_fault() {
         let replica = ReplicaId(1);
-        let entry = |index| Record::Entry { replica, index, term: 1, kind: EntryKind::Effects, length: 0 };
+        let entry = |index| Record::Entry {
+            replica,
+            index: LogIndex(index),
+            term: Term(1),
+            kind: EntryKind::Effects,
+            length: 0,
+        };
         let is_fault = |record: Record| {
             let mut recovery = Recovery::default();
             recovery.replay(Position::default(), &[record_bytes(&record), record_bytes(&entry(2))].concat());
@@ -127,7 +123,7 @@ mod tests {
         };
         assert!(!is_fault(entry(1)));
         assert!(
-            [entry(0), entry(u64::MAX), Record::Restart { replica, index: u64::MAX }]
+            [entry(0), entry(u64::MAX), Record::Restart { replica, index: LogIndex::MAX }]
                 .into_iter()
                 .all(is_fault)
         );

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use ids::ReplicaId;
+use ids::{LogIndex, ReplicaId};
 use storage::{StorageError, record_bytes};
 use wal::{Position, ReadLog};
 
@@ -16,7 +16,7 @@ const MAX_BATCH_BYTES: usize = 8 << 20;
 /// What even the smallest batch takes on disk.
 const BLOCK_BYTES: usize = 4 << 10;
 
-/// The part that replicas' logs reach from inside `raft`.
+/// The batches that are on disk. Every replica's log reads from them.
 pub(crate) struct Synced {
     reader: Box<dyn ReadLog>,
     first_batch: u64,
@@ -112,13 +112,19 @@ impl SharedLog {
         self.next_taken + self.waiting.len() as u64
     }
 
-    pub fn write_note(&mut self, note: Bytes) -> u64 {
+    pub fn write_node_state(&mut self, state: Bytes) -> u64 {
         self.begin_group();
-        self.write(&Record::Note { length: note.len() as u32 }, note).batch
+        self.write(&Record::NodeState { length: state.len() as u32 }, state).batch
     }
 
     /// All that must be known of a replica once its entries are cut. Returns the batch that holds it.
-    pub fn write_checkpoint(&mut self, replica: ReplicaId, vote: Vote, commit: u64, last_index: u64) -> u64 {
+    pub fn write_checkpoint(
+        &mut self,
+        replica: ReplicaId,
+        vote: Vote,
+        commit: LogIndex,
+        last_index: LogIndex,
+    ) -> u64 {
         self.begin_group();
         self.write(&Record::State { replica, vote, commit }, Bytes::new());
         self.write(&Record::End { replica, index: last_index }, Bytes::new()).batch

@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::Effects;
 
 #[derive(Clone, Default)]
 struct Model(BTreeMap<Vec<u8>, Vec<u8>>);
@@ -42,41 +41,47 @@ fn page(rows: &mut dyn ReadRows, range: Range<&[u8]>, direction: Direction, limi
 }
 
 #[test]
-fn a_draft_reads_like_the_rows_with_its_effects_applied() {
+fn an_overlay_reads_like_the_rows_with_its_effects_applied() {
     for seed in 0..200 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (mut overlay, mut applied, mut expected) =
-            (Overlay::default(), Model::default(), Model::default());
+        let (mut pending, mut applied, mut expected) =
+            (PendingEffects::default(), Model::default(), Model::default());
         let mut proposed = VecDeque::new();
         for step in 1..200u8 {
             let (a, b) = (Bytes::from(vec![rng.u8(..16)]), Bytes::from(vec![rng.u8(..16)]));
-            let mut draft = Draft { overlay: &mut overlay, applied: &mut applied };
+            let mut overlay = Overlay { pending: &mut pending, applied: &mut applied };
             let direction = if rng.bool() { Direction::Forward } else { Direction::Backward };
             let limit = rng.usize(1..10);
-            assert_eq!(draft.get(&a).unwrap(), expected.get(&a).unwrap(), "seed {seed}");
+            assert_eq!(overlay.get(&a).unwrap(), expected.get(&a).unwrap(), "seed {seed}");
             assert_eq!(
-                page(&mut draft, &a[..]..&b[..], direction, limit),
+                page(&mut overlay, &a[..]..&b[..], direction, limit),
                 page(&mut expected, &a[..]..&b[..], direction, limit),
                 "seed {seed}"
             );
             match rng.u8(..12) {
                 0..6 => {
                     expected.apply(Effect::Put { key: &a, value: &[step] });
-                    draft.put(a, vec![step].into());
+                    overlay.put(a, vec![step].into());
                 }
                 6 => {
                     expected.apply(Effect::Delete { key: &a });
-                    draft.delete(a);
+                    overlay.delete(a);
                 }
                 7 => {
                     expected.apply(Effect::DeleteRange(&a[..]..&b[..]));
-                    draft.delete_range(a..b);
+                    overlay.delete_range(a..b);
                 }
-                8..10 => proposed.push_back((step.into(), overlay.seal(step.into()))),
+                8..10 => {
+                    let index = LogIndex(step.into());
+                    proposed.push_back((index, pending.seal(index, 0)));
+                }
                 _ => {
                     if let Some((index, data)) = proposed.pop_front() {
-                        Effects(&data).for_each(|effect| applied.apply(effect.unwrap()));
-                        overlay.forget_through(index);
+                        EntryHeader::decode(&data)
+                            .unwrap()
+                            .1
+                            .for_each(|effect| applied.apply(effect.unwrap()));
+                        pending.forget_through(index);
                     }
                 }
             }

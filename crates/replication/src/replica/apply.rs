@@ -1,16 +1,16 @@
 //! Applying committed entries to the store.
 
-use raft::eraftpb::Entry;
 use smallvec::SmallVec;
 use storage::{Direction, Effect, PREFETCHED_KEYS, Store, record_bytes};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Replica;
-use crate::host::Outcome;
-use crate::members::Step;
-use crate::message::EntryKind;
-use crate::rows::{APPLIED_ROW, MEMBERS_ROW};
-use crate::{ALL_ROWS, Checksum, Effects, Fault, Host};
+use crate::effects::Effects;
+use crate::entry::{Entry, EntryId, EntryKind};
+use crate::fault::{Fault, Inconsistency};
+use crate::host::{Checksum, Host, Outcome};
+use crate::members::{Members, Step};
+use crate::rows::{ALL_ROWS, APPLIED_ROW, MEMBERS_ROW};
 
 /// Applying pauses after this much, so that a long replay does not keep the loop from other work.
 const BYTES_PER_TURN: u64 = 4 << 20;
@@ -22,8 +22,7 @@ impl Replica {
     }
 
     pub(super) fn has_unapplied(&self) -> bool {
-        let log = &self.raft.raft_log;
-        log.applied < log.committed.min(log.persisted)
+        self.applied_index() < self.committed_index().min(self.consensus.synced_index())
     }
 
     pub(crate) fn can_apply(&self, host: &Host) -> bool {
@@ -37,63 +36,63 @@ impl Replica {
     pub(super) fn apply_committed(&mut self, host: &mut Host) -> Result<(), Fault> {
         let (mut bytes, read_before) = (0, self.log().read_bytes());
         while self.has_unapplied() && bytes.max(self.log().read_bytes() - read_before) < BYTES_PER_TURN {
-            let entry = self.log().entry(self.applied_index() + 1)?;
+            let entry = self.log().entry(self.applied_index().next())?;
             // A new leader's empty entry always passes, so that a full disk does not stop reads.
             if !entry.data.is_empty() && host.stores.is_backlogged() {
-                let Some(left_bytes) = host.overdraft_bytes.checked_sub(entry.data.len()) else { break };
-                host.overdraft_bytes = left_bytes;
+                let Some(left_bytes) = host.backlog_allowance_bytes.checked_sub(entry.data.len()) else {
+                    break;
+                };
+                host.backlog_allowance_bytes = left_bytes;
             }
             bytes += entry.data.len() as u64;
             self.apply(host, &entry)?;
-            self.raft.commit_apply(entry.index);
+            self.consensus.mark_applied(entry.id.index);
             if let Some(leadership) = &mut self.leadership {
-                leadership.overlay.forget_through(entry.index);
+                leadership.pending.forget_through(entry.id.index);
             }
         }
         Ok(())
     }
 
     fn apply(&mut self, host: &mut Host, entry: &Entry) -> Result<(), Fault> {
-        let kind = EntryKind::of(entry);
+        let kind = entry.kind;
         match kind {
-            EntryKind::Effects => apply_effects(self.store.as_mut(), &entry.data)?,
-            EntryKind::Members if entry.term > self.members.forced_term => self.apply_members_step(entry)?,
+            EntryKind::Effects | EntryKind::BareEffects => {
+                apply_effects(self.store.as_mut(), entry.effects()?)?
+            }
+            EntryKind::Members if entry.id.term > self.members.forced_term => {
+                self.apply_members_step(entry)?
+            }
             EntryKind::Members | EntryKind::Checksum => {}
         }
-        end_entry(self.store.as_mut(), entry.index, entry.term);
-        // A leader can inherit the entry that removes it, and `raft` would go on without a seat.
-        if kind == EntryKind::Members && self.is_raft_leader() && !self.members.votes(self.id) {
+        end_entry(self.store.as_mut(), entry.id);
+        // A leader can inherit the entry that removes it, and `raft` would go on leading without a vote.
+        if kind == EntryKind::Members && self.consensus.is_leader() && !self.members.votes(self.id) {
             self.forget_leader(host);
         }
-        if kind == EntryKind::Checksum && entry.index > self.recovered_commit {
+        if kind == EntryKind::Checksum && entry.id.index > self.recovered_commit {
             self.start_checksum(host, entry);
         }
         Ok(())
     }
 
     fn apply_members_step(&mut self, entry: &Entry) -> Result<(), Fault> {
-        let group = self.group;
-        let invalid = |error: &dyn std::fmt::Display| {
-            Fault::Inconsistent(format!(
-                "entry {} of group {group} is no valid change of members: {error}",
-                entry.index
-            ))
-        };
+        let (group, index) = (self.group, entry.id.index);
+        let invalid = |cause: String| Inconsistency::Members { group, index, cause };
         let (goal_version, step): (u64, Step) =
-            postcard::from_bytes(&entry.data).map_err(|error| invalid(&error))?;
-        if let Some(change) = self.members.conf_change(&step) {
-            let state = self.raft.apply_conf_change(&change).map_err(|error| invalid(&error))?;
-            self.members.adopt(&state);
-        }
+            postcard::from_bytes(&entry.data).map_err(|error| invalid(error.to_string()))?;
+        self.consensus
+            .change_members(&mut self.members, &step)
+            .map_err(|error| invalid(error.to_string()))?;
         self.members.goal_version = goal_version;
         self.members.settled = step == Step::Settle;
-        self.store.apply(Effect::Put { key: MEMBERS_ROW, value: &record_bytes(&self.members) });
+        store_members(self.store.as_mut(), &self.members);
         Ok(())
     }
 
     fn start_checksum(&mut self, host: &mut Host, entry: &Entry) {
         let (mut snapshot, inspections) = (self.store.snapshot(), self.store.inspections());
-        let mut checksum = Checksum { request: entry.data.clone(), index: entry.index, rows: 0, sum: 0 };
+        let mut checksum = Checksum { request: entry.data.clone(), index: entry.id.index, rows: 0, sum: 0 };
         host.spawn(self.group, move || {
             // The scan alone would trust caches, and pass over filters and rows that newer ones hide.
             inspections.into_iter().try_for_each(|inspection| inspection().map(drop))?;
@@ -111,8 +110,7 @@ impl Replica {
     }
 }
 
-fn apply_effects(store: &mut dyn Store, data: &[u8]) -> Result<(), Fault> {
-    let mut effects = Effects(data);
+fn apply_effects(store: &mut dyn Store, mut effects: Effects) -> Result<(), Fault> {
     while !effects.0.is_empty() {
         let some: SmallVec<[_; PREFETCHED_KEYS]> =
             effects.by_ref().take(PREFETCHED_KEYS).collect::<Result<_, _>>()?;
@@ -126,7 +124,11 @@ fn apply_effects(store: &mut dyn Store, data: &[u8]) -> Result<(), Fault> {
     Ok(())
 }
 
-pub(super) fn end_entry(store: &mut dyn Store, index: u64, term: u64) {
+pub(super) fn store_members(store: &mut dyn Store, members: &Members) {
+    store.apply(Effect::Put { key: MEMBERS_ROW, value: &record_bytes(members) });
+}
+
+pub(super) fn end_entry(store: &mut dyn Store, EntryId { index, term }: EntryId) {
     store.apply(Effect::Put { key: APPLIED_ROW, value: &record_bytes(&(index, term)) });
-    store.end_entry(index);
+    store.end_entry(index.0);
 }

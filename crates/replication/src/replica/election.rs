@@ -1,20 +1,20 @@
 //! When a replica gives up on its leader, and when it stands itself.
 
-use ids::{NodeId, ReplicaId};
-use raft::StateRole;
-use raft::eraftpb::{self, MessageType};
+use ids::{NodeId, ReplicaId, Term};
 
 use super::Replica;
-use crate::Host;
+use crate::consensus::Role;
+use crate::entry::EntryId;
+use crate::host::Host;
 use crate::log::Vote;
 
 const PRE_VOTE_RETRY_MS: u64 = 15;
 
 /// For this many election timeouts after a leader is lost, replicas retry quickly and break ties.
-const HURRY_TIMEOUTS: u64 = 4;
+const QUICK_RETRY_TIMEOUTS: u64 = 4;
 
 pub(super) struct Election {
-    /// When the leader last vouched for itself, or was lost.
+    /// When the leader's last heartbeat came, or it was lost.
     heard_ms: u64,
     campaign_ms: u64,
     /// Real elections since there last was a leader. Slow disks and links need longer for each.
@@ -29,11 +29,11 @@ impl Election {
 
 impl Replica {
     pub fn leader_node(&self) -> Option<NodeId> {
-        (self.raft.leader_id != raft::INVALID_ID).then(|| ReplicaId(self.raft.leader_id).node())
+        self.consensus.leader().map(ReplicaId::node)
     }
 
     /// `node` says that it leads this group in `term`.
-    pub(crate) fn hear(&mut self, host: &Host, node: NodeId, term: u64) {
+    pub(crate) fn receive_heartbeat(&mut self, host: &Host, node: NodeId, term: Term) {
         if term == self.term() && self.leader_node() == Some(node) {
             self.election.heard_ms = host.now_ms;
         }
@@ -50,15 +50,15 @@ impl Replica {
         // Each message of a leader that can't write would call its followers back from their election.
         let is_useless = host.is_log_stuck && !self.is_lone_voter();
         let gives_up =
-            if self.is_raft_leader() { is_useless } else { silent && self.leader_node().is_some() };
+            if self.consensus.is_leader() { is_useless } else { silent && self.leader_node().is_some() };
         if gives_up {
             self.forget_leader(host);
         }
     }
 
-    /// `raft` answers candidates only once it knows no leader.
+    /// Gives up on the leader, or steps down. Only then are candidates answered.
     pub(super) fn forget_leader(&mut self, host: &Host) {
-        self.raft.become_follower(self.term(), raft::INVALID_ID);
+        self.consensus.forget_leader();
         self.election = Election::new(host.now_ms);
         self.leadership = None;
     }
@@ -72,15 +72,11 @@ impl Replica {
     /// only once they have all of that log.
     fn awaits_forced_leader(&self) -> bool {
         self.members.voters.first() != Some(&self.id)
-            && self.raft.raft_log.last_term() <= self.members.forced_term
+            && self.consensus.last().term <= self.members.forced_term
     }
 
-    /// `raft` reads all unapplied entries when it campaigns, and needs its own to be synced.
     pub(super) fn can_campaign(&self, host: &Host) -> bool {
-        let log = &self.raft.raft_log;
-        (log.applied == log.committed || self.log().first_cached() <= log.applied + 1)
-            && !(self.is_lone_voter() && log.persisted < log.last_index())
-            && !host.is_log_stuck
+        self.consensus.can_campaign(self.is_lone_voter()) && !host.is_log_stuck
     }
 
     fn is_lone_voter(&self) -> bool {
@@ -88,35 +84,39 @@ impl Replica {
     }
 
     pub(crate) fn campaign(&mut self, host: &mut Host) {
-        if self.in_a_hurry(host) {
+        if self.lost_leader_recently(host) {
             self.election.campaign_ms = host.now_ms + PRE_VOTE_RETRY_MS;
         } else {
             self.defer_campaign(host);
         }
         if self.can_campaign(host) {
-            let start = eraftpb::Message { msg_type: MessageType::MsgHup, ..eraftpb::Message::default() };
-            drop(self.raft.step(start));
+            self.consensus.campaign();
             self.follow_role(host);
         }
     }
 
     /// Of two replicas that stand at once, the one with the worse log, or else the higher id, yields.
     /// Without this both pass the pre-vote, and the split vote costs a whole timeout.
-    pub(super) fn admit_pre_vote(&mut self, host: &mut Host, request: &eraftpb::Message) -> bool {
-        let rival = ReplicaId(request.from);
-        if self.is_raft_leader() {
-            self.greet(rival);
+    pub(super) fn admit_pre_vote(
+        &mut self,
+        host: &mut Host,
+        rival: ReplicaId,
+        term: Term,
+        rivals_last: EntryId,
+    ) -> bool {
+        if self.consensus.is_leader() {
+            self.consensus.send_heartbeat(rival);
         }
-        if self.raft.state != StateRole::PreCandidate
-            || request.term != self.term() + 1
-            || !self.in_a_hurry(host)
+        if self.consensus.role() != Role::PreCandidate
+            || term != self.term().next()
+            || !self.lost_leader_recently(host)
         {
             return true;
         }
-        let log = &self.raft.raft_log;
-        let yields = (request.log_term, request.index, self.id) > (log.last_term(), log.last_index(), rival);
+        let last = self.consensus.last();
+        let yields = (rivals_last.term, rivals_last.index, self.id) > (last.term, last.index, rival);
         if yields {
-            self.raft.become_follower(self.term(), raft::INVALID_ID);
+            self.consensus.forget_leader();
             self.defer_campaign(host);
         } else {
             // The rival ignored any request that came while it still knew a leader.
@@ -125,12 +125,18 @@ impl Replica {
         yields
     }
 
-    pub(super) fn note_election_progress(&mut self, host: &mut Host, leader_before: u64, vote_before: Vote) {
-        let changed = self.vote() != vote_before;
-        if self.leader_node().is_some() && (changed || self.raft.leader_id != leader_before) {
+    /// Call after a message, with what held before it.
+    pub(super) fn update_election_timer(
+        &mut self,
+        host: &mut Host,
+        leader_before: Option<ReplicaId>,
+        vote_before: Vote,
+    ) {
+        let changed = self.consensus.vote() != vote_before;
+        if self.leader_node().is_some() && (changed || self.consensus.leader() != leader_before) {
             self.election = Election::new(host.now_ms);
         } else if changed {
-            if leader_before != raft::INVALID_ID {
+            if leader_before.is_some() {
                 self.election = Election::new(host.now_ms);
             }
             self.defer_campaign(host);
@@ -143,14 +149,12 @@ impl Replica {
 
     /// Every live voter has answered this candidate, and no majority was for it or against it.
     fn is_vote_split(&self, host: &Host) -> bool {
-        self.raft.state == StateRole::Candidate && {
-            let (granted, refused, _) = self.raft.prs().tally_votes();
-            let live = |&id: &ReplicaId| self.members.votes(id) && host.alive.contains(&id.node());
-            granted + refused >= self.members.all().filter(live).count()
-        }
+        let is_live_voter = |&id: &ReplicaId| self.members.votes(id) && host.alive.contains(&id.node());
+        self.consensus.role() == Role::Candidate
+            && self.consensus.votes_cast() >= self.members.all().filter(is_live_voter).count()
     }
 
-    fn in_a_hurry(&self, host: &Host) -> bool {
-        host.now_ms - self.election.heard_ms < HURRY_TIMEOUTS * host.settings.election_timeout_ms
+    fn lost_leader_recently(&self, host: &Host) -> bool {
+        host.now_ms - self.election.heard_ms < QUICK_RETRY_TIMEOUTS * host.settings.election_timeout_ms
     }
 }

@@ -4,13 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
-use ids::{NodeId, ReplicaId};
+use ids::{LogIndex, NodeId, ReplicaId};
 
 use super::Replica;
+use crate::fault::Fault;
 use crate::flow::Route;
-use crate::message::{Body, EntryKind};
-use crate::{Fault, Host};
+use crate::host::Host;
+use crate::message::{Body, WireEntry};
 
 /// Enough for 40 MiB/s over a round trip of 200 ms.
 const WINDOW_BYTES: u64 = 8 << 20;
@@ -24,17 +24,26 @@ pub(super) struct Feed {
 }
 
 struct Subscriber {
-    sent: u64,
-    acknowledged: u64,
+    sent: LogIndex,
+    acknowledged: LogIndex,
     /// The log is kept for a while for one whose link is down, so that it can resume.
     linked: bool,
 }
 
 struct Source {
     id: ReplicaId,
-    /// When to ask it again, until it has answered.
-    ask_ms: Option<u64>,
-    acknowledged: u64,
+    subscription: Subscription,
+    acknowledged: LogIndex,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Subscription {
+    /// The source is to be asked at the next tick.
+    Due,
+    Requested {
+        retry_ms: u64,
+    },
+    Confirmed,
 }
 
 impl Replica {
@@ -45,7 +54,7 @@ impl Replica {
 
     /// The source, if a snapshot is coming from it. One that was unfollowed stops without a word.
     pub fn snapshot_sender(&self) -> Option<ReplicaId> {
-        self.intake.sender().filter(|&sender| self.source() == Some(sender))
+        self.receiver.sender().filter(|&sender| self.source() == Some(sender))
     }
 
     /// Makes this replica an observer of `source`.
@@ -55,18 +64,25 @@ impl Replica {
         }
         if let Some(former) = self.source() {
             self.send(host, former, Body::Unfollow, true);
-            self.intake.forget_if(|_| true);
+            self.receiver.forget_if(|_| true);
         }
-        self.feed.source = Some(Source { id: source, ask_ms: Some(0), acknowledged: 0 });
-        self.tend_source(host);
+        self.feed.source =
+            Some(Source { id: source, subscription: Subscription::Due, acknowledged: LogIndex::ZERO });
+        self.report_to_source(host);
     }
 
-    pub(super) fn tend_source(&mut self, host: &mut Host) {
-        let (after, applied) = (self.raft.raft_log.last_index(), self.applied_index());
+    /// Asks the source for its feed, or says how much of it is applied.
+    pub(super) fn report_to_source(&mut self, host: &mut Host) {
+        let (after, applied) = (self.consensus.last_index(), self.applied_index());
         let Some(source) = &mut self.feed.source else { return };
         let id = source.id;
-        if source.ask_ms.is_some_and(|ask_ms| ask_ms <= host.now_ms) {
-            source.ask_ms = Some(host.now_ms + FOLLOW_RETRY_MS);
+        let is_due = match source.subscription {
+            Subscription::Due => true,
+            Subscription::Requested { retry_ms } => retry_ms <= host.now_ms,
+            Subscription::Confirmed => false,
+        };
+        if is_due {
+            source.subscription = Subscription::Requested { retry_ms: host.now_ms + FOLLOW_RETRY_MS };
             source.acknowledged = after;
             self.send(host, id, Body::Follow { after }, true);
         } else if source.acknowledged < applied {
@@ -79,13 +95,13 @@ impl Replica {
     pub(super) fn open_source_window(&mut self, host: &mut Host) {
         let unacknowledged = |source: &Source| self.log().bytes_after(source.acknowledged);
         if self.feed.source.as_ref().is_some_and(|source| unacknowledged(source) >= WINDOW_BYTES / 16) {
-            self.tend_source(host);
+            self.report_to_source(host);
         }
     }
 
     pub(super) fn ask_source_again(&mut self) {
         if let Some(source) = &mut self.feed.source {
-            source.ask_ms = Some(0);
+            source.subscription = Subscription::Due;
         }
     }
 
@@ -93,30 +109,29 @@ impl Replica {
         &mut self,
         host: &mut Host,
         from: ReplicaId,
-        after: u64,
-        entries: Vec<(u64, EntryKind, Bytes)>,
+        after: LogIndex,
+        entries: Vec<WireEntry>,
     ) {
-        let last = self.raft.raft_log.last_index();
+        let last = self.consensus.last_index();
         let Some(source) = self.feed.source.as_mut().filter(|source| source.id == from) else {
             return self.send(host, from, Body::Unfollow, false);
         };
-        let Some(known) = last.checked_sub(after) else {
-            source.ask_ms.get_or_insert(0);
+        let Some(known) = last.checked_since(after) else {
+            if source.subscription == Subscription::Confirmed {
+                source.subscription = Subscription::Due;
+            }
             return;
         };
         // An empty feed answers a request. Anything else may be a straggler from a link that has ended.
-        source.ask_ms.take_if(|ask_ms| entries.is_empty() && *ask_ms > 0);
-        let fresh = entries.into_iter().skip(known as usize).zip(last + 1..);
-        let fresh: Vec<_> = fresh.map(|((term, kind, data), index)| kind.entry(index, term, data)).collect();
-        let Some(newest) = fresh.last() else { return };
-        if newest.term > self.term() {
-            self.raft.become_follower(newest.term, raft::INVALID_ID);
+        if entries.is_empty() && source.subscription != Subscription::Due {
+            source.subscription = Subscription::Confirmed;
         }
-        self.raft.raft_log.append(&fresh);
-        self.raft.raft_log.commit_to(newest.index);
+        let fresh = entries.into_iter().skip(known as usize).zip(1..);
+        self.consensus.append_committed(fresh.map(|(entry, place)| entry.at(last + place)));
+        self.follow_role(host);
     }
 
-    pub(super) fn subscribe(&mut self, host: &mut Host, observer: ReplicaId, after: u64) {
+    pub(super) fn subscribe(&mut self, host: &mut Host, observer: ReplicaId, after: LogIndex) {
         self.feed.subscribers.insert(observer, Subscriber { sent: after, acknowledged: after, linked: true });
         self.send(host, observer, Body::Feed { after, entries: Vec::new() }, true);
     }
@@ -132,7 +147,7 @@ impl Replica {
     }
 
     /// The observer has the entries through `index`, from whichever source.
-    pub fn note_fed(&mut self, observer: ReplicaId, index: u64) {
+    pub fn record_fed(&mut self, observer: ReplicaId, index: LogIndex) {
         if let Some(subscriber) = self.feed.subscribers.get_mut(&observer) {
             subscriber.acknowledged = subscriber.acknowledged.max(index);
             subscriber.sent = subscriber.sent.max(index);
@@ -149,17 +164,14 @@ impl Replica {
 
     /// Feeds the subscribers on one node, or on all.
     pub(super) fn feed_subscribers(&mut self, host: &mut Host, only: Option<NodeId>) -> Result<(), Fault> {
-        let (applied, log) = (self.applied_index(), self.raft.store());
+        let (applied, log) = (self.applied_index(), self.consensus.log());
         self.feed
             .subscribers
             .retain(|_, subscriber| subscriber.linked || subscriber.acknowledged >= log.base_index());
         let mut messages = Vec::new();
         for (&id, subscriber) in &mut self.feed.subscribers {
-            if !subscriber.linked || only.is_some_and(|node| node != id.node()) {
-                continue;
-            }
-            if subscriber.sent < log.base_index() {
-                log.wanting_snapshot.borrow_mut().insert(id);
+            let is_chosen = only.is_none_or(|node| node == id.node());
+            if !subscriber.linked || !is_chosen || subscriber.sent < log.base_index() {
                 continue;
             }
             let last =
@@ -168,14 +180,10 @@ impl Replica {
                 && let Some(room_bytes) = host.flow.admit(Route { group: self.group, from: self.id, to: id })
             {
                 let (after, read_before) = (subscriber.sent, log.read_bytes());
-                let entries = log.entries_to_send(after + 1..last + 1, room_bytes.min(MESSAGE_BYTES))?;
-                subscriber.sent += entries.len() as u64;
+                let entries = log.entries_to_send(after, last, room_bytes.min(MESSAGE_BYTES))?;
+                subscriber.sent = after + entries.len() as u64;
                 let bytes = log.bytes_between(after, subscriber.sent);
-                host.flow.note_sent(id.node(), bytes, log.read_bytes() - read_before);
-                let entries = entries
-                    .into_iter()
-                    .map(|entry| (entry.term, EntryKind::of(&entry), entry.data))
-                    .collect();
+                host.flow.count_sent(id.node(), bytes, log.read_bytes() - read_before);
                 messages.push((id, Body::Feed { after, entries }));
             }
         }
@@ -183,15 +191,17 @@ impl Replica {
         Ok(())
     }
 
-    pub(super) fn awaits_snapshot(&self, observer: ReplicaId) -> bool {
-        let subscriber = self.feed.subscribers.get(&observer);
-        subscriber.is_some_and(|subscriber| subscriber.linked && subscriber.sent < self.log().base_index())
+    /// The linked observers that need entries which are gone, and so a snapshot.
+    pub(super) fn subscribers_behind_the_log(&self) -> impl Iterator<Item = ReplicaId> {
+        let is_behind =
+            |subscriber: &Subscriber| subscriber.linked && subscriber.sent < self.log().base_index();
+        self.feed.subscribers.iter().filter(move |(_, subscriber)| is_behind(subscriber)).map(|(&id, _)| id)
     }
 
     /// The lowest index that a linked observer has been sent.
-    pub(super) fn slowest_subscriber(&self) -> u64 {
+    pub(super) fn slowest_subscriber(&self) -> LogIndex {
         let linked = self.feed.subscribers.values().filter(|subscriber| subscriber.linked);
-        linked.map(|subscriber| subscriber.sent).min().unwrap_or(u64::MAX)
+        linked.map(|subscriber| subscriber.sent).min().unwrap_or(LogIndex::MAX)
     }
 
     /// The oldest log segment that is worth keeping for an observer.

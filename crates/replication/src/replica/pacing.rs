@@ -3,11 +3,11 @@
 //! The leader measures how fast each such follower takes data in, and holds writes to two thirds of that. A follower
 //! that is down, stuck or many times slower than the writers is left behind instead.
 
-use ids::ReplicaId;
+use ids::{LogIndex, ReplicaId};
 
 use super::Replica;
 use super::reconfigure::CAUGHT_UP_BYTES;
-use crate::Host;
+use crate::host::Host;
 use crate::message::Body;
 
 /// Rates are sampled this often, and smoothed over about this many samples.
@@ -53,9 +53,9 @@ impl Pacing {
             self.rate.map_or(0.0, |rate| (self.credit_bytes + rate * elapsed_ms).min(rate * BURST_MS));
     }
 
-    /// Whether writers must wait, with `drafted_bytes` that are in no entry yet.
-    pub fn holds_back(&self, drafted_bytes: usize) -> bool {
-        self.rate.is_some() && self.credit_bytes < drafted_bytes as f64
+    /// Whether writers must wait, with `open_bytes` that are in no entry yet.
+    pub fn holds_back(&self, open_bytes: usize) -> bool {
+        self.rate.is_some() && self.credit_bytes < open_bytes as f64
     }
 
     /// When a debt will be paid off.
@@ -76,11 +76,11 @@ struct Rates {
 #[derive(Default)]
 pub(super) struct CatchUp {
     /// Whether it has been close to the leader since it was linked, and has not used up its slack.
-    is_level: bool,
+    is_caught_up: bool,
     /// The entry that it last said it was applying, and when.
-    applying: Option<(u64, u64)>,
+    applying: Option<(LogIndex, u64)>,
     /// The last entry that it is done with.
-    index: u64,
+    index: LogIndex,
     /// Entries and rows of a snapshot that it has taken since the last sample, and when it last took any.
     taken_bytes: u64,
     taken_ms: Option<u64>,
@@ -90,7 +90,7 @@ pub(super) struct CatchUp {
 }
 
 impl CatchUp {
-    pub fn note_taken(&mut self, bytes: u64, now_ms: u64) {
+    pub fn count_taken(&mut self, bytes: u64, now_ms: u64) {
         self.taken_bytes += bytes;
         self.taken_ms = Some(now_ms);
     }
@@ -118,27 +118,21 @@ impl CatchUp {
 impl Replica {
     /// A follower acknowledges entries before it applies them, so only it knows that its store is behind.
     pub(super) fn report_backlog(&self, host: &mut Host) {
-        let leader = ReplicaId(self.raft.leader_id);
         if self.committed_unapplied_bytes() > CAUGHT_UP_BYTES
-            && self.leader_node().is_some()
-            && leader != self.id
+            && let Some(leader) = self.consensus.leader().filter(|&leader| leader != self.id)
         {
             self.send(host, leader, Body::Applying { index: self.applied_index() }, false);
         }
     }
 
-    pub(super) fn note_applying(&mut self, follower: ReplicaId, index: u64, now_ms: u64) {
-        if let Some(catch_up) = self.catch_up_of(follower) {
-            catch_up.applying = Some((index, now_ms));
+    pub(super) fn record_applying(&mut self, follower: ReplicaId, index: LogIndex, now_ms: u64) {
+        if let Some(follower) = self.follower_mut(follower) {
+            follower.catch_up.applying = Some((index, now_ms));
         }
     }
 
-    pub(super) fn catch_up_of(&mut self, follower: ReplicaId) -> Option<&mut CatchUp> {
-        Some(&mut self.leadership.as_mut()?.followers.get_mut(&follower)?.catch_up)
-    }
-
     /// Decides anew how fast writers may go.
-    pub(super) fn tend_pacing(&mut self, host: &Host) {
+    pub(super) fn tick_pacing(&mut self, host: &Host) {
         let Some(mut leadership) = self.leadership.take() else { return };
         let pacing = &mut leadership.pacing;
         let elapsed_ms = host.now_ms - pacing.sampled_ms;
@@ -154,8 +148,8 @@ impl Replica {
             is_any_behind = true;
             let Some(writers) = writers else { continue };
             let sample = Rates { follower: per_ms(&mut catch_up.taken_bytes), writers };
-            let snapshot_index = self.transfers.get(&id).map(|transfer| transfer.index);
-            let log_part = self.part_of_kept_log(host, snapshot_index.unwrap_or(self.matched(id)));
+            let snapshot_index = self.transfers.get(&id).map(|transfer| transfer.at.index);
+            let log_part = self.part_of_kept_log(host, snapshot_index.unwrap_or(self.consensus.matched(id)));
             let wanted = catch_up.sample(sample, pacing.rate.is_none(), log_part);
             let wanted = wanted.filter(|_| snapshot_index.is_none() || log_part >= FREE_PART_OF_LOG);
             rate = rate.into_iter().chain(wanted).reduce(f64::min);
@@ -176,20 +170,23 @@ impl Replica {
     /// Notes how far a follower has come. Returns whether it is behind, and yet moves.
     fn is_catching_up(&self, host: &Host, id: ReplicaId, catch_up: &mut CatchUp) -> bool {
         catch_up.applying.take_if(|(_, said_ms)| host.now_ms - *said_ms > host.election_timeout_ms());
-        let index = self.matched(id).min(catch_up.applying.map_or(u64::MAX, |(index, _)| index));
+        let index =
+            self.consensus.matched(id).min(catch_up.applying.map_or(LogIndex::MAX, |(index, _)| index));
         let before = std::mem::replace(&mut catch_up.index, index);
         // The first answer of a term, or after a snapshot, tells of entries that were not sent.
         if (self.log().base_index()..index).contains(&before) {
-            catch_up.note_taken(self.log().bytes_between(before, index), host.now_ms);
+            catch_up.count_taken(self.log().bytes_between(before, index), host.now_ms);
         }
-        let slack_bytes = match catch_up.is_level && self.members.votes(id) {
+        let slack_bytes = match catch_up.is_caught_up && self.members.votes(id) {
             true => (SLACK_WINDOWS * host.window_bytes).max(LEAST_SLACK_BYTES),
             false => CAUGHT_UP_BYTES,
         };
         let is_up = host.is_up(self.group, id);
         let is_close = self.log().bytes_between(index, self.committed_index()) <= slack_bytes;
-        catch_up.is_level = is_up && is_close && !self.transfers.contains_key(&id);
-        is_up && !catch_up.is_level && catch_up.taken_ms.is_some_and(|at_ms| host.now_ms - at_ms < STUCK_MS)
+        catch_up.is_caught_up = is_up && is_close && !self.transfers.contains_key(&id);
+        is_up
+            && !catch_up.is_caught_up
+            && catch_up.taken_ms.is_some_and(|at_ms| host.now_ms - at_ms < STUCK_MS)
     }
 
     /// When writers that are held back may go on.
@@ -197,7 +194,7 @@ impl Replica {
         self.leadership.as_ref()?.pacing.due_ms()
     }
 
-    fn part_of_kept_log(&self, host: &Host, index: u64) -> f64 {
+    fn part_of_kept_log(&self, host: &Host, index: LogIndex) -> f64 {
         let segments = self.log().segment_after(index).zip(host.log.segments());
         segments.map_or(0.0, |(first, (_, newest))| {
             f64::from(newest - first) / f64::from(host.kept_segments.max(1))

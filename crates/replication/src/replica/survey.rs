@@ -1,21 +1,20 @@
 //! Looking at a replica that is not running, to choose which one a group goes on from.
 
 use bytes::Bytes;
-use raft::Storage;
+use ids::{LogIndex, Term};
 use serde::{Deserialize, Serialize};
 use storage::Effect;
 
 use super::Replica;
-use crate::message::EntryKind;
-use crate::{Effects, Fault};
+use crate::fault::Fault;
 
 /// How far a log reaches, and how much of it is known to be committed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogEnd {
-    committed_index: u64,
-    committed_term: u64,
+    committed_index: LogIndex,
+    committed_term: Term,
     /// The terms of the entries after that.
-    later_terms: Vec<u64>,
+    later_terms: Vec<Term>,
 }
 
 /// Where a replica's log ends, and the values that some rows have once all of it is applied.
@@ -23,14 +22,14 @@ pub type Survey<const ROWS: usize> = (LogEnd, [Option<Bytes>; ROWS]);
 
 impl LogEnd {
     /// The term and the index of the last entry, by which elections compare logs.
-    pub fn last(&self) -> (u64, u64) {
+    pub fn last(&self) -> (Term, LogIndex) {
         let term = self.later_terms.last().unwrap_or(&self.committed_term);
         (*term, self.committed_index + self.later_terms.len() as u64)
     }
 
     /// Whether this log has every entry that `other` knows to be committed.
     pub fn has_committed_of(&self, other: &Self) -> bool {
-        let later = other.committed_index.checked_sub(self.committed_index + 1);
+        let later = other.committed_index.checked_since(self.committed_index.next());
         later.is_none_or(|at| self.later_terms.get(at as usize) == Some(&other.committed_term))
     }
 }
@@ -41,7 +40,7 @@ impl Replica {
         mut self,
         keys: [&[u8]; ROWS],
     ) -> Result<Option<Survey<ROWS>>, Fault> {
-        if self.applied_index() == 0 {
+        if self.applied_index() == LogIndex::ZERO {
             return Ok(None);
         }
         let mut values = [const { None }; ROWS];
@@ -49,9 +48,9 @@ impl Replica {
             *value = self.store.get(key)?;
         }
         let (log, committed_index) = (self.log(), self.committed_index());
-        for index in self.applied_index() + 1..=log.last() {
+        for index in self.applied_index().next().through(log.last_index()) {
             let entry = log.entry(index)?;
-            for effect in Effects(&entry.data).take_while(|_| EntryKind::of(&entry) == EntryKind::Effects) {
+            for effect in entry.effects()? {
                 let (key, value) = match effect? {
                     Effect::Put { key, value } => (key, Some(value)),
                     Effect::Delete { key } => (key, None),
@@ -63,7 +62,7 @@ impl Replica {
             }
         }
         let term = |index| log.term(index).expect("the log reaches back to the applied entry");
-        let later_terms = (committed_index + 1..=log.last()).map(term).collect();
+        let later_terms = committed_index.next().through(log.last_index()).map(term).collect();
         Ok(Some((LogEnd { committed_index, committed_term: term(committed_index), later_terms }, values)))
     }
 }
@@ -74,8 +73,12 @@ mod tests {
 
     #[test]
     fn a_log_of_a_later_term_may_lack_a_committed_entry() {
-        let knows = LogEnd { committed_index: 3, committed_term: 2, later_terms: vec![] };
-        let behind = |later_terms| LogEnd { committed_index: 1, committed_term: 1, later_terms };
+        let knows = LogEnd { committed_index: LogIndex(3), committed_term: Term(2), later_terms: vec![] };
+        let behind = |terms: Vec<u64>| LogEnd {
+            committed_index: LogIndex(1),
+            committed_term: Term(1),
+            later_terms: terms.into_iter().map(Term).collect(),
+        };
         assert!(behind(vec![3, 3]).last() > knows.last());
         assert!(!behind(vec![3, 3]).has_committed_of(&knows));
         assert!(!behind(vec![2]).has_committed_of(&knows));

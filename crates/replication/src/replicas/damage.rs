@@ -2,19 +2,21 @@
 
 use ids::{Forced, Goal, ReplicaId};
 use ring::GroupId;
-use storage::StoreId;
 
 use super::Replicas;
-use crate::intake::Built;
+use crate::fault::Fault;
+use crate::host::Host;
 use crate::log::Replayed;
-use crate::{Fault, Founding, Host, Rebuild, Replica};
+use crate::rebuild::Rebuild;
+use crate::replica::{Founding, Replica};
+use crate::snapshot::Built;
 
 impl Replicas {
     /// If `fault` is damage to a store, turns its replica into a [`Rebuild`]. Any other fault comes back.
     ///
-    /// The work that failed must be dropped. A leader's term ends here, and its draft with it.
+    /// The work that failed must be dropped. A leader's term ends here, and its overlay with it.
     pub fn contain(&mut self, fault: Fault) -> Result<(), Fault> {
-        let store = damaged_store(&fault).ok_or_else(|| fault.clone())?;
+        let store = fault.damaged_store().ok_or_else(|| fault.clone())?;
         // A job may outlive its replica, or report what is known already.
         let struck = self.by_group.extract_if(.., |_, replica| replica.id().0 == store).next();
         if let Some((group, replica)) = struck {
@@ -54,7 +56,7 @@ impl Replicas {
                 assert!(self.by_group.insert(group, replica).is_none(), "two replicas of group {group}");
                 self.active.insert(group);
             }
-            Err(fault) if damaged_store(&fault).is_some() || matches!(fault, Fault::LostRows { .. }) => {
+            Err(fault) if fault.damaged_store().is_some() || matches!(fault, Fault::LostRows { .. }) => {
                 let rebuild =
                     Rebuild::new(&mut self.host, group, id, log, Goal::default(), fault.to_string());
                 self.begin_rebuild(group, rebuild);
@@ -74,25 +76,21 @@ impl Replicas {
         let Built { sender, transfer, builder } = built;
         let (rebuild, host) = self.rebuild_mut(group).expect("it just took the job's result");
         let installed = host.stores.install(rebuild.id().0, builder);
-        rebuild.intake.end(host, sender, transfer, installed.is_ok());
+        rebuild.receiver.end(host, sender, transfer, installed.is_ok());
         let store = match installed {
             Err(error) if error.is_disk_full() => {
-                rebuild.intake.note_full_disk(host);
+                rebuild.receiver.pause_for_room(host);
                 return Ok(());
             }
             outcome => outcome?,
         };
         let (rebuild, host) = (self.rebuilds.remove(&group).expect("just seen"), &mut self.host);
         let mut replica = Replica::open(host, group, rebuild.id(), store, rebuild.log, None, None)?;
-        tracing::info!(group, index = replica.applied_index(), "rebuilt the damaged replica");
+        tracing::info!(group, index = %replica.applied_index(), "rebuilt the damaged replica");
         replica.set_goal(&rebuild.goal);
         replica.defer_campaign(host);
         self.by_group.insert(group, replica);
         self.active.insert(group);
         Ok(())
     }
-}
-
-fn damaged_store(fault: &Fault) -> Option<StoreId> {
-    if let Fault::Storage(error) = fault { error.damaged_store() } else { None }
 }

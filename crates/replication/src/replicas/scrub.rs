@@ -6,8 +6,9 @@ use ring::GroupId;
 use storage::{Inspection, StorageError};
 
 use super::Replicas;
+use crate::fault::Fault;
 use crate::host::Outcome;
-use crate::{Fault, Replica};
+use crate::replica::Replica;
 
 /// The first pass leaves the disk to the replay and the catching up that follow a start.
 const FIRST_PASS_MS: u64 = 10_000;
@@ -35,14 +36,14 @@ impl Scrub {
 }
 
 impl Replicas {
-    pub(super) fn tend_scrub(&mut self) -> Result<(), Fault> {
+    pub(super) fn tick_scrub(&mut self) -> Result<(), Fault> {
         let is_spare = |group: GroupId, replica: &Replica| {
             replica.members().has_quorum(|id| id != replica.id() && self.host.is_up(group, id))
         };
         let mut findings = self.scrub.findings.iter();
-        let ripe =
+        let repairable =
             findings.find(|&(&group, _)| self.get(group).is_some_and(|replica| is_spare(group, replica)));
-        if let Some(damage) = ripe.map(|(_, damage)| damage.clone()) {
+        if let Some(damage) = repairable.map(|(_, damage)| damage.clone()) {
             self.contain(damage.into())?;
         }
         let Self { scrub, host, by_group, .. } = self;

@@ -1,7 +1,8 @@
 //! Deciding how much of the shared log can go.
 
 use super::Replicas;
-use crate::{Host, Replica};
+use crate::host::Host;
+use crate::replica::Replica;
 
 /// After this long without a write, stores are flushed so that the log shrinks and a restart is quick.
 const QUIET_MS: u64 = 5_000;
@@ -15,7 +16,7 @@ const PARTS_OF_ROOM: u64 = 4;
 const LEAST_KEPT_SEGMENTS: u32 = 2;
 
 pub(super) struct Trimming {
-    /// The first and the last batch of the latest copy of every vote and of the note.
+    /// The first and the last batch of the latest copy of every vote and of the node's state.
     checkpoint: Option<(u64, u64)>,
     /// The end of the log at the previous tick, and when it last grew.
     log_end: u64,
@@ -105,7 +106,7 @@ impl Replicas {
                 return Some(position.segment);
             }
         }
-        let first = self.host.log.write_note(self.note.clone()?);
+        let first = self.host.log.write_node_state(self.node_state.clone()?);
         self.for_each(Replica::checkpoint);
         for rebuild in self.rebuilds.values() {
             rebuild.checkpoint(&mut self.host);

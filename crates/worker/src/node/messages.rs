@@ -123,7 +123,7 @@ impl Node {
         // A claim stands in for Raft's heartbeat of its group.
         for claim in self.cluster.receive_heartbeat(from, heartbeat).iter().flat_map(|newest| &newest.claims)
         {
-            self.groups.replicas.hear(from, claim.group, claim.term);
+            self.groups.replicas.receive_heartbeat(from, claim.group, claim.term);
         }
         if !was_alive {
             self.detect_failures();
@@ -167,7 +167,7 @@ impl Node {
     }
 
     fn store_membership(&mut self) {
-        self.groups.replicas.set_note(self.cluster.membership.stored().to_note());
+        self.groups.replicas.set_node_state(self.cluster.membership.stored().encode());
         self.unfinished = true;
     }
 

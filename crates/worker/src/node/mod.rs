@@ -12,7 +12,7 @@ use frontend::{FrontendContext, Sessions, Transfers};
 use group::{HostedGroups, LocalReader, Router};
 use protocol::{CONTROL_GROUP, Now, Outbox, Outcome, PubSubItem, Requester, StoredMembership};
 use pubsub::{SharedSubscriptions, Subscriptions};
-use replication::{Fault, Recovery, Replicas};
+use replication::{Fault, Inconsistency, Recovery, Replicas};
 use storage::Stores;
 use wal::ReadLog;
 
@@ -64,8 +64,8 @@ impl Node {
         let timeouts = Timeouts::new(config.replication.election_timeout_ms, config.replace_after_ms);
         let mut replicas = Replicas::new(config.replication.clone(), recovery, reader, stores, config.seed)?;
         let sessions = Sessions::new(config.client_memory_bytes, replicas.host.rng.fork());
-        let stored = StoredMembership::from_note(replicas.note())
-            .map_err(|error| Fault::Inconsistent(format!("the stored topology: {error}")))?;
+        let stored = StoredMembership::decode(replicas.node_state())
+            .map_err(|cause| Inconsistency::Record { name: "the stored topology", cause })?;
         let survivor = Survivor::resume(&stored, me, &mut replicas)?;
         let membership = Membership::new(me, stored, survivor.as_ref().map(Survivor::interim_topology));
         let heartbeat_interval_ms = config.heartbeat_interval_ms();
@@ -156,7 +156,11 @@ impl Node {
 
     fn advance_time(&mut self, now: Now) {
         self.cluster.advance_time(now, &mut self.outbox);
-        self.groups.replicas.host.now_ms = self.cluster.now_ms();
+        let (host, timekeeper) = (&mut self.groups.replicas.host, &self.cluster.timekeeper);
+        host.now_ms = self.cluster.now_ms();
+        if !timekeeper.is_checking() {
+            host.set_wall_time(timekeeper.wall_us());
+        }
         self.sessions.begin_turn(self.cluster.now_ms());
     }
 
@@ -198,7 +202,7 @@ impl Node {
 
     /// Does what had to wait until a vote or a new topology was on disk.
     fn follow_stored_membership(&mut self) -> Result<(), Fault> {
-        if self.groups.replicas.is_note_synced() && self.cluster.membership.synced(&mut self.outbox) {
+        if self.groups.replicas.is_node_state_synced() && self.cluster.membership.synced(&mut self.outbox) {
             self.groups.reconcile(&self.cluster, &mut self.outbox)?;
             self.groups.tick_leaders(&self.cluster, &self.subscriptions, &mut self.outbox)?;
         }

@@ -2,16 +2,16 @@
 
 use std::collections::VecDeque;
 
-use ids::ReplicaId;
+use ids::{LogIndex, ReplicaId};
 use ring::GroupId;
-use storage::{Builder, Effect, Row, StorageError};
+use storage::{Builder, Effect, Row};
 
-use crate::host::Outcome;
-use crate::message::{Body, Chunk};
-use crate::{Effects, Host, Message};
-
-/// A transfer starts over after this long without progress.
-pub(crate) const STALL_MS: u64 = 60_000;
+use super::STALL_MS;
+use crate::effects::Effects;
+use crate::entry::EntryId;
+use crate::flow::Route;
+use crate::host::{Host, Outcome, Written};
+use crate::message::{Body, Chunk, TransferId};
 
 /// A snapshot that did not fit is tried again once the disk has more room than it had then. The room may also have
 /// been taken only meanwhile, so it is tried after these pauses too.
@@ -20,22 +20,22 @@ const PAUSES_WITHOUT_ROOM_MS: [u64; 4] = [10_000, 40_000, 160_000, 640_000];
 const MORE_ROOM_BYTES: u64 = 1 << 20;
 
 /// Where one replica takes snapshots in, one at a time.
-pub(crate) struct Intake {
+pub(crate) struct SnapshotReceiver {
     group: GroupId,
     id: ReplicaId,
     incoming: Option<Incoming>,
     /// The index of the latest snapshot, and the room on the disk when it began.
-    latest: (u64, u64),
+    latest: (LogIndex, u64),
     /// How many snapshots did not fit, and until when the next one waits.
-    misfits: usize,
+    failures_without_room: usize,
     paused_until_ms: u64,
 }
 
 struct Incoming {
     sender: ReplicaId,
-    transfer: u64,
-    /// The index and term of the snapshot.
-    at: (u64, u64),
+    transfer: TransferId,
+    /// The last entry that the rows include.
+    at: EntryId,
     received: u64,
     received_ms: u64,
     waiting: VecDeque<Chunk>,
@@ -43,31 +43,41 @@ struct Incoming {
     builder: Option<Box<dyn Builder>>,
 }
 
+/// A whole snapshot, ready to be installed.
 pub(crate) struct Built {
     pub sender: ReplicaId,
-    pub transfer: u64,
+    pub transfer: TransferId,
     pub builder: Box<dyn Builder>,
 }
 
-impl Intake {
+impl SnapshotReceiver {
     pub fn new(group: GroupId, id: ReplicaId) -> Self {
-        Self { group, id, incoming: None, latest: (0, 0), misfits: 0, paused_until_ms: 0 }
+        Self {
+            group,
+            id,
+            incoming: None,
+            latest: (LogIndex::ZERO, 0),
+            failures_without_room: 0,
+            paused_until_ms: 0,
+        }
     }
 
     /// The index of a snapshot that did not fit, for as long as another try would only fill the disk again.
-    pub fn index_without_room(&self, host: &Host) -> Option<u64> {
+    pub fn index_without_room(&self, host: &Host) -> Option<LogIndex> {
         let (index, free_bytes) = self.latest;
         let has_more_room = host.free_bytes > free_bytes.saturating_add(free_bytes / 16 + MORE_ROOM_BYTES);
         (host.now_ms < self.paused_until_ms && !has_more_room).then_some(index)
     }
 
-    pub fn note_full_disk(&mut self, host: &Host) {
+    pub fn pause_for_room(&mut self, host: &Host) {
         tracing::warn!(
             group = self.group,
             "the disk has no room for a snapshot, which waits until there is more"
         );
-        let pause_ms = PAUSES_WITHOUT_ROOM_MS[self.misfits.min(PAUSES_WITHOUT_ROOM_MS.len() - 1)];
-        (self.misfits, self.paused_until_ms) = (self.misfits + 1, host.now_ms + pause_ms);
+        let pause_ms =
+            PAUSES_WITHOUT_ROOM_MS[self.failures_without_room.min(PAUSES_WITHOUT_ROOM_MS.len() - 1)];
+        (self.failures_without_room, self.paused_until_ms) =
+            (self.failures_without_room + 1, host.now_ms + pause_ms);
     }
 
     pub fn sender(&self) -> Option<ReplicaId> {
@@ -90,7 +100,7 @@ impl Intake {
         }
     }
 
-    pub fn end(&self, host: &mut Host, sender: ReplicaId, transfer: u64, complete: bool) {
+    pub fn end(&self, host: &mut Host, sender: ReplicaId, transfer: TransferId, complete: bool) {
         self.send(host, sender, Body::TransferEnded { transfer, complete });
     }
 
@@ -98,11 +108,11 @@ impl Intake {
     pub fn receive(&mut self, host: &mut Host, sender: ReplicaId, chunk: Chunk) {
         let transfer = chunk.transfer;
         if chunk.number == 0 && self.index_without_room(host).is_none() {
-            (self.latest, self.paused_until_ms) = ((chunk.index, host.free_bytes), 0);
+            (self.latest, self.paused_until_ms) = ((chunk.at.index, host.free_bytes), 0);
             self.incoming = Some(Incoming {
                 sender,
                 transfer,
-                at: (chunk.index, chunk.term),
+                at: chunk.at,
                 received: 0,
                 received_ms: host.now_ms,
                 waiting: VecDeque::new(),
@@ -120,28 +130,30 @@ impl Intake {
         }
     }
 
-    /// Goes on after a job has written a chunk, unless the snapshot's index and term have become needless.
-    pub fn job_done(
+    /// Goes on after a job has written a chunk, unless a snapshot as of that entry has become needless.
+    pub fn chunk_written(
         &mut self,
         host: &mut Host,
-        outcome: Outcome,
-        is_needless: impl Fn((u64, u64)) -> bool,
+        transfer: TransferId,
+        written: Written,
+        is_needless: impl Fn(EntryId) -> bool,
     ) -> Option<Built> {
-        let Outcome::ChunkWritten { transfer, builder, is_disk_full, last } = outcome else { return None };
         let mut incoming = self.incoming.take_if(|incoming| incoming.transfer == transfer)?;
-        let (sender, complete) = (incoming.sender, is_needless(incoming.at));
-        if is_disk_full && !complete {
-            self.note_full_disk(host);
-        }
-        match builder.filter(|_| !complete) {
-            None => self.end(host, sender, transfer, complete),
-            Some(builder) if last => return Some(Built { sender, transfer, builder }),
-            builder => {
-                incoming.builder = builder;
+        let sender = incoming.sender;
+        match written {
+            _ if is_needless(incoming.at) => self.end(host, sender, transfer, true),
+            Written::Partly(builder) => {
+                incoming.builder = Some(builder);
                 self.incoming = Some(incoming);
                 self.send(host, sender, Body::ChunkStored { transfer });
                 self.write_next_chunk(host);
             }
+            Written::Wholly(builder) => return Some(Built { sender, transfer, builder }),
+            Written::DiskFull => {
+                self.pause_for_room(host);
+                self.end(host, sender, transfer, false);
+            }
+            Written::Failed => self.end(host, sender, transfer, false),
         }
         None
     }
@@ -151,40 +163,37 @@ impl Intake {
             return;
         };
         let Some(chunk) = incoming.waiting.pop_front() else { return };
-        let mut builder = incoming.builder.take().expect("checked above");
+        let builder = incoming.builder.take().expect("checked above");
         host.spawn(self.group, move || {
-            let written = write_chunk(builder.as_mut(), &chunk);
-            let is_disk_full = written.as_ref().is_err_and(StorageError::is_disk_full);
-            let builder = match written {
-                Ok(intact) => intact.then_some(builder),
-                Err(_) if is_disk_full => None,
+            let written = match write_chunk(builder, &chunk) {
+                Err(error) if error.is_disk_full() => Written::DiskFull,
                 Err(error) if error.damaged_store().is_some() => {
                     tracing::error!("{error}; the snapshot that it was written for starts over");
-                    None
+                    Written::Failed
                 }
-                Err(error) => return Err(error),
+                outcome => outcome?,
             };
-            Ok(Outcome::ChunkWritten { transfer: chunk.transfer, builder, is_disk_full, last: chunk.last })
+            Ok(Outcome::ChunkWritten { transfer: chunk.transfer, written })
         });
     }
 
     fn send(&self, host: &mut Host, to: ReplicaId, body: Body) {
-        host.send(Message { group: self.group, from: self.id, to, body }, true);
+        host.outbox.push(Route { group: self.group, from: self.id, to }.envelope(body, true));
     }
 }
 
-/// Returns whether the chunk was well formed.
-fn write_chunk(builder: &mut dyn Builder, chunk: &Chunk) -> storage::Result<bool> {
+fn write_chunk(mut builder: Box<dyn Builder>, chunk: &Chunk) -> storage::Result<Written> {
     let row = |effect| match effect {
         Ok(Effect::Put { key, value }) => {
             Some(Row { key: chunk.rows.slice_ref(key), value: chunk.rows.slice_ref(value) })
         }
         _ => None,
     };
-    let Some(rows) = Effects(&chunk.rows).map(row).collect() else { return Ok(false) };
+    let Some(rows) = Effects(&chunk.rows).map(row).collect() else { return Ok(Written::Failed) };
     builder.add(rows)?;
-    if chunk.last {
-        builder.finish(chunk.index)?;
+    if !chunk.last {
+        return Ok(Written::Partly(builder));
     }
-    Ok(true)
+    builder.finish(chunk.at.index.0)?;
+    Ok(Written::Wholly(builder))
 }

@@ -6,36 +6,29 @@ mod scrub;
 mod trimming;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use bytes::Bytes;
-use ids::{Forced, Goal, NodeId, ReplicaId};
+use ids::{Forced, Goal, NodeId, ReplicaId, Term};
 use ring::GroupId;
-use serde::{Deserialize, Serialize};
 use storage::Stores;
 use wal::{Position, ReadLog};
 
 use self::scrub::Scrub;
 use self::trimming::Trimming;
+use crate::fault::Fault;
 use crate::flow::Flow;
-use crate::host::Outcome;
-use crate::log::{Replayed, SharedLog};
+use crate::host::{Done, Host, Outcome, Settings, TransferPermits};
+use crate::log::{Recovery, Replayed, SharedLog};
+use crate::message::Message;
 use crate::pool::Pool;
-use crate::{Done, Fault, Founding, Host, Message, Rebuild, Recovery, Replica, Settings, Survey};
+use crate::rebuild::Rebuild;
+use crate::replica::{Founding, Installed, Replica, Survey};
 
 const TRANSFERS_AT_ONCE: usize = 2;
 /// What a node may have unacknowledged at one follower, shared by the groups that it leads.
 const WINDOW_BYTES: u64 = 8 << 20;
 const LEAST_WINDOW_BYTES: u64 = 512 << 10;
-
-/// One replica's digest of its rows as of one entry.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Checksum {
-    /// What was given to [`Replica::propose_checksum`].
-    pub request: Bytes,
-    pub index: u64,
-    pub rows: u64,
-    pub sum: u64,
-}
 
 pub struct Replicas {
     pub host: Host,
@@ -48,8 +41,8 @@ pub struct Replicas {
     active: BTreeSet<GroupId>,
     /// Logs found on disk whose replica is not open yet.
     replayed: BTreeMap<ReplicaId, Replayed>,
-    note: Option<Bytes>,
-    note_batch: Option<u64>,
+    node_state: Option<Bytes>,
+    node_state_batch: Option<u64>,
     trimming: Trimming,
     /// Whether a store that belongs to no replica is still on the disk.
     has_strays: bool,
@@ -68,6 +61,7 @@ impl Replicas {
         }
         let mut host = Host {
             now_ms: 0,
+            wall_us: Rc::default(),
             is_log_stuck: false,
             rng: fastrand::Rng::with_seed(seed),
             outbox: Vec::new(),
@@ -77,10 +71,10 @@ impl Replicas {
             damaged: BTreeSet::new(),
             without_room: BTreeSet::new(),
             free_bytes: u64::MAX,
-            overdraft_bytes: 0,
+            backlog_allowance_bytes: 0,
             stores,
             log: SharedLog::new(reader, recovery.positions, settings.buffer_bytes / 4),
-            transfer_permits: [0; 2],
+            transfer_permits: TransferPermits::default(),
             window_bytes: WINDOW_BYTES,
             flow: Flow::new(settings.buffer_bytes),
             unapplied: Pool::new(settings.buffer_bytes / 2),
@@ -96,25 +90,25 @@ impl Replicas {
             scrub: Scrub::new(),
             active: BTreeSet::new(),
             replayed: recovery.replicas,
-            note: recovery.note,
-            note_batch: None,
+            node_state: recovery.node_state,
+            node_state_batch: None,
             has_strays: false,
         })
     }
 
     /// What the node last asked to have remembered.
-    pub fn note(&self) -> Option<&Bytes> {
-        self.note.as_ref()
+    pub fn node_state(&self) -> Option<&Bytes> {
+        self.node_state.as_ref()
     }
 
-    /// Replaces the note. It reaches the disk no later than anything that is logged after it.
-    pub fn set_note(&mut self, note: Bytes) {
-        self.note_batch = Some(self.host.log.write_note(note.clone()));
-        self.note = Some(note);
+    /// Replaces that state. It reaches the disk no later than anything that is logged after it.
+    pub fn set_node_state(&mut self, node_state: Bytes) {
+        self.node_state_batch = Some(self.host.log.write_node_state(node_state.clone()));
+        self.node_state = Some(node_state);
     }
 
-    pub fn is_note_synced(&self) -> bool {
-        self.note_batch.is_none_or(|batch| self.host.log.is_synced(batch))
+    pub fn is_node_state_synced(&self) -> bool {
+        self.node_state_batch.is_none_or(|batch| self.host.log.is_synced(batch))
     }
 
     /// Opens or creates a replica. One that is new and no founder waits for a snapshot.
@@ -198,10 +192,10 @@ impl Replicas {
         self.get_mut(message.group).map_or(Ok(()), |(replica, host)| replica.receive(host, message))
     }
 
-    /// `node` vouches that it leads `group` in `term`. Without this, followers soon elect another.
-    pub fn hear(&mut self, node: NodeId, group: GroupId, term: u64) {
+    /// A heartbeat of `node` says that it leads `group` in `term`. Without this, followers soon elect another.
+    pub fn receive_heartbeat(&mut self, node: NodeId, group: GroupId, term: Term) {
         if let Some(replica) = self.by_group.get_mut(&group) {
-            replica.hear(&self.host, node, term);
+            replica.receive_heartbeat(&self.host, node, term);
         }
     }
 
@@ -229,8 +223,8 @@ impl Replicas {
             self.scrub.forget(done.group);
             let replaced = self.by_group.remove(&done.group).expect("it just took the job's result");
             match replaced.install(&mut self.host, built)? {
-                Ok(replica) => drop(self.by_group.insert(done.group, replica)),
-                Err(rebuild) => drop(self.rebuilds.insert(done.group, rebuild)),
+                Installed::Running(replica) => drop(self.by_group.insert(done.group, *replica)),
+                Installed::WithoutRows(rebuild) => drop(self.rebuilds.insert(done.group, *rebuild)),
             }
         }
         Ok(())
@@ -247,15 +241,16 @@ impl Replicas {
 
     /// Call several times per election timeout. Returns a segment before which the log may be released.
     pub fn tick(&mut self) -> Result<Option<u32>, Fault> {
-        let running =
-            |to_observers| self.by_group.values().map(|replica| replica.transfer_count(to_observers)).sum();
-        self.host.transfer_permits =
-            [false, true].map(|to_observers| TRANSFERS_AT_ONCE.saturating_sub(running(to_observers)));
+        let mut permits = TransferPermits { to_followers: TRANSFERS_AT_ONCE, to_others: TRANSFERS_AT_ONCE };
+        for transfer in self.by_group.values().flat_map(Replica::transfers) {
+            permits.take(transfer.leading_term.is_some());
+        }
+        self.host.transfer_permits = permits;
         let led = self.by_group.values().filter(|replica| replica.leading_term().is_some()).count();
         self.host.window_bytes = (WINDOW_BYTES / led.max(1) as u64).max(LEAST_WINDOW_BYTES);
         self.host.flow.tick(self.host.now_ms);
         self.for_each(Replica::tick);
-        self.tend_scrub()?;
+        self.tick_scrub()?;
         if self.has_strays && self.replayed.is_empty() {
             self.destroy_strays()?;
         }
