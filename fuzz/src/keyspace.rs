@@ -128,7 +128,7 @@ impl Keyspace {
         self.view.pauses = 0;
         match self.view.execute(command, args, self.db, &mut Writer::new(&mut bytes, Protocol::Resp2)) {
             Ok(_) => {}
-            Err(StorageError::Interrupted) => return None,
+            Err(StorageError::Interrupted(_)) => return None,
             Err(failure) => panic!("a command would stop the node: {failure}"),
         }
         let (reply, length) = match resp::parse_reply(&bytes) {

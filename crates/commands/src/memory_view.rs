@@ -7,10 +7,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use resp::Writer;
 use ring::{Arcs, Point};
-use storage::{Direction, MAX_ROW_KEY_BYTES, ReadRows, StorageError, Visitor};
+use storage::{Direction, Interrupt, MAX_ROW_KEY_BYTES, ReadRows, Visitor};
 
 use crate::acl::{User, Users};
-use crate::{Command, Counts, Event, Executed, Interest, Surroundings, TopicKind, View, rows};
+use crate::{
+    Command, Counts, Event, Executed, Interest, ReadSurroundings, ReadView, Surroundings, TopicKind, View,
+    rows,
+};
 
 #[derive(Clone)]
 pub struct MemoryView {
@@ -57,7 +60,7 @@ impl ReadRows for MemoryView {
     }
 }
 
-impl Surroundings for MemoryView {
+impl ReadSurroundings for MemoryView {
     fn clock_us(&mut self) -> u64 {
         self.now_ms * 1000
     }
@@ -69,17 +72,48 @@ impl Surroundings for MemoryView {
     fn receivers(&self, _: TopicKind, _: &[u8]) -> usize {
         0
     }
+}
 
+impl Surroundings for MemoryView {
     fn emit(&mut self, event: Event) {
         self.events.push(event);
     }
 }
 
-impl View for MemoryView {
+impl ReadView for MemoryView {
     fn interest(&self) -> Interest {
         self.interest
     }
 
+    fn arcs(&self) -> &Arcs {
+        &self.arcs
+    }
+
+    fn counts(&mut self, db: u8) -> Counts {
+        let held =
+            self.counts.range((db, 0)..=(db, Point::MAX)).filter(|((_, at), _)| self.arcs.contains(*at));
+        held.fold(Counts::default(), |sum, (_, counts)| add(sum, *counts))
+    }
+
+    fn pause(&mut self) -> storage::Result<()> {
+        self.pauses += 1;
+        if self.pauses > self.max_pauses { Err(Interrupt::TooLong.into()) } else { Ok(()) }
+    }
+
+    fn user(&self) -> Option<Arc<User>> {
+        Some(self.user.clone())
+    }
+
+    fn now_ms(&self) -> u64 {
+        self.now_ms
+    }
+
+    fn random(&mut self) -> u64 {
+        self.rng.u64(..)
+    }
+}
+
+impl View for MemoryView {
     fn put(&mut self, key: Bytes, value: Bytes) {
         assert!(key.len() <= MAX_ROW_KEY_BYTES);
         self.written_bytes += key.len() + value.len();
@@ -96,16 +130,6 @@ impl View for MemoryView {
         self.rows.retain(|key, _| !range.contains(key));
     }
 
-    fn arcs(&self) -> &Arcs {
-        &self.arcs
-    }
-
-    fn counts(&mut self, db: u8) -> Counts {
-        let held =
-            self.counts.range((db, 0)..=(db, Point::MAX)).filter(|((_, at), _)| self.arcs.contains(*at));
-        held.fold(Counts::default(), |sum, (_, counts)| add(sum, *counts))
-    }
-
     fn add_counts(&mut self, db: u8, point: Point, change: Counts) {
         add_at(&mut self.counts, (db, point), change);
     }
@@ -114,23 +138,6 @@ impl View for MemoryView {
         let arcs = self.arcs.clone();
         arcs.ranges().flat_map(|points| rows::ranges(db, points)).for_each(|range| self.delete_range(range));
         self.counts.retain(|&(index, point), _| index != db || !arcs.contains(point));
-    }
-
-    fn pause(&mut self) -> storage::Result<()> {
-        self.pauses += 1;
-        if self.pauses > self.max_pauses { Err(StorageError::Interrupted) } else { Ok(()) }
-    }
-
-    fn user(&self) -> Option<Arc<User>> {
-        Some(self.user.clone())
-    }
-
-    fn now_ms(&self) -> u64 {
-        self.now_ms
-    }
-
-    fn random(&mut self) -> u64 {
-        self.rng.u64(..)
     }
 }
 

@@ -36,41 +36,28 @@ impl std::ops::Neg for Counts {
     }
 }
 
-/// What every command can reach, wherever it runs.
-pub trait Surroundings {
-    /// Unix time. Unlike [`View::now_ms`] it moves on, because scripts make unique names of it.
+/// What every command can look at, wherever it runs.
+pub trait ReadSurroundings {
+    /// Unix time. Unlike [`ReadView::now_ms`] it moves on, because scripts make unique names of it.
     fn clock_us(&mut self) -> u64;
     /// How many connections of the cluster listen to exactly this topic.
     fn listeners(&self, kind: TopicKind, name: &[u8]) -> usize;
     /// How many would get a message on this channel, also by patterns.
     fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize;
+}
+
+/// The same, and a way to publish.
+pub trait Surroundings: ReadSurroundings {
     /// The event is delivered once the command's writes are committed.
     fn emit(&mut self, event: Event);
 }
 
-/// Ordered rows that show a command its own writes. An error reply undoes nothing, so a command checks first.
-///
-/// A command that is not [`crate::Command::is_bounded`] can be interrupted at any read or pause, by an error
-/// that it must pass on. Its writes are then dropped, and it runs again from the start.
-///
-/// A command reads a key's row before it writes any row of that key, and writes the key's row whenever it
-/// changes the key. A range delete stays within one key's members.
-pub trait View: ReadRows + Surroundings {
-    fn put(&mut self, key: Bytes, value: Bytes);
-    /// Writes a key's own row, given the expiry of the row that it replaces. That can save the view a lookup.
-    fn put_key(&mut self, key: Bytes, value: Bytes, _old_expiry_ms: Option<u64>) {
-        self.put(key, value);
-    }
-    fn delete(&mut self, key: Bytes);
-    fn delete_range(&mut self, range: Range<Bytes>);
-
+/// The half of a [`View`] that only reads. Rows that can't be written, such as a follower's, implement only this.
+pub trait ReadView: ReadRows + ReadSurroundings {
     /// The points whose keys this view holds. Rows at other points may exist and must be ignored.
     fn arcs(&self) -> &Arcs;
 
     fn counts(&mut self, db: u8) -> Counts;
-    fn add_counts(&mut self, db: u8, point: Point, change: Counts);
-    /// Removes every row at [`View::arcs`] of a database, and zeroes its counts.
-    fn flush(&mut self, db: u8);
 
     fn interest(&self) -> Interest;
 
@@ -101,10 +88,31 @@ pub trait View: ReadRows + Surroundings {
     /// Unix time. It stands still during a command.
     fn now_ms(&self) -> u64;
 
-    /// How much later than [`View::now_ms`] it may be, while clocks disagree and none is known to be right.
+    /// How much later than [`ReadView::now_ms`] it may be, while clocks disagree and none is known to be right.
     fn clock_doubt_ms(&self) -> u64 {
         0
     }
 
     fn random(&mut self) -> u64;
+}
+
+/// Ordered rows that show a command its own writes. An error reply undoes nothing, so a command checks first.
+///
+/// A command that is not [`crate::Command::is_bounded`] can be interrupted at any read or pause, by an error
+/// that it must pass on. Its writes are then dropped, and it runs again from the start.
+///
+/// A command reads a key's row before it writes any row of that key, and writes the key's row whenever it
+/// changes the key. A range delete stays within one key's members.
+pub trait View: ReadView + Surroundings {
+    fn put(&mut self, key: Bytes, value: Bytes);
+    /// Writes a key's own row, given the expiry of the row that it replaces. That can save the view a lookup.
+    fn put_key(&mut self, key: Bytes, value: Bytes, _old_expiry_ms: Option<u64>) {
+        self.put(key, value);
+    }
+    fn delete(&mut self, key: Bytes);
+    fn delete_range(&mut self, range: Range<Bytes>);
+
+    fn add_counts(&mut self, db: u8, point: Point, change: Counts);
+    /// Removes every row at [`ReadView::arcs`] of a database, and zeroes its counts.
+    fn flush(&mut self, db: u8);
 }

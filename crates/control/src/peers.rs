@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::{GroupPlan, Heartbeat, LeaderClaim, Member, NodeId, Term, Topology};
+use protocol::{GroupPlan, Heartbeat, LeaderClaim, LogIndex, Member, NodeId, Term, Topology};
 use ring::GroupId;
 
 /// Where a group's batches go. When any of this changes, those in flight must be sent again.
@@ -10,7 +10,8 @@ use ring::GroupId;
 pub struct Leader {
     pub node: NodeId,
     pub term: Term,
-    link: u64,
+    /// Which link to the node. Messages on an earlier one may be lost.
+    pub link: u64,
 }
 
 pub struct Peer {
@@ -206,7 +207,7 @@ impl Peers {
     }
 
     /// How far a live node has applied a group's log.
-    pub fn applied_index(&self, node: NodeId, group: GroupId) -> Option<u64> {
+    pub fn applied_index(&self, node: NodeId, group: GroupId) -> Option<LogIndex> {
         self.heartbeat_of(node)?.applied_index(group)
     }
 

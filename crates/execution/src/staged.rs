@@ -1,4 +1,4 @@
-//! A stage that holds writes back from the one below it.
+//! Holding writes back, so that a command can be undone, or its writes sent elsewhere.
 
 use std::ops::{Bound, Range};
 use std::sync::Arc;
@@ -6,28 +6,34 @@ use std::sync::Arc;
 use bytes::Bytes;
 use commands::acl::User;
 use commands::rows::{self, KeyId};
-use commands::{Counts, Event, Interest, Surroundings, TopicKind, View};
+use commands::{Counts, Event, Interest, ReadSurroundings, ReadView, Surroundings, TopicKind, View};
 use protocol::{Caller, Halt, Wait, WriteSet};
 use ring::{Arcs, Point};
-use storage::{Direction, Layer, ReadRows, Result, StorageError, Visitor};
+use storage::{Direction, Interrupt, Layer, ReadRows, Result, Visitor};
 
-use super::{MAX_EFFECT_BYTES, Rights, Stage, apply_write_set, rows_in};
+use crate::cost::rows_in;
+use crate::keyspace::{Keyspace, ReadKeyspace, apply_write_set};
+use crate::rights::Rights;
 
-pub struct Staged<'a> {
-    below: &'a mut dyn Stage,
-    changes: WriteSet,
+/// The most that one command or `MULTI` may write, wherever its keys live.
+pub(crate) const MAX_EFFECT_BYTES: usize = resp::MAX_REQUEST_BYTES + (64 << 20);
+
+/// It takes writes even if what lies below it can only be read.
+pub struct Staged<'a, B: ?Sized = dyn Keyspace + 'a> {
+    below: &'a mut B,
+    writes: WriteSet,
     written_bytes: usize,
     limit_bytes: usize,
     own_rows_seen: usize,
     rights: Option<Rights<'a>>,
 }
 
-impl<'a> Staged<'a> {
+impl<'a, B: ?Sized> Staged<'a, B> {
     /// For one command or `MULTI`.
-    pub fn new(below: &'a mut dyn Stage) -> Self {
+    pub fn new(below: &'a mut B) -> Self {
         Self {
             below,
-            changes: WriteSet::default(),
+            writes: WriteSet::default(),
             written_bytes: 0,
             limit_bytes: resp::size_limit(MAX_EFFECT_BYTES),
             own_rows_seen: 0,
@@ -41,11 +47,11 @@ impl<'a> Staged<'a> {
 
     /// Drops what was held back so far.
     pub fn undo(&mut self) {
-        (self.changes, self.written_bytes) = Default::default();
+        (self.writes, self.written_bytes) = Default::default();
     }
 
     /// For many, each of which keeps to the limit by itself.
-    pub fn unlimited(below: &'a mut dyn Stage) -> Self {
+    pub fn unlimited(below: &'a mut B) -> Self {
         Self { limit_bytes: usize::MAX, ..Self::new(below) }
     }
 
@@ -57,49 +63,54 @@ impl<'a> Staged<'a> {
         self.written_bytes > self.limit_bytes
     }
 
-    pub fn commit(self) {
-        apply_write_set(self.changes, self.below);
-    }
-
-    pub fn into_changes(self) -> WriteSet {
-        self.changes
+    pub fn into_write_set(self) -> WriteSet {
+        self.writes
     }
 
     fn check_size(&self) -> Result<()> {
-        if self.is_too_large() { Err(StorageError::Interrupted) } else { Ok(()) }
+        if self.is_too_large() { Err(Interrupt::TooLarge.into()) } else { Ok(()) }
     }
 
     fn is_flushed(&self, key: &[u8]) -> bool {
-        !self.changes.flushed.is_empty()
-            && rows::place(key).is_some_and(|(db, _)| self.changes.flushed.contains(&db))
+        !self.writes.flushed.is_empty()
+            && rows::place(key).is_some_and(|(db, _)| self.writes.flushed.contains(&db))
     }
 
     fn write(&mut self, key: Bytes, value: Option<Bytes>) {
-        if !self.changes.watches.is_empty() {
+        if !self.writes.watches.is_empty() {
             let changed = KeyId::of_row(&key);
-            self.changes.watches.retain(|(watched, _)| Some(*watched) != changed);
+            self.writes.watches.retain(|(watched, _)| Some(*watched) != changed);
         }
-        self.written_bytes += self.changes.layer.write(key, value);
+        self.written_bytes += self.writes.layer.write(key, value);
     }
 }
 
-/// What lies below a flushed database.
-struct NoRows;
-
-impl ReadRows for NoRows {
-    fn get(&mut self, _: &[u8]) -> Result<Option<Bytes>> {
-        Ok(None)
-    }
-
-    fn scan(&mut self, _: Range<&[u8]>, _: Direction, _: &mut Visitor) -> Result<()> {
-        Ok(())
+impl Staged<'_> {
+    pub fn commit(self) {
+        apply_write_set(self.writes, self.below);
     }
 }
 
-impl ReadRows for Staged<'_> {
+/// The rows below the held writes. A flush hides them.
+struct Below<'a, B: ?Sized> {
+    rows: &'a mut B,
+    is_flushed: bool,
+}
+
+impl<B: ReadRows + ?Sized> ReadRows for Below<'_, B> {
+    fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
+        if self.is_flushed { Ok(None) } else { self.rows.get(key) }
+    }
+
+    fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
+        if self.is_flushed { Ok(()) } else { self.rows.scan(range, direction, visit) }
+    }
+}
+
+impl<B: ReadView + ?Sized> ReadRows for Staged<'_, B> {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
         self.check_size()?;
-        match self.changes.layer.get(key) {
+        match self.writes.layer.get(key) {
             Some(value) => {
                 self.own_rows_seen += value.map_or(1, |value| rows_in(value));
                 Ok(value.cloned())
@@ -109,10 +120,15 @@ impl ReadRows for Staged<'_> {
         }
     }
 
+    fn prefetch(&self, keys: &[&[u8]]) {
+        self.below.prefetch(keys);
+    }
+
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
         self.check_size()?;
-        let below: &mut dyn ReadRows = if self.is_flushed(range.start) { &mut NoRows } else { self.below };
-        let layer = &self.changes.layer;
+        let is_flushed = self.is_flushed(range.start);
+        let below = &mut Below { rows: &mut *self.below, is_flushed };
+        let layer = &self.writes.layer;
         if layer.is_empty() || range.is_empty() {
             return Layer::scan(&[], below, range, direction, visit).map(drop);
         }
@@ -133,7 +149,7 @@ impl ReadRows for Staged<'_> {
     }
 }
 
-impl Surroundings for Staged<'_> {
+impl<B: ReadView + ?Sized> ReadSurroundings for Staged<'_, B> {
     fn clock_us(&mut self) -> u64 {
         self.below.clock_us()
     }
@@ -145,28 +161,18 @@ impl Surroundings for Staged<'_> {
     fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
         self.below.receivers(kind, channel)
     }
+}
 
+impl<B: ReadView + ?Sized> Surroundings for Staged<'_, B> {
     fn emit(&mut self, event: Event) {
         self.written_bytes += event.bytes();
-        self.changes.events.push(event);
+        self.writes.events.push(event);
     }
 }
 
-impl View for Staged<'_> {
+impl<B: ReadView + ?Sized> ReadView for Staged<'_, B> {
     fn interest(&self) -> Interest {
         self.below.interest()
-    }
-
-    fn put(&mut self, key: Bytes, value: Bytes) {
-        self.write(key, Some(value));
-    }
-
-    fn delete(&mut self, key: Bytes) {
-        self.write(key, None);
-    }
-
-    fn delete_range(&mut self, range: Range<Bytes>) {
-        self.written_bytes += self.changes.layer.delete_range(range);
     }
 
     fn arcs(&self) -> &Arcs {
@@ -175,22 +181,12 @@ impl View for Staged<'_> {
 
     fn counts(&mut self, db: u8) -> Counts {
         let mut counts =
-            if self.changes.flushed.contains(&db) { Counts::default() } else { self.below.counts(db) };
-        for change in self.changes.count_changes(db) {
+            if self.writes.flushed.contains(&db) { Counts::default() } else { self.below.counts(db) };
+        for change in self.writes.count_changes(db) {
             counts += change;
             self.own_rows_seen += 1;
         }
         counts
-    }
-
-    fn add_counts(&mut self, db: u8, point: Point, change: Counts) {
-        *self.changes.counts.entry((db, point)).or_default() += change;
-    }
-
-    fn flush(&mut self, db: u8) {
-        // Reading the counts is what takes, or fails to get, the whole keyspace.
-        self.below.counts(0);
-        self.own_rows_seen += self.changes.flush(db);
     }
 
     fn pause(&mut self) -> Result<()> {
@@ -223,7 +219,31 @@ impl View for Staged<'_> {
     }
 }
 
-impl Stage for Staged<'_> {
+impl<B: ReadView + ?Sized> View for Staged<'_, B> {
+    fn put(&mut self, key: Bytes, value: Bytes) {
+        self.write(key, Some(value));
+    }
+
+    fn delete(&mut self, key: Bytes) {
+        self.write(key, None);
+    }
+
+    fn delete_range(&mut self, range: Range<Bytes>) {
+        self.written_bytes += self.writes.layer.delete_range(range);
+    }
+
+    fn add_counts(&mut self, db: u8, point: Point, change: Counts) {
+        *self.writes.counts.entry((db, point)).or_default() += change;
+    }
+
+    fn flush(&mut self, db: u8) {
+        // Reading the counts is what takes, or fails to get, the whole keyspace.
+        self.below.counts(0);
+        self.own_rows_seen += self.writes.flush(db);
+    }
+}
+
+impl<B: ReadKeyspace + ?Sized> ReadKeyspace for Staged<'_, B> {
     fn admit(&mut self, point: Point) -> std::result::Result<(), Halt> {
         self.below.admit(point)
     }
@@ -240,26 +260,28 @@ impl Stage for Staged<'_> {
         self.written_bytes + self.below.spent_bytes()
     }
 
-    fn watch(&mut self, key: KeyId, caller: Caller) {
-        self.changes.watches.insert((key, caller));
-    }
-
     fn is_watched(&mut self, key: KeyId, caller: Caller) -> Result<bool> {
-        let changed = self.changes.flushed.contains(&key.db())
-            || self.changes.layer.rows.range(key.key_rows()).next().is_some();
+        let changed = self.writes.flushed.contains(&key.db())
+            || self.writes.layer.rows.range(key.key_rows()).next().is_some();
         Ok(!changed && self.below.is_watched(key, caller)?)
     }
 
-    fn wait(&mut self, wait: Wait, waits: bool) {
-        self.changes.waits.push((wait, waits));
+    fn must_yield(&self, wait: Wait, is_changed: bool) -> bool {
+        let is_filled = self.writes.layer.rows.range(wait.key.key_rows()).any(|(_, value)| value.is_some());
+        self.below.must_yield(wait, is_changed || is_filled)
+    }
+}
+
+impl<B: ReadKeyspace + ?Sized> Keyspace for Staged<'_, B> {
+    fn watch(&mut self, key: KeyId, caller: Caller) {
+        self.writes.watches.insert((key, caller));
     }
 
-    fn must_yield(&self, wait: Wait, is_changed: bool) -> bool {
-        let is_filled = self.changes.layer.rows.range(wait.key.key_rows()).any(|(_, value)| value.is_some());
-        self.below.must_yield(wait, is_changed || is_filled)
+    fn wait(&mut self, wait: Wait, waits: bool) {
+        self.writes.waits.push((wait, waits));
     }
 
     fn events(&mut self) -> &mut Vec<Event> {
-        &mut self.changes.events
+        &mut self.writes.events
     }
 }

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use commands::acl::Users;
 use commands::rows::KeyId;
 use commands::{
-    Buffers, Classes, Connection, Event, Interruption, Server, SlotMap, Slowlog, Surroundings, TopicKind,
+    Buffers, Classes, Connection, Event, Interruption, ReadSurroundings, Server, SlotMap, Slowlog,
+    Surroundings, TopicKind,
 };
 use control::Peers;
 use protocol::{
@@ -94,7 +95,7 @@ impl NodeServer<'_> {
     }
 }
 
-impl Surroundings for NodeServer<'_> {
+impl ReadSurroundings for NodeServer<'_> {
     fn clock_us(&mut self) -> u64 {
         self.context.wall_us
     }
@@ -106,7 +107,9 @@ impl Surroundings for NodeServer<'_> {
     fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
         self.context.subscriptions.borrow().receivers(kind, channel)
     }
+}
 
+impl Surroundings for NodeServer<'_> {
     fn emit(&mut self, event: Event) {
         self.context.subscriptions.borrow_mut().distribute(event);
     }

@@ -5,9 +5,10 @@ use protocol::Outcome;
 use replication::Fault;
 use volume::IoError;
 
-use super::evaluate::{Evaluation, overlay_of};
-use super::room::has_reserve;
-use super::view::OverlayView;
+use crate::evaluate::Evaluation;
+use crate::full_disk::has_reserve;
+use crate::overlay::overlay_of;
+use crate::view::OverlayView;
 
 impl Evaluation<'_, '_> {
     /// Transactions never touch the blocks of a volume that can be attached, so their locks don't count.
@@ -22,10 +23,10 @@ impl Evaluation<'_, '_> {
             });
         }
         if !self.shard.serves(point..=point) {
-            return Ok(Outcome::NotHere(self.shard.heir_of(point)));
+            return Ok(Outcome::NotHere(self.shard.new_owner_of(point)));
         }
         // Writes wait from this group's snapshot until all have theirs, so that a backup has one instant.
-        if !task.is_read() && self.shard.seat.is_pinning() {
+        if !task.is_read() && self.shard.locks().is_pinning() {
             return Ok(Outcome::NotHere(None));
         }
         // A host must claim a volume before it can discard blocks.

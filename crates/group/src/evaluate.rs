@@ -4,17 +4,16 @@ use control::Decision;
 use execution::{RowKeys, Runner, WriteRefusal};
 use protocol::{Batch, CONTROL_GROUP, Import, NodeId, Operation, Outcome, PREFETCHED_REQUESTS, Topology};
 use replication::{Fault, Overlay, Replica};
-use ring::GroupId;
 use storage::ReadRows;
 
-use super::LeaderContext;
-use super::receipts::{Found, ReceiptSlot};
-use super::shard::Shard;
-use super::topology_row::change_topology;
-use super::view::OverlayView;
+use crate::context::LeaderContext;
+use crate::overlay::{fresh_overlay, overlay_of};
+use crate::receipts::{Found, ReceiptSlot};
+use crate::shard::Shard;
+use crate::topology_row::change_topology;
+use crate::view::OverlayView;
 
-pub(super) struct Evaluation<'a, 'b> {
-    pub group: GroupId,
+pub(crate) struct Evaluation<'a, 'b> {
     pub shard: &'a mut Shard,
     pub replica: &'a mut Replica,
     pub context: &'a mut LeaderContext<'b>,
@@ -31,7 +30,7 @@ impl Evaluation<'_, '_> {
     ) -> Result<Option<Vec<Outcome>>, Fault> {
         let slot = ReceiptSlot::of(origin, batch);
         // The receipt comes before ownership: the keys may have moved on since the batch ran here.
-        match slot.look_up(&mut overlay_of(self.replica))? {
+        match slot.look_up(&mut fresh_overlay(self.replica))? {
             Found::Outcomes(outcomes) => return Ok(Some(outcomes)),
             Found::Obsolete => return Ok(None),
             Found::Nothing => {}
@@ -69,7 +68,7 @@ impl Evaluation<'_, '_> {
     }
 
     fn operate(&mut self, origin: NodeId, operation: &Operation) -> Result<Outcome, Fault> {
-        let (is_control, peers) = (self.group == CONTROL_GROUP, self.context.peers);
+        let (is_control, peers) = (self.shard.group == CONTROL_GROUP, self.context.peers);
         let full_disk = self.refusal.as_ref().map(|refusal| refusal.cause.clone());
         Ok(match (operation, &full_disk) {
             (Operation::Blocks(task), _) => self.run_task(task)?,
@@ -77,8 +76,7 @@ impl Evaluation<'_, '_> {
                 control::decide_volumes(request, full_disk.as_deref(), current, peers)
             })?,
             (Operation::CountKeys, _) => {
-                overlay_of(self.replica).note_cached_read();
-                Outcome::Counts(Box::new(self.shard.counts))
+                Outcome::Counts(Box::new(*self.shard.counts.read(&mut overlay_of(self.replica))))
             }
             (Operation::Checksum(request), _) => {
                 // This ends the entry, which must hold the counts that go with its rows.
@@ -126,8 +124,4 @@ fn prefetch_first(operations: &[Operation], overlay: &Overlay) -> usize {
     let count = covered.map(|operation| operation.for_each_row_key(&mut |key| keys.push(key))).count();
     keys.prefetch_with(|keys| overlay.prefetch(keys));
     count
-}
-
-pub(super) fn overlay_of(replica: &mut Replica) -> Overlay<'_> {
-    replica.overlay().expect("a leader works only while its replica can evaluate")
 }

@@ -1,21 +1,17 @@
 //! Reclaiming expired keys that nobody reads, in steps between the batches of clients.
 
-mod hints;
-mod index;
-
 use commands::rows;
 use commands::rows::point_of_row;
 use protocol::{CONTROL_GROUP, PREFETCHED_REQUESTS};
 use replication::{Fault, Overlay, Replica};
 use storage::ReadRows;
 
-use self::hints::Hint;
-pub(super) use self::index::{Census, ExpiryIndex};
-use super::evaluate::overlay_of;
-use super::room::full_disk;
-use super::shard::Shard;
-use super::view::OverlayView;
-use super::{LeaderContext, Leading};
+use crate::context::LeaderContext;
+use crate::expiry_index::Hint;
+use crate::full_disk::{Allowance, full_disk};
+use crate::overlay::{fresh_overlay, overlay_of};
+use crate::shard::Shard;
+use crate::view::OverlayView;
 
 /// Keys that are due within one such period share a step, and so a log entry.
 const PERIOD_MS: u64 = 50;
@@ -42,47 +38,48 @@ const REBUILD_REST_MS: u64 = 20_000;
 
 /// When a leader next works on expiry, by the loop's clock.
 #[derive(Default)]
-pub(super) struct Schedule {
+pub(crate) struct Schedule {
     /// `None` leaves it to the next tick.
     pub due_ms: Option<u64>,
     walk_ms: u64,
     rebuild_ms: u64,
 }
 
-impl Leading {
+impl Schedule {
     /// Takes a step, if one is due.
-    pub(super) fn tend_expiry(
+    pub fn run(
         &mut self,
+        shard: &mut Shard,
+        allowance: &mut Allowance,
         replica: &mut Replica,
         context: &LeaderContext,
     ) -> Result<(), Fault> {
-        let (Some(shard), schedule) = (&mut self.shard, &mut self.expiry) else { return Ok(()) };
         if replica.is_saturated() {
             return Ok(());
         }
-        schedule.due_ms = None;
-        if self.group == CONTROL_GROUP || !context.timekeeper.is_confirmed() || shard.is_frozen() {
+        self.due_ms = None;
+        if shard.group == CONTROL_GROUP || !context.timekeeper.is_confirmed() || shard.is_frozen() {
             return Ok(());
         }
         let wait_ms = |shard: &Shard| {
             let first_ms = shard.expiries.first_due_ms()?;
             Some(first_ms.div_ceil(PERIOD_MS).saturating_mul(PERIOD_MS).saturating_sub(context.wall_ms))
         };
-        let (is_due, census) = (wait_ms(shard) == Some(0), shard.census());
-        let rebuilds = context.now_ms >= schedule.rebuild_ms && shard.expiries.is_bloated(census);
-        let walks = context.now_ms >= schedule.walk_ms && (rebuilds || shard.expiries.is_walking());
+        let (is_due, key_counts) = (wait_ms(shard) == Some(0), shard.key_counts(&mut overlay_of(replica)));
+        let rebuilds = context.now_ms >= self.rebuild_ms && shard.expiries.is_bloated(key_counts);
+        let walks = context.now_ms >= self.walk_ms && (rebuilds || shard.expiries.is_walking());
         let is_full = (is_due || walks) && full_disk(replica, context).is_some();
         if is_due && is_full {
-            if !self.allowance.is_left(replica, context) {
-                schedule.due_ms = Some(context.now_ms + PERIOD_MS);
+            if !allowance.is_left(replica, context) {
+                self.due_ms = Some(context.now_ms + PERIOD_MS);
                 return Ok(());
             }
-            let mut overlay = overlay_of(replica);
+            let mut overlay = fresh_overlay(replica);
             shard.reclaim(&mut overlay, context.wall_ms, FULL_DISK_STEP_HINTS, FULL_DISK_STEP_BYTES)?;
-            self.allowance.spend(overlay.written_bytes());
+            allowance.spend(overlay.written_bytes());
         } else if is_due {
             let hints = (STEP_HINTS + 2 * shard.expiries.take_noted()).min(MOST_STEP_HINTS);
-            shard.reclaim(&mut overlay_of(replica), context.wall_ms, hints, STEP_BYTES)?;
+            shard.reclaim(&mut fresh_overlay(replica), context.wall_ms, hints, STEP_BYTES)?;
         }
         if walks {
             // The index grows by a walk, so that waits for room.
@@ -90,26 +87,19 @@ impl Leading {
                 if rebuilds {
                     shard.expiries.rebuild();
                 }
-                shard.expiries.walk(&shard.counts, census, &mut overlay_of(replica))?;
-                schedule.rebuild_ms = context.now_ms + REBUILD_REST_MS;
+                let mut overlay = fresh_overlay(replica);
+                shard.expiries.walk(shard.counts.read(&mut overlay), key_counts, &mut overlay)?;
+                self.rebuild_ms = context.now_ms + REBUILD_REST_MS;
             }
-            schedule.walk_ms = context.now_ms + if is_full { RETRY_MS } else { WALK_REST_MS };
-        }
-        if is_due || walks {
-            replica.forget_reads();
+            self.walk_ms = context.now_ms + if is_full { RETRY_MS } else { WALK_REST_MS };
         }
         let reclaim_ms = wait_ms(shard).map(|wait_ms| context.now_ms.saturating_add(wait_ms));
-        schedule.due_ms =
-            reclaim_ms.into_iter().chain(shard.expiries.is_walking().then_some(schedule.walk_ms)).min();
+        self.due_ms = reclaim_ms.into_iter().chain(shard.expiries.is_walking().then_some(self.walk_ms)).min();
         Ok(())
     }
 }
 
 impl Shard {
-    pub fn census(&self) -> Census {
-        Census::of(&self.counts, &self.ownership)
-    }
-
     /// Checks some hints that are due against their keys' rows. It deletes the key, drops the hint or files it anew.
     fn reclaim(
         &mut self,

@@ -5,8 +5,6 @@
 //! deletes them. Once that is committed, the target is told to own them. Before that entry, a new leader
 //! starts over; after it, a new leader only repeats the telling.
 
-mod stream;
-
 use std::ops::RangeInclusive;
 
 use protocol::{
@@ -17,11 +15,13 @@ use replication::{Barrier, Fault, Replica, encode_effect};
 use ring::{GroupId, Point};
 use storage::{Effect, record_bytes};
 
-use self::stream::Stream;
-use super::LeaderContext;
-use super::import::{CopyProgress, PROGRESS_ROW};
-use super::shard::{Handover, Shard};
-use super::view::{ALL_DATABASES, row_ranges};
+use crate::context::LeaderContext;
+use crate::export_stream::Stream;
+use crate::outgoing::full_barrier;
+use crate::overlay::overlay_of;
+use crate::ownership::{CopyProgress, Handover, PROGRESS_ROW};
+use crate::row_ranges::{ALL_DATABASES, row_ranges};
+use crate::shard::Shard;
 
 /// While clients are active, a move rests this many times as long as its last step took.
 const REST_FACTOR: u64 = 3;
@@ -32,11 +32,11 @@ const RETRY_MS: u64 = 100;
 const BACKLOG_PATIENCE_MS: u64 = 1_000;
 
 #[derive(Clone, Copy)]
-enum Stage {
+enum Phase {
     Begin,
     Copy,
     /// The arcs are given up, if this barrier passes.
-    Give(Barrier),
+    HandOver(Barrier),
     Commit,
     Report,
     Finished,
@@ -44,36 +44,44 @@ enum Stage {
     Broken,
 }
 
-pub(super) struct Export {
-    order: Move,
+/// Whether commands on the arcs wait, so that the stream can drain. They don't wait long for a slow target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Freeze {
+    Off,
+    Draining,
+    /// The handover waits for a transaction that has locked some of the arcs.
+    AwaitingLocks {
+        since_ms: u64,
+    },
+}
+
+pub(crate) struct Export {
+    planned: Move,
     attempt: Attempt,
-    stage: Stage,
+    phase: Phase,
     pub stream: Stream,
     /// When the step in flight was sent.
     sent_ms: Option<u64>,
     step_ms: u64,
     resume_ms: u64,
-    /// Commands on the arcs wait, so that the stream can drain. They don't wait for a slow target.
-    frozen: bool,
-    /// Since when the last step has waited for a transaction that has locked some of the arcs.
-    locked_out_ms: Option<u64>,
+    freeze: Freeze,
     has_sent_rows: bool,
 }
 
 impl Export {
     pub fn is_frozen(&self) -> bool {
-        self.frozen || self.stream.is_backlogged()
+        self.freeze != Freeze::Off || self.stream.is_backlogged()
     }
 
     pub fn freezes(&self, points: RangeInclusive<Point>) -> bool {
-        self.is_frozen() && self.order.arcs.overlaps(points)
+        self.is_frozen() && self.planned.arcs.overlaps(points)
     }
 
     pub fn due_ms(&self, replica: &Replica) -> Option<u64> {
-        match self.stage {
-            Stage::Finished => None,
-            Stage::Broken if !self.has_sent_rows => None,
-            Stage::Give(barrier) if !replica.has_passed(&barrier) => None,
+        match self.phase {
+            Phase::Finished => None,
+            Phase::Broken if !self.has_sent_rows => None,
+            Phase::HandOver(barrier) if !replica.has_passed(&barrier) => None,
             _ => self.sent_ms.is_none().then_some(self.resume_ms),
         }
     }
@@ -83,28 +91,30 @@ impl Export {
         let done = matches!(result, Ok(Outcome::Done));
         self.step_ms = now_ms - sent_ms;
         self.resume_ms = if done { now_ms } else { now_ms + RETRY_MS };
-        self.frozen &= done;
-        self.stage = match (self.stage, done) {
-            (Stage::Begin | Stage::Copy, true) => Stage::Copy,
-            (Stage::Begin | Stage::Copy, false) => Stage::Broken,
-            (Stage::Commit, true) => Stage::Report,
-            (Stage::Report, true) => Stage::Finished,
-            (stage, _) => stage,
+        if !done {
+            self.freeze = Freeze::Off;
+        }
+        self.phase = match (self.phase, done) {
+            (Phase::Begin | Phase::Copy, true) => Phase::Copy,
+            (Phase::Begin | Phase::Copy, false) => Phase::Broken,
+            (Phase::Commit, true) => Phase::Report,
+            (Phase::Report, true) => Phase::Finished,
+            (phase, _) => phase,
         };
     }
 
     fn send(&mut self, to: GroupId, operation: Operation, context: &mut LeaderContext) {
         self.sent_ms = Some(context.now_ms);
-        let requester = Requester::Export(self.order.from, self.attempt);
+        let requester = Requester::Export(self.planned.from, self.attempt);
         context.outbox.submit(Submission::new(requester, to, Access::Write, operation));
     }
 
     fn send_import(&mut self, import: Import, context: &mut LeaderContext) {
-        self.send(self.order.to, Operation::Import(self.attempt, import), context);
+        self.send(self.planned.to, Operation::Import(self.attempt, import), context);
     }
 
     fn send_piece(&mut self, mut effects: Vec<u8>, source_index: LogIndex, context: &mut LeaderContext) {
-        let (attempt, source, next_row) = (self.attempt, self.order.from, self.stream.next_row());
+        let (attempt, source, next_row) = (self.attempt, self.planned.from, self.stream.next_row());
         let progress = record_bytes(&CopyProgress { attempt, source, source_index, next_row });
         encode_effect(&Effect::Put { key: PROGRESS_ROW, value: &progress }, &mut effects);
         self.send_import(Import::Effects(effects.into()), context);
@@ -115,26 +125,28 @@ impl Shard {
     /// Takes the next step of the cluster's current move, if that leaves this group.
     pub fn advance_export(
         &mut self,
-        group: GroupId,
         replica: &mut Replica,
         context: &mut LeaderContext,
     ) -> Result<(), Fault> {
-        let order = context.topology.current_move().filter(|order| order.from == group);
+        let planned = context.topology.current_move().filter(|planned| planned.from == self.group);
         let resumable = |export: &Export| {
             // Starting over frees the rows that a full target has taken. After that it would only use up its log.
             let awaits_room =
-                || !export.has_sent_rows && context.peers.is_group_full(context.topology, export.order.to);
-            !matches!(export.stage, Stage::Broken) || context.now_ms < export.resume_ms || awaits_room()
+                || !export.has_sent_rows && context.peers.is_group_full(context.topology, export.planned.to);
+            !matches!(export.phase, Phase::Broken) || context.now_ms < export.resume_ms || awaits_room()
         };
-        self.export
-            .take_if(|export| order.is_none_or(|order| order.id != export.order.id) || !resumable(export));
-        let Some(mut export) = self.export.take().or_else(|| self.begin_export(order?, replica, context))
+        self.export.take_if(|export| {
+            planned.is_none_or(|planned| planned.id != export.planned.id) || !resumable(export)
+        });
+        let Some(mut export) = self.export.take().or_else(|| self.begin_export(planned?, replica, context))
         else {
             return Ok(());
         };
         let timeout_ms = context.timeouts.election_ms;
         let waited_ms = export.sent_ms.map_or(0, |sent_ms| context.now_ms - sent_ms);
-        export.frozen &= waited_ms <= timeout_ms;
+        if waited_ms > timeout_ms {
+            export.freeze = Freeze::Off;
+        }
         if export.stream.is_backlogged() && waited_ms > BACKLOG_PATIENCE_MS {
             export.stream.abandon();
         }
@@ -147,45 +159,46 @@ impl Shard {
 
     fn begin_export(
         &mut self,
-        order: &Move,
+        planned: &Move,
         replica: &mut Replica,
         context: &LeaderContext,
     ) -> Option<Export> {
         self.attempts += 1;
-        let (attempt, stage, stream) = match &self.ownership.handover {
+        let (attempt, phase, stream) = match &self.ownership.handover {
             // This node's topology is stale.
-            Some(handover) if handover.attempt.move_id > order.id => return None,
-            Some(handover) if handover.attempt.move_id == order.id => {
-                replica.overlay()?.note_cached_read();
-                (handover.attempt, Stage::Give(replica.barrier(None)), Stream::ended())
+            Some(handover) if handover.attempt.move_id > planned.id => return None,
+            Some(handover) if handover.attempt.move_id == planned.id => {
+                (handover.attempt, Phase::HandOver(full_barrier(replica)), Stream::ended())
             }
             _ => {
                 tracing::info!(
-                    from = order.from,
-                    to = order.to,
-                    points = order.arcs.point_count(),
+                    from = planned.from,
+                    to = planned.to,
+                    points = planned.arcs.point_count(),
                     "moving keys"
                 );
-                let share = order.arcs.point_count() as f64 / self.ownership.arcs.point_count().max(1) as f64;
-                let expected_keys = (self.key_count() as f64 * share) as u64;
-                let stream = Stream::new(order.arcs.clone(), expected_keys, context.buffer_bytes);
+                let share =
+                    planned.arcs.point_count() as f64 / self.ownership.arcs.point_count().max(1) as f64;
+                let counts = self.counts.read(&mut overlay_of(replica));
+                let keys: u64 = counts.iter().map(|counts| counts.keys.unsigned_abs()).sum();
+                let expected_keys = (keys as f64 * share) as u64;
+                let stream = Stream::new(planned.arcs.clone(), expected_keys, context.buffer_bytes);
                 (
-                    Attempt { move_id: order.id, term: replica.term(), number: self.attempts },
-                    Stage::Begin,
+                    Attempt { move_id: planned.id, term: replica.term(), number: self.attempts },
+                    Phase::Begin,
                     stream,
                 )
             }
         };
         Some(Export {
-            order: order.clone(),
+            planned: planned.clone(),
             attempt,
-            stage,
+            phase,
             stream,
             sent_ms: None,
             step_ms: 0,
             resume_ms: 0,
-            frozen: false,
-            locked_out_ms: None,
+            freeze: Freeze::Off,
             has_sent_rows: false,
         })
     }
@@ -196,19 +209,19 @@ impl Shard {
         replica: &mut Replica,
         context: &mut LeaderContext,
     ) -> Result<(), Fault> {
-        match export.stage {
-            Stage::Begin => export.send_import(Import::Begin(export.order.arcs.clone()), context),
-            Stage::Copy => self.copy(export, replica, context)?,
-            Stage::Give(_) | Stage::Commit => {
-                export.stage = Stage::Commit;
+        match export.phase {
+            Phase::Begin => export.send_import(Import::Begin(export.planned.arcs.clone()), context),
+            Phase::Copy => self.copy(export, replica, context)?,
+            Phase::HandOver(_) | Phase::Commit => {
+                export.phase = Phase::Commit;
                 let handover = self.ownership.handover.as_ref().expect("the arcs were given up");
                 // Whoever reads the arcs in the target must not read the rest of a transaction from an older source.
                 let mut after = self.after.clone();
-                after.advance(export.order.from, replica.applied_index());
+                after.advance(export.planned.from, replica.applied_index());
                 export.send_import(Import::Commit(Box::new(handover.counts), after), context);
             }
-            Stage::Report => export.send(CONTROL_GROUP, Operation::Moved(export.order.id), context),
-            Stage::Finished | Stage::Broken => {}
+            Phase::Report => export.send(CONTROL_GROUP, Operation::Moved(export.planned.id), context),
+            Phase::Finished | Phase::Broken => {}
         }
         Ok(())
     }
@@ -226,43 +239,50 @@ impl Shard {
             return Ok(());
         }
         let was_copied = export.stream.is_copied();
-        let mut overlay = replica.overlay().expect("a move advances only while its replica can evaluate");
-        let is_target_full = context.peers.is_group_full(context.topology, export.order.to);
+        let mut overlay = overlay_of(replica);
+        let is_target_full = context.peers.is_group_full(context.topology, export.planned.to);
         let Some(effects) = export
             .stream
             .next_piece(&mut overlay)?
             .filter(|piece| !is_target_full || (piece.is_empty() && was_copied))
         else {
             export.stream.abandon();
-            export.stage = Stage::Broken;
-            export.frozen = false;
+            export.phase = Phase::Broken;
+            export.freeze = Freeze::Off;
             return Ok(());
         };
         if !effects.is_empty() || !was_copied {
-            export.frozen = export.stream.is_copied();
+            if export.freeze == Freeze::Off && export.stream.is_copied() {
+                export.freeze = Freeze::Draining;
+            }
             export.has_sent_rows = true;
             export.send_piece(effects, replica.applied_index(), context);
-            replica.forget_reads();
             return Ok(());
         }
-        let Move { to, arcs, .. } = export.order.clone();
-        if arcs.ranges().any(|points| self.seat.blocks(points)) {
+        let Move { to, arcs, .. } = export.planned.clone();
+        if arcs.ranges().any(|points| self.locks().blocks(points)) {
             // The freeze keeps further transactions out, but not for as long as a stuck one might take.
-            let waited_ms = context.now_ms - *export.locked_out_ms.get_or_insert(context.now_ms);
-            export.frozen = waited_ms <= context.timeouts.election_ms;
-            export.resume_ms = context.now_ms + if export.frozen { 1 } else { RETRY_MS };
-            export.locked_out_ms.take_if(|_| !export.frozen);
+            let since_ms = if let Freeze::AwaitingLocks { since_ms } = export.freeze {
+                since_ms
+            } else {
+                context.now_ms
+            };
+            (export.freeze, export.resume_ms) =
+                match context.now_ms - since_ms <= context.timeouts.election_ms {
+                    true => (Freeze::AwaitingLocks { since_ms }, context.now_ms + 1),
+                    false => (Freeze::Off, context.now_ms + RETRY_MS),
+                };
             return Ok(());
         }
-        self.watches.end_where(|key, _| arcs.contains(key.point()));
+        self.watches.update(|watches| watches.end_where(|key, _| arcs.contains(key.point())));
         let counts = std::mem::replace(&mut export.stream, Stream::ended()).counts;
         row_ranges(ALL_DATABASES, &arcs).for_each(|range| overlay.delete_range(range));
-        self.counts.iter_mut().zip(counts).for_each(|(own, gone)| *own += -gone);
+        self.add_counts(counts.map(|gone| -gone));
         self.ownership.arcs = self.ownership.arcs.without(&arcs);
         self.ownership.handover = Some(Handover { attempt: export.attempt, to, arcs, counts });
         self.save_ownership(&mut overlay);
-        export.stage = Stage::Give(replica.barrier(None));
-        export.frozen = false;
+        export.phase = Phase::HandOver(full_barrier(replica));
+        export.freeze = Freeze::Off;
         Ok(())
     }
 }

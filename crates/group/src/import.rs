@@ -1,27 +1,13 @@
 //! The target's side of a move. Imported rows lie outside its arcs, so nobody sees them until the end.
 
 use bytes::Bytes;
-use protocol::{Attempt, Import, LogIndex, Outcome};
+use protocol::{Attempt, Import, Outcome};
 use replication::{Effects, Fault, Overlay};
-use ring::{Arcs, GroupId};
-use serde::{Deserialize, Serialize};
+use ring::Arcs;
 use storage::{Direction, Effect, ReadRows};
 
-use super::shard::Shard;
-use super::view::{ALL_DATABASES, row_ranges};
-
-pub(super) const PROGRESS_ROW: &[u8] = b"\0copied";
-
-/// A row that comes with each piece of a move, so that a recovery can use the copy if the source is lost.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CopyProgress {
-    pub attempt: Attempt,
-    pub source: GroupId,
-    /// The rows that have come are no older than this entry of the source, in the attempt's term.
-    pub source_index: LogIndex,
-    /// The first row that has not come. `None` once all have.
-    pub next_row: Option<Bytes>,
-}
+use crate::row_ranges::{ALL_DATABASES, row_ranges};
+use crate::shard::Shard;
 
 impl Shard {
     pub fn import(
@@ -30,6 +16,7 @@ impl Shard {
         import: &Import,
         overlay: &mut Overlay,
     ) -> Result<Outcome, Fault> {
+        // The outcome may only repeat what a pending entry has done, so it must wait for all of them.
         overlay.note_cached_read();
         let (latest, arriving) = &mut self.ownership.import;
         let has_arrived = attempt.move_id <= self.ownership.arrived;
@@ -59,8 +46,8 @@ impl Shard {
                 let arcs = arriving.take().unwrap_or_default();
                 self.ownership.arrived = attempt.move_id;
                 self.ownership.arcs = self.ownership.arcs.union(&arcs);
-                self.counts.iter_mut().zip(counts.iter()).for_each(|(own, &arrived)| *own += arrived);
-                self.code.clear();
+                self.add_counts(**counts);
+                self.code.update(|code| code.clear());
                 self.save_after(after, overlay);
                 self.save_ownership(overlay);
             }
@@ -71,7 +58,7 @@ impl Shard {
 }
 
 /// Leaves empty ranges alone, because each deleted range costs later reads a little.
-pub(super) fn clear_arcs(arcs: &Arcs, overlay: &mut Overlay) -> storage::Result<()> {
+pub(crate) fn clear_arcs(arcs: &Arcs, overlay: &mut Overlay) -> storage::Result<()> {
     for range in row_ranges(ALL_DATABASES, arcs) {
         let mut has_rows = false;
         overlay.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |_, _| {

@@ -7,18 +7,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use commands::acl::User;
 use commands::rows::point_of_row;
-use commands::{Counts, Event, Interest, Surroundings, TopicKind, View, rows};
-use execution::{PAUSE_ROWS, ROW_BYTES, RowKeys, rows_in, stretches};
-use protocol::{Frontier, LocalAnswer, LocalRead, LocalReplicas, LogIndex, Obstacle, Topology};
+use commands::{Counts, Interest, ReadSurroundings, ReadView, TopicKind, rows};
+use execution::{PAUSE_ROWS, ROW_BYTES, RowKeys, Staged, rows_in, stretches};
+use protocol::{Frontier, LocalAnswer, LocalRead, LocalReplicas, LogIndex, Obstacle, Topology, WriteSet};
 use pubsub::SharedSubscriptions;
 use replication::{Fault, Replica, Replicas};
 use resp::Writer;
-use ring::{Arcs, GroupId, Point};
+use ring::{Arcs, GroupId, Point, Ring};
 use smallvec::SmallVec;
-use storage::{Direction, ReadRows, StorageError, Visitor};
+use storage::{Direction, Interrupt, ReadRows, StorageError, Visitor};
 
 use crate::freshness::Freshness;
-use crate::shard::Holdings;
+use crate::ownership::Holdings;
 
 /// A read of more rows than this goes to the leaders, which can run it without stalling a loop.
 const ROW_BUDGET: usize = 20_000;
@@ -69,11 +69,13 @@ impl LocalReplicas for LocalReader<'_> {
         let LocalRead { command, args, db, user, frontier } = read;
         let (read, rows_seen, obstacle) = Default::default();
         let mut view = LocalView { reader: self, topology, frontier, user, read, rows_seen, obstacle };
-        let executed = commands::execute(command, args, db, &mut view, out);
+        let mut staged = Staged::new(&mut view);
+        let executed = commands::execute(command, args, db, &mut staged, out);
+        let writes = staged.into_write_set();
         let work_bytes = view.rows_seen * ROW_BYTES;
-        let result = match (view.finish(), executed) {
+        let result = match (view.finish(&writes), executed) {
             (None, Ok(executed)) => Ok(executed),
-            (Some(obstacle), Ok(_) | Err(StorageError::Interrupted)) => Err(obstacle),
+            (Some(obstacle), Ok(_) | Err(StorageError::Interrupted(_))) => Err(obstacle),
             (_, Err(failure)) => Err(self.contain(failure.into())),
         };
         LocalAnswer { result, work_bytes }
@@ -129,7 +131,16 @@ impl LocalReader<'_> {
     }
 }
 
-/// The whole keyspace, as far as it is here. A read that would write, as to expire a key, goes to the leader.
+/// A read may write: it deletes a key that is due, or stores the script of an `EVAL_RO`. Only a leader can do that,
+/// or publish a message.
+fn needs_leader(writes: &WriteSet, ring: &Ring) -> Option<Obstacle> {
+    match writes.layer.rows.iter().find(|(_, value)| value.is_none()) {
+        Some((deleted, _)) => Some(Obstacle::Due(ring.owner(point_of_row(deleted)))),
+        None => (writes.is_durable() || !writes.events.is_empty()).then_some(Obstacle::Unsuitable),
+    }
+}
+
+/// The whole keyspace, as far as it is here.
 struct LocalView<'a, 'b> {
     reader: &'a mut LocalReader<'b>,
     topology: &'a Topology,
@@ -143,9 +154,11 @@ struct LocalView<'a, 'b> {
 
 impl LocalView<'_, '_> {
     /// A group that was read later may have shown a transaction that one read earlier has not reached.
-    fn finish(self) -> Option<Obstacle> {
+    fn finish(self, writes: &WriteSet) -> Option<Obstacle> {
         let is_torn = self.read.iter().any(|&(group, applied)| applied < self.frontier.index(group));
-        self.obstacle.or(is_torn.then_some(Obstacle::Behind))
+        self.obstacle
+            .or_else(|| needs_leader(writes, &self.topology.ring))
+            .or(is_torn.then_some(Obstacle::Behind))
     }
 
     /// Checks that the group's replica may be read at `points`, and moves the frontier up to it.
@@ -198,9 +211,9 @@ impl LocalView<'_, '_> {
     ) -> storage::Result<&mut dyn ReadRows> {
         if let Err(obstacle) = self.admit(group, points) {
             self.obstacle.get_or_insert(obstacle);
-            return Err(StorageError::Interrupted);
+            return Err(Interrupt::OutOfReach.into());
         }
-        self.reader.replicas.applied_rows(group).ok_or(StorageError::Interrupted)
+        self.reader.replicas.applied_rows(group).ok_or(Interrupt::OutOfReach.into())
     }
 }
 
@@ -236,14 +249,14 @@ impl ReadRows for LocalView<'_, '_> {
             }
             if rows_seen >= ROW_BUDGET {
                 self.obstacle.get_or_insert(Obstacle::Unsuitable);
-                return Err(StorageError::Interrupted);
+                return Err(Interrupt::TooLong.into());
             }
         }
         Ok(())
     }
 }
 
-impl Surroundings for LocalView<'_, '_> {
+impl ReadSurroundings for LocalView<'_, '_> {
     fn clock_us(&mut self) -> u64 {
         self.reader.wall_us
     }
@@ -255,31 +268,24 @@ impl Surroundings for LocalView<'_, '_> {
     fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
         self.reader.subscriptions.borrow().receivers(kind, channel)
     }
-
-    fn emit(&mut self, _: Event) {
-        // Only a leader's outcome can carry a message.
-        self.obstacle.get_or_insert(Obstacle::Unsuitable);
-    }
 }
 
-impl View for LocalView<'_, '_> {
+impl ReadView for LocalView<'_, '_> {
     fn interest(&self) -> Interest {
         Interest::default()
     }
 
-    fn put(&mut self, _: Bytes, _: Bytes) {
-        // `EVAL_RO` loads its script, which takes a leader.
-        self.obstacle.get_or_insert(Obstacle::Unsuitable);
-    }
-
-    fn delete(&mut self, key: Bytes) {
-        self.obstacle.get_or_insert(Obstacle::Due(self.topology.ring.owner(point_of_row(&key))));
-    }
-
-    fn delete_range(&mut self, _: Range<Bytes>) {}
-
     fn arcs(&self) -> &Arcs {
         Arcs::whole_ring()
+    }
+
+    fn pause(&mut self) -> storage::Result<()> {
+        self.rows_seen += PAUSE_ROWS;
+        if self.rows_seen < ROW_BUDGET {
+            return Ok(());
+        }
+        self.obstacle.get_or_insert(Obstacle::Unsuitable);
+        Err(Interrupt::TooLong.into())
     }
 
     fn counts(&mut self, db: u8) -> Counts {
@@ -299,19 +305,6 @@ impl View for LocalView<'_, '_> {
             }
         }
         total
-    }
-
-    fn add_counts(&mut self, _: u8, _: Point, _: Counts) {}
-
-    fn flush(&mut self, _: u8) {}
-
-    fn pause(&mut self) -> storage::Result<()> {
-        self.rows_seen += PAUSE_ROWS;
-        if self.rows_seen < ROW_BUDGET {
-            return Ok(());
-        }
-        self.obstacle.get_or_insert(Obstacle::Unsuitable);
-        Err(StorageError::Interrupted)
     }
 
     fn user(&self) -> Option<Arc<User>> {

@@ -13,7 +13,7 @@ use storage::Snapshot;
 const IDLE_MS: u64 = 60_000;
 const PIECE_BYTES: usize = 1 << 20;
 
-pub(super) struct Pin {
+pub(crate) struct Pin {
     pub rows: Snapshot,
     pub arcs: Arcs,
     pub taken_by: TransactionId,
@@ -23,7 +23,7 @@ pub(super) struct Pin {
 }
 
 #[derive(Default)]
-pub(super) struct Pins(pub BTreeMap<Caller, Pin>);
+pub(crate) struct Pins(pub BTreeMap<Caller, Pin>);
 
 impl Pins {
     pub fn expire(&mut self, now_ms: u64) {

@@ -12,7 +12,7 @@ use protocol::{Batch, NodeId, Outcome};
 use replication::{Fault, Overlay, read_record};
 use storage::record_bytes;
 
-pub(super) use self::collector::Collector;
+pub(crate) use self::collector::Collector;
 
 const PREFIX: &[u8] = b"\0receipt";
 
@@ -22,14 +22,14 @@ type BatchId = (u64, u64);
 /// Replicating a larger reply would stall the group for longer than it is worth.
 const MAX_KEPT_REPLY_BYTES: usize = 72 << 20;
 
-pub(super) enum Found {
+pub(crate) enum Found {
     Nothing,
     Outcomes(Vec<Outcome>),
     /// The slot holds a later batch, or the origin was removed. So nobody waits for this one, and it must not run.
     Obsolete,
 }
 
-pub(super) struct ReceiptSlot {
+pub(crate) struct ReceiptSlot {
     /// `None` for a batch that only reads.
     row: Option<Vec<u8>>,
     origin: NodeId,

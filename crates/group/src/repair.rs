@@ -11,14 +11,14 @@ use commands::rows::{self, KeyId};
 use commands::{DATABASES, blocks};
 use protocol::{DatabaseCounts, Topology};
 use replication::{Fault, Overlay, Replica};
-use ring::{Arcs, GroupId};
+use ring::Arcs;
 use storage::{Direction, ReadRows, key_after};
 
-use super::Leading;
-use super::evaluate::overlay_of;
-use super::import::clear_arcs;
-use super::shard::{Custody, Ownership, Shard};
-use super::view::row_ranges;
+use crate::import::clear_arcs;
+use crate::overlay::{Uncommitted, overlay_of, store};
+use crate::ownership::{Custody, Ownership};
+use crate::row_ranges::row_ranges;
+use crate::shard::Shard;
 
 /// The loop gets a turn after this many bytes of rows. Each row and each seek counts as a few more.
 const SLICE_BYTES: usize = 4 << 20;
@@ -26,7 +26,7 @@ const ROW_BYTES: usize = 1 << 10;
 const SEEK_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy)]
-enum Chore {
+enum Task {
     /// Keys of which another group has a newer copy.
     Discount,
     /// Keys that an unfinished move has brought.
@@ -35,7 +35,7 @@ enum Chore {
     CheckVolumes,
 }
 
-pub(super) struct Repair {
+pub(crate) struct Repair {
     /// The id of the move that the recovery counts as, and the version of the topology that it made.
     move_id: u64,
     version: u64,
@@ -44,21 +44,16 @@ pub(super) struct Repair {
     kept: Arcs,
     /// The first row that the unfinished move did not bring. `None` if it brought all.
     uncopied: Option<Bytes>,
-    chores: VecDeque<(Chore, Range<Bytes>)>,
+    tasks: VecDeque<(Task, Range<Bytes>)>,
     counts: DatabaseCounts,
 }
 
 impl Shard {
     /// Call when the shard has just been loaded.
-    pub fn plan_repair(
-        &mut self,
-        group: GroupId,
-        overlay: &mut Overlay,
-        topology: &Topology,
-    ) -> Result<(), Fault> {
-        let Some(plan) = topology.groups.get(&group) else { return Ok(()) };
+    pub fn plan_repair(&mut self, overlay: &mut Overlay, topology: &Topology) -> Result<(), Fault> {
+        let Some(plan) = topology.groups.get(&self.group) else { return Ok(()) };
         let Some(forced) = &plan.forced else { return Ok(()) };
-        let (ownership, arcs) = (&self.ownership, topology.ring.arcs_of(group));
+        let (ownership, arcs) = (&self.ownership, topology.ring.arcs_of(self.group));
         if ownership.arrived >= plan.last_arrival {
             let is_at_rest = topology.reshape.is_none() && ownership.last_move() <= topology.last_move;
             self.contradicts_ring = is_at_rest && ownership.arcs != arcs;
@@ -67,41 +62,35 @@ impl Shard {
         let dropped = ownership.arcs.without(&arcs);
         let arriving = ownership.import.1.clone().unwrap_or_default();
         let adopted = arriving.intersection(&arcs).without(&ownership.arcs);
-        let key_rows = |chore, arcs| {
+        let key_rows = |task, arcs| {
             let ranges =
                 row_ranges(0..DATABASES as u8, arcs).filter(|range| KeyId::of_row(&range.start).is_some());
-            ranges.map(move |range| (chore, range))
+            ranges.map(move |range| (task, range))
         };
         let block_rows = row_ranges(blocks::DATABASE..blocks::DATABASE + 1, Arcs::whole_ring());
-        let chores = key_rows(Chore::Discount, &dropped).chain(key_rows(Chore::Adopt, &adopted));
-        let chores = chores.chain(block_rows.map(|range| (Chore::CheckVolumes, range))).collect();
+        let tasks = key_rows(Task::Discount, &dropped).chain(key_rows(Task::Adopt, &adopted));
+        let tasks = tasks.chain(block_rows.map(|range| (Task::CheckVolumes, range))).collect();
         self.repair = Some(Repair {
             move_id: plan.last_arrival,
             version: forced.generation,
             kept: ownership.arcs.intersection(&arcs).union(&adopted),
             arcs,
             uncopied: Custody::load(overlay)?.progress.map_or(Some(Bytes::new()), |copy| copy.next_row),
-            chores,
-            counts: self.counts,
+            tasks,
+            counts: *self.counts.read(overlay),
         });
         Ok(())
     }
 
     /// Does a slice of the repair. Returns whether the group may serve.
-    pub fn advance_repair(
-        &mut self,
-        group: GroupId,
-        replica: &mut Replica,
-        topology: &Topology,
-    ) -> Result<bool, Fault> {
+    pub fn advance_repair(&mut self, replica: &mut Replica, topology: &Topology) -> Result<bool, Fault> {
         if let Some(mut repair) = self.repair.take_if(|_| !replica.is_saturated()) {
             let mut overlay = overlay_of(replica);
-            repair.do_chores(&mut overlay, topology)?;
-            match repair.chores.is_empty() {
-                true => self.finish_repair(repair, group, &mut overlay, topology)?,
+            repair.do_tasks(&mut overlay, topology)?;
+            match repair.tasks.is_empty() {
+                true => self.finish_repair(repair, &mut overlay, topology)?,
                 false => self.repair = Some(repair),
             }
-            replica.forget_reads();
         }
         Ok(self.repair.is_none())
     }
@@ -109,10 +98,10 @@ impl Shard {
     fn finish_repair(
         &mut self,
         repair: Repair,
-        group: GroupId,
         overlay: &mut Overlay,
         topology: &Topology,
     ) -> Result<(), Fault> {
+        let group = self.group;
         let Repair { move_id, arcs, kept, counts, .. } = repair;
         let (dropped, emptied) = (self.ownership.arcs.without(&arcs), arcs.without(&kept));
         tracing::info!(group, "recovered with {} points", arcs.point_count());
@@ -129,25 +118,25 @@ impl Shard {
         clear_arcs(&Arcs::whole_ring().without(&kept), overlay)?;
         // A home that was not recovered is gone, even if a new group has its id by now.
         let is_recovered = |home| topology.groups.get(&home).is_some_and(|plan| plan.forced.is_some());
-        self.seat.confine(group, &topology.ring, is_recovered, overlay);
-        (self.ownership, self.counts) =
-            (Ownership { arcs, arrived: move_id, ..Ownership::default() }, counts);
+        store(self.participant.confine(&topology.ring, is_recovered), overlay);
+        self.ownership = Ownership { arcs, arrived: move_id, ..Ownership::default() };
+        self.counts = Uncommitted::new(counts);
         self.save_ownership(overlay);
         Ok(())
     }
 }
 
 impl Repair {
-    fn do_chores(&mut self, overlay: &mut Overlay, topology: &Topology) -> Result<(), Fault> {
+    fn do_tasks(&mut self, overlay: &mut Overlay, topology: &Topology) -> Result<(), Fault> {
         let mut spent_bytes = 0;
-        while let Some((chore, range)) = self.chores.pop_front_if(|_| spent_bytes < SLICE_BYTES) {
+        while let Some((task, range)) = self.tasks.pop_front_if(|_| spent_bytes < SLICE_BYTES) {
             let (mut doomed, mut resume) = (Vec::new(), None);
             spent_bytes += SEEK_BYTES;
             overlay.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |key, value| {
                 spent_bytes += ROW_BYTES + value.len();
-                match chore {
-                    Chore::Discount => self.count(key, -rows::counts(key, value)),
-                    Chore::Adopt => {
+                match task {
+                    Task::Discount => self.count(key, -rows::counts(key, value)),
+                    Task::Adopt => {
                         match rows::members(key, value).filter(|members| self.lacks_some_of(members)) {
                             Some(members) => {
                                 doomed.extend([Bytes::copy_from_slice(key)..key_after(key).into(), members])
@@ -155,7 +144,7 @@ impl Repair {
                             None => self.count(key, rows::counts(key, value)),
                         }
                     }
-                    Chore::CheckVolumes => {
+                    Task::CheckVolumes => {
                         if let Some((volume, column)) = blocks::column_of(key) {
                             resume = Some(column.end.clone());
                             doomed.extend((!topology.volumes.had(volume, self.version)).then_some(column));
@@ -169,7 +158,7 @@ impl Repair {
             })?;
             doomed.into_iter().for_each(|rows| overlay.delete_range(rows));
             if let Some(start) = resume {
-                self.chores.push_front((chore, start..range.end));
+                self.tasks.push_front((task, start..range.end));
             }
         }
         Ok(())
@@ -187,13 +176,13 @@ impl Repair {
     }
 }
 
-impl Leading {
+impl Shard {
     pub fn repair_warning(&self) -> Option<String> {
-        let (group, shard) = (self.group, self.shard.as_ref()?);
-        if shard.repair.is_some() {
+        let group = self.group;
+        if self.repair.is_some() {
             return Some(format!("Group {group} is counting its keys after the recovery."));
         }
-        shard.contradicts_ring.then(|| {
+        self.contradicts_ring.then(|| {
             format!(
                 "Group {group} owns other keys than the ring says, as an older release's recovery left it. Stop all \
                  nodes, run `ringleader recover --force` on each, and start them."

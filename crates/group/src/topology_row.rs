@@ -7,7 +7,7 @@ use protocol::{Outcome, Topology};
 use replication::{Fault, Overlay, read_record};
 use storage::{ReadRows, record_bytes};
 
-use crate::LeaderContext;
+use crate::context::LeaderContext;
 
 const TOPOLOGY_ROW: &[u8] = b"\0topology";
 

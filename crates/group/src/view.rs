@@ -1,22 +1,25 @@
-//! The stage on which commands see a leader's overlay.
+//! How commands see a leader's overlay.
 
 use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use commands::rows::{self, KeyId, point_of_row};
-use commands::{Counts, Event, Interest, Surroundings, TopicKind, View, code};
-use execution::{PAUSE_ROWS, ROW_BYTES, Stage, rows_in, span};
+use commands::{
+    Counts, DATABASES, Event, Interest, ReadSurroundings, ReadView, Surroundings, TopicKind, View, code,
+};
+use execution::{Keyspace, PAUSE_ROWS, ROW_BYTES, ReadKeyspace, rows_in, span};
 use protocol::{Caller, Halt, Wait};
 use replication::Overlay;
 use ring::{Arcs, Point};
-use storage::{Direction, ReadRows, StorageError, Visitor};
+use storage::{Direction, Interrupt, ReadRows, StorageError, Visitor};
 
-use super::shard::Shard;
+use crate::row_ranges::row_ranges;
+use crate::shard::Shard;
 
 /// A command that reads more rows than this starts over in a transaction, which can pause.
 const ROW_BUDGET: usize = 10_000;
 
-pub(super) struct OverlayView<'a, 'b> {
+pub(crate) struct OverlayView<'a, 'b> {
     pub overlay: &'a mut Overlay<'b>,
     pub shard: &'a mut Shard,
     now_ms: u64,
@@ -24,7 +27,6 @@ pub(super) struct OverlayView<'a, 'b> {
     /// Whether it poses as the whole keyspace, to a client's command that holds no lock.
     guarded: bool,
     pub rows_seen: usize,
-
     interrupt_at_rows: usize,
     halt: Option<Halt>,
     /// A read that failed within a write, which has no way to say so.
@@ -41,7 +43,6 @@ impl<'a, 'b> OverlayView<'a, 'b> {
             doubt_ms: 0,
             guarded: false,
             rows_seen: 0,
-
             interrupt_at_rows: usize::MAX,
             halt: None,
             failure: None,
@@ -60,8 +61,8 @@ impl<'a, 'b> OverlayView<'a, 'b> {
 
     /// Tells watchers, waiters and a running move of a change to a row.
     fn follow(&mut self, key: &[u8], value: Option<&[u8]>) {
-        self.shard.watches.touch(key);
-        self.shard.lines.touch(key, value.is_some());
+        self.shard.watches.update(|watches| watches.touch(key));
+        self.shard.wait_queues.touch(key, value.is_some());
         if let Some(export) = self.shard.export.as_mut().filter(|export| export.stream.has_copied(key)) {
             // The old value is only wanted for counting keys, and a member's may be large.
             match KeyId::of_row(key).map_or(Ok(None), |_| self.overlay.get(key)) {
@@ -84,7 +85,11 @@ impl<'a, 'b> OverlayView<'a, 'b> {
         if self.rows_seen >= self.interrupt_at_rows {
             self.halt.get_or_insert(Halt::NeedsTransaction { is_long: true });
         }
-        if self.halt.is_some() { Err(StorageError::Interrupted) } else { Ok(()) }
+        match self.halt {
+            None => Ok(()),
+            Some(Halt::NeedsTransaction { is_long: true }) => Err(Interrupt::TooLong.into()),
+            Some(_) => Err(Interrupt::OutOfReach.into()),
+        }
     }
 }
 
@@ -92,9 +97,8 @@ impl ReadRows for OverlayView<'_, '_> {
     fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
         let is_code = code::is_code_row(key)
             && !self.shard.ownership.arcs.is_empty()
-            && !self.shard.seat.awaits_flush();
-        if is_code && let Some(copy) = self.shard.code.get(key) {
-            self.overlay.note_cached_read();
+            && !self.shard.locks().awaits_flush();
+        if is_code && let Some(copy) = self.shard.code.read(self.overlay).get(key) {
             return self.spend(1).map(|()| Some(copy));
         }
         let point = point_of_row(key);
@@ -104,7 +108,7 @@ impl ReadRows for OverlayView<'_, '_> {
             && self.guarded
             && let Some(value) = &value
         {
-            self.shard.code.insert(key, value);
+            self.shard.code.update(|code| code.insert(key, value));
         }
         self.rows_seen += value.as_deref().map_or(0, rows_in);
         Ok(value)
@@ -130,7 +134,7 @@ impl ReadRows for OverlayView<'_, '_> {
     }
 }
 
-impl Surroundings for OverlayView<'_, '_> {
+impl ReadSurroundings for OverlayView<'_, '_> {
     fn clock_us(&mut self) -> u64 {
         self.shard.clock_us += 1;
         self.shard.clock_us
@@ -143,43 +147,17 @@ impl Surroundings for OverlayView<'_, '_> {
     fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
         self.shard.subscriptions.borrow().receivers(kind, channel)
     }
+}
 
+impl Surroundings for OverlayView<'_, '_> {
     fn emit(&mut self, event: Event) {
         self.shard.events.push(event);
     }
 }
 
-impl View for OverlayView<'_, '_> {
+impl ReadView for OverlayView<'_, '_> {
     fn interest(&self) -> Interest {
         self.shard.subscriptions.borrow().interest()
-    }
-
-    fn put(&mut self, key: Bytes, value: Bytes) {
-        let old = rows::expiry(&key, &value).map_or(Ok(None), |_| self.overlay.get(&key));
-        let old = old.unwrap_or_else(|failure| {
-            self.failure = Some(failure);
-            None
-        });
-        let old_expiry_ms = old.and_then(|old| rows::expiry(&key, &old));
-        self.put_key(key, value, old_expiry_ms);
-    }
-
-    fn put_key(&mut self, key: Bytes, value: Bytes, old_expiry_ms: Option<u64>) {
-        self.shard.expiries.note(&key, &value, old_expiry_ms);
-        self.follow(&key, Some(&value));
-        self.overlay.put(key, value);
-    }
-
-    fn delete(&mut self, key: Bytes) {
-        self.follow(&key, None);
-        self.overlay.delete(key);
-    }
-
-    fn delete_range(&mut self, range: Range<Bytes>) {
-        if let Some(export) = &mut self.shard.export {
-            export.stream.follow_member_range(&range);
-        }
-        self.overlay.delete_range(range);
     }
 
     fn arcs(&self) -> &Arcs {
@@ -189,28 +167,7 @@ impl View for OverlayView<'_, '_> {
     fn counts(&mut self, db: u8) -> Counts {
         // The halt is kept, and is noticed when the command ends.
         drop(self.reach(0..=Point::MAX));
-        self.overlay.note_cached_read();
-        self.shard.counts[usize::from(db)]
-    }
-
-    fn add_counts(&mut self, db: u8, _point: Point, change: Counts) {
-        self.shard.counts[usize::from(db)] += change;
-    }
-
-    fn flush(&mut self, db: u8) {
-        row_ranges(db..db + 1, &self.shard.ownership.arcs).for_each(|range| self.overlay.delete_range(range));
-        if let Some(export) = &mut self.shard.export {
-            export.stream.follow_flush(db);
-        }
-        let Some(counts) = self.shard.counts.get_mut(usize::from(db)) else { return self.shard.code.clear() };
-        *counts = Counts::default();
-        let census = self.shard.census();
-        self.shard.expiries.clear_if_needless(census, self.overlay);
-        self.shard.watches.end_where(|key, _| key.db() == db);
-        self.shard.lines.flush(db);
-        if self.interest().is_tracking {
-            self.emit(Event::AllChanged);
-        }
+        self.shard.counts.read(self.overlay)[usize::from(db)]
     }
 
     fn pause(&mut self) -> storage::Result<()> {
@@ -241,7 +198,59 @@ impl View for OverlayView<'_, '_> {
     }
 }
 
-impl Stage for OverlayView<'_, '_> {
+impl View for OverlayView<'_, '_> {
+    fn put(&mut self, key: Bytes, value: Bytes) {
+        let old = rows::expiry(&key, &value).map_or(Ok(None), |_| self.overlay.get(&key));
+        let old = old.unwrap_or_else(|failure| {
+            self.failure = Some(failure);
+            None
+        });
+        let old_expiry_ms = old.and_then(|old| rows::expiry(&key, &old));
+        self.put_key(key, value, old_expiry_ms);
+    }
+
+    fn put_key(&mut self, key: Bytes, value: Bytes, old_expiry_ms: Option<u64>) {
+        self.shard.expiries.note(&key, &value, old_expiry_ms);
+        self.follow(&key, Some(&value));
+        self.overlay.put(key, value);
+    }
+
+    fn delete(&mut self, key: Bytes) {
+        self.follow(&key, None);
+        self.overlay.delete(key);
+    }
+
+    fn delete_range(&mut self, range: Range<Bytes>) {
+        if let Some(export) = &mut self.shard.export {
+            export.stream.follow_member_range(&range);
+        }
+        self.overlay.delete_range(range);
+    }
+
+    fn add_counts(&mut self, db: u8, _point: Point, change: Counts) {
+        self.shard.counts.update(|counts| counts[usize::from(db)] += change);
+    }
+
+    fn flush(&mut self, db: u8) {
+        row_ranges(db..db + 1, &self.shard.ownership.arcs).for_each(|range| self.overlay.delete_range(range));
+        if let Some(export) = &mut self.shard.export {
+            export.stream.follow_flush(db);
+        }
+        if usize::from(db) >= DATABASES {
+            return self.shard.code.update(|code| code.clear());
+        }
+        self.shard.counts.update(|counts| counts[usize::from(db)] = Counts::default());
+        let key_counts = self.shard.key_counts(self.overlay);
+        self.shard.expiries.clear_if_needless(key_counts, self.overlay);
+        self.shard.watches.update(|watches| watches.end_where(|key, _| key.db() == db));
+        self.shard.wait_queues.flush(db);
+        if self.interest().is_tracking {
+            self.emit(Event::AllChanged);
+        }
+    }
+}
+
+impl ReadKeyspace for OverlayView<'_, '_> {
     fn admit(&mut self, point: Point) -> Result<(), Halt> {
         if self.shard.is_free(point..=point) {
             Ok(())
@@ -249,7 +258,7 @@ impl Stage for OverlayView<'_, '_> {
             // A transaction waits its turn for the lock, where a retry could starve.
             Err(Halt::NeedsTransaction { is_long: false })
         } else {
-            Err(Halt::Elsewhere(self.shard.heir_of(point)))
+            Err(Halt::Elsewhere(self.shard.new_owner_of(point)))
         }
     }
 
@@ -265,34 +274,29 @@ impl Stage for OverlayView<'_, '_> {
         self.overlay.written_bytes() + self.rows_seen * ROW_BYTES
     }
 
-    fn watch(&mut self, key: KeyId, caller: Caller) {
-        self.shard.watches.insert(key, caller);
-    }
-
     fn is_watched(&mut self, key: KeyId, caller: Caller) -> storage::Result<bool> {
         self.reach(key.point()..=key.point())?;
-        self.overlay.note_cached_read();
-        Ok(self.shard.watches.is_intact(key, caller))
-    }
-
-    fn wait(&mut self, wait: Wait, waits: bool) {
-        if waits { self.shard.lines.join(wait) } else { self.shard.lines.leave(wait) }
+        Ok(self.shard.watches.read(self.overlay).is_intact(key, caller))
     }
 
     fn must_yield(&self, wait: Wait, is_changed: bool) -> bool {
-        let lines = &self.shard.lines;
-        lines.claims(wait.key).any(|claim| claim.precedes(wait, is_changed || lines.is_owed_before(wait)))
+        let queues = &self.shard.wait_queues;
+        queues
+            .claims(wait.key)
+            .any(|claim| claim.precedes(wait, is_changed || queues.is_wake_up_due_before(wait)))
+    }
+}
+
+impl Keyspace for OverlayView<'_, '_> {
+    fn watch(&mut self, key: KeyId, caller: Caller) {
+        self.shard.watches.update(|watches| watches.insert(key, caller));
+    }
+
+    fn wait(&mut self, wait: Wait, waits: bool) {
+        if waits { self.shard.wait_queues.join(wait) } else { self.shard.wait_queues.leave(wait) }
     }
 
     fn events(&mut self) -> &mut Vec<Event> {
         &mut self.shard.events
     }
-}
-
-/// With those of volumes and code.
-pub(super) const ALL_DATABASES: Range<u8> = 0..code::FUNCTIONS + 1;
-
-/// The ranges that hold all rows of some databases at some arcs.
-pub(super) fn row_ranges(databases: Range<u8>, arcs: &Arcs) -> impl Iterator<Item = Range<Bytes>> + '_ {
-    databases.flat_map(|db| arcs.ranges().flat_map(move |points| rows::ranges(db, points)))
 }

@@ -8,7 +8,7 @@ use commands::rows::KeyId;
 use protocol::Caller;
 
 #[derive(Default)]
-pub(super) struct Watches(BTreeSet<(KeyId, Caller)>);
+pub(crate) struct Watches(BTreeSet<(KeyId, Caller)>);
 
 impl Watches {
     pub fn insert(&mut self, key: KeyId, caller: Caller) {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use protocol::{Batch, BatchAnswer, NodeId};
 
 #[derive(Default)]
-pub(super) struct Windows(BTreeMap<NodeId, Counts>);
+pub(crate) struct Windows(BTreeMap<NodeId, Counts>);
 
 #[derive(Default)]
 struct Counts {

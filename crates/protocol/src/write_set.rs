@@ -16,11 +16,9 @@ pub struct WriteSet {
     pub flushed: BTreeSet<u8>,
     pub layer: Layer,
     pub counts: BTreeMap<(u8, Point), Counts>,
-    /// Unused. Prepared transactions of format 1 are stored with it.
-    pub retired: Vec<(Point, u64)>,
     /// Watches that began after the last change to their key.
     pub watches: BTreeSet<(rows::KeyId, Caller)>,
-    /// Each says whether the client joins the line or leaves it.
+    /// Each says whether the client joins the key's wait queue or leaves it.
     pub waits: Vec<(Wait, bool)>,
     pub events: Vec<Event>,
 }
@@ -42,34 +40,34 @@ impl WriteSet {
         rows.chain(self.layer.deleted.iter().map(|(start, end)| start.len() + end.len())).sum()
     }
 
-    /// Each group's share.
+    /// Each group's part.
     pub fn split(self, ring: &Ring) -> BTreeMap<GroupId, Self> {
-        let mut shares: BTreeMap<GroupId, Self> = BTreeMap::new();
+        let mut parts: BTreeMap<GroupId, Self> = BTreeMap::new();
         if !self.flushed.is_empty() {
-            let share = |group| (group, Self { flushed: self.flushed.clone(), ..Self::default() });
-            shares.extend(ring.groups().into_iter().map(share));
+            let part = |group| (group, Self { flushed: self.flushed.clone(), ..Self::default() });
+            parts.extend(ring.groups().into_iter().map(part));
         }
         let owner_of_row = |key: &[u8]| ring.owner(point_of_row(key));
         for (start, end) in self.layer.deleted {
-            shares.entry(owner_of_row(&start)).or_default().layer.deleted.insert(start, end);
+            parts.entry(owner_of_row(&start)).or_default().layer.deleted.insert(start, end);
         }
         for (key, value) in self.layer.rows {
-            shares.entry(owner_of_row(&key)).or_default().layer.rows.insert(key, value);
+            parts.entry(owner_of_row(&key)).or_default().layer.rows.insert(key, value);
         }
         for ((db, point), change) in self.counts {
-            shares.entry(ring.owner(point)).or_default().counts.insert((db, point), change);
+            parts.entry(ring.owner(point)).or_default().counts.insert((db, point), change);
         }
         for watch in self.watches {
-            shares.entry(ring.owner(watch.0.point())).or_default().watches.insert(watch);
+            parts.entry(ring.owner(watch.0.point())).or_default().watches.insert(watch);
         }
         for wait in self.waits {
-            shares.entry(ring.owner(wait.0.key.point())).or_default().waits.push(wait);
+            parts.entry(ring.owner(wait.0.key.point())).or_default().waits.push(wait);
         }
         for event in self.events {
             let point = event.key().map_or(0, |key| ring::point_of(key));
-            shares.entry(ring.owner(point)).or_default().events.push(event);
+            parts.entry(ring.owner(point)).or_default().events.push(event);
         }
-        shares
+        parts
     }
 
     /// The points that must stay locked until these changes are applied.

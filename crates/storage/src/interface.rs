@@ -23,9 +23,24 @@ pub enum StorageError {
     Io { action: &'static str, path: PathBuf, cause: Arc<std::io::Error> },
     #[error("{path} has format {found}, but this build reads format {supported}: run a newer ringleader")]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
+    /// A read that must not wait would have had to.
+    #[error("the read would wait for the disk")]
+    WouldBlock,
     /// Never from storage itself. Rows that stand in for it use this to end a command that they can't serve.
-    #[error("the read was called off")]
-    Interrupted,
+    #[error("the command was interrupted: {0}")]
+    Interrupted(#[from] Interrupt),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Interrupt {
+    #[error("it needs rows that are elsewhere, locked or too old")]
+    OutOfReach,
+    #[error("it has run too long for where it runs")]
+    TooLong,
+    #[error("it has written too much")]
+    TooLarge,
+    #[error("its transaction has ended")]
+    Cancelled,
 }
 
 impl StorageError {

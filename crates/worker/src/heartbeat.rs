@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use control::ClusterView;
 use disaster_recovery::Survivor;
 use frontend::Sessions;
-use group::{HostedGroups, Leading, Router};
+use group::{GroupLeader, HostedGroups, Router};
 use protocol::{Heartbeat, Progress};
 use volume::VolumeId;
 
@@ -35,7 +35,7 @@ pub(crate) fn collect(
     let HostedGroups { replicas, leaderships, rebuilder, .. } = groups;
     let indexes =
         replicas.iter().map(|(group, replica)| (group, replica.committed_index(), replica.applied_index()));
-    let awaited_homes: Option<Vec<_>> = leaderships.iter().map(Leading::awaited_home).collect();
+    let awaited_homes: Option<Vec<_>> = leaderships.iter().map(GroupLeader::awaited_home).collect();
     Heartbeat {
         revision: Default::default(),
         topology: cluster.topology().map(|topology| (topology.cluster, topology.version)),
@@ -47,7 +47,7 @@ pub(crate) fn collect(
         has_reserve: condition.has_reserve,
         recovery_warning: match survivor {
             Some(survivor) => Some(survivor.warning()),
-            None => leaderships.iter().find_map(Leading::repair_warning),
+            None => leaderships.iter().find_map(GroupLeader::repair_warning),
         },
         stopping: condition.stopping,
         cut_off: cluster.is_cut_off(),

@@ -34,7 +34,7 @@ pub(super) fn run(db: &mut Database, invocation: &Invocation, mode: Mode, out: &
     match lua::run(invocation, &mut host, out) {
         Ok(Verdict::Keep) => Ok(()),
         Ok(Verdict::Undo) => Err(Failure::Undone),
-        Err(Interrupted) => Err(host.failure.unwrap_or(StorageError::Interrupted).into()),
+        Err(Interrupted) => Err(host.failure.expect("only the host interrupts a script").into()),
     }
 }
 

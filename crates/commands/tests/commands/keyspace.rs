@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use resp::Value;
 
-use ringleader_commands::{View, list_keys, reply_with_keys};
+use ringleader_commands::{ReadView, list_keys, reply_with_keys};
 
 use crate::support::{Node, check, deal_ring, show};
 

@@ -6,8 +6,8 @@ use ring::{Arcs, Point};
 use ringleader_commands::acl::{UserChange, Users};
 use ringleader_commands::{
     self as commands, Buffers, Classes, Connection, Context, Counts, DATABASES, Event, Executed,
-    Interruption, MemoryView, NodeCommand, Scope, Server, SlotMap, SlotNode, SlotRange, Slowlog,
-    Surroundings, TopicKind,
+    Interruption, MemoryView, NodeCommand, ReadSurroundings, Scope, Server, SlotMap, SlotNode, SlotRange,
+    Slowlog, Surroundings, TopicKind,
 };
 
 pub const START_MS: u64 = 1_700_000_000_000;
@@ -36,7 +36,7 @@ impl FakeServer {
     }
 }
 
-impl Surroundings for FakeServer {
+impl ReadSurroundings for FakeServer {
     fn clock_us(&mut self) -> u64 {
         self.now_us()
     }
@@ -48,7 +48,9 @@ impl Surroundings for FakeServer {
     fn receivers(&self, _: TopicKind, _: &[u8]) -> usize {
         0
     }
+}
 
+impl Surroundings for FakeServer {
     fn emit(&mut self, _: Event) {}
 }
 

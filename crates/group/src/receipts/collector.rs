@@ -11,7 +11,7 @@ use replication::{Fault, Overlay, read_record};
 use storage::{Direction, ReadRows, key_after, record_bytes};
 
 use super::{BatchId, PREFIX, floor_row};
-use crate::LeaderContext;
+use crate::context::LeaderContext;
 
 const END: &[u8] = b"\0receipu";
 /// Smaller receipts wait to be overwritten. A node has at most 256 in a group.

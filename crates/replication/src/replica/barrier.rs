@@ -66,10 +66,12 @@ impl Replica {
         let seen = leadership.pending.take_seen();
         let newest = self.consensus.last_index() + u64::from(leadership.pending.has_open_effects());
         let has_written = seen.written_bytes > 0;
+        // An entry that is proposed already may have been acknowledged before the request arrived.
+        let has_new_entry = has_written && leadership.pending.has_open_effects();
         let barrier = Barrier {
             term: leadership.term,
             index: if seen.read || has_written { newest } else { LogIndex::ZERO },
-            round: if has_written || is_confirmed { 0 } else { leadership.read_index.request() },
+            round: if has_new_entry || is_confirmed { 0 } else { leadership.read_index.request() },
             is_paced: false,
         };
         leadership.awaited_index = leadership.awaited_index.max(barrier.index);

@@ -34,7 +34,7 @@ const MAX_HASTY_BYTES: usize = 16 << 10;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Patience {
     Endless,
-    /// It has the disk start on the block, and ends in [`StorageError::Interrupted`].
+    /// It has the disk start on the block, and ends in [`StorageError::WouldBlock`].
     None,
 }
 
@@ -122,17 +122,17 @@ impl Reader {
     fn look_up(&self, place: Place, patience: Patience) -> Result<Block> {
         let is_too_large = |bytes: usize| patience == Patience::None && bytes > MAX_HASTY_BYTES;
         if is_too_large(place.bytes as usize) {
-            return Err(StorageError::Interrupted);
+            return Err(StorageError::WouldBlock);
         }
         let (file, mut bytes) = (self.file()?, self.buffer_for(place.range())?);
         if patience == Patience::Endless {
             file.read_exact_at(&mut bytes, place.offset.into()).map_err(|cause| self.read_error(cause))?;
         } else if !read_cached(&file, &mut bytes, place.offset.into()) {
             read_ahead(&file, place.range());
-            return Err(StorageError::Interrupted);
+            return Err(StorageError::WouldBlock);
         }
         if is_too_large(Block::unsealed_bytes(&bytes)) {
-            return Err(StorageError::Interrupted);
+            return Err(StorageError::WouldBlock);
         }
         self.unseal(bytes.into(), place)
     }

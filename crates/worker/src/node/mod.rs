@@ -280,7 +280,7 @@ impl Node {
         if advanced.is_any {
             let replicas = &self.groups.replicas;
             self.sessions
-                .replicas_advanced(|| replicas.iter().map(|(_, replica)| replica.applied_index()).sum());
+                .replicas_advanced(|| replicas.iter().map(|(_, replica)| replica.applied_index().0).sum());
         }
         if advanced.has_leadership_changed || is_tick {
             self.publish_heartbeat();

@@ -1,0 +1,132 @@
+//! A transaction's batches, run on a stack of their own so that they can stop anywhere.
+
+mod fetcher;
+mod remote_rows;
+mod row_cache;
+mod stacks;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use commands::acl::Users;
+use commands::rows::key_id;
+use corosensei::{Coroutine, CoroutineResult};
+use execution::{Runner, Staged, WriteRefusal};
+use protocol::{Batch, Lane, NodeId, Operation, Outcome, WriteSet};
+use pubsub::SharedSubscriptions;
+use ring::{GroupId, Ring};
+use storage::Interrupt;
+
+use self::fetcher::Fetcher;
+pub(crate) use self::fetcher::{Fetches, Findings};
+use self::remote_rows::RemoteRows;
+use self::stacks::Stack;
+pub(crate) use self::stacks::is_one_free as can_start;
+use crate::code_cache::CodeCache;
+
+/// All that a transaction needs of its node. It keeps its own copies, because it outlasts the turn.
+pub struct Setting {
+    pub ring: Ring,
+    pub users: Users,
+    pub code: CodeCache,
+    pub subscriptions: SharedSubscriptions,
+    pub now_us: u64,
+    pub doubt_ms: u64,
+    pub seed: u64,
+    pub write_refusal: Option<WriteRefusal>,
+    /// How many bytes of replies each origin has room for.
+    pub rooms: BTreeMap<NodeId, usize>,
+}
+
+pub(crate) struct Evaluated {
+    /// Per batch, per operation.
+    pub outcomes: Vec<Vec<Outcome>>,
+    pub writes: WriteSet,
+    pub fetched_code: Vec<(Bytes, Bytes)>,
+}
+
+pub(crate) enum Yielded {
+    Fetches(Fetches),
+    Evaluated(storage::Result<Box<Evaluated>>),
+}
+
+type Requests = Vec<(NodeId, Arc<Vec<Operation>>)>;
+
+/// The coroutine's input is `None` when it is to give up.
+pub(crate) struct Program(Option<Coroutine<Option<Findings>, Fetches, storage::Result<Evaluated>, Stack>>);
+
+impl Program {
+    pub fn new(home: GroupId, batches: &[(NodeId, Batch)], setting: Setting) -> Self {
+        let requests: Requests =
+            batches.iter().map(|(origin, batch)| (*origin, batch.operations.clone())).collect();
+        let is_long = batches.iter().any(|(_, batch)| batch.lane == Lane::Exclusive);
+        Self(Some(Coroutine::with_stack(stacks::take(), move |yielder, start: Option<Findings>| {
+            start.ok_or(Interrupt::Cancelled)?;
+            let remote = RemoteRows::new(Fetcher::new(yielder), home, is_long, &setting);
+            evaluate(&requests, setting, remote)
+        })))
+    }
+
+    pub fn resume(&mut self, findings: Findings) -> Yielded {
+        match self.0.as_mut().expect("only dropping takes it").resume(Some(findings)) {
+            CoroutineResult::Yield(fetches) => Yielded::Fetches(fetches),
+            CoroutineResult::Return(evaluated) => Yielded::Evaluated(evaluated.map(Box::new)),
+        }
+    }
+}
+
+impl Drop for Program {
+    /// Ends the commands by failing their reads. Unwinding is no way out: a panic aborts.
+    fn drop(&mut self) {
+        let Some(mut coroutine) = self.0.take() else { return };
+        while !coroutine.done() {
+            coroutine.resume(None);
+        }
+        stacks::give_back(coroutine.into_stack());
+    }
+}
+
+fn evaluate(requests: &Requests, setting: Setting, mut remote: RemoteRows) -> storage::Result<Evaluated> {
+    let Setting { users, write_refusal, mut rooms, .. } = setting;
+    if let [(origin, operations)] = &requests[..]
+        && let [Operation::Pin(client_context)] = &operations[..]
+    {
+        let outcome = remote.pin(client_context.caller(*origin)).map_or(Outcome::Rejected, Outcome::Pinned);
+        return Ok(Evaluated {
+            outcomes: vec![vec![outcome]],
+            writes: WriteSet::default(),
+            fetched_code: Vec::new(),
+        });
+    }
+    let (mut key_rows, mut watches) = (Vec::new(), Vec::new());
+    for (origin, operations) in requests {
+        for operation in operations.iter() {
+            operation.for_each_row_key(&mut |key| key_rows.push(Bytes::copy_from_slice(key)));
+            if let Operation::Exec(client_context, exec) = operation {
+                watches.extend(
+                    exec.watched.iter().map(|(db, key)| (key_id(*db, key), client_context.caller(*origin))),
+                );
+            }
+        }
+    }
+    key_rows.sort_unstable();
+    key_rows.dedup();
+    remote.prefetch(key_rows, watches);
+    remote.prefetch_strings(requests.iter().flat_map(|(_, operations)| operations.iter()));
+    let mut staged = Staged::unlimited(&mut remote);
+    let mut outcomes = Vec::new();
+    for (origin, operations) in requests {
+        let room_bytes = rooms.entry(*origin).or_default();
+        let mut runner = Runner::new(*origin, &users, write_refusal.clone(), *room_bytes);
+        outcomes.push(
+            operations
+                .iter()
+                .map(|operation| runner.run(operation, &mut staged))
+                .collect::<Result<_, _>>()?,
+        );
+        *room_bytes = runner.room_bytes;
+    }
+    let writes = staged.into_write_set();
+    Ok(Evaluated { outcomes, writes, fetched_code: remote.into_fetched_code() })
+}

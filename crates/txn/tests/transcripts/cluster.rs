@@ -1,0 +1,156 @@
+//! Three groups, and the messages between them. Each round delivers all that were sent in the one before.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use commands::acl::Users;
+use control::Leader;
+use protocol::{Batch, ClientContext, Lane, NodeId, Operation, Term, Ticket, TxnMessage};
+use pubsub::Subscriptions;
+use ring::{GroupId, Ring, point_of};
+use ringleader_txn::{Directory, Setting};
+
+use crate::describe;
+use crate::group::{Group, Output};
+
+pub const KEYS: [&str; 3] = ["a", "b", "c"];
+const MOST_ROUNDS: usize = 100;
+
+pub struct Cluster {
+    groups: BTreeMap<GroupId, Group>,
+    surroundings: Surroundings,
+    output: Output,
+    requests: u64,
+}
+
+pub struct Surroundings {
+    pub ring: Ring,
+    pub now_ms: u64,
+    leaders: BTreeMap<GroupId, Term>,
+}
+
+impl Directory for Surroundings {
+    fn leader(&self, group: GroupId) -> Option<Leader> {
+        Some(Leader { node: NodeId::MIN, term: *self.leaders.get(&group)?, link: 0 })
+    }
+
+    fn is_any_disk_full(&self) -> bool {
+        false
+    }
+}
+
+impl Surroundings {
+    pub fn setting(&self) -> Setting {
+        Setting {
+            ring: self.ring.clone(),
+            users: Users::initial().clone(),
+            code: Default::default(),
+            subscriptions: Subscriptions::shared(NodeId::MIN, 1 << 20),
+            now_us: self.now_ms * 1000,
+            doubt_ms: 0,
+            seed: 0,
+            write_refusal: None,
+            rooms: [(NodeId::MIN, 1 << 20)].into(),
+        }
+    }
+}
+
+impl Cluster {
+    pub fn new() -> Self {
+        let mut ring = Ring::of(1);
+        for (group, point) in (1..).zip(KEYS.map(|key| point_of(key.as_bytes()))) {
+            ring.assign(&[point..=point].into_iter().collect(), group);
+        }
+        let groups: BTreeMap<_, _> = (1..=3).map(|id| (id, Group::new(id))).collect();
+        let leaders = groups.iter().map(|(&id, group)| (id, group.term)).collect();
+        Self {
+            groups,
+            surroundings: Surroundings { ring, now_ms: 0, leaders },
+            output: Output::default(),
+            requests: 0,
+        }
+    }
+
+    pub fn take_output(&mut self) -> String {
+        self.output.lines.drain(..).map(|line| line + "\n").collect()
+    }
+
+    pub fn submit(&mut self, home: GroupId, request: &str) {
+        self.requests += 1;
+        let (group, number) = (self.groups.get_mut(&home).unwrap(), self.requests);
+        let words: Vec<_> = request.split(' ').map(str::as_bytes).collect();
+        let client = ClientContext {
+            db: 0,
+            protocol: resp::Protocol::Resp2,
+            client: 0,
+            serial: 0,
+            user: 0,
+            reserved_bytes: 0,
+        };
+        group.submit(Batch {
+            ticket: Ticket { group: home, term: group.term, incarnation: 0, number, sequence: number },
+            lane: Lane::MultiGroup,
+            receipt_slot: None,
+            witness: None,
+            window_end: 0,
+            operations: Arc::new(vec![Operation::Commands(client, vec![resp::encode_request(&words)])]),
+        });
+        group.run(&self.surroundings, &mut self.output);
+    }
+
+    pub fn deliver_until(&mut self, words: Option<&str>) {
+        let is_awaited =
+            |message: &TxnMessage| words.is_some_and(|words| describe::message(message).contains(words));
+        for _ in 0..MOST_ROUNDS {
+            if self.output.messages.is_empty() {
+                return assert!(words.is_none(), "no message had {words:?}");
+            }
+            if self.output.messages.iter().any(is_awaited) {
+                return;
+            }
+            for message in std::mem::take(&mut self.output.messages) {
+                let is_received = self.surroundings.leaders.get(&message.to) == Some(&message.term);
+                let remark = if is_received { "" } else { " (dropped: that term is over)" };
+                self.output.lines.push(describe::message(&message) + remark);
+                if is_received {
+                    self.groups.get_mut(&message.to).unwrap().receive(
+                        message,
+                        &self.surroundings,
+                        &mut self.output,
+                    );
+                }
+            }
+        }
+        panic!("the messages don't end");
+    }
+
+    pub fn lose_messages(&mut self) {
+        let Output { messages, lines } = &mut self.output;
+        lines.extend(messages.drain(..).map(|message| describe::message(&message) + " (lost)"));
+    }
+
+    pub fn depose(&mut self, id: GroupId) {
+        self.surroundings.leaders.remove(&id);
+        self.groups.get_mut(&id).unwrap().begin_next_term();
+    }
+
+    pub fn elect(&mut self, id: GroupId) {
+        self.depose(id);
+        self.surroundings.leaders.insert(id, self.groups[&id].term);
+    }
+
+    pub fn wait(&mut self, ms: u64) {
+        self.surroundings.now_ms += ms;
+        for id in self.surroundings.leaders.keys() {
+            self.groups.get_mut(id).unwrap().tick(&self.surroundings, &mut self.output);
+        }
+    }
+
+    pub fn fill_disk(&mut self, id: GroupId) {
+        self.groups.get_mut(&id).unwrap().disk.is_full = true;
+    }
+
+    pub fn show(&mut self) {
+        self.output.lines.extend(self.groups.values_mut().zip(KEYS).map(|(group, key)| group.state_of(key)));
+    }
+}
