@@ -3,7 +3,7 @@
 //! Each function takes the topology as the leader's log leaves it, which may be ahead of the committed one.
 
 use protocol::{
-    Accepted, Amended, Amendment, Change, Outcome, Refusal, Topology, VolumeChange, VolumeRequest,
+    Accepted, Change, Declined, Outcome, Refusal, Rpc, SettingsChanged, Topology, VolumeChange, op,
 };
 
 use crate::peers::Peers;
@@ -21,8 +21,12 @@ impl Decision {
         Self { outcome, next: None }
     }
 
-    fn accepted(next: Topology, group: Option<ring::GroupId>) -> Self {
-        Self { outcome: Outcome::Changed(Ok(Accepted { version: next.version, group })), next: Some(next) }
+    fn accepted(
+        request: &impl Rpc<Response = Result<Accepted, Refusal>>,
+        next: Topology,
+        group: Option<ring::GroupId>,
+    ) -> Self {
+        Self { outcome: request.respond(Ok(Accepted { version: next.version, group })), next: Some(next) }
     }
 }
 
@@ -30,76 +34,83 @@ fn next_version(current: Topology) -> Topology {
     Topology { version: current.version + 1, ..current }
 }
 
-pub fn decide_change(change: &Change, current: Topology, peers: &Peers) -> Decision {
+pub fn decide_change(request: &op::ChangeCluster, current: Topology, peers: &Peers) -> Decision {
+    let op::ChangeCluster(change) = request;
     let mut next = next_version(current);
     match changes::apply(change, &mut next, peers) {
-        Err(refusal) => Decision::unchanged(Outcome::Changed(Err(refusal))),
+        Err(refusal) => Decision::unchanged(request.respond(Err(refusal))),
         // A rebalance that is under way already, or has nothing to do, needs no new version.
         Ok(group) if matches!(change, Change::Rebalance) && next.rebalancing() != Some(next.version) => {
             let version = next.rebalancing().unwrap_or(next.version - 1);
-            Decision::unchanged(Outcome::Changed(Ok(Accepted { version, group })))
+            Decision::unchanged(request.respond(Ok(Accepted { version, group })))
         }
         Ok(group) => {
             tracing::info!(?change, version = next.version, "changing the cluster");
-            Decision::accepted(next, group)
+            Decision::accepted(request, next, group)
         }
     }
 }
 
-pub fn decide_amendment(amendment: &Amendment, current: Topology) -> Decision {
+pub fn decide_settings(request: &op::ChangeSettings, current: Topology) -> Decision {
     let mut next = next_version(current);
-    let applied = match amendment {
-        Amendment::Users(change) => change.apply(&next.users, next.version).map(|(users, deleted)| {
-            tracing::info!(%change, version = next.version, "changing the users");
-            next.users = users;
-            deleted
-        }),
-        Amendment::Notifications(classes) => {
+    let applied = match request {
+        op::ChangeSettings::Users(change) => {
+            change.apply(&next.users, next.version).map(|(users, deleted)| {
+                tracing::info!(%change, version = next.version, "changing the users");
+                next.users = users;
+                deleted
+            })
+        }
+        op::ChangeSettings::Notifications(classes) => {
             next.notified = *classes;
             Ok(None)
         }
     };
     match applied {
         Ok(deleted) => Decision {
-            outcome: Outcome::Amended(Amended { version: next.version, deleted }),
+            outcome: request.respond(SettingsChanged { version: next.version, deleted }),
             next: Some(next),
         },
-        Err(error) => Decision::unchanged(Outcome::Refused(error)),
+        Err(error) => Decision::unchanged(Declined::Refused(error).into()),
     }
 }
 
-pub fn decide_end_of_move(id: u64, current: Topology) -> Decision {
+pub fn decide_end_of_move(request: &op::EndMove, current: Topology) -> Decision {
+    let id = request.move_id;
     if current.current_move().is_none_or(|running| running.id != id) {
-        return Decision::unchanged(Outcome::Done);
+        return Decision::unchanged(request.respond(()));
     }
     let mut next = next_version(current);
     next.end_move(id);
-    Decision { outcome: Outcome::Done, next: Some(next) }
+    Decision { outcome: request.respond(()), next: Some(next) }
+}
+
+pub fn list_volumes(request: &op::ListVolumes, current: &Topology, peers: &Peers) -> Decision {
+    Decision::unchanged(request.respond(volumes::list(current, peers)))
 }
 
 /// `full_disk` says which full disk keeps the control group from writing, if any does.
 pub fn decide_volumes(
-    request: &VolumeRequest,
+    request: &op::UpdateVolumes,
     full_disk: Option<&str>,
     current: Topology,
     peers: &Peers,
 ) -> Decision {
     let mut next = next_version(current);
-    let frees_room =
-        matches!(request, VolumeRequest::Change(VolumeChange::Delete { .. }) | VolumeRequest::Forget(_));
+    let frees_room = matches!(
+        request,
+        op::UpdateVolumes::Change(VolumeChange::Delete { .. }) | op::UpdateVolumes::Forget(_)
+    );
     let changed = match (request, full_disk.filter(|_| !frees_room)) {
-        (VolumeRequest::List, _) => {
-            return Decision::unchanged(Outcome::Volumes(volumes::list(&next, peers)));
-        }
         (_, Some(cause)) => Err(Refusal::Unavailable(cause.into())),
-        (VolumeRequest::Change(change), None) => volumes::apply(change, &mut next, peers),
-        (VolumeRequest::Forget(key), None) => volumes::forget(&mut next.volumes, *key),
+        (op::UpdateVolumes::Change(change), None) => volumes::apply(change, &mut next, peers),
+        (op::UpdateVolumes::Forget(key), None) => volumes::forget(&mut next.volumes, *key),
     };
     match changed {
         Ok(()) => {
             tracing::info!(?request, version = next.version, "changing the volumes");
-            Decision::accepted(next, None)
+            Decision::accepted(request, next, None)
         }
-        Err(refusal) => Decision::unchanged(Outcome::Changed(Err(refusal))),
+        Err(refusal) => Decision::unchanged(request.respond(Err(refusal))),
     }
 }

@@ -34,7 +34,9 @@ pub use self::admin::{Admin, AdminContext, no_cluster, requester};
 pub use self::cluster_view::{ClusterView, LeaderWatch};
 pub use self::context::{ControlContext, Timeouts};
 pub use self::controller::Controller;
-pub use self::decisions::{Decision, decide_amendment, decide_change, decide_end_of_move, decide_volumes};
+pub use self::decisions::{
+    Decision, decide_change, decide_end_of_move, decide_settings, decide_volumes, list_volumes,
+};
 pub use self::layout::choose_voters;
 pub use self::membership::Membership;
 pub use self::own_heartbeat::{HeartbeatChange, OwnHeartbeat};

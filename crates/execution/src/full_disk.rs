@@ -21,16 +21,17 @@ impl WriteRefusal {
     }
 
     /// Undoes a request that has written more than can be spared. Its reply begins at `start`, and counts
-    /// because a receipt will hold it.
-    pub(crate) fn charge(&mut self, staged: &mut Staged, out: &mut Writer, start: usize) {
+    /// because a receipt will hold it. Returns whether the request stands.
+    pub(crate) fn charge(&mut self, staged: &mut Staged, out: &mut Writer, start: usize) -> bool {
         let bytes = staged.written_bytes() + out.position() - start;
         if let Some(left_bytes) = self.spare_bytes.checked_sub(bytes) {
             self.spare_bytes = left_bytes;
-            return;
+            return true;
         }
         staged.undo();
         out.rewind(start);
         out.error(&format!("ERR {}; until then, delete less at a time", self.cause));
+        false
     }
 }
 

@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use commands::acl::Users;
 use commands::{Command, DATABASES, Event, Executed, Message, rows};
-use protocol::{ClientContext, Exec, Halt, NodeId, Operation, Outcome, SMALL_BYTES, Step, Wait};
+use protocol::{
+    ClientContext, ExecReplies, Halt, NodeId, Operation, Outcome, Replies, Rpc, SMALL_BYTES, Step, Wait, op,
+};
 use resp::Writer;
 use storage::StorageError;
 
@@ -32,7 +34,7 @@ pub struct Runner<'a> {
 }
 
 /// `Err` if the work did not run.
-type Ran = Result<(), Halt>;
+type Ran<T = ()> = Result<T, Halt>;
 
 /// The number came over the wire, and is added to.
 fn own_room_bytes(client_context: ClientContext) -> usize {
@@ -50,37 +52,53 @@ impl<'a> Runner<'a> {
     }
 
     pub fn run(&mut self, operation: &Operation, keyspace: &mut dyn Keyspace) -> storage::Result<Outcome> {
+        Ok(match operation {
+            Operation::Commands(request @ op::Commands { client, frames }) => {
+                request.respond(self.run_each(*client, frames, keyspace, |runner, frame, keyspace| {
+                    runner.run_command(*client, frame, keyspace)
+                })?)
+            }
+            Operation::Exec(request) => {
+                let mut is_committed = false;
+                let replies =
+                    self.run_each(request.client, &[request], keyspace, |runner, exec, keyspace| {
+                        Ok(runner.run_exec(exec, keyspace)?.map(|committed| is_committed = committed))
+                    })?;
+                request.respond(ExecReplies { replies, is_committed })
+            }
+            Operation::Watch(request @ op::Watch { client, keys }) => {
+                request.respond(self.run_each(*client, &[keys], keyspace, |runner, keys, keyspace| {
+                    runner.run_watch(*client, keys, keyspace)
+                })?)
+            }
+            _ => Outcome::REJECTED,
+        })
+    }
+
+    /// Runs one client's requests in order, until one halts or the batch is full.
+    fn run_each<T>(
+        &mut self,
+        client_context: ClientContext,
+        requests: &[T],
+        keyspace: &mut dyn Keyspace,
+        mut run: impl FnMut(&mut Self, &T, &mut dyn Keyspace) -> storage::Result<Ran>,
+    ) -> storage::Result<Replies> {
         let (mut count, mut halt, mut messages, mut own_bytes) = (0, None, Vec::new(), SMALL_BYTES);
-        while count < operation.request_count()
-            && halt.is_none()
-            && self.replies.len() < own_bytes + self.room_bytes
-        {
+        while count < requests.len() && halt.is_none() && self.replies.len() < own_bytes + self.room_bytes {
             if self.taken_bytes + self.replies.len() + keyspace.spent_bytes() >= BATCH_OUTPUT_BYTES {
                 break;
             }
             let earlier_events = keyspace.events().len();
-            let (client_context, ran) = match operation {
-                Operation::Commands(client_context, frames) => {
-                    (client_context, self.run_command(*client_context, &frames[count], keyspace)?)
-                }
-                Operation::Exec(client_context, exec) => {
-                    (client_context, self.run_exec(*client_context, exec, keyspace)?)
-                }
-                Operation::Watch(client_context, keys) => {
-                    (client_context, self.run_watch(*client_context, keys, keyspace)?)
-                }
-                _ => return Ok(Outcome::Rejected),
-            };
-            self.sort_events(*client_context, keyspace.events(), earlier_events, &mut messages);
-            own_bytes = own_room_bytes(*client_context);
-            halt = ran.err();
+            halt = run(self, &requests[count], keyspace)?.err();
+            self.sort_events(client_context, keyspace.events(), earlier_events, &mut messages);
+            own_bytes = own_room_bytes(client_context);
             count += usize::from(halt.is_none());
         }
         self.room_bytes = self.room_bytes.saturating_sub(self.replies.len().saturating_sub(own_bytes));
         if let Some(Halt::NoRoom { reply_bytes }) = halt {
             self.taken_bytes += reply_bytes;
         }
-        Ok(Outcome::Replies { count, bytes: self.take_replies(), halt, messages })
+        Ok(Replies { count, bytes: self.take_replies(), halt, messages })
     }
 
     fn rights(&self, client_context: ClientContext) -> Rights<'a> {
@@ -180,12 +198,9 @@ impl<'a> Runner<'a> {
         Ok(Err(Halt::Blocked(block)))
     }
 
-    fn run_exec(
-        &mut self,
-        client_context: ClientContext,
-        exec: &Exec,
-        keyspace: &mut dyn Keyspace,
-    ) -> storage::Result<Ran> {
+    /// `Ok` says whether the transaction committed.
+    fn run_exec(&mut self, exec: &op::Exec, keyspace: &mut dyn Keyspace) -> storage::Result<Ran<bool>> {
+        let client_context = exec.client;
         let rights = self.rights(client_context);
         let (caller, write_refusal) = (client_context.caller(self.origin), self.write_refusal.as_ref());
         let mut out = Writer::new(&mut self.replies, client_context.protocol);
@@ -194,12 +209,13 @@ impl<'a> Runner<'a> {
         };
         if let Some(error) = write_refusal.and_then(refuse) {
             out.error(&error);
-            return Ok(Ok(()));
+            return Ok(Ok(false));
         }
         let writes =
             || exec.requests().any(|(db, args)| resolve(db, &args, None).is_ok_and(Command::is_write));
         let refusal = self.write_refusal.as_mut().filter(|_| writes());
-        atomically(keyspace, rights, &mut out, |keyspace, out| {
+        let mut has_run = false;
+        let ran = atomically(keyspace, rights, &mut out, |keyspace, out| {
             for (db, key) in &exec.watched {
                 commands::expire_if_due(keyspace, *db, key)?;
                 if !keyspace.is_watched(rows::key_id(*db, key), caller)? {
@@ -215,11 +231,10 @@ impl<'a> Runner<'a> {
                     Step::Command(db, frame) => run_step(*db, frame, out.position() - start, keyspace, out)?,
                 }
             }
-            if let Some(refusal) = refusal {
-                refusal.charge(keyspace, out, start);
-            }
+            has_run = refusal.is_none_or(|refusal| refusal.charge(keyspace, out, start));
             Ok(())
-        })
+        })?;
+        Ok(ran.map(|is_kept| is_kept && has_run))
     }
 
     fn run_watch(
@@ -243,6 +258,7 @@ impl<'a> Runner<'a> {
                 Ok(())
             },
         )
+        .map(|ran| ran.map(drop))
     }
 
     fn take_replies(&mut self) -> Bytes {
@@ -286,13 +302,14 @@ fn run_step(
     keyspace.pause()
 }
 
-/// Runs `work` with its writes held back, and lets them through only if it runs to its end.
+/// Runs `work` with its writes held back, and lets them through only if it runs to its end. `Ok` says whether
+/// they were small enough to keep.
 fn atomically(
     keyspace: &mut dyn Keyspace,
     rights: Rights,
     out: &mut Writer,
     work: impl FnOnce(&mut Staged, &mut Writer) -> storage::Result<()>,
-) -> storage::Result<Ran> {
+) -> storage::Result<Ran<bool>> {
     let start = out.position();
     keyspace.allow_interruption(true);
     let mut staged = <Staged>::new(keyspace).with_rights(rights);
@@ -313,7 +330,7 @@ fn atomically(
         let most_bytes = resp::size_limit(MAX_EFFECT_BYTES);
         out.error(&format!("ERR the command would write over {most_bytes} bytes; nothing was written"));
     }
-    Ok(halt.map_or(Ok(()), Err))
+    Ok(halt.map_or(Ok(!too_large), Err))
 }
 
 /// The router has checked the request already, but it came over the wire.

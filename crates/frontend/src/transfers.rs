@@ -9,8 +9,8 @@ use bytes::Bytes;
 use commands::blocks::{self, Action, Task};
 use foldhash::fast::FixedState;
 use protocol::{
-    Access, CONTROL_GROUP, Failure, Operation, Outbox, Outcome, Requester, RouterRequest, Submission,
-    Topology, VolumeRequest,
+    Access, BlockResult, CONTROL_GROUP, Completion, Failure, Outbox, Requester, RouterRequest, Submission,
+    Topology, op,
 };
 use ring::GroupId;
 use smallvec::SmallVec;
@@ -137,10 +137,10 @@ impl Transfers {
             read_bytes += if task.is_read() { task.payload_bytes() } else { 0 };
             let group = group.unwrap_or_else(|| topology.ring.owner(task.point));
             let access = if task.is_read() { Access::Read } else { Access::Write };
-            outbox.submit(Submission::new(Requester::Blocks(number), group, access, Operation::Blocks(task)));
+            outbox.submit(Submission::new(Requester::Blocks(number), group, access, op::BlockIo(task)));
         }
         for volume in self.purged.drain(..) {
-            let forget = Operation::Volumes(VolumeRequest::Forget(volume));
+            let forget = op::UpdateVolumes::Forget(volume);
             outbox.submit(Submission::new(
                 Requester::Blocks(UNAWAITED),
                 CONTROL_GROUP,
@@ -150,17 +150,21 @@ impl Transfers {
         }
     }
 
-    pub fn complete(&mut self, number: u64, result: Result<Outcome, Failure>, now_ms: u64, patience_ms: u64) {
+    pub fn complete(&mut self, number: u64, completion: Completion, now_ms: u64, patience_ms: u64) {
         let Some(mut piece) = self.pieces.remove(&number) else { return };
-        let result = match result {
-            Ok(Outcome::Blocks(result)) => result,
-            Ok(other) if piece.delayed_ms.is_none_or(|since_ms| now_ms - since_ms <= patience_ms) => {
-                let heir = if let Outcome::NotHere(heir) = other { heir } else { None };
+        let response = match completion.response_to::<op::BlockIo>() {
+            Err(Failure::Rejected) => Ok(BlockResult::NotHere(None)),
+            response => response,
+        };
+        let is_patient = piece.delayed_ms.is_none_or(|since_ms| now_ms - since_ms <= patience_ms);
+        let result = match response {
+            Ok(BlockResult::Done(result)) => result,
+            Ok(BlockResult::NotHere(owner)) if is_patient => {
                 piece.delayed_ms.get_or_insert(now_ms);
                 self.pieces.insert(number, piece);
-                return self.resting.push_back((now_ms + RETRY_MS, (number, heir)));
+                return self.resting.push_back((now_ms + RETRY_MS, (number, owner)));
             }
-            _ => Err(IoError::Unavailable),
+            Ok(BlockResult::NotHere(_)) | Err(_) => Err(IoError::Unavailable),
         };
         self.erasures_out -= usize::from(matches!(piece.task.action, Action::Erase(..)));
         let transfer = self.transfers.get_mut(&piece.owner).expect("it waits for all of its pieces");

@@ -1,7 +1,7 @@
 //! Running a volume's task against the overlay.
 
 use commands::blocks::{Action, Task};
-use protocol::Outcome;
+use protocol::BlockResult;
 use replication::Fault;
 use volume::IoError;
 
@@ -12,22 +12,22 @@ use crate::view::OverlayView;
 
 impl Evaluation<'_, '_> {
     /// Transactions never touch the blocks of a volume that can be attached, so their locks don't count.
-    pub fn run_task(&mut self, task: &Task) -> Result<Outcome, Fault> {
+    pub fn run_task(&mut self, task: &Task) -> Result<BlockResult, Fault> {
         let (point, topology) = (task.point, self.context.topology);
         if !topology.volumes.admits(task) {
             let may_be_news = topology.version < task.volume.created || matches!(task.action, Action::Purge);
             return Ok(if may_be_news {
-                Outcome::NotHere(None)
+                BlockResult::NotHere(None)
             } else {
-                Outcome::Blocks(Err(IoError::Deleted))
+                BlockResult::Done(Err(IoError::Deleted))
             });
         }
         if !self.shard.serves(point..=point) {
-            return Ok(Outcome::NotHere(self.shard.new_owner_of(point)));
+            return Ok(BlockResult::NotHere(self.shard.new_owner_of(point)));
         }
         // Writes wait from this group's snapshot until all have theirs, so that a backup has one instant.
         if !task.is_read() && self.shard.locks().is_pinning() {
-            return Ok(Outcome::NotHere(None));
+            return Ok(BlockResult::NotHere(None));
         }
         // A host must claim a volume before it can discard blocks.
         let is_way_out = matches!(task.action, Action::Erase(..) | Action::Claim(_) | Action::Purge);
@@ -38,9 +38,9 @@ impl Evaluation<'_, '_> {
             let has_room =
                 self.replica.members().has_quorum(|id| !self.context.peers.is_disk_full(id.node()));
             return Ok(if has_room || (is_way_out && has_reserve(self.replica, self.context)) {
-                Outcome::NotHere(None)
+                BlockResult::NotHere(None)
             } else {
-                Outcome::Blocks(Err(IoError::DiskFull))
+                BlockResult::Done(Err(IoError::DiskFull))
             });
         }
         *self.context.busy_ms = self.context.now_ms;
@@ -48,6 +48,6 @@ impl Evaluation<'_, '_> {
         let mut view = OverlayView::new(&mut overlay, self.shard, self.context.wall_ms);
         let result = task.run(&mut view)?;
         view.finish()?;
-        Ok(Outcome::Blocks(result))
+        Ok(BlockResult::Done(result))
     }
 }

@@ -2,7 +2,10 @@
 
 use control::Decision;
 use execution::{RowKeys, Runner, WriteRefusal};
-use protocol::{Batch, CONTROL_GROUP, Import, NodeId, Operation, Outcome, PREFETCHED_REQUESTS, Topology};
+use protocol::{
+    Batch, CONTROL_GROUP, Declined, Import, NodeId, Operation, Outcome, PREFETCHED_REQUESTS, Rpc, Topology,
+    op,
+};
 use replication::{Fault, Overlay, Replica};
 use storage::ReadRows;
 
@@ -71,39 +74,47 @@ impl Evaluation<'_, '_> {
         let (is_control, peers) = (self.shard.group == CONTROL_GROUP, self.context.peers);
         let full_disk = self.refusal.as_ref().map(|refusal| refusal.cause.clone());
         Ok(match (operation, &full_disk) {
-            (Operation::Blocks(task), _) => self.run_task(task)?,
-            (Operation::Volumes(request), full_disk) if is_control => self.change_topology(|current| {
-                control::decide_volumes(request, full_disk.as_deref(), current, peers)
-            })?,
-            (Operation::CountKeys, _) => {
-                Outcome::Counts(Box::new(*self.shard.counts.read(&mut overlay_of(self.replica))))
+            (Operation::BlockIo(request), _) => request.respond(self.run_task(&request.0)?),
+            (Operation::ListVolumes(request), _) if is_control => {
+                self.change_topology(|current| control::list_volumes(request, &current, peers))?
+            }
+            (Operation::UpdateVolumes(request), full_disk) if is_control => {
+                self.change_topology(|current| {
+                    control::decide_volumes(request, full_disk.as_deref(), current, peers)
+                })?
+            }
+            (Operation::CountKeys(request), _) => {
+                request.respond(Box::new(*self.shard.counts.read(&mut overlay_of(self.replica))))
             }
             (Operation::Checksum(request), _) => {
                 // This ends the entry, which must hold the counts that go with its rows.
                 self.shard.save_counts(&mut overlay_of(self.replica));
-                self.replica.propose_checksum(request.clone());
-                Outcome::Voters(self.replica.members().voters.clone())
+                self.replica.propose_checksum(request.0.clone());
+                request.respond(self.replica.members().voters.clone())
             }
-            (Operation::ReadPin(client_context, from), _) => {
-                self.shard.pins.read(client_context.caller(origin), from, self.context.now_ms)?
+            (Operation::ReadPin(request), _) => {
+                let caller = request.client.caller(origin);
+                request.respond(self.shard.pins.read(caller, &request.from, self.context.now_ms)?)
             }
             // On a full disk the small steps still pass: one frees an abandoned copy, the other makes keys readable.
-            (Operation::Import(attempt, import @ (Import::Begin(_) | Import::Commit(..))), _)
-            | (Operation::Import(attempt, import), None) => {
-                self.shard.import(*attempt, import, &mut overlay_of(self.replica))?
+            (Operation::ImportKeys(op::ImportKeys { step: Import::Effects(_), .. }), Some(_)) => {
+                Outcome::REJECTED
+            }
+            (Operation::ImportKeys(request), _) => {
+                self.shard.import(request, &mut overlay_of(self.replica))?
             }
             // These are rare and small, and are how a full cluster gets more disks. They may use the elections' reserve.
-            (Operation::Change(change), _) if is_control => {
-                self.change_topology(|current| control::decide_change(change, current, peers))?
+            (Operation::ChangeCluster(request), _) if is_control => {
+                self.change_topology(|current| control::decide_change(request, current, peers))?
             }
-            (Operation::Amend(_), Some(cause)) => Outcome::Refused(format!("ERR {cause}")),
-            (Operation::Amend(change), None) if is_control => {
-                self.change_topology(|current| control::decide_amendment(change, current))?
+            (Operation::ChangeSettings(_), Some(cause)) => Declined::Refused(format!("ERR {cause}")).into(),
+            (Operation::ChangeSettings(request), None) if is_control => {
+                self.change_topology(|current| control::decide_settings(request, current))?
             }
-            (Operation::Moved(id), _) if is_control => {
-                self.change_topology(|current| control::decide_end_of_move(*id, current))?
+            (Operation::EndMove(request), _) if is_control => {
+                self.change_topology(|current| control::decide_end_of_move(request, current))?
             }
-            _ => Outcome::Rejected,
+            _ => Outcome::REJECTED,
         })
     }
 

@@ -8,8 +8,7 @@
 use std::ops::RangeInclusive;
 
 use protocol::{
-    Access, Attempt, CONTROL_GROUP, Failure, Import, LogIndex, Move, Operation, Outcome, Requester,
-    Submission,
+    Access, Attempt, CONTROL_GROUP, Completion, Import, LogIndex, Move, Requester, Rpc, Submission, op,
 };
 use replication::{Barrier, Fault, Replica, encode_effect};
 use ring::{GroupId, Point};
@@ -86,9 +85,12 @@ impl Export {
         }
     }
 
-    pub fn answered(&mut self, attempt: Attempt, result: Result<Outcome, Failure>, now_ms: u64) {
+    pub fn answered(&mut self, attempt: Attempt, completion: Completion, now_ms: u64) {
         let Some(sent_ms) = self.sent_ms.take_if(|_| attempt == self.attempt) else { return };
-        let done = matches!(result, Ok(Outcome::Done));
+        let done = match self.phase {
+            Phase::Report => completion.response_to::<op::EndMove>().is_ok(),
+            _ => completion.response_to::<op::ImportKeys>().is_ok(),
+        };
         self.step_ms = now_ms - sent_ms;
         self.resume_ms = if done { now_ms } else { now_ms + RETRY_MS };
         if !done {
@@ -103,14 +105,14 @@ impl Export {
         };
     }
 
-    fn send(&mut self, to: GroupId, operation: Operation, context: &mut LeaderContext) {
+    fn send(&mut self, to: GroupId, request: impl Rpc, context: &mut LeaderContext) {
         self.sent_ms = Some(context.now_ms);
         let requester = Requester::Export(self.planned.from, self.attempt);
-        context.outbox.submit(Submission::new(requester, to, Access::Write, operation));
+        context.outbox.submit(Submission::new(requester, to, Access::Write, request));
     }
 
     fn send_import(&mut self, import: Import, context: &mut LeaderContext) {
-        self.send(self.planned.to, Operation::Import(self.attempt, import), context);
+        self.send(self.planned.to, op::ImportKeys { attempt: self.attempt, step: import }, context);
     }
 
     fn send_piece(&mut self, mut effects: Vec<u8>, source_index: LogIndex, context: &mut LeaderContext) {
@@ -220,7 +222,7 @@ impl Shard {
                 after.advance(export.planned.from, replica.applied_index());
                 export.send_import(Import::Commit(Box::new(handover.counts), after), context);
             }
-            Phase::Report => export.send(CONTROL_GROUP, Operation::Moved(export.planned.id), context),
+            Phase::Report => export.send(CONTROL_GROUP, op::EndMove { move_id: export.planned.id }, context),
             Phase::Finished | Phase::Broken => {}
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! The target's side of a move. Imported rows lie outside its arcs, so nobody sees them until the end.
 
 use bytes::Bytes;
-use protocol::{Attempt, Import, Outcome};
+use protocol::{Import, Outcome, Rpc, op};
 use replication::{Effects, Fault, Overlay};
 use ring::Arcs;
 use storage::{Direction, Effect, ReadRows};
@@ -10,21 +10,17 @@ use crate::row_ranges::{ALL_DATABASES, row_ranges};
 use crate::shard::Shard;
 
 impl Shard {
-    pub fn import(
-        &mut self,
-        attempt: Attempt,
-        import: &Import,
-        overlay: &mut Overlay,
-    ) -> Result<Outcome, Fault> {
+    pub fn import(&mut self, request: &op::ImportKeys, overlay: &mut Overlay) -> Result<Outcome, Fault> {
         // The outcome may only repeat what a pending entry has done, so it must wait for all of them.
         overlay.note_cached_read();
+        let attempt = request.attempt;
         let (latest, arriving) = &mut self.ownership.import;
         let has_arrived = attempt.move_id <= self.ownership.arrived;
-        match import {
+        match &request.step {
             Import::Commit(..) if has_arrived => {}
             // Merging two owners' rows would revive what one of them has deleted.
             Import::Begin(arcs) if !self.ownership.arcs.intersection(arcs).is_empty() => {
-                return Ok(Outcome::Rejected);
+                return Ok(Outcome::REJECTED);
             }
             Import::Begin(arcs) if attempt > *latest && !has_arrived => {
                 let abandoned = arriving.replace(arcs.clone()).unwrap_or_default();
@@ -51,9 +47,9 @@ impl Shard {
                 self.save_after(after, overlay);
                 self.save_ownership(overlay);
             }
-            _ => return Ok(Outcome::Rejected),
+            _ => return Ok(Outcome::REJECTED),
         }
-        Ok(Outcome::Done)
+        Ok(request.respond(()))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use commands::rows::{self, KeyId};
 use protocol::{
-    Attempt, Batch, BatchAnswer, CONTROL_GROUP, Caller, Failure, Lane, NodeId, NodeMessage, Operation,
+    Attempt, Batch, BatchAnswer, CONTROL_GROUP, Caller, Completion, Lane, NodeId, NodeMessage, Operation,
     Outbox, Outcome, Term, Ticket, TxnMessage, Wait,
 };
 use replication::{Fault, Host, Replica};
@@ -228,7 +228,7 @@ impl GroupLeader {
 
     /// Deletes the keys that the walk left out as expired, so that no leader with a slower clock can revive them.
     pub fn finish_walk(&mut self, walk: WalkDone, replica: &mut Replica) -> Result<(), Fault> {
-        let mut outcome = Outcome::Rejected;
+        let mut outcome = Outcome::REJECTED;
         if let (Some(mut overlay), Some(shard)) = (replica.overlay(), &mut self.shard) {
             let mut view = OverlayView::new(&mut overlay, shard, walk.now_ms);
             for row in walk.expired {
@@ -247,9 +247,9 @@ impl GroupLeader {
         self.shard.as_ref()?.repair_warning()
     }
 
-    pub fn export_answered(&mut self, attempt: Attempt, result: Result<Outcome, Failure>, now_ms: u64) {
+    pub fn export_answered(&mut self, attempt: Attempt, completion: Completion, now_ms: u64) {
         if let Some(export) = self.shard.as_mut().and_then(|shard| shard.export.as_mut()) {
-            export.answered(attempt, result, now_ms);
+            export.answered(attempt, completion, now_ms);
         }
     }
 
@@ -296,10 +296,10 @@ fn run_batch(
     replica: &mut Replica,
     context: &mut LeaderContext,
 ) -> Result<(), Fault> {
-    if let [Operation::Walk(client_context, pattern)] = &batch.operations[..]
-        && let Some(pin) = shard.pins.0.remove(&client_context.caller(from))
+    if let [Operation::ListKeys(request)] = &batch.operations[..]
+        && let Some(pin) = shard.pins.0.remove(&request.client.caller(from))
     {
-        context.walks.push(walk(from, batch.ticket, client_context.db, pattern.clone(), pin));
+        context.walks.push(walk(from, batch.ticket, request.clone(), pin));
         return Ok(());
     }
     // A client's read may store a script.

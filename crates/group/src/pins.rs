@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use commands::{packed, rows};
-use protocol::{Caller, Outcome, TransactionId};
+use protocol::{Caller, PinRead, TransactionId};
 use replication::ChunkCursor;
 use ring::Arcs;
 use storage::Snapshot;
@@ -31,16 +31,16 @@ impl Pins {
     }
 
     /// Keeps the caller's pin from expiring, and reads the piece that starts at `from`, if that is given.
-    pub fn read(&mut self, caller: Caller, from: &Option<Bytes>, now_ms: u64) -> storage::Result<Outcome> {
-        let Some(pin) = self.0.get_mut(&caller) else { return Ok(Outcome::Rejected) };
+    pub fn read(&mut self, caller: Caller, from: &Option<Bytes>, now_ms: u64) -> storage::Result<PinRead> {
+        let Some(pin) = self.0.get_mut(&caller) else { return Ok(PinRead::Gone) };
         pin.used_ms = now_ms;
-        let Some(from) = from else { return Ok(Outcome::Done) };
+        let Some(from) = from else { return Ok(PinRead::Kept) };
         let (mut piece, mut cursor) = (Vec::new(), ChunkCursor::starting_at(from));
         cursor.read_chunk(pin.rows.as_mut(), PIECE_BYTES, |key, value| {
             if rows::place(key).is_some_and(|(_, point)| pin.arcs.contains(point)) {
                 packed::push(key, value, &mut piece);
             }
         })?;
-        Ok(Outcome::Piece { taken_by: pin.taken_by, rows: piece.into(), next: cursor.next_key().cloned() })
+        Ok(PinRead::Chunk { taken_by: pin.taken_by, rows: piece.into(), next: cursor.next_key().cloned() })
     }
 }

@@ -7,8 +7,7 @@ mod collector;
 
 use std::cmp::Ordering;
 
-use commands::Message;
-use protocol::{Batch, NodeId, Outcome};
+use protocol::{Batch, NodeId, Operation, Outcome, StoredOutcome};
 use replication::{Fault, Overlay, read_record};
 use storage::record_bytes;
 
@@ -19,9 +18,6 @@ const PREFIX: &[u8] = b"\0receipt";
 /// An origin's incarnation, and the number that it gave a batch.
 type BatchId = (u64, u64);
 
-/// Replicating a larger reply would stall the group for longer than it is worth.
-const MAX_KEPT_REPLY_BYTES: usize = 72 << 20;
-
 pub(crate) enum Found {
     Nothing,
     Outcomes(Vec<Outcome>),
@@ -29,17 +25,23 @@ pub(crate) enum Found {
     Obsolete,
 }
 
-pub(crate) struct ReceiptSlot {
+pub(crate) struct ReceiptSlot<'a> {
     /// `None` for a batch that only reads.
     row: Option<Vec<u8>>,
     origin: NodeId,
     batch: BatchId,
+    operations: &'a [Operation],
 }
 
-impl ReceiptSlot {
-    pub fn of(origin: NodeId, batch: &Batch) -> Self {
+impl<'a> ReceiptSlot<'a> {
+    pub fn of(origin: NodeId, batch: &'a Batch) -> Self {
         let row = batch.receipt_slot.map(|slot| [PREFIX, &origin.to_bytes(), &[slot]].concat());
-        Self { row, origin, batch: (batch.ticket.incarnation, batch.ticket.number) }
+        Self {
+            row,
+            origin,
+            batch: (batch.ticket.incarnation, batch.ticket.number),
+            operations: &batch.operations,
+        }
     }
 
     pub fn look_up(&self, overlay: &mut Overlay) -> Result<Found, Fault> {
@@ -53,8 +55,13 @@ impl ReceiptSlot {
             Ordering::Less => Found::Nothing,
             Ordering::Greater => Found::Obsolete,
             Ordering::Equal => {
-                let receipt = read_record::<(BatchId, Vec<Outcome>)>(overlay, row)?;
-                receipt.map_or(Found::Nothing, |(_, outcomes)| Found::Outcomes(outcomes))
+                let receipt = read_record::<(BatchId, Vec<StoredOutcome>)>(overlay, row)?;
+                receipt.map_or(Found::Nothing, |(_, stored)| {
+                    let answered = stored.into_iter().zip(self.operations);
+                    Found::Outcomes(
+                        answered.map(|(stored, operation)| stored.into_outcome(operation)).collect(),
+                    )
+                })
             }
         })
     }
@@ -63,7 +70,8 @@ impl ReceiptSlot {
     pub fn store(self, outcomes: &[Outcome], overlay: &mut Overlay, collector: &mut Collector) {
         overlay.add_origin(self.origin);
         let Some(row) = self.row else { return };
-        let receipt = record_bytes(&(self.batch, outcomes.iter().map(kept).collect::<Vec<_>>()));
+        let receipt =
+            record_bytes(&(self.batch, outcomes.iter().map(StoredOutcome::from).collect::<Vec<_>>()));
         collector.note(receipt.len());
         overlay.put(row.into(), receipt);
     }
@@ -72,15 +80,4 @@ impl ReceiptSlot {
 /// Holds the last of an origin's batches whose receipt was deleted. None up to that one may run any more.
 fn floor_row(receipt_row: &[u8]) -> &[u8] {
     &receipt_row[..receipt_row.len() - 1]
-}
-
-fn kept(outcome: &Outcome) -> &Outcome {
-    match outcome {
-        Outcome::Replies { bytes, messages, .. }
-            if bytes.len() + messages.iter().map(Message::bytes).sum::<usize>() > MAX_KEPT_REPLY_BYTES =>
-        {
-            &Outcome::RepliesLost
-        }
-        _ => outcome,
-    }
 }

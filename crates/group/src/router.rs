@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use control::{Leader, Peers};
 use protocol::{
-    Access, Batch, BatchAnswer, Completion, Failure, Lane, NodeMessage, Operation, Outbox, Outcome,
+    Access, Batch, BatchAnswer, Completion, Lane, NoAnswer, NodeMessage, Operation, Outbox, Outcome,
     Requester, RouterRequest, Submission, Term, Ticket,
 };
 use replication::{Replica, Replicas};
@@ -126,7 +126,7 @@ impl Router {
         for (&group, route) in &mut self.routes {
             for queue in route.queues.values_mut() {
                 let dropped = queue.iter().map(|queued| queued.requester).filter(|it| gone.contains(it));
-                let rejected = || Completion { group, seen: None, result: Ok(Outcome::Rejected) };
+                let rejected = || Completion { group, seen: None, result: Ok(Outcome::REJECTED) };
                 self.completed.extend(dropped.map(|requester| (requester, rejected())));
                 queue.retain(|queued| !gone.contains(&queued.requester));
             }
@@ -201,7 +201,7 @@ impl Router {
             Some(outcomes) if flight.sequence == sequence => {
                 let requesters = route.land(number).requesters;
                 self.unflushed |= route.has_queued();
-                let outcomes = outcomes.into_iter().map(Ok).chain(std::iter::repeat(Err(Failure::Unknown)));
+                let outcomes = outcomes.into_iter().map(Ok).chain(std::iter::repeat(Err(NoAnswer::Unknown)));
                 let completions =
                     outcomes.map(|result| Completion { group, seen: answer.seen.clone(), result });
                 self.completed.extend(requesters.into_iter().zip(completions));
@@ -217,11 +217,11 @@ impl Router {
         for (&group, route) in &mut self.routes {
             let erased = is_erased(group);
             let ended = |may_run: bool| {
-                let not_run = if erased { Ok(Outcome::Rejected) } else { Err(Failure::ClusterDown) };
+                let not_run = if erased { Ok(Outcome::REJECTED) } else { Err(NoAnswer::ClusterDown) };
                 Completion {
                     group,
                     seen: None,
-                    result: if may_run { Err(Failure::Unknown) } else { not_run },
+                    result: if may_run { Err(NoAnswer::Unknown) } else { not_run },
                 }
             };
             let (led_ms, patience_ms) = (route.led_ms, self.patience_ms);
@@ -291,7 +291,7 @@ impl Flight {
             bytes += queued.operation.payload_bytes();
             bytes <= BATCH_BYTES
                 && lane != Lane::Exclusive
-                && !matches!(queued.operation, Operation::Walk(..))
+                && !matches!(queued.operation, Operation::ListKeys(_))
         };
         let count = queue.iter().take(BATCH_OPERATIONS).take_while(shares_batch).count().max(1);
         let (requesters, operations): (_, Vec<_>) =

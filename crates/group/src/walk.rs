@@ -1,7 +1,7 @@
 //! `KEYS`, run off the event loop over a pinned snapshot.
 
 use bytes::Bytes;
-use protocol::{NodeId, Outcome, Ticket};
+use protocol::{NodeId, Outcome, Rpc, Ticket, op};
 use replication::Fault;
 
 use crate::pins::Pin;
@@ -18,14 +18,15 @@ pub struct WalkDone {
     pub(crate) now_ms: u64,
 }
 
-pub(crate) fn walk(origin: NodeId, ticket: Ticket, db: u8, pattern: Bytes, mut pin: Pin) -> WalkJob {
+pub(crate) fn walk(origin: NodeId, ticket: Ticket, request: op::ListKeys, mut pin: Pin) -> WalkJob {
     Box::new(move || {
         let now_ms = pin.wall_ms;
-        let found = commands::list_keys(pin.rows.as_mut(), &pin.arcs, db, &pattern, now_ms)?;
+        let found =
+            commands::list_keys(pin.rows.as_mut(), &pin.arcs, request.client.db, &request.pattern, now_ms)?;
         Ok(WalkDone {
             origin,
             ticket,
-            outcome: Outcome::Keys(found.listing),
+            outcome: request.respond(found.listing),
             expired: found.expired_rows,
             now_ms,
         })

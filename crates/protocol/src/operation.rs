@@ -1,174 +1,165 @@
-//! What a router asks of a group's leader, and what it gets back.
+//! The table that pairs each request to a group's leader with its response.
+//!
+//! A leader answers with [`Rpc::respond`], which takes only that request's type of response, or with one of the
+//! reasons in [`Declined`]. The requester gets the same type back from [`crate::Completion::response_to`].
+//!
+//! To add a request, give it a type in [`crate::op`] and a row in the table. If it writes, its response also needs
+//! a form on disk, in [`crate::StoredOutcome`].
 
 use bytes::Bytes;
-use commands::acl::UserChange;
-use commands::{Block, Classes, Counts, DATABASES, Listing, Message, rows};
+use commands::{Listing, rows};
 use ids::ReplicaId;
-use ring::{Arcs, GroupId};
+use ring::GroupId;
 use serde::{Deserialize, Serialize};
 
-use crate::{Accepted, Change, ClientContext, Frontier, Refusal, Term, TransactionId};
+use crate::{
+    Accepted, BlockResult, DatabaseCounts, ExecReplies, Import, PinRead, Refusal, Replies, SettingsChanged,
+    Step, VolumeList, op,
+};
 
-/// A change that a client makes to what all nodes know.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Amendment {
-    Users(UserChange),
-    Notifications(Classes),
+/// Makes [`Operation`], [`Response`] and each request's [`Rpc`] of rows like `Requests => Variant(ResponseType);`.
+macro_rules! operations {
+    ($($($request:ident),+ => $variant:ident($response:ty);)+) => {
+        /// Any request to a group's leader, as it travels.
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub enum Operation {
+            /// Keeps the position in a batch of a request that must not run any more. It is rejected.
+            Withdrawn,
+            $($($request(op::$request),)+)+
+        }
+
+        /// Any response, as it travels.
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub(crate) enum Response {
+            $($variant($response),)+
+        }
+
+        impl Response {
+            fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$variant(_) => stringify!($variant),)+
+                }
+            }
+        }
+
+        $($(
+            impl From<op::$request> for Operation {
+                #[inline]
+                fn from(request: op::$request) -> Self {
+                    Self::$request(request)
+                }
+            }
+
+            impl Rpc for op::$request {
+                type Response = $response;
+
+                #[inline]
+                fn respond(&self, response: $response) -> Outcome {
+                    Outcome(Ok(Response::$variant(response)))
+                }
+
+                #[inline]
+                fn response_in(outcome: Outcome) -> Result<Result<$response, Declined>, Mismatch> {
+                    match outcome.0 {
+                        Ok(Response::$variant(response)) => Ok(Ok(response)),
+                        Ok(other) => Err(Mismatch { request: stringify!($request), response: other.name() }),
+                        Err(declined) => Ok(Err(declined)),
+                    }
+                }
+            }
+        )+)+
+    };
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Exec {
-    /// Each with its database.
-    pub watched: Vec<(u8, Bytes)>,
-    pub steps: Vec<Step>,
+operations! {
+    Commands, Watch => Replies(Replies);
+    Exec => Exec(ExecReplies);
+    Pin => Pinned(Vec<GroupId>);
+    ListKeys => Keys(Listing);
+    ReadPin => PinRead(PinRead);
+    CountKeys => Counts(Box<DatabaseCounts>);
+    Checksum => Voters(Vec<ReplicaId>);
+    ImportKeys, EndMove => Done(());
+    ChangeCluster, UpdateVolumes => Changed(Result<Accepted, Refusal>);
+    ChangeSettings => SettingsChanged(SettingsChanged);
+    BlockIo => Blocks(BlockResult);
+    ListVolumes => Volumes(VolumeList);
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Step {
-    Command(u8, Bytes),
-    /// Of a command that needed no leader.
-    Reply(Bytes),
+/// A request to a group's leader.
+pub trait Rpc: Into<Operation> {
+    type Response;
+
+    fn respond(&self, response: Self::Response) -> Outcome;
+
+    fn response_in(outcome: Outcome) -> Result<Result<Self::Response, Declined>, Mismatch>;
 }
 
-impl Exec {
-    pub fn requests(&self) -> impl Iterator<Item = (u8, resp::Arguments<'_>)> {
-        self.steps.iter().filter_map(|step| match step {
-            Step::Command(db, frame) => Some((*db, resp::arguments(frame)?)),
-            Step::Reply(_) => None,
-        })
+/// What a leader says to one request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outcome(pub(crate) Result<Response, Declined>);
+
+/// What any request can get in place of its response.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Declined {
+    /// It did not run, because it was withdrawn or what it refers to is not in this group.
+    Rejected,
+    /// It did not run, and this is the error for the client.
+    Refused(String),
+    /// It ran, but its response was too large for the receipt.
+    ResponseLost,
+}
+
+/// A response that is not of the request's type. Only a faulty peer sends one.
+#[derive(Debug, thiserror::Error)]
+#[error("a leader answered a request of type {request} with a response of type {response}")]
+pub struct Mismatch {
+    request: &'static str,
+    response: &'static str,
+}
+
+impl From<Declined> for Outcome {
+    fn from(declined: Declined) -> Self {
+        Self(Err(declined))
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Operation {
-    /// One connection's requests, to be run in order.
-    Commands(ClientContext, Vec<Bytes>),
-    Exec(ClientContext, Exec),
-    Watch(ClientContext, Vec<Bytes>),
-    /// Has all groups keep a snapshot of one instant for the caller.
-    Pin(ClientContext),
-    /// Lists the keys that match a pattern in the caller's snapshot, and drops that. Alone in its batch.
-    Walk(ClientContext, Bytes),
-    /// Reads the caller's snapshot from a row on, or only keeps it.
-    ReadPin(ClientContext, Option<Bytes>),
-    CountKeys,
-    /// Has every replica send a checksum, as the bytes say.
-    Checksum(Bytes),
-    Import(Attempt, Import),
-    /// For the control group.
-    Change(Change),
-    /// For the control group: the move with this id has ended.
-    Moved(u64),
-    /// For the control group.
-    Amend(Amendment),
-    Blocks(commands::blocks::Task),
-    /// For the control group.
-    Volumes(crate::VolumeRequest),
-    /// Keeps the place of one that must not run any more. It is rejected.
-    Withdrawn,
-}
-
-/// One try at one move. Later tries compare as greater.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Attempt {
-    pub move_id: u64,
-    /// The source leader's term, and its count of tries in that term.
-    pub term: Term,
-    pub number: u64,
-}
-
-pub type DatabaseCounts = [Counts; DATABASES];
-
-/// What the source of a move sends to its target, in this order.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Import {
-    Begin(Arcs),
-    Effects(Bytes),
-    /// The source has durably given the arcs up.
-    Commit(Box<DatabaseCounts>, Frontier),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Outcome {
-    /// The first `count` requests ran. The others did not, and must be sent again.
-    Replies {
-        count: usize,
-        bytes: Bytes,
-        halt: Option<Halt>,
-        /// What they published. The client's node sends it on, so it keeps its order and outlives a failover.
-        messages: Vec<Message>,
-    },
-    /// Nothing ran, and this is the reply to every request.
-    Refused(String),
-    /// Some requests ran, but their replies were too large for the receipt.
-    RepliesLost,
-    Pinned(Vec<GroupId>),
-    Keys(Listing),
-    /// Packed rows of a snapshot, and where the next piece starts.
-    Piece {
-        taken_by: TransactionId,
-        rows: Bytes,
-        next: Option<Bytes>,
-    },
-    Counts(Box<DatabaseCounts>),
-    Voters(Vec<ReplicaId>),
-    Changed(Result<Accepted, Refusal>),
-    Done,
-    Rejected,
-    Amended(Amended),
-    Blocks(volume::IoResult),
-    /// The task did not run. Its point has gone to that group, or it must wait a moment.
-    NotHere(Option<GroupId>),
-    Volumes(crate::VolumeList),
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Amended {
-    /// The first version of the topology that has the change.
-    pub version: u64,
-    /// How many users went, if it was a deletion.
-    pub deleted: Option<usize>,
-}
-
-/// Why a request did not run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Halt {
-    /// Its keys have gone to that group, are about to go or come, or have no leader.
-    Elsewhere(Option<GroupId>),
-    /// It needs a transaction, and maybe one to itself.
-    NeedsTransaction { is_long: bool },
-    /// It found nothing, and is woken when that may have changed.
-    Blocked(Block),
-    /// A client that has waited longer goes first, or long work has a group that it needs.
-    Yield,
-    /// It was undone, because the client's node may have no room for its reply.
-    NoRoom { reply_bytes: usize },
-}
-
 impl Outcome {
+    pub const REJECTED: Self = Self(Err(Declined::Rejected));
+
+    /// `None` unless it answers a client's commands.
+    pub fn replies(&self) -> Option<&Replies> {
+        match &self.0 {
+            Ok(Response::Replies(replies) | Response::Exec(ExecReplies { replies, .. })) => Some(replies),
+            _ => None,
+        }
+    }
+
     pub fn reply_bytes(&self) -> usize {
-        if let Self::Replies { bytes, .. } = self { bytes.len() } else { 0 }
+        self.replies().map_or(0, |replies| replies.bytes.len())
     }
 }
 
 impl Operation {
     pub fn is_for_client(&self) -> bool {
-        matches!(self, Self::Commands(..) | Self::Exec(..) | Self::Watch(..))
+        matches!(self, Self::Commands(_) | Self::Exec(_) | Self::Watch(_))
     }
 
     /// How many replies it makes.
     pub fn request_count(&self) -> usize {
-        if let Self::Commands(_, frames) = self { frames.len() } else { 1 }
+        if let Self::Commands(commands) = self { commands.frames.len() } else { 1 }
     }
 
     pub fn payload_bytes(&self) -> usize {
         match self {
-            Self::Commands(_, frames) | Self::Watch(_, frames) => frames.iter().map(Bytes::len).sum(),
-            Self::Exec(_, exec) => {
+            Self::Commands(op::Commands { frames: parts, .. })
+            | Self::Watch(op::Watch { keys: parts, .. }) => parts.iter().map(Bytes::len).sum(),
+            Self::Exec(exec) => {
                 exec.steps.iter().map(|(Step::Command(_, bytes) | Step::Reply(bytes))| bytes.len()).sum()
             }
-            Self::Blocks(task) => task.payload_bytes(),
-            Self::Walk(_, bytes) | Self::Import(_, Import::Effects(bytes)) => bytes.len(),
+            Self::BlockIo(op::BlockIo(task)) => task.payload_bytes(),
+            Self::ListKeys(list) => list.pattern.len(),
+            Self::ImportKeys(op::ImportKeys { step: Import::Effects(effects), .. }) => effects.len(),
             _ => 0,
         }
     }
@@ -180,9 +171,9 @@ impl Operation {
             command.packed_rows(args).for_each(|row| visit(row.key));
         });
         match self {
-            Self::Exec(_, exec) => exec.watched.iter().for_each(|(db, key)| visit(&rows::key_row(*db, key))),
-            Self::Watch(client_context, keys) => {
-                keys.iter().for_each(|key| visit(&rows::key_row(client_context.db, key)))
+            Self::Exec(exec) => exec.watched.iter().for_each(|(db, key)| visit(&rows::key_row(*db, key))),
+            Self::Watch(watch) => {
+                watch.keys.iter().for_each(|key| visit(&rows::key_row(watch.client.db, key)))
             }
             _ => {}
         }
@@ -196,11 +187,11 @@ impl Operation {
             }
         };
         match self {
-            Self::Commands(client_context, frames) => frames
+            Self::Commands(op::Commands { client, frames }) => frames
                 .iter()
                 .filter_map(|frame| resp::arguments(frame))
-                .for_each(|args| visit_request(client_context.db, args)),
-            Self::Exec(_, exec) => exec.requests().for_each(|(db, args)| visit_request(db, args)),
+                .for_each(|args| visit_request(client.db, args)),
+            Self::Exec(exec) => exec.requests().for_each(|(db, args)| visit_request(db, args)),
             _ => {}
         }
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use volume::{Path, Volume, VolumeKey};
+use volume::{Path, Volume};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum VolumeChange {
@@ -46,13 +46,4 @@ pub struct VolumeStatus {
     pub state: VolumeState,
     /// On the nodes that are up. A host has one for each path that it uses.
     pub controllers: u32,
-}
-
-/// What the control group is asked.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum VolumeRequest {
-    List,
-    Change(VolumeChange),
-    /// No row of this deleted volume is left.
-    Forget(VolumeKey),
 }

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::Bytes;
 use control::Leader;
 use protocol::{
-    Batch, Frontier, Lane, LockRequest, NodeId, Outcome, Term, Ticket, TransactionId, TxnBody, TxnMessage,
-    TxnReply, TxnRequest, WriteSet,
+    Batch, Declined, Frontier, Lane, LockRequest, NodeId, Outcome, Term, Ticket, TransactionId, TxnBody,
+    TxnMessage, TxnReply, TxnRequest, WriteSet,
 };
 use ring::{GroupId, Ring};
 use storage::StorageError;
@@ -267,7 +267,7 @@ impl Coordinator {
         );
         for (origin, batch) in transaction.batches.into_iter().rev() {
             if let Phase::Failed(Failure::DiskFull(cause)) = &transaction.phase {
-                let outcomes = vec![Outcome::Refused(format!("ERR {cause}")); batch.operations.len()];
+                let outcomes = vec![Declined::Refused(format!("ERR {cause}")).into(); batch.operations.len()];
                 self.actions.push(CoordinatorAction::Refuse(origin, batch.ticket, outcomes));
             } else {
                 self.queue.push_front((origin, batch));

@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use protocol::{
-    Access, Answer, CONTROL_GROUP, ChecksumReport, Failure, NodeId, Operation, Outbox, Outcome, Refusal,
-    Request, RequestId, Requester, Submission, Topology, VolumeRequest,
+    Accepted, Access, Answer, CONTROL_GROUP, ChecksumReport, Completion, Failure, NodeId, Outbox, Refusal,
+    Request, RequestId, Requester, Rpc, Submission, Topology, VolumeList, op,
 };
 use ring::GroupId;
 
@@ -32,8 +32,8 @@ pub struct AdminContext<'a> {
 }
 
 impl AdminContext<'_> {
-    fn submit(&mut self, id: RequestId, group: GroupId, access: Access, operation: Operation) {
-        self.outbox.submit(Submission::new(Requester::Admin(id), group, access, operation));
+    fn submit(&mut self, id: RequestId, group: GroupId, access: Access, request: impl Rpc) {
+        self.outbox.submit(Submission::new(Requester::Admin(id), group, access, request));
     }
 }
 
@@ -43,7 +43,9 @@ enum Task {
     Status(Census),
     Init(Founding),
     Verify(Verify),
-    Change(Option<Reply>),
+    /// Waits for the control group, and makes the reply of its response.
+    Asked(fn(Completion) -> Reply),
+    Done(Option<Reply>),
 }
 
 #[derive(Default)]
@@ -60,7 +62,7 @@ impl Admin {
     /// Starts new requests, and answers those that are done.
     pub fn run(&mut self, context: &mut AdminContext) {
         for (id, request) in self.new.drain(..) {
-            let task = start(id, request, context).unwrap_or_else(|refusal| Task::Change(Some(Err(refusal))));
+            let task = start(id, request, context).unwrap_or_else(|refusal| Task::Done(Some(Err(refusal))));
             self.tasks.insert(id, task);
         }
         self.tasks.retain(|&request, task| {
@@ -70,18 +72,21 @@ impl Admin {
                 Task::Verify(verify) => {
                     verify.poll(request, context).map(|verification| Ok(Answer::Verified(verification)))
                 }
-                Task::Change(reply) => reply.take(),
+                Task::Asked(_) => None,
+                Task::Done(reply) => reply.take(),
             };
             reply.map(|result| context.outbox.to_operators.push((request, result))).is_none()
         });
     }
 
-    pub fn complete(&mut self, id: RequestId, group: GroupId, result: Result<Outcome, Failure>) {
+    pub fn complete(&mut self, id: RequestId, completion: Completion) {
         match self.tasks.get_mut(&id) {
-            Some(Task::Status(census)) => census.counted(group, result),
-            Some(Task::Verify(verify)) => verify.proposed(group, result),
-            Some(Task::Change(reply)) => *reply = Some(change_reply(result)),
-            Some(Task::Init(_)) | None => {}
+            Some(Task::Status(census)) => census.counted(completion),
+            Some(Task::Verify(verify)) => verify.proposed(completion),
+            Some(&mut Task::Asked(reply_to)) => {
+                drop(self.tasks.insert(id, Task::Done(Some(reply_to(completion)))))
+            }
+            Some(Task::Init(_) | Task::Done(_)) | None => {}
         }
     }
 
@@ -118,34 +123,51 @@ fn start(id: RequestId, request: Request, context: &mut AdminContext) -> Result<
         }
         (Request::Verify, Some(topology)) => Task::Verify(Verify::new(topology, context.rng)),
         (Request::PlanRebalance, Some(topology)) => {
-            Task::Change(Some(preview_rebalance(topology, context.peers).map(Answer::Planned)))
+            Task::Done(Some(preview_rebalance(topology, context.peers).map(Answer::Planned)))
         }
-        (Request::Volumes, Some(_)) => {
-            context.submit(id, CONTROL_GROUP, Access::Read, Operation::Volumes(VolumeRequest::List));
-            Task::Change(None)
-        }
+        (Request::Volumes, Some(_)) => ask_control_group(id, Access::Read, op::ListVolumes, context),
         (Request::ChangeVolumes(change), Some(_)) => {
-            context.submit(
-                id,
-                CONTROL_GROUP,
-                Access::Write,
-                Operation::Volumes(VolumeRequest::Change(change)),
-            );
-            Task::Change(None)
+            ask_control_group(id, Access::Write, op::UpdateVolumes::Change(change), context)
         }
         (Request::Change(change), Some(_)) => {
-            context.submit(id, CONTROL_GROUP, Access::Write, Operation::Change(change));
-            Task::Change(None)
+            ask_control_group(id, Access::Write, op::ChangeCluster(change), context)
         }
     })
 }
 
-fn change_reply(result: Result<Outcome, Failure>) -> Reply {
-    let fate = match result {
-        Ok(Outcome::Changed(result)) => return result.map(Answer::Accepted),
-        Ok(Outcome::Volumes(list)) => return Ok(Answer::Volumes(list)),
-        Ok(_) | Err(Failure::ClusterDown) => "nothing was changed",
-        Err(Failure::Unknown) => "the change may or may not take effect",
+/// Sends a request to the control group.
+fn ask_control_group<R: Rpc>(id: RequestId, access: Access, request: R, context: &mut AdminContext) -> Task
+where
+    R::Response: IntoReply,
+{
+    context.submit(id, CONTROL_GROUP, access, request);
+    Task::Asked(|completion| completion.response_to::<R>().map_err(unavailable)?.into_reply())
+}
+
+/// A response of the control group that an operator waits for.
+trait IntoReply {
+    fn into_reply(self) -> Reply;
+}
+
+impl IntoReply for Result<Accepted, Refusal> {
+    fn into_reply(self) -> Reply {
+        self.map(Answer::Accepted)
+    }
+}
+
+impl IntoReply for VolumeList {
+    fn into_reply(self) -> Reply {
+        Ok(Answer::Volumes(self))
+    }
+}
+
+fn unavailable(failure: Failure) -> Refusal {
+    let why = match failure {
+        Failure::Rejected | Failure::Refused(_) | Failure::ClusterDown => {
+            "has no quorum; nothing was changed"
+        }
+        Failure::Unknown => "has no quorum; the change may or may not take effect",
+        Failure::Mismatch => "gave an answer that does not fit; the change may or may not take effect",
     };
-    Err(Refusal::Unavailable(format!("the control group has no quorum; {fate}")))
+    Refusal::Unavailable(format!("the control group {why}"))
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use protocol::{
-    Access, CONTROL_GROUP, ClockHealth, Failure, GroupPlan, GroupStatus, Member, NodeStatus, Operation,
-    Outcome, RequestId, Reshape, Status, Topology, VirtualNode, Work, group_name,
+    Access, CONTROL_GROUP, ClockHealth, Completion, GroupPlan, GroupStatus, Member, NodeStatus, RequestId,
+    Reshape, Status, Topology, VirtualNode, Work, group_name, op,
 };
 use ring::GroupId;
 
@@ -28,13 +28,14 @@ impl Census {
         let groups = context.topology.iter().flat_map(|topology| topology.data_groups());
         let led: Vec<_> =
             groups.map(|(group, _)| group).filter(|&group| context.peers.leader(group).is_some()).collect();
-        led.iter().for_each(|&group| context.submit(id, group, Access::Read, Operation::CountKeys));
+        led.iter().for_each(|&group| context.submit(id, group, Access::Read, op::CountKeys));
         Self { keys: BTreeMap::new(), unanswered: led.len(), started_ms: context.now_ms }
     }
 
-    pub fn counted(&mut self, group: GroupId, result: Result<Outcome, Failure>) {
+    pub fn counted(&mut self, completion: Completion) {
+        let group = completion.group;
         self.unanswered -= 1;
-        if let Ok(Outcome::Counts(counts)) = result {
+        if let Ok(counts) = completion.response_to::<op::CountKeys>() {
             self.keys.insert(group, counts.iter().map(|counts| counts.keys.unsigned_abs()).sum());
         }
     }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use protocol::{
-    Access, CONTROL_GROUP, ChecksumReport, Failure, GroupChecksums, LogIndex, NodeId, Operation, Outcome,
-    ReplicaChecksum, RequestId, Topology, Verification,
+    Access, CONTROL_GROUP, ChecksumReport, Completion, GroupChecksums, LogIndex, NodeId, ReplicaChecksum,
+    RequestId, Topology, Verification, op,
 };
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
@@ -52,14 +52,14 @@ impl Verify {
         Self { token: rng.u64(..), groups: tallies.collect() }
     }
 
-    pub fn proposed(&mut self, group: GroupId, result: Result<Outcome, Failure>) {
-        let Some(tally) = self.groups.get_mut(&group) else { return };
-        match result {
-            Ok(Outcome::Voters(voters)) => {
+    pub fn proposed(&mut self, completion: Completion) {
+        let Some(tally) = self.groups.get_mut(&completion.group) else { return };
+        match completion.response_to::<op::Checksum>() {
+            Ok(voters) => {
                 tally.voters = voters.into_iter().map(|id| id.node()).collect();
                 tally.proposed = true;
             }
-            _ => tally.abandoned = true,
+            Err(_) => tally.abandoned = true,
         }
     }
 
@@ -89,7 +89,7 @@ impl Verify {
                 tally.retry_ms = context.now_ms + (FIRST_RETRY_MS << tally.tries);
                 tally.tries += 1;
                 let order = Order { requester: context.outbox.me, token: self.token, group };
-                context.submit(id, group, Access::Read, Operation::Checksum(record_bytes(&order)));
+                context.submit(id, group, Access::Read, op::Checksum(record_bytes(&order)));
             }
         }
         finished.then_some(())?;

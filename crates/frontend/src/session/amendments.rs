@@ -1,7 +1,7 @@
 //! Changes to users and settings. The control group records them, and the reply waits for every live node.
 
 use control::Peer;
-use protocol::{Access, Amended, Amendment, CONTROL_GROUP, Operation};
+use protocol::{Access, CONTROL_GROUP, SettingsChanged, op};
 use resp::Writer;
 
 use super::forward::Errand;
@@ -16,13 +16,13 @@ const UNCONFIRMED: &str = "ERR the change is recorded, but not every node has co
 impl Session {
     pub(super) fn amend(
         &mut self,
-        change: Result<Amendment, String>,
+        change: Result<op::ChangeSettings, String>,
         server: &mut NodeServer,
         out: &mut Writer,
     ) -> Next {
         let reach = Reach { home: CONTROL_GROUP, others: Others::None, access: Access::Write };
         match change {
-            Ok(change) => self.forward(Errand::Amend, 1, reach, Operation::Amend(change), server),
+            Ok(change) => self.forward(Errand::Amend, 1, reach, change, server),
             Err(error) => self.refuse(&error, server, out),
         }
     }
@@ -30,7 +30,7 @@ impl Session {
     /// Replies once the client's next request would meet the change on whichever live node it enters.
     pub(super) fn await_amendment(
         &mut self,
-        changed: Amended,
+        changed: SettingsChanged,
         server: &mut NodeServer,
         out: &mut Writer,
     ) -> Next {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use commands::{Command, Executed};
-use protocol::{Frontier, LocalRead, Obstacle, Operation, PREFETCHED_REQUESTS, SMALL_BYTES, Topology};
+use protocol::{Frontier, LocalRead, Obstacle, PREFETCHED_REQUESTS, SMALL_BYTES, Topology, op};
 use resp::Writer;
 use ring::GroupId;
 
@@ -126,7 +126,7 @@ impl Session {
             Errand::Sync,
             commands,
             topology.data_groups().map(|(group, _)| group),
-            &Operation::CountKeys,
+            &op::CountKeys,
             server,
         )
     }

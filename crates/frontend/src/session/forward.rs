@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use commands::{Command, Context, Counts, DATABASES};
 use protocol::{
-    Access, ClientContext, Failure, Halt, Lane, Operation, Outcome, Requester, Submission, Topology,
+    Access, ClientContext, Completion, Failure, Halt, Lane, Replies, Requester, Rpc, Submission, Topology, op,
 };
 use resp::Writer;
 use ring::GroupId;
@@ -20,6 +20,8 @@ const RETRY_MS: u64 = 2;
 
 pub(super) const CLUSTER_DOWN: &str = "CLUSTERDOWN no quorum; the command was not applied";
 const UNKNOWN: &str = "UNKNOWN quorum was lost; the command may or may not be applied";
+const MISMATCH: &str =
+    "UNKNOWN the leader's answer does not fit the request; the command may or may not be applied";
 
 /// What is out with the router.
 #[derive(Clone, Copy)]
@@ -79,7 +81,13 @@ impl Session {
             frames.push(frame);
         }
         let commands = frames.len();
-        self.forward(Errand::Run, commands, reach, Operation::Commands(self.client_context(), frames), server)
+        self.forward(
+            Errand::Run,
+            commands,
+            reach,
+            op::Commands { client: self.client_context(), frames },
+            server,
+        )
     }
 
     pub(super) fn forward(
@@ -87,7 +95,7 @@ impl Session {
         kind: Errand,
         commands: usize,
         reach: Reach,
-        operation: Operation,
+        request: impl Rpc,
         server: &mut NodeServer,
     ) -> Next {
         let lane = self.first.lane.max(if reach.others == Others::None {
@@ -100,7 +108,7 @@ impl Session {
         server.outbox.submit(Submission {
             lane,
             is_hurried: self.first.was_passed_over,
-            ..Submission::new(Requester::Client(self.connection.id), group, reach.access, operation)
+            ..Submission::new(Requester::Client(self.connection.id), group, reach.access, request)
         });
         Next::Wait
     }
@@ -110,12 +118,12 @@ impl Session {
         kind: Errand,
         commands: usize,
         groups: impl Iterator<Item = GroupId>,
-        operation: &Operation,
+        request: &(impl Rpc + Clone),
         server: &mut NodeServer,
     ) -> Next {
         let requester = Requester::Client(self.connection.id);
         let submit =
-            |group| server.outbox.submit(Submission::new(requester, group, Access::Read, operation.clone()));
+            |group| server.outbox.submit(Submission::new(requester, group, Access::Read, request.clone()));
         self.in_flight = Some(InFlight { kind, commands, operations: groups.map(submit).count() });
         Next::Wait
     }
@@ -125,7 +133,7 @@ impl Session {
             Errand::Info,
             1,
             topology.data_groups().map(|(group, _)| group),
-            &Operation::CountKeys,
+            &op::CountKeys,
             server,
         )
     }
@@ -137,7 +145,7 @@ impl Session {
             Errand::PinKeys,
             1,
             Reach::everywhere(Access::Read, topology),
-            Operation::Pin(self.client_context()),
+            op::Pin { client: self.client_context() },
             server,
         )
     }
@@ -153,79 +161,108 @@ impl Session {
             self.frontier.merge(seen);
         }
         let out = &mut Writer::new(replies, self.connection.protocol);
-        let mut results = self.completions.drain(..).map(|completion| completion.result);
-        let result = match in_flight.kind {
-            Errand::Run
-            | Errand::Amend
-            | Errand::Watch
-            | Errand::Exec
-            | Errand::PinKeys
-            | Errand::Pin
-            | Errand::ReadPin => results.next().expect("one operation"),
-            Errand::Info | Errand::Walk | Errand::Sync => match results.by_ref().collect() {
-                Ok(outcomes) => {
-                    drop(results);
-                    return self.combine(in_flight, outcomes, server, out);
-                }
-                Err(failure) => Err(failure),
-            },
-        };
-        drop(results);
-        self.conclude(in_flight, result, server, out)
-    }
-
-    fn conclude(
-        &mut self,
-        in_flight: InFlight,
-        result: Result<Outcome, Failure>,
-        server: &mut NodeServer,
-        out: &mut Writer,
-    ) -> Next {
         let InFlight { kind, commands, .. } = in_flight;
-        match result {
-            Ok(Outcome::Replies { count, bytes, halt, messages }) => {
-                self.pushes.has_published |= !messages.is_empty();
-                self.first.was_passed_over = count == 0 && matches!(halt, None | Some(Halt::Yield));
-                if count > 0 {
-                    self.note_served();
-                    // Any other reply to EXEC says that nothing ran.
-                    let has_run = kind != Errand::Exec || matches!(bytes[..], [b'*', b'0'..=b'9', ..]);
-                    self.send(bytes, server);
-                    self.settle_transaction(kind, has_run, server);
-                    self.answered(count, server);
-                }
-                halt.map_or(Next::Continue, |halt| self.follow_halt(halt, kind, server, out))
-            }
-            Ok(outcome) if kind == Errand::ReadPin => self.reply_with_piece(outcome, server, out),
-            Ok(Outcome::Pinned(groups)) if kind == Errand::Pin => self.reply_to_pin(groups, server, out),
-            Ok(Outcome::Pinned(groups)) => {
-                let frame = self.first_frame();
-                let pattern = frame.slice_ref(resp::arguments(&frame).expect("the framer checked it")[1]);
-                self.ask_groups(
-                    Errand::Walk,
-                    1,
-                    groups.into_iter(),
-                    &Operation::Walk(self.client_context(), pattern),
-                    server,
-                )
-            }
-            Ok(Outcome::Amended(changed)) => {
-                self.first.amended = Some(changed);
-                Next::Continue
-            }
-            Ok(Outcome::Refused(error)) => self.fail(kind, commands, &error, server, out),
-            Ok(Outcome::RepliesLost) | Err(Failure::Unknown) => {
-                (0..commands).for_each(|_| out.error(UNKNOWN));
+        match self.conclude(in_flight, server, out) {
+            Ok(next) => next,
+            Err(Failure::Rejected) => self.follow_halt(Halt::Elsewhere(None), kind, server, out),
+            Err(Failure::Refused(error)) => self.fail(kind, commands, &error, server, out),
+            Err(failure @ (Failure::Unknown | Failure::Mismatch)) => {
+                let error = if failure == Failure::Unknown { UNKNOWN } else { MISMATCH };
+                (0..commands).for_each(|_| out.error(error));
                 self.answered(commands, server);
                 Next::Close
             }
-            Ok(_) => self.follow_halt(Halt::Elsewhere(None), kind, server, out),
-            Err(_) if kind == Errand::Info => self.reply_to_info(None, server, out),
+            Err(Failure::ClusterDown) if kind == Errand::Info => self.reply_to_info(None, server, out),
             Err(Failure::ClusterDown) => {
                 self.is_out_of_patience = self.requests.get(commands).is_some();
                 self.fail(kind, commands, CLUSTER_DOWN, server, out)
             }
         }
+    }
+
+    fn response<R: Rpc>(&mut self) -> Result<R::Response, Failure> {
+        self.completions.pop().expect("one operation").response_to::<R>()
+    }
+
+    fn responses<R: Rpc>(&mut self) -> Result<Vec<R::Response>, Failure> {
+        self.completions.drain(..).map(Completion::response_to::<R>).collect()
+    }
+
+    fn conclude(
+        &mut self,
+        in_flight: InFlight,
+        server: &mut NodeServer,
+        out: &mut Writer,
+    ) -> Result<Next, Failure> {
+        let kind = in_flight.kind;
+        Ok(match kind {
+            Errand::Run => {
+                let replies = self.response::<op::Commands>()?;
+                self.take_replies(replies, kind, true, server, out)
+            }
+            Errand::Watch => {
+                let replies = self.response::<op::Watch>()?;
+                self.take_replies(replies, kind, true, server, out)
+            }
+            Errand::Exec => {
+                let exec = self.response::<op::Exec>()?;
+                self.take_replies(exec.replies, kind, exec.is_committed, server, out)
+            }
+            Errand::ReadPin => {
+                let read = self.response::<op::ReadPin>();
+                self.reply_with_piece(read, server, out)?
+            }
+            Errand::Pin => {
+                let groups = self.response::<op::Pin>()?;
+                self.reply_to_pin(groups, server, out)
+            }
+            Errand::PinKeys => {
+                let (groups, frame) = (self.response::<op::Pin>()?, self.first_frame());
+                let pattern = frame.slice_ref(resp::arguments(&frame).expect("the framer checked it")[1]);
+                let list = op::ListKeys { client: self.client_context(), pattern };
+                self.ask_groups(Errand::Walk, 1, groups.into_iter(), &list, server)
+            }
+            Errand::Walk => {
+                commands::reply_with_keys(&self.responses::<op::ListKeys>()?, out);
+                self.answered(1, server)
+            }
+            Errand::Amend => {
+                self.first.amended = Some(self.response::<op::ChangeSettings>()?);
+                Next::Continue
+            }
+            Errand::Info => {
+                let mut counts = [Counts::default(); DATABASES];
+                for held in self.responses::<op::CountKeys>()? {
+                    counts.iter_mut().zip(*held).for_each(|(total, held)| *total += held);
+                }
+                self.reply_to_info(Some(counts), server, out)
+            }
+            Errand::Sync => {
+                self.responses::<op::CountKeys>()?;
+                self.first.synced = in_flight.commands;
+                Next::Continue
+            }
+        })
+    }
+
+    fn take_replies(
+        &mut self,
+        replies: Replies,
+        kind: Errand,
+        has_run: bool,
+        server: &mut NodeServer,
+        out: &mut Writer,
+    ) -> Next {
+        let Replies { count, bytes, halt, messages } = replies;
+        self.pushes.has_published |= !messages.is_empty();
+        self.first.was_passed_over = count == 0 && matches!(halt, None | Some(Halt::Yield));
+        if count > 0 {
+            self.note_served();
+            self.send(bytes, server);
+            self.settle_transaction(kind, has_run, server);
+            self.answered(count, server);
+        }
+        halt.map_or(Next::Continue, |halt| self.follow_halt(halt, kind, server, out))
     }
 
     /// Arranges the next try at the first request, which did not run.
@@ -264,37 +301,6 @@ impl Session {
         (0..commands).for_each(|_| out.error(error));
         self.settle_transaction(kind, false, server);
         self.answered(commands, server)
-    }
-
-    /// Makes a reply of every group's outcome.
-    fn combine(
-        &mut self,
-        in_flight: InFlight,
-        outcomes: Vec<Outcome>,
-        server: &mut NodeServer,
-        out: &mut Writer,
-    ) -> Next {
-        let (mut counts, mut listings) = ([Counts::default(); DATABASES], Vec::new());
-        for outcome in outcomes {
-            match outcome {
-                Outcome::Counts(held) => {
-                    counts.iter_mut().zip(*held).for_each(|(total, held)| *total += held)
-                }
-                Outcome::Keys(listing) => listings.push(listing),
-                _ => return self.follow_halt(Halt::Elsewhere(None), in_flight.kind, server, out),
-            }
-        }
-        match in_flight.kind {
-            Errand::Info => self.reply_to_info(Some(counts), server, out),
-            Errand::Walk => {
-                commands::reply_with_keys(&listings, out);
-                self.answered(1, server)
-            }
-            _ => {
-                self.first.synced = in_flight.commands;
-                Next::Continue
-            }
-        }
     }
 
     fn reply_to_info(

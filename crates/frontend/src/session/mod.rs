@@ -16,7 +16,7 @@ use bytes::Bytes;
 use commands::acl::UserChange;
 use commands::{Classes, Command, Connection, Context, NodeCommand, Scope, Server};
 use control::no_cluster;
-use protocol::{Amended, Amendment, Completion, Frontier, Lane, SMALL_BYTES, Topology};
+use protocol::{Completion, Frontier, Lane, SMALL_BYTES, SettingsChanged, Topology, op};
 use resp::Writer;
 
 use self::blocking::Blocked;
@@ -98,7 +98,7 @@ struct FirstRequest {
     /// The id that the next new group would have got when they were asked.
     synced_before: ring::GroupId,
     /// It changed users or settings, and waits for the nodes to learn of that.
-    amended: Option<Amended>,
+    amended: Option<SettingsChanged>,
 }
 
 impl Session {
@@ -282,13 +282,13 @@ impl Session {
             NodeCommand::Watch => self.watch(&args[1..], topology, server, out),
             NodeCommand::Unwatch => self.unwatch(server, out),
             NodeCommand::SetUser => {
-                self.amend(UserChange::set(args, server.users()).map(Amendment::Users), server, out)
+                self.amend(UserChange::set(args, server.users()).map(op::ChangeSettings::Users), server, out)
             }
             NodeCommand::DeleteUsers => {
-                self.amend(UserChange::delete(args).map(Amendment::Users), server, out)
+                self.amend(UserChange::delete(args).map(op::ChangeSettings::Users), server, out)
             }
             NodeCommand::Configure => {
-                self.amend(Classes::from_request(args).map(Amendment::Notifications), server, out)
+                self.amend(Classes::from_request(args).map(op::ChangeSettings::Notifications), server, out)
             }
             NodeCommand::Nodes => self.list_nodes(topology, server, out),
             NodeCommand::Token => self.give_token(topology, server, out),

@@ -1,7 +1,7 @@
 //! `RL.PIN` and `RL.READPIN`, by which a backup reads all groups as of one instant.
 
 use bytes::Bytes;
-use protocol::{Access, ClientContext, Lane, NodeMessage, Operation, Outcome, Topology, TransactionId};
+use protocol::{Access, ClientContext, Failure, Lane, NodeMessage, PinRead, Topology, TransactionId, op};
 use resp::Writer;
 use ring::GroupId;
 
@@ -25,7 +25,7 @@ impl Session {
         self.unpin(server);
         self.first.lane = Lane::Exclusive;
         let reach = Reach::everywhere(Access::Read, topology);
-        self.forward(Errand::Pin, 1, reach, Operation::Pin(self.pin_dialect()), server)
+        self.forward(Errand::Pin, 1, reach, op::Pin { client: self.pin_dialect() }, server)
     }
 
     pub(super) fn reply_to_pin(
@@ -48,29 +48,33 @@ impl Session {
         let Some(home) = group.filter(|group| self.pinned.groups.contains(group)) else {
             return self.refuse(NOT_PINNED, server, out);
         };
-        let read = Operation::ReadPin(self.pin_dialect(), args.get(2).copied().map(Bytes::copy_from_slice));
+        let read = op::ReadPin {
+            client: self.pin_dialect(),
+            from: args.get(2).copied().map(Bytes::copy_from_slice),
+        };
         let reach = Reach { home, others: Others::None, access: Access::Read };
         self.forward(Errand::ReadPin, 1, reach, read, server)
     }
 
     pub(super) fn reply_with_piece(
         &mut self,
-        outcome: Outcome,
+        read: Result<PinRead, Failure>,
         server: &mut NodeServer,
         out: &mut Writer,
-    ) -> Next {
-        match outcome {
-            Outcome::Done => out.ok(),
-            Outcome::Piece { taken_by, rows, next }
+    ) -> Result<Next, Failure> {
+        match read {
+            Ok(PinRead::Kept) => out.ok(),
+            Ok(PinRead::Chunk { taken_by, rows, next })
                 if *self.pinned.taken_by.get_or_insert(taken_by) == taken_by =>
             {
                 out.array(2);
                 out.bulk_or_null(next);
                 out.bulk(rows);
             }
-            _ => out.error(LOST),
+            Ok(_) | Err(Failure::Rejected) => out.error(LOST),
+            Err(failure) => return Err(failure),
         }
-        self.answered(1, server)
+        Ok(self.answered(1, server))
     }
 
     /// If a message is lost, its snapshot expires.

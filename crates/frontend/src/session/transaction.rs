@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use commands::acl::Denial;
 use commands::{Command, Connection, Context, NodeCommand, Scope, Server, rows};
-use protocol::{Access, Exec, Operation, Step, Topology};
+use protocol::{Access, Step, Topology, op};
 use resp::Writer;
 
 use super::forward::Errand;
@@ -39,7 +39,7 @@ struct Queue {
     bytes: usize,
     is_spoilt: bool,
     /// Made once at `EXEC`, with the connection as its own commands will leave it.
-    planned: Option<(Exec, Connection)>,
+    planned: Option<(op::Exec, Connection)>,
 }
 
 impl Transaction {
@@ -148,9 +148,13 @@ impl Session {
         let keys: Vec<_> =
             keys.iter().map(|key| Bytes::copy_from_slice(key)).filter(|key| is_new(key)).collect();
         match Reach::of_points(keys.iter().map(|key| ring::point_of(key)), Access::Read, topology) {
-            Some(reach) => {
-                self.forward(Errand::Watch, 1, reach, Operation::Watch(self.client_context(), keys), server)
-            }
+            Some(reach) => self.forward(
+                Errand::Watch,
+                1,
+                reach,
+                op::Watch { client: self.client_context(), keys },
+                server,
+            ),
             None => {
                 out.ok();
                 self.answered(1, server)
@@ -187,7 +191,7 @@ impl Session {
                 Errand::Exec,
                 1,
                 reach,
-                Operation::Exec(self.client_context(), exec),
+                op::Exec { client: self.client_context(), ..exec },
                 server,
             );
         }
@@ -209,7 +213,7 @@ impl Session {
     }
 
     /// A connection's own commands need no leader, so their replies are made now and travel with the rest.
-    fn plan(&self, frames: Vec<Bytes>, server: &mut NodeServer) -> (Exec, Connection) {
+    fn plan(&self, frames: Vec<Bytes>, server: &mut NodeServer) -> (op::Exec, Connection) {
         let mut connection = self.connection.clone();
         let mut step = |frame: Bytes| {
             let args = resp::arguments(&frame).expect("the framer checked it");
@@ -236,7 +240,14 @@ impl Session {
             Step::Reply(reply.into())
         };
         let steps = frames.into_iter().map(&mut step).collect();
-        (Exec { watched: self.transaction.watched.keys().cloned().collect(), steps }, connection)
+        (
+            op::Exec {
+                client: self.client_context(),
+                watched: self.transaction.watched.keys().cloned().collect(),
+                steps,
+            },
+            connection,
+        )
     }
 
     /// Follows the end of a `WATCH` or an `EXEC` that was forwarded.
@@ -285,7 +296,7 @@ fn no_longer_allowed(denial: Denial) -> String {
 }
 
 /// `None` if the transaction needs no leader.
-fn reach_of(exec: &Exec, topology: &Topology) -> Option<Reach> {
+fn reach_of(exec: &op::Exec, topology: &Topology) -> Option<Reach> {
     let mut reach =
         Reach::of_points(exec.watched.iter().map(|(_, key)| ring::point_of(key)), Access::Read, topology);
     let mut access = reach.map(|reach| reach.access);

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use protocol::{NodeId, Outcome};
+use protocol::{NodeId, StoredOutcome};
 use replication::{Fault, Overlay, read_record};
 use storage::{Direction, ReadRows, key_after, record_bytes};
 
@@ -76,7 +76,7 @@ impl Collector {
                 overlay.delete(row);
             } else if is_large && is_done_with(origin, batch, context) {
                 // A copy of the batch may still be on its way, and must not run again.
-                overlay.put(row, record_bytes(&(batch, Vec::<Outcome>::new())));
+                overlay.put(row, record_bytes(&(batch, Vec::<StoredOutcome>::new())));
             } else if is_large {
                 let awaited = self.awaited.entry(origin).or_default();
                 *awaited = batch.max(*awaited);

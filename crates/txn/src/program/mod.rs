@@ -13,7 +13,7 @@ use commands::acl::Users;
 use commands::rows::key_id;
 use corosensei::{Coroutine, CoroutineResult};
 use execution::{Runner, Staged, WriteRefusal};
-use protocol::{Batch, Lane, NodeId, Operation, Outcome, WriteSet};
+use protocol::{Batch, Lane, NodeId, Operation, Outcome, Rpc, WriteSet};
 use pubsub::SharedSubscriptions;
 use ring::{GroupId, Ring};
 use storage::Interrupt;
@@ -90,9 +90,11 @@ impl Drop for Program {
 fn evaluate(requests: &Requests, setting: Setting, mut remote: RemoteRows) -> storage::Result<Evaluated> {
     let Setting { users, write_refusal, mut rooms, .. } = setting;
     if let [(origin, operations)] = &requests[..]
-        && let [Operation::Pin(client_context)] = &operations[..]
+        && let [Operation::Pin(request)] = &operations[..]
     {
-        let outcome = remote.pin(client_context.caller(*origin)).map_or(Outcome::Rejected, Outcome::Pinned);
+        let outcome = remote
+            .pin(request.client.caller(*origin))
+            .map_or(Outcome::REJECTED, |groups| request.respond(groups));
         return Ok(Evaluated {
             outcomes: vec![vec![outcome]],
             writes: WriteSet::default(),
@@ -103,9 +105,9 @@ fn evaluate(requests: &Requests, setting: Setting, mut remote: RemoteRows) -> st
     for (origin, operations) in requests {
         for operation in operations.iter() {
             operation.for_each_row_key(&mut |key| key_rows.push(Bytes::copy_from_slice(key)));
-            if let Operation::Exec(client_context, exec) = operation {
+            if let Operation::Exec(exec) = operation {
                 watches.extend(
-                    exec.watched.iter().map(|(db, key)| (key_id(*db, key), client_context.caller(*origin))),
+                    exec.watched.iter().map(|(db, key)| (key_id(*db, key), exec.client.caller(*origin))),
                 );
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use commands::acl::Users;
 use control::Leader;
-use protocol::{Batch, ClientContext, Lane, NodeId, Operation, Term, Ticket, TxnMessage};
+use protocol::{Batch, ClientContext, Lane, NodeId, Term, Ticket, TxnMessage, op};
 use pubsub::Subscriptions;
 use ring::{GroupId, Ring, point_of};
 use ringleader_txn::{Directory, Setting};
@@ -93,7 +93,9 @@ impl Cluster {
             receipt_slot: None,
             witness: None,
             window_end: 0,
-            operations: Arc::new(vec![Operation::Commands(client, vec![resp::encode_request(&words)])]),
+            operations: Arc::new(vec![
+                op::Commands { client, frames: vec![resp::encode_request(&words)] }.into(),
+            ]),
         });
         group.run(&self.surroundings, &mut self.output);
     }

@@ -29,8 +29,8 @@ pub fn message(message: &TxnMessage) -> String {
 
 pub fn answer(ticket: Ticket, outcomes: &[Outcome]) -> String {
     let text = match outcomes {
-        [Outcome::Replies { halt: Some(_), .. }] => "not run".into(),
-        [Outcome::Replies { bytes, .. }] => replies(bytes),
+        [outcome] if outcome.replies().is_some_and(|ran| ran.halt.is_some()) => "not run".into(),
+        [outcome] if let Some(ran) = outcome.replies() => replies(&ran.bytes),
         other => format!("{other:?}"),
     };
     format!("request {} is answered: {text}", ticket.number)

@@ -243,21 +243,19 @@ impl Node {
             match requester {
                 Requester::Client(client) => {
                     // What a command has published is due even if its client is gone.
-                    if let Ok(Outcome::Replies { messages, .. }) = &completion.result {
-                        for message in messages {
+                    if let Some(replies) = completion.result.as_ref().ok().and_then(Outcome::replies) {
+                        for message in &replies.messages {
                             self.subscriptions.borrow_mut().publish(message.clone());
                         }
                     }
                     self.sessions.complete(client, completion);
                 }
-                Requester::Admin(id) => self.admin.complete(id, completion.group, completion.result),
-                Requester::Blocks(piece) => {
-                    self.transfers.complete(piece, completion.result, now_ms, patience_ms)
-                }
+                Requester::Admin(id) => self.admin.complete(id, completion),
+                Requester::Blocks(piece) => self.transfers.complete(piece, completion, now_ms, patience_ms),
                 Requester::Export(group, attempt) => self
                     .groups
                     .leaderships
-                    .with(group, |leading| leading.export_answered(attempt, completion.result, now_ms)),
+                    .with(group, |leading| leading.export_answered(attempt, completion, now_ms)),
             }
         }
     }
