@@ -122,7 +122,9 @@ impl Keyspace {
             Ok(command) if matches!(command.scope(), Scope::Keys | Scope::Keyspace | Scope::Anywhere) => {
                 command
             }
-            other => return Some(Value::Error(other.err().unwrap_or_default())),
+            other => {
+                return Some(Value::Error(other.err().map(|error| error.to_string()).unwrap_or_default()));
+            }
         };
         let mut bytes = Vec::new();
         self.view.pauses = 0;

@@ -28,6 +28,17 @@ pub enum Scope {
     Keyspace,
 }
 
+/// The commands with a handler that a session must also tell apart, because its own rules name them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConnectionCommand {
+    Ping,
+    Quit,
+    Reset,
+    /// `CLIENT CACHING`.
+    Caching,
+}
+
+/// The commands that have no handler here, because a session carries them out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeCommand {
     Multi,
@@ -98,12 +109,22 @@ pub struct Command {
     pub(crate) summary: &'static str,
     /// How it deliberately differs from Redis, in Markdown.
     pub(crate) difference: &'static str,
+    pub(crate) connection_command: Option<ConnectionCommand>,
 }
 
 impl Command {
     pub(crate) const fn differs(self, difference: &'static str) -> Self {
         Self { difference, ..self }
     }
+
+    pub(crate) const fn known_as(self, command: ConnectionCommand) -> Self {
+        Self { connection_command: Some(command), ..self }
+    }
+
+    pub fn connection_command(&self) -> Option<ConnectionCommand> {
+        self.connection_command
+    }
+
     /// In lower case. A subcommand's is like `client|list`.
     pub fn name(&self) -> &'static str {
         self.name

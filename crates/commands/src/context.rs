@@ -9,7 +9,10 @@ use resp::Protocol;
 use crate::acl::{User, Users};
 use crate::failure::Checked;
 use crate::flags::Flags;
-use crate::{Command, Counts, DATABASES, Interruption, SlotMap, Slowlog, Surroundings, TopicKind, Tracking};
+use crate::{
+    Command, ConnectionCommand, Counts, DATABASES, Interruption, RequestError, SlotMap, Slowlog,
+    Surroundings, TopicKind, Tracking,
+};
 
 /// Every node keeps every topic.
 const MAX_TOPIC_BYTES: usize = 16 << 20;
@@ -102,17 +105,17 @@ pub struct Connection {
     pub created_ms: u64,
     /// The node keeps this and `last_command` up to date.
     pub last_active_ms: u64,
-    pub last_command: &'static str,
+    pub last_command: Option<&'static Command>,
 }
 
 impl Connection {
     /// The id of the stand-in for a connection of another node.
-    pub const VISITOR: u64 = u64::MAX;
+    pub const REMOTE: u64 = u64::MAX;
     /// So that a public id is exact as a JavaScript number.
     pub const NODE_TAG_BITS: u32 = 20;
     pub fn new(id: u64, addr: String, local_addr: String, now_ms: u64) -> Self {
         let (created_ms, last_active_ms) = (now_ms, now_ms);
-        Self { id, addr, local_addr, created_ms, last_active_ms, last_command: "NULL", ..Self::default() }
+        Self { id, addr, local_addr, created_ms, last_active_ms, ..Self::default() }
     }
 
     /// Unique in the cluster.
@@ -185,20 +188,22 @@ impl Connection {
         is_outdated
     }
 
-    /// Whether the request may run. `Err` is the text of the reply.
+    /// Whether the request may run.
     #[inline]
-    pub fn admit(&self, command: &Command, args: &[&[u8]]) -> Result<(), String> {
+    pub fn admit(&self, command: &Command, args: &[&[u8]]) -> Result<(), RequestError> {
         if !self.authenticated && !command.allowed_before_auth() {
-            return Err("NOAUTH Authentication required.".into());
+            return Err(RequestError::Unauthenticated);
         }
-        self.user.check(command, args).map_err(|denial| format!("NOPERM {}", denial.brief(&self.user)))?;
+        self.user
+            .check(command, args)
+            .map_err(|denial| RequestError::Denied(denial.brief(&self.user).into()))?;
         let subscribes = command.has(Flags::PUBSUB) && command.listens();
-        if self.only_listens() && !subscribes && !matches!(command.name, "ping" | "quit" | "reset") {
-            return Err(format!(
-                "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are \
-        allowed in this context",
-                command.name
-            ));
+        let is_always_allowed = matches!(
+            command.connection_command,
+            Some(ConnectionCommand::Ping | ConnectionCommand::Quit | ConnectionCommand::Reset)
+        );
+        if self.only_listens() && !subscribes && !is_always_allowed {
+            return Err(RequestError::Subscribed(command.name));
         }
         Ok(())
     }

@@ -7,35 +7,37 @@ use crate::database::Database;
 use crate::failure::{Checked, EXCERPT_BYTES, Failure, Refusal, excerpt};
 use crate::local::pubsub;
 use crate::parse::Args;
-use crate::{Command, Context, Executed, MAX_KEY_BYTES, View, table};
+use crate::{Command, Context, Executed, MAX_KEY_BYTES, RequestError, View, table};
 
-/// Finds a request's command, and checks its arity and its keys' lengths. `Err` is the reply's text.
+/// Finds a request's command, and checks its arity and its keys' lengths.
 ///
 /// The other functions here take only arguments that this one accepted.
-pub fn resolve(args: &[&[u8]]) -> Result<&'static Command, String> {
+pub fn resolve(args: &[&[u8]]) -> Result<&'static Command, RequestError> {
     let mut command = args.first().and_then(|name| table::find(name)).ok_or_else(|| unknown_command(args))?;
     if let (Handler::Container(..), Some(word)) = (&command.handler, args.get(1)) {
         command = command.subcommand(word).ok_or_else(|| {
-            format!("ERR unknown subcommand '{}'. Try {} HELP.", excerpt(word), command.name.to_uppercase())
+            let (word, name) = (excerpt(word), command.name.to_uppercase());
+            RequestError::Unknown(format!("unknown subcommand '{word}'. Try {name} HELP.").into())
         })?;
     }
     if !command.accepts(args.len()) {
-        return Err(Refusal::wrong_arity(command.name).0.into_owned());
+        return Err(RequestError::WrongArity(command.name));
     }
     if command.keys(args).any(|key| key.len() > MAX_KEY_BYTES) {
-        return Err(format!("ERR key exceeds maximum allowed size ({MAX_KEY_BYTES} bytes)"));
+        return Err(RequestError::KeyTooLong);
     }
     Ok(command)
 }
 
-fn unknown_command(args: Args) -> String {
+fn unknown_command(args: Args) -> RequestError {
     let (name, rest) = args.split_first().map_or((&b""[..], args), |(name, rest)| (name, rest));
     let mut quoted = String::new();
     for argument in rest {
         let Some(room @ 1..) = EXCERPT_BYTES.checked_sub(quoted.len()) else { break };
         quoted += &format!("'{}' ", excerpt(&argument[..argument.len().min(room)]));
     }
-    format!("ERR unknown command '{}', with args beginning with: {quoted}", excerpt(name))
+    let name = excerpt(name);
+    RequestError::Unknown(format!("unknown command '{name}', with args beginning with: {quoted}").into())
 }
 
 /// Whether this is a line of an HTTP request, which a web page can aim at a loopback port to smuggle

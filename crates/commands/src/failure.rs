@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use storage::StorageError;
 
-use crate::{Block, MAX_REPLY_BYTES};
+use crate::{Block, MAX_REPLY_BYTES, RequestError};
 
 /// An error reply, with its code. It is the same on every replica.
 #[derive(Debug)]
@@ -20,8 +20,14 @@ impl Refusal {
         Self(Cow::Borrowed(text))
     }
 
-    pub fn wrong_arity(command: &str) -> Self {
-        format!("ERR wrong number of arguments for '{command}' command").into()
+    pub fn wrong_arity(command: &'static str) -> Self {
+        RequestError::WrongArity(command).into()
+    }
+}
+
+impl From<RequestError> for Refusal {
+    fn from(error: RequestError) -> Self {
+        error.to_string().into()
     }
 }
 

@@ -33,6 +33,7 @@ mod parse;
 mod ranking;
 mod reclaim;
 mod reference;
+mod request_error;
 pub mod rows;
 mod scripting;
 mod string;
@@ -43,7 +44,7 @@ mod view;
 mod walk;
 
 pub use blocking::{Block, Executed, Rivalry};
-pub use command::{Command, NodeCommand, Scope};
+pub use command::{Command, ConnectionCommand, NodeCommand, Scope};
 pub use context::{Buffers, Connection, Context, Server};
 pub use data::scan::{FoundKeys, Listing, list_keys, reply_with_keys};
 pub use dispatch::{execute, execute_on_connection, is_http, resolve};
@@ -56,8 +57,10 @@ pub use local::tracking::Tracking;
 pub use memory_view::MemoryView;
 pub use reclaim::{expire_if_due, expire_row_if_due};
 pub use reference::reference_page;
+pub use request_error::RequestError;
 pub use scripting::{conditional_write, store as code};
 pub use string_layout::value_row_of;
+pub use table::find;
 pub use view::*;
 
 /// Both ends of a connection that the HTTP API makes for a request.

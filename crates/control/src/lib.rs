@@ -37,7 +37,7 @@ pub use self::controller::Controller;
 pub use self::decisions::{
     Decision, decide_change, decide_end_of_move, decide_settings, decide_volumes, list_volumes,
 };
-pub use self::layout::choose_voters;
+pub use self::layout::{choose_voters, founding_topology};
 pub use self::membership::Membership;
 pub use self::own_heartbeat::{HeartbeatChange, OwnHeartbeat};
 pub use self::peers::{Leader, Peer, Peers};

@@ -335,7 +335,7 @@ fn atomically(
 
 /// The router has checked the request already, but it came over the wire.
 fn resolve(db: u8, args: &[&[u8]], write_refusal: Option<&WriteRefusal>) -> Result<&'static Command, String> {
-    let command = commands::resolve(args)?;
+    let command = commands::resolve(args).map_err(|error| error.to_string())?;
     match write_refusal.and_then(|refusal| refusal.reply_to(command)) {
         _ if usize::from(db) >= DATABASES => Err("ERR DB index is out of range".into()),
         Some(error) => Err(error),

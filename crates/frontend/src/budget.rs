@@ -1,10 +1,11 @@
 //! The memory that all clients of a node share.
 //!
-//! Any client may hold a little. For more it asks, and gets it if it would then hold at most half of what the
-//! others leave, so that there is always room for a smaller one. Otherwise it waits. One client at a time, the
-//! one that has waited longest, may overdraw the budget. That lets any request finish, and rules out deadlock.
+//! A client may hold a few kilobytes without asking. For more it asks, and may have to wait. It gets the memory
+//! if it would then hold at most half of what other clients are not using, so a smaller request always finds room.
+//! The client that has waited longest may overdraw the budget, one at a time. So a request of any size can finish,
+//! and there is no deadlock.
 //!
-//! Memory that is not given back is taken, by closing the connections that hold the most of it.
+//! When memory is short, clients that hold much and have stopped reading or sending are closed.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -39,15 +40,16 @@ struct Account {
     fresh_bytes: usize,
     /// What it may take besides.
     granted_bytes: usize,
-    wish: Option<Wish>,
-    /// Whether it waits for the cluster, rather than the node for it.
+    demand: Option<Demand>,
+    /// Whether the node is working for it. If so, a stall is not its fault, and it is not evicted.
     is_served: bool,
     moved_bytes: usize,
     progress_ms: u64,
 }
 
+/// A request for memory that waits to be granted.
 #[derive(Clone, Copy)]
-struct Wish {
+struct Demand {
     bytes: usize,
     /// With what the client held when it asked.
     total_bytes: usize,
@@ -68,7 +70,7 @@ impl Account {
     }
 
     fn is_needless(&self) -> bool {
-        self.held_bytes <= SMALL_BYTES && self.bytes() == self.held_bytes && self.wish.is_none()
+        self.held_bytes <= SMALL_BYTES && self.bytes() == self.held_bytes && self.demand.is_none()
     }
 }
 
@@ -81,7 +83,7 @@ pub(super) struct Budget {
     total_bytes: usize,
     /// The accounts that have fresh bytes.
     fresh: Vec<ClientId>,
-    /// Those who wait, by what they would then hold and by arrival.
+    /// The clients that wait, by what they would then hold and by arrival.
     by_size: BTreeSet<(usize, ClientId)>,
     by_arrival: BTreeSet<(u64, ClientId)>,
     arrivals: u64,
@@ -209,26 +211,29 @@ impl Budget {
         let account = self.account(client);
         if bytes > account.granted_bytes && self.overdrawer != Some(client) && !self.fits(client, bytes) {
             self.arrivals += 1;
-            let arrival = account.wish.map_or(self.arrivals, |wish| wish.arrival);
-            self.set_wish(client, Some(Wish { bytes, total_bytes: account.used_bytes() + bytes, arrival }));
+            let arrival = account.demand.map_or(self.arrivals, |demand| demand.arrival);
+            self.set_demand(
+                client,
+                Some(Demand { bytes, total_bytes: account.used_bytes() + bytes, arrival }),
+            );
             return false;
         }
         self.grant(client, bytes);
         true
     }
 
-    /// Grants one wish, if any can be.
+    /// Grants one demand, if any can be.
     pub fn admit(&mut self) -> Option<ClientId> {
         let (&(_, oldest), &(_, least)) = (self.by_arrival.first()?, self.by_size.first()?);
         self.end_needless_overdraft();
-        let client = if self.fits(least, self.account(least).wish?.bytes) {
+        let client = if self.fits(least, self.account(least).demand?.bytes) {
             least
         } else if self.overdrawer.is_none() {
             *self.overdrawer.insert(oldest)
         } else {
             return None;
         };
-        self.grant(client, self.account(client).wish?.bytes);
+        self.grant(client, self.account(client).demand?.bytes);
         Some(client)
     }
 
@@ -254,7 +259,7 @@ impl Budget {
         }
         let evict = |client| {
             let bytes = self.account(client).bytes();
-            self.set_wish(client, None);
+            self.set_demand(client, None);
             self.edit(client, |account| *account = Account::default());
             (client, bytes)
         };
@@ -277,19 +282,21 @@ impl Budget {
         behind.map(|(&client, account)| (account.bytes(), client)).max().map(|(_, client)| client)
     }
 
-    /// The biggest go first. Those that have stalled may keep half the budget. Those that got much without
-    /// asking, as by a reply that the node made itself, may keep twice the budget besides the biggest.
+    /// The clients to evict so that two limits hold, taking the biggest. Stalled clients may together keep half
+    /// the budget. The others can get much without asking, as by a large reply that the node made itself, and may
+    /// together keep twice the budget, not counting the biggest client.
     fn excess_holders(&self) -> Vec<ClientId> {
         let mut holders: Vec<_> = (self.accounts.iter())
             .filter(|&(&client, account)| self.overdrawer != Some(client) && !account.is_served)
             .collect();
         holders.sort_unstable_by_key(|&(&client, account)| (account.bytes(), Reverse(client)));
-        // One that waits and does not read may be stuck in sending a pipeline, so it yields only to one that reads.
+        // A client that waits for memory and does not read may be stuck in sending a pipeline. It is evicted
+        // only for a waiting client that does read.
         let is_reader_waiting =
             self.by_arrival.iter().any(|&(_, client)| self.account(client).unsent_bytes == 0);
         let is_stalled = |account: &Account| {
             self.has_stalled(account)
-                && (account.wish.is_none() || (account.unsent_bytes > 0 && is_reader_waiting))
+                && (account.demand.is_none() || (account.unsent_bytes > 0 && is_reader_waiting))
         };
         let (mut stalled_bytes, mut large_bytes, mut victims) = (0, 0, Vec::new());
         for (rank, &(&client, account)) in holders.iter().enumerate() {
@@ -348,24 +355,24 @@ impl Budget {
     fn grant(&mut self, client: ClientId, bytes: usize) {
         let now_ms = self.now_ms;
         self.edit(client, |account| {
-            if account.wish.is_some() || bytes >= account.granted_bytes + PROGRESS_BYTES {
+            if account.demand.is_some() || bytes >= account.granted_bytes + PROGRESS_BYTES {
                 account.progress_ms = now_ms;
             }
             account.granted_bytes = bytes;
         });
-        self.set_wish(client, None);
+        self.set_demand(client, None);
     }
 
-    fn set_wish(&mut self, client: ClientId, wish: Option<Wish>) {
-        if let Some(Wish { total_bytes, arrival, .. }) = self.account(client).wish {
+    fn set_demand(&mut self, client: ClientId, demand: Option<Demand>) {
+        if let Some(Demand { total_bytes, arrival, .. }) = self.account(client).demand {
             self.by_size.remove(&(total_bytes, client));
             self.by_arrival.remove(&(arrival, client));
         }
-        if let Some(Wish { total_bytes, arrival, .. }) = wish {
+        if let Some(Demand { total_bytes, arrival, .. }) = demand {
             self.by_size.insert((total_bytes, client));
             self.by_arrival.insert((arrival, client));
         }
-        self.edit(client, |account| account.wish = wish);
+        self.edit(client, |account| account.demand = demand);
     }
 
     fn account(&self, client: ClientId) -> Account {

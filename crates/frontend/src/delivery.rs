@@ -1,10 +1,15 @@
 //! Handing messages and invalidations to this node's sessions.
 
+use std::collections::VecDeque;
+
 use bytes::Bytes;
 use commands::Message;
 use protocol::{ClientId, Outbox, PubSubItem, SMALL_BYTES};
+use pubsub::Inbox;
 
-use super::{FrontendContext, Sessions};
+use crate::budget::Budget;
+use crate::listeners::Listeners;
+use crate::session::SessionMap;
 
 /// Delivery gives the loop a turn after this much, so that those who read can keep up.
 const TURN_BYTES: usize = 8 << 20;
@@ -21,10 +26,20 @@ enum Pause {
     ForMemory,
 }
 
-impl Sessions {
-    pub(super) fn deliver(&mut self, context: &FrontendContext, outbox: &mut Outbox) {
-        let inbox = &mut context.subscriptions.borrow_mut().inbox;
-        let (was_congested, mut work_bytes, mut pause) = (inbox.is_congested(), 0, None);
+/// One turn's delivery.
+pub(crate) struct Delivery<'a> {
+    pub sessions: &'a mut SessionMap,
+    /// Gets the sessions that have something to send.
+    pub ready: &'a mut VecDeque<ClientId>,
+    pub listeners: &'a mut Listeners,
+    pub budget: &'a mut Budget,
+    /// Where a message that is partly delivered goes on.
+    pub next_receiver: &'a mut Receiver,
+}
+
+impl Delivery<'_> {
+    pub fn run(mut self, inbox: &mut Inbox, outbox: &mut Outbox) {
+        let (mut work_bytes, mut pause) = (0, None);
         while work_bytes < TURN_BYTES
             && let Some(item) = inbox.first(outbox)
         {
@@ -43,11 +58,12 @@ impl Sessions {
                     self.invalidate(clients, None, None);
                 }
                 PubSubItem::Redirected(client, keys) => {
-                    self.wake(*client)
-                        .into_iter()
-                        .for_each(|session| session.hear_invalidation(keys.as_deref()));
+                    if let Some(session) = self.sessions.get_mut(client) {
+                        session.client.push_invalidation(keys.as_deref());
+                        self.ready.push_back(*client);
+                    }
                 }
-                PubSubItem::Topic(..) | PubSubItem::Greeting => {}
+                PubSubItem::Topic(..) | PubSubItem::Resync => {}
             }
             if pause.is_some() {
                 break;
@@ -56,9 +72,6 @@ impl Sessions {
         }
         self.budget.note_delivery(pause == Some(Pause::ForMemory));
         inbox.end_delivery(pause == Some(Pause::ForMemory));
-        if was_congested && !inbox.is_congested() {
-            self.wake_lagging();
-        }
         while let Some(key) = self.listeners.excess_key() {
             let readers = self.listeners.take_readers(&key);
             self.invalidate(readers, Some(&key), None);
@@ -66,28 +79,28 @@ impl Sessions {
     }
 
     fn deliver_message(&mut self, message: &Message, work_bytes: &mut usize) -> Option<Pause> {
-        let (first_pattern, first_client) = std::mem::take(&mut self.next_receiver);
+        let (first_pattern, first_client) = std::mem::take(self.next_receiver);
         let first_pattern = first_pattern.as_ref();
         for (pattern, clients) in
             self.listeners.receivers(message).filter(|(pattern, _)| *pattern >= first_pattern)
         {
             for &client in clients.range(if pattern == first_pattern { first_client } else { 0 }..) {
-                let Some(session) = self.by_id.get_mut(&client) else { continue };
-                let is_small = session.pushes.held_bytes() + message.bytes() <= SMALL_BYTES
-                    && !session.requests.is_blocked();
+                let Some(session) = self.sessions.get_mut(&client) else { continue };
+                let is_small = session.client.pushes.held_bytes() + message.bytes() <= SMALL_BYTES
+                    && !session.client.requests.is_backlogged();
                 let lacks_memory = !is_small && self.budget.is_full();
                 if lacks_memory || *work_bytes >= TURN_BYTES {
-                    self.next_receiver = (pattern.cloned(), client);
+                    *self.next_receiver = (pattern.cloned(), client);
                     return Some(if lacks_memory { Pause::ForMemory } else { Pause::ForTurn });
                 }
                 *work_bytes += message.bytes() + DELIVERY_BYTES;
-                let was_idle = session.pushes.is_empty();
+                let was_idle = session.client.pushes.is_empty();
                 if was_idle {
                     self.budget.note_first_push(client);
                 }
-                session.hear(pattern, message);
-                self.budget.hold(client, session.held_bytes());
-                self.ready.extend((was_idle || session.is_expelled).then_some(client));
+                session.client.push_message(pattern, message);
+                self.budget.hold(client, session.client.held_bytes());
+                self.ready.extend((was_idle || session.client.pushes.has_overflowed()).then_some(client));
             }
         }
         None
@@ -100,15 +113,15 @@ impl Sessions {
         by: Option<u64>,
     ) {
         for client in clients {
-            let Some(session) = self.by_id.get_mut(&client) else { continue };
-            let Some(tracking) = session.connection.tracking else { continue };
-            if tracking.skips_own_changes && by == Some(session.connection.public_id()) {
+            let Some(session) = self.sessions.get_mut(&client) else { continue };
+            let Some(tracking) = session.client.connection.tracking else { continue };
+            if tracking.skips_own_changes && by == Some(session.client.connection.public_id()) {
                 // It may go on to cache what it wrote, or have read the key again since.
                 key.filter(|_| tracking.is_by_reads())
                     .inspect(|key| self.listeners.remember_read(client, key));
             } else {
                 self.ready.push_back(client);
-                session.pushes.invalidate(key);
+                session.client.pushes.invalidate(key);
             }
         }
     }

@@ -42,7 +42,7 @@ impl Listeners {
         count
     }
 
-    /// Each group of receivers, with the pattern through which it hears the message.
+    /// Each group of receivers, with the pattern that matched the message.
     pub fn receivers(
         &self,
         message: &Message,

@@ -1,4 +1,4 @@
-//! What a connection's own commands can learn about the node.
+//! What a session and its commands can use of the node.
 
 use std::collections::BTreeMap;
 
@@ -9,40 +9,29 @@ use commands::{
     Buffers, Classes, Connection, Event, Interruption, ReadSurroundings, Server, SlotMap, Slowlog,
     Surroundings, TopicKind,
 };
-use control::Peers;
 use protocol::{
-    ClientContext, ClientId, DatabaseCounts, GroupPlan, LocalReplicas, NodeMessage, Outbox, Topology, Wait,
-    users_of,
+    ClientAction, ClientContext, ClientId, DatabaseCounts, GroupPlan, LocalReplicas, NodeMessage, Outbox,
+    Wait, users_of,
 };
-use pubsub::SharedSubscriptions;
 use ring::GroupId;
 
-use super::budget::Budget;
-use super::listeners::Listeners;
-use super::slot_map::{redis_id, slot_map, split_address};
-use super::{Session, SessionMap, Totals};
-use crate::Config;
+use crate::budget::Budget;
+use crate::context::FrontendContext;
+use crate::listeners::Listeners;
+use crate::slot_map::{redis_id, slot_map, split_address};
+use crate::stats::Stats;
 
-/// The rest of the node, as sessions see it.
-pub struct FrontendContext<'a> {
-    pub config: &'a Config,
-    pub topology: Option<&'a Topology>,
-    pub peers: &'a Peers,
-    pub subscriptions: &'a SharedSubscriptions,
-    /// How long a request waits for a leader, or for a replica to catch up.
-    pub patience_ms: u64,
-    pub now_ms: u64,
-    pub steady_ms: u64,
-    pub wall_us: u64,
-    /// Whether that time is still being checked against other nodes'.
-    pub is_time_unsure: bool,
-    pub stopping: bool,
+/// What commands such as `CLIENT LIST` see of the sessions that are not running.
+pub(crate) trait OtherSessions {
+    fn connections(&self) -> Vec<&Connection>;
+    fn buffers(&self, id: ClientId) -> Option<Buffers>;
 }
 
-pub(super) struct NodeServer<'a> {
+/// It is made anew for each run of a session.
+pub(crate) struct NodeServer<'a> {
     pub context: &'a FrontendContext<'a>,
-    pub others: &'a SessionMap,
-    pub totals: &'a mut Totals,
+    pub others: &'a dyn OtherSessions,
+    pub stats: &'a mut Stats,
     pub slowlog: &'a mut Slowlog,
     pub replicas: &'a mut dyn LocalReplicas,
     pub rng: &'a mut fastrand::Rng,
@@ -58,7 +47,12 @@ pub(super) struct NodeServer<'a> {
 }
 
 impl NodeServer<'_> {
-    /// Tells leaders to drop watches. If this is lost, so is the link or the term, and they know.
+    pub fn send(&mut self, client: ClientId, replies: Bytes) {
+        self.budget.note_reply(client, replies.len());
+        self.outbox.to_clients.push((client, ClientAction::Reply(replies)));
+    }
+
+    /// Tells leaders to drop watches. The message is lost only with the link or the term, which drops them too.
     pub fn unwatch(&mut self, client_context: ClientContext, keys: impl Iterator<Item = KeyId>) {
         let caller = client_context.caller(self.outbox.me);
         self.tell_owners(keys.map(|key| (key, key)), |group, keys| NodeMessage::Unwatch(group, caller, keys));
@@ -69,7 +63,7 @@ impl NodeServer<'_> {
     }
 
     /// How many voters the group has at least. It may be on its way to more.
-    fn sure_voters(&self, group: GroupId, plan: &GroupPlan) -> usize {
+    fn min_voters(&self, group: GroupId, plan: &GroupPlan) -> usize {
         let planned = plan.goal.voters.len();
         if plan.settled || plan.goal.voters == plan.founders {
             return planned;
@@ -125,11 +119,11 @@ impl Server for NodeServer<'_> {
     }
 
     fn other_connections(&self) -> Vec<&Connection> {
-        self.others.values().map(|session| &session.connection).collect()
+        self.others.connections()
     }
 
     fn buffers(&self, id: u64) -> Buffers {
-        let mut buffers = self.others.get(&id).map_or(self.own_buffers, |session| session.buffers());
+        let mut buffers = self.others.buffers(id).unwrap_or(self.own_buffers);
         let unsent_bytes = self.budget.unsent_bytes(id);
         buffers.output_bytes += unsent_bytes;
         buffers.total_bytes += unsent_bytes;
@@ -141,9 +135,9 @@ impl Server for NodeServer<'_> {
     }
 
     fn knows_connection(&self, public_id: u64) -> bool {
-        let is_it = |session: &Session| session.connection.public_id() == public_id;
+        let is_it = |connection: &Connection| connection.public_id() == public_id;
         let node = self.context.subscriptions.borrow().node_of(public_id);
-        node.is_some_and(|node| node != self.outbox.me || self.others.values().any(|session| is_it(session)))
+        node.is_some_and(|node| node != self.outbox.me || self.others.connections().into_iter().any(is_it))
     }
 
     fn listen(&mut self, id: u64, kind: TopicKind, name: Bytes, listens: bool) {
@@ -157,7 +151,7 @@ impl Server for NodeServer<'_> {
 
     fn info(&self) -> Vec<(&'static str, &'static str, String)> {
         let FrontendContext { config, topology, peers, steady_ms, .. } = self.context;
-        let uptime_ms = self.totals.started_ms.map_or(0, |started_ms| steady_ms.saturating_sub(started_ms));
+        let uptime_ms = self.stats.started_ms.map_or(0, |started_ms| steady_ms.saturating_sub(started_ms));
         let groups = || topology.iter().flat_map(|topology| topology.data_groups().map(|(group, _)| group));
         let leads = |group: &_| peers.leader(*group).is_some_and(|leader| leader.node == config.member.id);
         let stale_ms = self.replicas.worst_staleness_ms();
@@ -172,11 +166,11 @@ impl Server for NodeServer<'_> {
             ("server", "uptime_in_days", (uptime_ms / 86_400_000).to_string()),
             ("clients", "maxclients", config.max_clients.to_string()),
             ("memory", "mem_clients_normal", self.budget.total_bytes().to_string()),
-            ("stats", "evicted_clients", self.totals.traffic.evicted_clients.to_string()),
-            ("stats", "total_connections_received", self.totals.connections.to_string()),
-            ("stats", "total_commands_processed", self.totals.commands.to_string()),
-            ("stats", "instantaneous_ops_per_sec", self.totals.command_rate.per_second.to_string()),
-            ("stats", "total_net_input_bytes", self.totals.received_bytes.to_string()),
+            ("stats", "evicted_clients", self.stats.traffic.evicted_clients.to_string()),
+            ("stats", "total_connections_received", self.stats.connections.to_string()),
+            ("stats", "total_commands_processed", self.stats.commands.to_string()),
+            ("stats", "instantaneous_ops_per_sec", self.stats.command_rate.per_second.to_string()),
+            ("stats", "total_net_input_bytes", self.stats.received_bytes.to_string()),
             ("replication", "nodes", nodes().count().to_string()),
             ("replication", "nodes_up", nodes().filter(|&&node| peers.is_alive(node)).count().to_string()),
             ("replication", "stale_ms", stale_ms.map_or("unknown".into(), |stale_ms| stale_ms.to_string())),
@@ -200,7 +194,7 @@ impl Server for NodeServer<'_> {
 
     fn synced_replicas(&self) -> usize {
         let plans = self.context.topology.iter().flat_map(|topology| topology.data_groups());
-        plans.map(|(group, plan)| self.sure_voters(group, plan) / 2).min().unwrap_or(0)
+        plans.map(|(group, plan)| self.min_voters(group, plan) / 2).min().unwrap_or(0)
     }
 
     fn database_counts(&self) -> Option<DatabaseCounts> {

@@ -7,7 +7,7 @@ use control::Peers;
 use protocol::{GroupPlan, Member, NodeId, Role, Topology};
 use ring::{GroupId, POINTS_PER_SLOT, SLOTS, slot_of};
 
-use super::FrontendContext;
+use crate::context::FrontendContext;
 
 pub(super) fn slot_map(context: &FrontendContext) -> SlotMap {
     let FrontendContext { config, topology, peers, .. } = context;

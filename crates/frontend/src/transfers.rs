@@ -12,18 +12,17 @@ use protocol::{
     Access, BlockResult, CONTROL_GROUP, Completion, Failure, Outbox, Requester, RouterRequest, Submission,
     Topology, op,
 };
-use ring::GroupId;
 use smallvec::SmallVec;
 use volume::{Io, IoError, IoResult, VolumeKey, Writer};
 
-/// How soon a task is tried again while its point changes groups.
-const RETRY_MS: u64 = 2;
-/// Each costs a leader a seek, so a host that discards terabytes at once must not have all of them out.
+use crate::redirect::{Redirects, Retry};
+
+/// Each erasure costs a leader a seek, so a discard of terabytes is sent a part at a time.
 const MAX_ERASURES_OUT: usize = 256;
-/// So that a host takes in the first of many large reads while the others are made, and still in the cache.
+/// Large reads are spread over turns, so that each is sent while it is still in the processor's cache.
 const READ_BYTES_PER_TURN: usize = 512 << 10;
 const PURGE_RETRY_MS: u64 = 1_000;
-/// The number of no piece.
+/// The piece number of a request whose response nobody needs.
 const UNAWAITED: u64 = 0;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,8 +45,7 @@ struct Piece {
     owner: Owner,
     index: usize,
     task: Task,
-    /// Since when it has been turned away.
-    delayed_ms: Option<u64>,
+    redirects: Redirects,
 }
 
 #[derive(Default)]
@@ -55,10 +53,10 @@ pub struct Transfers {
     transfers: HashMap<Owner, Transfer, FixedState>,
     pieces: HashMap<u64, Piece, FixedState>,
     last_piece: u64,
-    /// Pieces to send, each to a group or else by the ring.
-    unsent: VecDeque<(u64, Option<GroupId>)>,
-    /// The same, from a time on. Earliest first.
-    resting: VecDeque<(u64, (u64, Option<GroupId>))>,
+    /// Pieces to send.
+    unsent: VecDeque<u64>,
+    /// When to send which piece again. Earliest first.
+    delayed: VecDeque<(u64, u64)>,
     /// Requests take turns, a range at a time.
     erasures: VecDeque<(Owner, VolumeKey, Writer, Vec<Range<u64>>)>,
     erasures_out: usize,
@@ -96,8 +94,8 @@ impl Transfers {
             self.erasures_out -= usize::from(matches!(piece.task.action, Action::Erase(..)));
         }
         let is_wanted = |number| number == UNAWAITED || self.pieces.contains_key(&number);
-        self.unsent.retain(|&(number, _)| is_wanted(number));
-        self.resting.retain(|&(_, (number, _))| is_wanted(number));
+        self.unsent.retain(|&number| is_wanted(number));
+        self.delayed.retain(|&(_, number)| is_wanted(number));
         outbox.to_router.push(RouterRequest::Withdraw(withdrawn));
     }
 
@@ -115,12 +113,12 @@ impl Transfers {
     }
 
     pub fn next_due_ms(&self) -> Option<u64> {
-        if self.unsent.is_empty() { self.resting.front().map(|&(due_ms, _)| due_ms) } else { Some(0) }
+        if self.unsent.is_empty() { self.delayed.front().map(|&(due_ms, _)| due_ms) } else { Some(0) }
     }
 
     /// Hands the router what is due.
     pub fn run(&mut self, topology: &Topology, outbox: &mut Outbox, now_ms: u64) {
-        while let Some((_, piece)) = self.resting.pop_front_if(|&mut (due_ms, _)| due_ms <= now_ms) {
+        while let Some((_, piece)) = self.delayed.pop_front_if(|&mut (due_ms, _)| due_ms <= now_ms) {
             self.unsent.push_back(piece);
         }
         while self.erasures_out < MAX_ERASURES_OUT
@@ -132,10 +130,11 @@ impl Transfers {
             self.add(owner, 1, blocks::erasures(volume, writer, range).take_while(|_| is_wanted));
         }
         let mut read_bytes = 0;
-        while let Some((number, group)) = self.unsent.pop_front_if(|_| read_bytes < READ_BYTES_PER_TURN) {
-            let task = self.pieces[&number].task.clone();
+        while let Some(number) = self.unsent.pop_front_if(|_| read_bytes < READ_BYTES_PER_TURN) {
+            let piece = self.pieces.get_mut(&number).expect("a piece stays until it completes");
+            let task = piece.task.clone();
             read_bytes += if task.is_read() { task.payload_bytes() } else { 0 };
-            let group = group.unwrap_or_else(|| topology.ring.owner(task.point));
+            let group = piece.redirects.take_owner().unwrap_or_else(|| topology.ring.owner(task.point));
             let access = if task.is_read() { Access::Read } else { Access::Write };
             outbox.submit(Submission::new(Requester::Blocks(number), group, access, op::BlockIo(task)));
         }
@@ -156,15 +155,20 @@ impl Transfers {
             Err(Failure::Rejected) => Ok(BlockResult::NotHere(None)),
             response => response,
         };
-        let is_patient = piece.delayed_ms.is_none_or(|since_ms| now_ms - since_ms <= patience_ms);
         let result = match response {
             Ok(BlockResult::Done(result)) => result,
-            Ok(BlockResult::NotHere(owner)) if is_patient => {
-                piece.delayed_ms.get_or_insert(now_ms);
-                self.pieces.insert(number, piece);
-                return self.resting.push_back((now_ms + RETRY_MS, (number, owner)));
-            }
-            Ok(BlockResult::NotHere(_)) | Err(_) => Err(IoError::Unavailable),
+            Ok(BlockResult::NotHere(owner)) => match piece.redirects.follow(owner, now_ms, patience_ms) {
+                Retry::TimedOut => Err(IoError::Unavailable),
+                Retry::Now => {
+                    self.pieces.insert(number, piece);
+                    return self.unsent.push_back(number);
+                }
+                Retry::At(due_ms) => {
+                    self.pieces.insert(number, piece);
+                    return self.delayed.push_back((due_ms, number));
+                }
+            },
+            Err(_) => Err(IoError::Unavailable),
         };
         self.erasures_out -= usize::from(matches!(piece.task.action, Action::Erase(..)));
         let transfer = self.transfers.get_mut(&piece.owner).expect("it waits for all of its pieces");
@@ -186,8 +190,9 @@ impl Transfers {
             transfer.parts.extend(task.is_read().then(Vec::new));
             self.erasures_out += usize::from(matches!(task.action, Action::Erase(..)));
             self.last_piece += 1;
-            self.pieces.insert(self.last_piece, Piece { owner, index, task, delayed_ms: None });
-            self.unsent.push_back((self.last_piece, None));
+            self.pieces
+                .insert(self.last_piece, Piece { owner, index, task, redirects: Redirects::default() });
+            self.unsent.push_back(self.last_piece);
         }
         self.finish(owner, replaced);
     }

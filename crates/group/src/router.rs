@@ -26,7 +26,7 @@ struct Queued {
     requester: Requester,
     operation: Operation,
     since_ms: u64,
-    is_hurried: bool,
+    has_priority: bool,
 }
 
 struct Flight {
@@ -110,11 +110,11 @@ impl Router {
     }
 
     fn submit(&mut self, submission: Submission, now_ms: u64) {
-        let Submission { requester, group, access, lane, operation, is_hurried } = submission;
+        let Submission { requester, group, access, lane, operation, has_priority } = submission;
         let queue = self.routes.entry(group).or_default().queues.entry((access, lane)).or_default();
-        let queued = Queued { requester, operation, since_ms: now_ms, is_hurried };
-        match is_hurried {
-            true => queue.insert(queue.partition_point(|queued| queued.is_hurried), queued),
+        let queued = Queued { requester, operation, since_ms: now_ms, has_priority };
+        match has_priority {
+            true => queue.insert(queue.partition_point(|queued| queued.has_priority), queued),
             false => queue.push_back(queued),
         }
         self.unflushed = true;

@@ -107,8 +107,8 @@ impl WaitQueues {
         let rivalry = Rivalry::Elements;
         let first = self.queues.get(&(key, rivalry)).and_then(|queue| queue.asleep.values().next());
         head_starts
-            .map(|(&(key, rivalry), &(caller, _))| Claim::Favourite(Wait { key, rivalry, caller }))
-            .chain(first.map(|&caller| Claim::FirstAsleep(Wait { key, rivalry, caller })))
+            .map(|(&(key, rivalry), &(caller, _))| Claim::Woken(Wait { key, rivalry, caller }))
+            .chain(first.map(|&caller| Claim::NextToWake(Wait { key, rivalry, caller })))
     }
 
     /// Whether a wake-up is due at the key that `wait`, a newcomer, would forestall.

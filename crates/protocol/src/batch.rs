@@ -51,7 +51,7 @@ pub struct BatchAnswer {
     pub ticket: Ticket,
     /// One per operation. `None` if the term is over, and this sending did not and will not run.
     pub outcomes: Option<Vec<Outcome>>,
-    /// How far the groups had come.
+    /// The log indexes that the outcomes depend on.
     pub seen: Option<Arc<Frontier>>,
     /// The bytes of replies that the leader has sent to this node in this term, these included.
     pub window_start: u64,

@@ -47,7 +47,7 @@ impl Caller {
     }
 }
 
-/// A client's place among those who wait for a key.
+/// A client's entry in the wait queue of a key.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Wait {
     pub key: rows::KeyId,
@@ -68,19 +68,19 @@ impl Wait {
 /// A waiter's right to a key's next element.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Claim {
-    /// It has been woken, and has a head start.
-    Favourite(Wait),
+    /// It has been woken, and for a moment no other client may take the element.
+    Woken(Wait),
     /// It is the next to be woken. Without this, a pipeline that pushes and pops would never wake it.
-    FirstAsleep(Wait),
+    NextToWake(Wait),
 }
 
 impl Claim {
     /// `is_changed` says whether the key has changed since waiters were last woken.
     pub fn precedes(self, other: Wait, is_changed: bool) -> bool {
-        let (Self::Favourite(wait) | Self::FirstAsleep(wait)) = self;
+        let (Self::Woken(wait) | Self::NextToWake(wait)) = self;
         (wait.key, wait.rivalry) == (other.key, other.rivalry)
             && wait.caller != other.caller
-            && (is_changed || matches!(self, Self::Favourite(_)))
+            && (is_changed || matches!(self, Self::Woken(_)))
     }
 }
 

@@ -1,4 +1,4 @@
-//! How far each group had come in all that someone has read and written, and the tokens that carry it to another node.
+//! The log index that a client has seen of each group, and the tokens that carry those to another node.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;

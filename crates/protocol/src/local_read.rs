@@ -12,7 +12,7 @@ use ring::GroupId;
 
 use crate::Frontier;
 
-/// So many requests are looked ahead at. Their rows still fit the processor's cache.
+/// How many requests are prefetched at once. Their rows still fit the processor's cache.
 pub const PREFETCHED_REQUESTS: usize = 256;
 
 /// All that a frontend may know of the replicas on its node.

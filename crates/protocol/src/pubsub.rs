@@ -9,7 +9,7 @@ pub enum PubSubItem {
     /// How many of the sender's connections now listen to it.
     Topic(TopicKind, Bytes, usize),
     /// The receiver may not have known the sender's topics until now, so it must answer `AllChanged`.
-    Greeting,
+    Resync,
     Message(Message),
     /// A key, and the public id of the connection that changed it.
     Changed(Bytes, Option<u64>),
@@ -25,12 +25,12 @@ impl PubSubItem {
                 Self::Topic(_, name, _) | Self::Changed(name, _) => name.len(),
                 Self::Message(message) => message.bytes(),
                 Self::Redirected(_, keys) => keys.iter().flatten().map(Bytes::len).sum(),
-                Self::Greeting | Self::AllChanged => 0,
+                Self::Resync | Self::AllChanged => 0,
             }
     }
 }
 
-/// How far a link's items have come.
+/// A position in a link's stream, for acknowledgements: the sender's revision of its topics, and the bytes sent.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct PubSubMark {
     pub revision: u64,

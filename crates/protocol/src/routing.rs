@@ -20,12 +20,12 @@ pub struct Submission {
     pub access: Access,
     pub lane: Lane,
     pub operation: Operation,
-    /// Whether it goes ahead of all that are not hurried.
-    pub is_hurried: bool,
+    /// Whether it goes ahead of all operations without priority.
+    pub has_priority: bool,
 }
 
 impl Submission {
-    /// For the group alone, and in its turn.
+    /// For the single-group lane, without priority.
     pub fn new(requester: Requester, group: GroupId, access: Access, request: impl Rpc) -> Self {
         Self {
             requester,
@@ -33,7 +33,7 @@ impl Submission {
             access,
             lane: Lane::SingleGroup,
             operation: request.into(),
-            is_hurried: false,
+            has_priority: false,
         }
     }
 }

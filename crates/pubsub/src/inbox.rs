@@ -9,8 +9,8 @@ use super::link::{CONGESTED_BYTES, OVERFLOW_BYTES};
 const KEPT_ENTRIES: usize = 1024;
 
 enum Entry {
-    PubSubItem(PubSubItem),
-    /// The end of a node's batch. It is noted only once delivered, so that its publishers wait meanwhile.
+    Item(PubSubItem),
+    /// The end of a node's batch. It is acknowledged only once delivered, so that its publishers wait meanwhile.
     End(NodeId, PubSubMark),
 }
 
@@ -27,7 +27,7 @@ pub struct Inbox {
 impl Inbox {
     pub fn push(&mut self, item: PubSubItem) {
         self.bytes += item.bytes();
-        self.entries.push_back(Entry::PubSubItem(item));
+        self.entries.push_back(Entry::Item(item));
     }
 
     pub(super) fn push_or_drop(&mut self, item: PubSubItem) {
@@ -90,6 +90,6 @@ impl Inbox {
 
 impl Entry {
     fn item(&self) -> Option<&PubSubItem> {
-        if let Self::PubSubItem(item) = self { Some(item) } else { None }
+        if let Self::Item(item) = self { Some(item) } else { None }
     }
 }

@@ -1,7 +1,7 @@
 //! What the clients of all nodes listen to, and getting messages and invalidations to their nodes.
 //!
 //! Every node keeps every node's topics, so any node can count receivers and sends only where needed.
-//! All of it lives in memory, and is told anew over each new link.
+//! All of it lives in memory, and is sent again over each new link.
 
 mod inbox;
 mod link;
@@ -14,7 +14,7 @@ use bytes::Bytes;
 use commands::{Classes, Connection, Event, Interest, Message, TopicKind, pattern_covers};
 use protocol::{NodeId, NodeMessage, Outbox, PubSubBatch, PubSubItem, PubSubMark, node_tag};
 
-use self::inbox::Inbox;
+pub use self::inbox::Inbox;
 use self::link::{CONGESTED_BYTES, CROWDED_BYTES, Link};
 
 /// Transactions read it from their coroutine.
@@ -29,6 +29,7 @@ pub struct Subscriptions {
     topics: [Topics; TopicKind::COUNT],
     /// Counts the changes to this node's topics.
     pub revision: u64,
+    /// The keyspace notifications that are switched on.
     pub notified: Classes,
     links: BTreeMap<NodeId, Link>,
     pub inbox: Inbox,
@@ -42,9 +43,9 @@ impl Subscriptions {
 
     pub fn interest(&self) -> Interest {
         let has = |kind| !self.of(kind).is_empty();
-        let is_heard = has(TopicKind::Channel) || has(TopicKind::Pattern);
+        let has_subscribers = has(TopicKind::Channel) || has(TopicKind::Pattern);
         Interest {
-            notified: if is_heard { self.notified } else { Classes::default() },
+            notified: if has_subscribers { self.notified } else { Classes::default() },
             is_tracking: has(TopicKind::Prefix) || has(TopicKind::Reads),
         }
     }
@@ -64,13 +65,13 @@ impl Subscriptions {
     /// Records how many of this node's connections listen to a topic, and tells the others.
     pub fn set_own(&mut self, kind: TopicKind, name: Bytes, count: usize) {
         self.revision += 1;
-        self.links.values_mut().for_each(|link| link.post(PubSubItem::Topic(kind, name.clone(), count)));
+        self.links.values_mut().for_each(|link| link.enqueue(PubSubItem::Topic(kind, name.clone(), count)));
         self.set(self.me, kind, name, count);
     }
 
     /// Whether every live node knows this node's topics as of `revision`.
-    pub fn has_spread(&self, revision: u64) -> bool {
-        self.links.values().all(|link| !link.is_alive || link.noted.revision >= revision)
+    pub fn is_acked_by_all(&self, revision: u64) -> bool {
+        self.links.values().all(|link| !link.is_alive || link.acked.revision >= revision)
     }
 
     /// Whether a client that has published should wait.
@@ -78,7 +79,7 @@ impl Subscriptions {
         self.backlog_bytes() > CONGESTED_BYTES
     }
 
-    /// Whether one that is about to should wait too.
+    /// Whether a client should wait even before its first message.
     pub fn is_crowded(&self) -> bool {
         self.backlog_bytes() > CROWDED_BYTES
     }
@@ -95,18 +96,18 @@ impl Subscriptions {
             }
             Event::AllChanged => (self.trackers(|_| true), PubSubItem::AllChanged),
         };
-        nodes.into_iter().for_each(|node| self.post(node, item.clone()));
+        nodes.into_iter().for_each(|node| self.enqueue(node, item.clone()));
     }
 
     pub fn publish(&mut self, message: Message) {
         let nodes: BTreeSet<_> = self.reached(message.kind, &message.channel).map(|(node, _)| node).collect();
-        nodes.into_iter().for_each(|node| self.post(node, PubSubItem::Message(message.clone())));
+        nodes.into_iter().for_each(|node| self.enqueue(node, PubSubItem::Message(message.clone())));
     }
 
     /// Sends a client's invalidations to the connection with this public id. `None` stands for all keys.
     pub fn redirect(&mut self, public_id: u64, keys: Option<Vec<Bytes>>) {
         if let Some(node) = self.node_of(public_id) {
-            self.post(
+            self.enqueue(
                 node,
                 PubSubItem::Redirected(Connection::public_id_of(node_tag(node), public_id), keys),
             );
@@ -122,9 +123,9 @@ impl Subscriptions {
         let mut link = Link::new();
         for kind in TopicKind::ALL {
             let own = self.of(kind).iter().filter_map(|(name, nodes)| Some((name, *nodes.get(&self.me)?)));
-            own.for_each(|(name, count)| link.post(PubSubItem::Topic(kind, name.clone(), count)));
+            own.for_each(|(name, count)| link.enqueue(PubSubItem::Topic(kind, name.clone(), count)));
         }
-        link.post(PubSubItem::Greeting);
+        link.enqueue(PubSubItem::Resync);
         self.links.insert(node, link);
     }
 
@@ -136,32 +137,32 @@ impl Subscriptions {
         }
     }
 
-    /// A node that stalls may miss changes to the topics, and nobody waits for it.
+    /// Nobody waits for a stalled node, so it may act on old topics. It gets a `Resync` when it is back.
     pub fn set_alive(&mut self, alive: &BTreeSet<NodeId>) {
         for (node, link) in &mut self.links {
             let is_alive = alive.contains(node);
             if !std::mem::replace(&mut link.is_alive, is_alive) && is_alive {
-                link.post(PubSubItem::Greeting);
+                link.enqueue(PubSubItem::Resync);
             }
         }
     }
 
-    pub fn read(&mut self, from: NodeId, batch: PubSubBatch, outbox: &mut Outbox) {
-        if batch.items.iter().any(|item| matches!(item, PubSubItem::Topic(..) | PubSubItem::Greeting)) {
+    pub fn receive(&mut self, from: NodeId, batch: PubSubBatch, outbox: &mut Outbox) {
+        if batch.items.iter().any(|item| matches!(item, PubSubItem::Topic(..) | PubSubItem::Resync)) {
             outbox.send(from, NodeMessage::PubSubAck(batch.mark.of_topics()));
         }
         for item in batch.items {
             match item {
                 PubSubItem::Topic(kind, name, count) => self.set(from, kind, name, count),
-                PubSubItem::Greeting => self.post(from, PubSubItem::AllChanged),
+                PubSubItem::Resync => self.enqueue(from, PubSubItem::AllChanged),
                 item => self.inbox.push(item),
             }
         }
         self.inbox.end_batch(from, batch.mark);
     }
 
-    pub fn noted(&mut self, by: NodeId, mark: PubSubMark) {
-        self.links.entry(by).and_modify(|link| link.note(mark));
+    pub fn receive_ack(&mut self, by: NodeId, mark: PubSubMark) {
+        self.links.entry(by).and_modify(|link| link.acknowledge(mark));
     }
 
     pub fn has_work(&self) -> bool {
@@ -208,9 +209,9 @@ impl Subscriptions {
         topics.filter(|(prefix, _)| wants(prefix)).flat_map(|(_, nodes)| nodes.keys().copied()).collect()
     }
 
-    fn post(&mut self, node: NodeId, item: PubSubItem) {
+    fn enqueue(&mut self, node: NodeId, item: PubSubItem) {
         match self.links.get_mut(&node) {
-            Some(link) => link.post_or_drop(item, self.buffer_bytes),
+            Some(link) => link.enqueue_or_drop(item, self.buffer_bytes),
             None if node == self.me => self.inbox.push_or_drop(item),
             None => {}
         }

@@ -63,7 +63,7 @@ pub(crate) fn hincrbyfloat(db: &mut Database, args: Args, out: &mut Writer) -> O
 }
 
 /// Returns how many fields are new.
-fn set_fields(db: &mut Database, args: Args, command: &str) -> Outcome<i64> {
+fn set_fields(db: &mut Database, args: Args, command: &'static str) -> Outcome<i64> {
     let (pairs, []) = args[2..].as_chunks() else { return Err(Refusal::wrong_arity(command).into()) };
     let (key, mut hash) = Collection::find(db, args[1], Kind::HASH)?;
     let mut added = 0;

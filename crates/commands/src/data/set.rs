@@ -155,7 +155,7 @@ pub(crate) fn msetnx(db: &mut Database, args: Args, out: &mut Writer) -> Outcome
     Ok(())
 }
 
-fn pairs<'a>(args: Args<'a>, command: &str) -> Checked<&'a [[&'a [u8]; 2]]> {
+fn pairs<'a>(args: Args<'a>, command: &'static str) -> Checked<&'a [[&'a [u8]; 2]]> {
     match args[1..].as_chunks() {
         (pairs, []) => Ok(pairs),
         _ => Err(Refusal::wrong_arity(command)),

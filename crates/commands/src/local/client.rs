@@ -209,7 +209,7 @@ impl<'a> Filter<'a> {
         let now_ms = context.now_ms();
         let mut connections = context.server.other_connections();
         connections.extend(
-            (!self.skip_caller && context.connection.id != Connection::VISITOR)
+            (!self.skip_caller && context.connection.id != Connection::REMOTE)
                 .then_some(&*context.connection),
         );
         connections.retain(|connection| self.accepts(connection, now_ms));
@@ -249,8 +249,8 @@ fn describe(connection: &Connection, context: &Context) -> String {
         input_bytes, free_input_bytes, request_bytes, queued_bytes, output_bytes, total_bytes, ..
     } = buffers;
     let multi = buffers.queued_commands.map_or(-1, |count| count as i64);
-    let Connection { addr, local_addr, name, db, last_command, library_name, library_version, .. } =
-        connection;
+    let last_command = connection.last_command.map_or("NULL", |command| command.name);
+    let Connection { addr, local_addr, name, db, library_name, library_version, .. } = connection;
     let age = seconds_since(connection.created_ms, now_ms);
     let idle = seconds_since(connection.last_active_ms, now_ms);
     let flags = [

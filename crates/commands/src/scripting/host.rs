@@ -13,7 +13,7 @@ use crate::dispatch::execute_in;
 use crate::failure::{Checked, Failure, Outcome, Refusal, ensure};
 use crate::flags::Flags;
 use crate::parse::{self, Args};
-use crate::{Command, Scope, View, resolve};
+use crate::{Command, RequestError, Scope, View, resolve};
 
 /// What a command's reading and writing counts as, besides its arguments and its reply.
 const COMMAND_WORK: usize = 2 * lua::ROW_WORK;
@@ -41,10 +41,8 @@ pub(super) fn run(db: &mut Database, invocation: &Invocation, mode: Mode, out: &
 impl Host<'_> {
     fn admit(&self, args: Args) -> Checked<&'static Command> {
         let command = resolve(args).map_err(|error| match error {
-            _ if error.starts_with("ERR unknown") => {
-                Refusal::new("ERR Unknown Redis command called from script")
-            }
-            _ if is_about_arity(&error) => {
+            RequestError::Unknown(_) => Refusal::new("ERR Unknown Redis command called from script"),
+            RequestError::WrongArity(_) => {
                 Refusal::new("ERR Wrong number of args calling Redis command from script")
             }
             _ => error.into(),
@@ -94,9 +92,9 @@ impl lua::Host for Host<'_> {
     }
 
     fn permits(&self, args: &[&[u8]]) -> Result<bool, String> {
-        let command = resolve(args).map_err(|error| match is_about_arity(&error) {
-            true => "Wrong number of args for redis command",
-            false => "Invalid command passed to redis.acl_check_cmd()",
+        let command = resolve(args).map_err(|error| match error {
+            RequestError::WrongArity(_) => "Wrong number of args for redis command",
+            _ => "Invalid command passed to redis.acl_check_cmd()",
         })?;
         Ok(self.user.check(command, args).is_ok())
     }
@@ -104,8 +102,4 @@ impl lua::Host for Host<'_> {
     fn pause(&mut self) -> Result<(), Interrupted> {
         self.view.pause().map_err(|failure| self.interrupt(failure))
     }
-}
-
-fn is_about_arity(error: &str) -> bool {
-    error.starts_with("ERR wrong number")
 }

@@ -11,6 +11,7 @@ macro_rules! row {
             arguments: $arguments,
             summary: $summary,
             difference: "",
+            connection_command: None,
         }
     };
 }
@@ -43,7 +44,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::LazyLock;
 
 use crate::command::Handler::*;
-use crate::command::{Command, KeyPositions, NodeCommand};
+use crate::command::{Command, ConnectionCommand, KeyPositions, NodeCommand};
 use crate::flags::Flags;
 
 /// A section of the reference page.
@@ -78,8 +79,8 @@ pub(crate) fn commands() -> impl Iterator<Item = &'static Command> {
     FAMILIES.iter().flat_map(|family| family.commands)
 }
 
-/// Ignores case.
-pub(crate) fn find(name: &[u8]) -> Option<&'static Command> {
+/// The command with this first word, in any case.
+pub fn find(name: &[u8]) -> Option<&'static Command> {
     static BY_NAME: LazyLock<foldhash::HashMap<Name, &Command>> =
         LazyLock::new(|| commands().map(|command| (Name(command.name.as_bytes()), command)).collect());
     let by_name: &foldhash::HashMap<Name, _> = &BY_NAME;

@@ -69,7 +69,9 @@ fn long_keys_that_differ_only_at_the_end_stay_apart() {
 fn only_keys_are_held_to_the_key_limit() {
     let long = &vec![0; MAX_KEY_BYTES + 1];
     assert!(resolve(&[b"MSET", b"a", long]).is_ok());
-    assert!(resolve(&[b"MSET", b"a", b"1", long, b"2"]).unwrap_err().starts_with("ERR key exceeds"));
+    assert!(
+        resolve(&[b"MSET", b"a", b"1", long, b"2"]).unwrap_err().to_string().starts_with("ERR key exceeds")
+    );
 }
 
 #[test]

@@ -168,7 +168,7 @@ impl Node {
         let admitted = commands::resolve(args)
             .and_then(|command| context.connection.admit(command, args).map(|()| command));
         match admitted.map(|command| (command, command.scope())) {
-            Err(text) => out.error(&text),
+            Err(error) => out.error(&error.to_string()),
             Ok((command, Scope::Connection | Scope::Anywhere)) => {
                 commands::execute_on_connection(command, args, context, out)
             }

@@ -4,22 +4,21 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use commands::{Connection, Context};
-use protocol::{NodeId, NodeMessage};
+use control::Peers;
+use protocol::{ClientId, NodeId, NodeMessage};
 use resp::{Protocol, Writer};
 
-use super::{Next, Session};
 use crate::server::NodeServer;
 
-#[derive(Default)]
 pub(super) struct Broadcast {
-    /// Tells the answers to this request from late ones to an earlier.
+    /// Tells the replies to this request from late replies to an earlier one.
     number: u64,
     awaited: BTreeSet<NodeId>,
     replies: Vec<Bytes>,
 }
 
-/// Runs the request on this node.
-pub(crate) fn reply_to(request: &[u8], connection: &mut Connection, server: &mut NodeServer) -> Bytes {
+/// Runs the request on this node. It may have come from another, so it is checked again.
+pub(crate) fn run_broadcast(request: &[u8], connection: &mut Connection, server: &mut NodeServer) -> Bytes {
     let (args, mut reply) = (resp::arguments(request).unwrap_or_default(), Vec::new());
     if let Some(command) = commands::resolve(&args).ok().filter(|command| command.is_for_every_node()) {
         let out = &mut Writer::new(&mut reply, Protocol::Resp2);
@@ -28,35 +27,31 @@ pub(crate) fn reply_to(request: &[u8], connection: &mut Connection, server: &mut
     reply.into()
 }
 
-impl Session {
-    /// Nodes that are down, or go down meanwhile, are left out.
-    pub(super) fn broadcast(&mut self, request: &Bytes, server: &mut NodeServer, out: &mut Writer) -> Next {
-        let (peers, me, client) = (server.context.peers, server.outbox.me, self.connection.id);
-        let is_overdue = self.delay_ms(server.context.now_ms) > server.context.patience_ms;
-        let broadcast = self.first.broadcast.get_or_insert_with(|| {
-            let number = server.rng.u64(..);
-            let others = peers.iter().map(|peer| peer.member.id).filter(|&node| node != me);
-            let awaited: BTreeSet<_> = others.filter(|&node| peers.is_alive(node)).collect();
-            awaited.iter().for_each(|&node| {
-                server.outbox.send(node, NodeMessage::Broadcast(client, number, request.clone()))
-            });
-            Broadcast { number, awaited, replies: Vec::new() }
-        });
-        if broadcast.awaited.iter().any(|&node| peers.is_alive(node)) && !is_overdue {
-            return Next::Lag;
+impl Broadcast {
+    /// Sends the request to the other live nodes.
+    pub fn start(client: ClientId, request: &Bytes, server: &mut NodeServer) -> Self {
+        let (peers, me, number) = (server.context.peers, server.outbox.me, server.rng.u64(..));
+        let others = peers.iter().map(|peer| peer.member.id).filter(|&node| node != me);
+        let awaited: BTreeSet<_> = others.filter(|&node| peers.is_alive(node)).collect();
+        for &node in &awaited {
+            server.outbox.send(node, NodeMessage::Broadcast(client, number, request.clone()));
         }
-        let mut replies = std::mem::take(&mut broadcast.replies);
-        server.own_buffers = self.buffers();
-        replies.insert(0, reply_to(request, &mut self.connection, server));
-        commands::merge_replies(&replies, out);
-        self.answered(1, server)
+        Self { number, awaited, replies: Vec::new() }
     }
 
-    pub fn take_broadcast_reply(&mut self, node: NodeId, number: u64, reply: Bytes) {
-        if let Some(broadcast) = self.first.broadcast.as_mut().filter(|broadcast| broadcast.number == number)
-            && broadcast.awaited.remove(&node)
-        {
-            broadcast.replies.push(reply);
+    pub fn take_reply(&mut self, node: NodeId, number: u64, reply: Bytes) {
+        if self.number == number && self.awaited.remove(&node) {
+            self.replies.push(reply);
         }
+    }
+
+    /// Nodes that have gone down meanwhile are left out.
+    pub fn is_complete(&self, peers: &Peers) -> bool {
+        !self.awaited.iter().any(|&node| peers.is_alive(node))
+    }
+
+    /// Merges this node's reply with those that have come.
+    pub fn reply(&self, own: Bytes, out: &mut Writer) {
+        commands::merge_replies(&[&[own], &self.replies[..]].concat(), out);
     }
 }

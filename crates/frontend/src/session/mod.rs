@@ -1,342 +1,304 @@
 //! One connection's commands, run in the order sent.
+//!
+//! A [`Session`] is a state machine over its first unanswered request. [`dispatch::start`] tries that request, and
+//! [`responses::conclude`] takes what leaders have answered. Both give a [`Step`], and [`Session::apply`] makes
+//! the transition. A SET goes from `Ready` to `Forwarded` and back. A local GET never leaves `Ready`.
 
-mod amendments;
+mod attempt;
 mod blocking;
 mod broadcast;
-mod consistency;
+mod client;
+mod dispatch;
 mod forward;
-mod memory;
+mod local_reads;
 mod pins;
-mod place;
 mod pushes;
-mod rights;
+mod requests;
+mod responses;
+mod routing;
+mod settings;
+mod state;
 mod transaction;
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
-use commands::acl::UserChange;
-use commands::{Classes, Command, Connection, Context, NodeCommand, Scope, Server};
-use control::no_cluster;
-use protocol::{Completion, Frontier, Lane, SMALL_BYTES, SettingsChanged, Topology, op};
+use commands::acl::Users;
+use commands::{Block, Buffers, Connection, Context, Interruption, Server};
+use foldhash::fast::FixedState;
+use protocol::{ClientId, Completion, NodeId, Requester, RouterRequest};
 use resp::Writer;
 
-use self::blocking::Blocked;
-use self::broadcast::Broadcast;
-pub(super) use self::broadcast::reply_to;
-use self::forward::InFlight;
-use self::pins::Pinned;
-use self::place::Place;
-use self::pushes::{Pushes, track_reads};
-use self::transaction::Transaction;
-use super::requests::Requests;
-use super::server::NodeServer;
+use self::attempt::Attempt;
+use self::blocking::{Poll, Waiter};
+pub(crate) use self::broadcast::run_broadcast;
+use self::client::Client;
+pub(crate) use self::state::Next;
+use self::state::{Purpose, State, Step};
+use crate::budget::Budget;
+use crate::server::{NodeServer, OtherSessions};
 
 /// A session gives way to others after this many bytes of replies that it made itself, or work to match.
 const TURN_REPLY_BYTES: usize = 64 << 10;
-/// The room that `KEYS` asks for. Its reply comes whatever its size, so only a few may be under way.
-const LISTING_BYTES: usize = 4 << 20;
 
-/// What a session needs next.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Next {
-    /// Input, an outcome, or room for replies.
-    Wait,
-    /// To go on at once.
-    Continue,
-    /// Another turn at this time, at the latest.
-    Until(u64),
-    /// Another turn when this node's replicas have moved on, or another node has answered.
-    Lag,
-    Close,
-}
+pub(crate) type SessionMap = HashMap<ClientId, Box<Session>, FixedState>;
 
-pub(super) struct Session {
-    pub connection: Connection,
-    pub requests: Requests,
-    pub completions: Vec<Completion>,
-    pub pushes: Pushes,
-    /// Whether a key that it waits for has changed since its last try began.
+pub(crate) struct Session {
+    pub client: Client,
+    state: State,
+    /// Whether a key that it waits for has changed since its last try began. This is outside the state, because
+    /// the wake-up can overtake the response that says to wait.
     pub is_woken: bool,
-    /// Whether it is closed against its will.
-    pub is_expelled: bool,
-    pub rests_until_ms: Option<u64>,
-    /// Requests that waited behind one that found no leader do not each wait as long again.
-    is_out_of_patience: bool,
-    transaction: Transaction,
-    pinned: Pinned,
-    frontier: Frontier,
-    /// How many of the unanswered requests a local read has looked ahead at.
-    prefetched: usize,
-    in_flight: Option<InFlight>,
-    first: FirstRequest,
-}
-
-/// What has happened to the first unanswered request.
-#[derive(Default)]
-struct FirstRequest {
-    /// When it was first tried. Only such requests count as traffic.
-    started_us: Option<u64>,
-    /// The places in its run of those that concern only the connection, and so are no traffic.
-    uncounted: Vec<usize>,
-    /// The group that its keys were said to have gone to.
-    redirect: Option<ring::GroupId>,
-    /// Since when it has been held up, by a move or by a lagging replica.
-    delayed_ms: Option<u64>,
-    /// The lane that it has turned out to need.
-    lane: Lane,
-    /// The room that it has turned out to need, for its reply or for what it leaves behind.
-    reserved_bytes: usize,
-    blocked: Option<Blocked>,
-    /// It may block, and its client has hung up, so it is not tried again.
-    is_withdrawn: bool,
-    /// Others used up its batch, or went first, so it leads the next one.
-    was_passed_over: bool,
-    broadcast: Option<Broadcast>,
-    /// It is a read that could not be answered locally.
-    must_forward: bool,
-    /// It and the next ones, this many in all, are `RL.SYNC`s for which the leaders have answered.
-    synced: usize,
-    /// The id that the next new group would have got when they were asked.
-    synced_before: ring::GroupId,
-    /// It changed users or settings, and waits for the nodes to learn of that.
-    amended: Option<SettingsChanged>,
+    /// Its entry among the timers of all sessions.
+    pub timer_ms: Option<u64>,
 }
 
 impl Session {
     pub fn new(connection: Connection) -> Self {
-        Self {
-            connection,
-            requests: Requests::default(),
-            completions: Vec::new(),
-            pushes: Pushes::default(),
-            is_woken: false,
-            is_expelled: false,
-            rests_until_ms: None,
-            is_out_of_patience: false,
-            transaction: Transaction::default(),
-            pinned: Pinned::default(),
-            frontier: Frontier::default(),
-            prefetched: 0,
-            in_flight: None,
-            first: FirstRequest::default(),
-        }
+        Self { client: Client::new(connection), state: State::Ready, is_woken: false, timer_ms: None }
     }
 
+    /// Answers what has completed, and starts the next requests.
     pub fn run(&mut self, server: &mut NodeServer) -> Next {
         let mut replies = Vec::new();
-        if self.requests.is_ending() || self.connection.closing {
-            self.withdraw_try(server);
+        if self.client.requests.is_ending() || self.client.connection.closing {
+            self.withdraw(server);
         }
         let mut next = self.take_completions(server, &mut replies);
-        next = self.send_pushes(server, &mut replies).unwrap_or(next);
+        let Client { connection, requests, pushes, .. } = &mut self.client;
+        if pushes.has_overflowed() {
+            tracing::warn!(client = connection.addr, "dropping a client that does not read its messages");
+            next = Next::Close;
+        } else {
+            pushes.flush(
+                connection,
+                requests.is_backlogged(),
+                self.state.is_forwarded(),
+                server,
+                &mut replies,
+            );
+        }
         let most_bytes = replies.len() + TURN_REPLY_BYTES.min(server.budget.unsent_limit_bytes());
         while next == Next::Continue && replies.len() + server.work_bytes < most_bytes {
-            next = self.start_next(server, &mut Writer::new(&mut replies, self.connection.protocol));
+            next = self.advance(server, &mut Writer::new(&mut replies, self.client.connection.protocol));
         }
         // An `AUTH` has voided the client's cache, and nothing else may wake the session to say so.
-        if next == Next::Wait && self.in_flight.is_none() && self.pushes.is_all_stale {
+        if next == Next::Wait && !self.state.is_forwarded() && self.client.pushes.is_all_stale() {
             next = Next::Continue;
         }
-        let next = self.withhold(&mut replies, next);
+        let next = self.client.pushes.withhold(&mut replies, next);
         if !replies.is_empty() {
             server.work_bytes += replies.len();
-            self.send(replies.into(), server);
+            server.send(self.client.connection.id, replies.into());
         }
         next
     }
 
-    /// Call when the client is gone.
-    pub fn leave(&mut self, server: &mut NodeServer) {
-        self.withdraw_try(server);
-        self.stop_waiting(server);
-        Context { connection: &mut self.connection, server }.stop_listening();
-        self.unpin(server);
-        self.end_transaction(server);
+    /// Returns `Next::Continue` if the session may go on to its next request.
+    fn take_completions(&mut self, server: &mut NodeServer, replies: &mut Vec<u8>) -> Next {
+        let State::Forwarded { in_flight, is_withdrawn, .. } = self.state else { return Next::Continue };
+        if self.client.completions.len() < in_flight.operations {
+            return Next::Wait;
+        }
+        self.state.end_flight();
+        let out = &mut Writer::new(replies, self.client.connection.protocol);
+        let step = responses::conclude(&mut self.client, in_flight, server, out);
+        assert!(self.client.completions.is_empty(), "a completion was left for the next request");
+        match step {
+            Step::Retry(_) if is_withdrawn => Next::Close,
+            step => self.apply(step, server, out),
+        }
     }
 
-    fn start_next(&mut self, server: &mut NodeServer, out: &mut Writer) -> Next {
-        // First, so that a client that deletes its own user still gets the reply.
-        if let Some(changed) = self.first.amended {
-            return self.await_amendment(changed, server, out);
+    /// Takes one step with the first request.
+    fn advance(&mut self, server: &mut NodeServer, out: &mut Writer) -> Next {
+        // Before the checks below, so that a client that deletes its own user still gets the reply.
+        if let State::Propagating(changed) = self.state {
+            let step = settings::await_propagation(changed, &mut self.client.attempt, server.context, out);
+            return self.apply(step, server, out);
         }
         self.follow_users(server.users(), server.password());
-        if self.connection.closing || self.first.is_withdrawn {
+        if self.client.connection.closing {
             return Next::Close;
         }
-        if self.requests.is_blocked() || server.context.stopping {
+        if self.client.requests.is_backlogged() || server.context.stopping {
             return Next::Wait;
         }
-        if let Some(next) = self.keep_waiting(server, out) {
-            return next;
-        }
-        self.requests.framer.set_authenticated(self.connection.authenticated);
-        if let Some(frame) = self.requests.get(0).cloned() {
-            return self.start(&frame, server, out);
-        }
-        self.is_out_of_patience = false;
-        let Some(error) = self.requests.conclusion() else { return Next::Wait };
-        error.inspect(|error| out.error(error));
-        Next::Close
-    }
-
-    fn start(&mut self, frame: &Bytes, server: &mut NodeServer, out: &mut Writer) -> Next {
-        let args = resp::arguments(frame).expect("the framer checked it");
-        if commands::is_http(&args) {
-            return Next::Close;
-        }
-        if self.first.blocked.is_none() {
-            self.connection.last_active_ms = server.now_us() / 1000;
-        }
-        let command = match place::resolve(&args, &self.connection) {
-            Ok(command) => command,
-            Err(error) if !error.starts_with("NOAUTH") && args[0].eq_ignore_ascii_case(b"exec") => {
-                return self.abort_exec(error.trim_start_matches("ERR "), server, out);
-            }
-            Err(error) => return self.refuse(&error, server, out),
+        let is_woken = std::mem::take(&mut self.is_woken);
+        let poll = match &mut self.state {
+            State::Blocked(_) if self.client.requests.is_ending() => return Next::Close,
+            State::Blocked(waiter) => waiter.poll(is_woken, server.context.now_ms, out),
+            // A request that waits is dispatched again, because its user may have lost the right to it.
+            State::Ready | State::Broadcasting(_) | State::Syncing { .. } => Poll::Try,
+            State::Forwarded { .. } | State::Propagating(_) => unreachable!("the first request is under way"),
         };
-        if self.is_held_up(command, server) {
-            return Next::Lag;
-        }
-        let is_queued = self.transaction.queues(command);
-        // What stays after the reply could grow without bound in steps that are each small.
-        let stays = is_queued || command.listens() || command.scope() == Scope::Node(NodeCommand::Watch);
-        let needs_room = self.first.reserved_bytes > 0 || (stays && self.held_bytes() > SMALL_BYTES);
-        if needs_room && !self.reserve(SMALL_BYTES, server) {
-            return Next::Wait;
-        }
-        self.connection.last_command = command.name();
-        if !command.concerns_only_connection() {
-            self.first.started_us.get_or_insert(server.now_us());
-        }
-        if is_queued {
-            return self.queue(frame, command, server, out);
-        }
-        // A replica that lags could give a tracking client a value whose invalidation it has had already.
-        let is_local = self.connection.local_reads
-            && self.connection.tracking.is_none()
-            && !command.is_write()
-            && !self.first.must_forward;
-        let place = Place::of(command, &args, server.context);
-        if !matches!(place, Place::Connection | Place::Anywhere) {
-            self.first.started_us.get_or_insert(server.now_us());
-        }
-        match (place, server.context.topology) {
-            (Place::Connection | Place::Anywhere, _) => self.run_here(command, &args, server, out),
-            (Place::EveryNode, _) => self.broadcast(frame, server, out),
-            (_, None) | (Place::Nowhere, _) => {
-                self.refuse(&format!("CLUSTERDOWN {}", no_cluster(server.context.peers)), server, out)
+        let step = match poll {
+            Poll::Try => dispatch::start(&mut self.client, &self.state, server, out),
+            Poll::Sleep { until_ms } => Step::Retry(Next::Until(until_ms)),
+            Poll::Answered => {
+                // The command counts as traffic, but its wait is no latency.
+                self.client.attempt.started_us = Some(server.context.wall_us);
+                Step::Answered(1)
             }
-            (Place::Node(command), Some(topology)) => {
-                self.run_node_command(command, &args, topology, server, out)
-            }
-            (Place::Data(_) | Place::Keys, _) if is_local => self.read_locally(command, &args, server, out),
-            (Place::Data(reach), _)
-                if self.is_out_of_patience && server.context.peers.leader(reach.home).is_none() =>
-            {
-                self.refuse(forward::CLUSTER_DOWN, server, out)
-            }
-            (Place::Data(reach), _) => {
-                track_reads(&self.connection, command, &args, server);
-                self.forward_run(frame, reach, server)
-            }
-            (Place::Keys, _) if !self.reserve(LISTING_BYTES, server) => Next::Wait,
-            (Place::Keys, Some(topology)) => self.start_keys(topology, server),
-            (Place::Info, Some(topology)) => self.start_info(topology, server),
-        }
+        };
+        self.apply(step, server, out)
     }
 
-    fn run_here(
-        &mut self,
-        command: &Command,
-        args: &[&[u8]],
-        server: &mut NodeServer,
-        out: &mut Writer,
-    ) -> Next {
-        if command.name() == "reset" {
-            self.end_transaction(server);
-        }
-        let revision = server.context.subscriptions.borrow().revision;
-        server.own_buffers = self.buffers();
-        commands::execute_on_connection(
-            command,
-            args,
-            &mut Context { connection: &mut self.connection, server },
-            out,
-        );
-        self.await_topics(revision, server);
-        self.pushes.has_published |= command.publishes();
-        self.answered(1, server)
-    }
-
-    fn run_node_command(
-        &mut self,
-        command: NodeCommand,
-        args: &[&[u8]],
-        topology: &Topology,
-        server: &mut NodeServer,
-        out: &mut Writer,
-    ) -> Next {
-        match command {
-            NodeCommand::Multi => self.multi(server, out),
-            NodeCommand::Exec => self.exec(topology, server, out),
-            NodeCommand::Discard => self.discard(server, out),
-            NodeCommand::Watch => self.watch(&args[1..], topology, server, out),
-            NodeCommand::Unwatch => self.unwatch(server, out),
-            NodeCommand::SetUser => {
-                self.amend(UserChange::set(args, server.users()).map(op::ChangeSettings::Users), server, out)
+    fn apply(&mut self, step: Step, server: &mut NodeServer, out: &mut Writer) -> Next {
+        match step {
+            Step::Answered(count) => self.finish(count, server),
+            Step::Served { count, halt } => {
+                if let Some(waiter) = self.state.waiter() {
+                    waiter.note_served();
+                }
+                self.finish(count, server);
+                if let Some(halt) = halt {
+                    let step = responses::follow_halt(&mut self.client, halt, Purpose::Commands, server, out);
+                    return self.apply(step, server, out);
+                }
             }
-            NodeCommand::DeleteUsers => {
-                self.amend(UserChange::delete(args).map(op::ChangeSettings::Users), server, out)
+            Step::Lost(count) => {
+                self.finish(count, server);
+                return Next::Close;
             }
-            NodeCommand::Configure => {
-                self.amend(Classes::from_request(args).map(op::ChangeSettings::Notifications), server, out)
+            Step::Forwarded(in_flight) => {
+                self.state.forward(in_flight);
+                return Next::Wait;
             }
-            NodeCommand::Nodes => self.list_nodes(topology, server, out),
-            NodeCommand::Token => self.give_token(topology, server, out),
-            NodeCommand::After => self.follow_token(args[1], topology, server, out),
-            NodeCommand::Pin => self.pin(topology, server),
-            NodeCommand::ReadPin => self.read_pin(args, server, out),
-            NodeCommand::Sync => self.sync(topology, server, out),
+            Step::Blocked(block) => self.block(block, server),
+            Step::Enter(state) => {
+                assert!(matches!(self.state, State::Ready), "a request waits for one thing at a time");
+                self.state = state;
+            }
+            Step::Retry(next) => return next,
         }
-    }
-
-    /// Within `MULTI`, this also makes the `EXEC` fail.
-    fn refuse(&mut self, error: &str, server: &mut NodeServer, out: &mut Writer) -> Next {
-        self.transaction.spoil();
-        out.error(error);
-        self.answered(1, server)
-    }
-
-    fn answered(&mut self, count: usize, server: &mut NodeServer) -> Next {
-        server.totals.commands += count as u64;
-        let latency_us = self.first.started_us.map(|started_us| server.now_us().saturating_sub(started_us));
-        if let Some(latency_us) = latency_us {
-            let uncounted = self.first.uncounted.partition_point(|&place| place < count);
-            server.totals.traffic.record((count - uncounted) as u64, latency_us);
-        }
-        if latency_us.unwrap_or(0) >= server.context.config.slowlog_threshold_us {
-            self.log_as_slow(latency_us.unwrap_or(0), server);
-        }
-        self.requests.answered(count);
-        self.prefetched = self.prefetched.saturating_sub(count);
-        self.stop_waiting(server);
-        if let Some(tracking) = &mut self.connection.tracking {
-            tracking.has_exception &=
-                self.connection.last_command == "client|caching" || self.transaction.is_open();
-        }
-        self.first = FirstRequest::default();
         Next::Continue
     }
 
-    /// Requests that ran together are logged as their first, so that one slow pipeline can't flush the log.
-    #[cold]
-    fn log_as_slow(&mut self, latency_us: u64, server: &mut NodeServer) {
-        if let Some(args) = self.requests.get(0).and_then(|frame| resp::arguments(frame)) {
-            server.slowlog.record(&args, &self.connection, server.context.wall_us, latency_us);
+    fn finish(&mut self, count: usize, server: &mut NodeServer) {
+        self.client.finish(count, server);
+        self.stop_waiting(server);
+        self.state = State::Ready;
+    }
+
+    fn block(&mut self, block: Block, server: &mut NodeServer) {
+        let (client, now_ms) = (&mut self.client, server.context.now_ms);
+        let mut waiter = match std::mem::take(&mut self.state) {
+            State::Blocked(waiter) => waiter,
+            _ => {
+                let frame = client.requests.first_frame();
+                Waiter::new(&frame, client.context(), server.outbox.me, block.timeout_ms, now_ms)
+            }
+        };
+        waiter.sleep(now_ms);
+        self.state = State::Blocked(waiter);
+        client.attempt = Attempt::default();
+        client.connection.is_waiting = true;
+        if let Some(retry) = block.retry {
+            client.requests.replace_first(retry);
         }
     }
 
-    /// For how long the first request has been held up.
-    fn delay_ms(&mut self, now_ms: u64) -> u64 {
-        now_ms - *self.first.delayed_ms.get_or_insert(now_ms)
+    fn stop_waiting(&mut self, server: &mut NodeServer) {
+        if let Some(waiter) = self.state.waiter() {
+            self.client.connection.is_waiting = false;
+            waiter.leave_queues(server);
+        }
+    }
+
+    /// A blocking command that waits for a new leader must not pop for a client that is gone.
+    fn withdraw(&mut self, server: &mut NodeServer) {
+        if let State::Forwarded { is_withdrawn: is_withdrawn @ false, .. } = &mut self.state
+            && blocking::may_block(&self.client.requests.first_frame())
+        {
+            *is_withdrawn = true;
+            let requester = Requester::Client(self.client.connection.id);
+            server.outbox.to_router.push(RouterRequest::Withdraw([requester].into()));
+        }
+    }
+
+    /// Call when the client is gone.
+    pub fn leave(&mut self, server: &mut NodeServer) {
+        self.withdraw(server);
+        self.stop_waiting(server);
+        Context { connection: &mut self.client.connection, server }.stop_listening();
+        self.client.pins.release(self.client.context(), server);
+        self.client.end_transaction(server);
+    }
+
+    pub fn complete(&mut self, completion: Completion) {
+        assert!(self.awaits_completion(), "a completion for nothing that was submitted");
+        self.client.completions.push(completion);
+    }
+
+    /// For `CLIENT UNBLOCK`.
+    pub fn unblock(&mut self, interruption: Interruption) {
+        if let Some(waiter) = self.state.waiter() {
+            waiter.interrupt(interruption);
+        }
+    }
+
+    pub fn take_broadcast_reply(&mut self, node: NodeId, number: u64, reply: Bytes) {
+        if let State::Broadcasting(broadcast) = &mut self.state {
+            broadcast.take_reply(node, number, reply);
+        }
+    }
+
+    /// Adopts the user's latest rules. Call this before anything more is delivered to the client.
+    pub fn follow_users(&mut self, users: &Users, password: Option<&str>) {
+        if self.client.follow_users(users, password) && self.waits_without_right() {
+            // The next try is refused. One that is under way could still pop, unless its client is gone.
+            self.is_woken = true;
+            self.client.connection.closing |= self.state.is_forwarded();
+        }
+    }
+
+    fn waits_without_right(&self) -> bool {
+        (self.state.is_forwarded() || self.state.is_blocked()) && {
+            let frame = self.client.requests.first_frame();
+            blocking::may_block(&frame)
+                && routing::resolve(&requests::arguments(&frame), &self.client.connection).is_err()
+        }
+    }
+
+    fn awaits_completion(&self) -> bool {
+        matches!(self.state, State::Forwarded { in_flight, .. } if self.client.completions.len() < in_flight.operations)
+    }
+
+    /// Whether the router holds requests of the session's, and will complete them even if it closes.
+    pub fn has_requests_out(&self) -> bool {
+        self.awaits_completion() && !matches!(self.state, State::Forwarded { is_withdrawn: true, .. })
+    }
+
+    /// The room that a reply which is on its way may take.
+    pub fn awaited_bytes(&self) -> usize {
+        if self.has_requests_out() { self.client.attempt.reserved_bytes } else { 0 }
+    }
+
+    /// Call after a run. Returns whether the client is to be read from again.
+    pub fn update_budget(&mut self, next: Next, budget: &mut Budget) -> bool {
+        let (client, is_forwarded) = (&mut self.client, self.state.is_forwarded());
+        let id = client.connection.id;
+        budget.hold(id, client.held_bytes());
+        let reserved_bytes =
+            if is_forwarded || !client.requests.is_backlogged() { client.attempt.reserved_bytes } else { 0 };
+        let read_bytes = budget.read_bytes();
+        let input_bytes = client.requests.wanted_bytes(read_bytes);
+        let is_granted = budget.ask(id, reserved_bytes + input_bytes);
+        // Closing a waiter during a try that has room for its element would lose that element.
+        let is_popping = is_forwarded && reserved_bytes > 0;
+        let is_busy = !client.connection.is_waiting && (is_forwarded || next != Next::Wait);
+        budget.set_served(id, is_popping || is_busy);
+        is_granted && client.requests.permit(input_bytes, read_bytes)
+    }
+}
+
+impl OtherSessions for SessionMap {
+    fn connections(&self) -> Vec<&Connection> {
+        self.values().map(|session| &session.client.connection).collect()
+    }
+
+    fn buffers(&self, id: ClientId) -> Option<Buffers> {
+        self.get(&id).map(|session| session.client.buffers())
     }
 }

@@ -1,94 +1,69 @@
-//! `RL.PIN` and `RL.READPIN`, by which a backup reads all groups as of one instant.
+//! `RL.PIN` and `RL.READPIN`, by which a backup reads snapshots of all groups as of one instant.
 
 use bytes::Bytes;
-use protocol::{Access, ClientContext, Failure, Lane, NodeMessage, PinRead, Topology, TransactionId, op};
+use protocol::{ClientContext, NodeMessage, PinRead, TransactionId, op};
 use resp::Writer;
 use ring::GroupId;
 
-use super::forward::Errand;
-use super::place::{Others, Reach};
-use super::{Next, Session};
 use crate::server::NodeServer;
 
 const NOT_PINNED: &str = "ERR RL.PIN has not named this group";
 const LOST: &str = "NOPIN the snapshot is gone: its group changed leaders, or it lay unread for a minute";
 
+/// The snapshots that leaders keep for one client.
 #[derive(Default)]
-pub(super) struct Pinned {
+pub(super) struct Pins {
     groups: Vec<GroupId>,
-    /// A deposed coordinator can still replace some snapshots, so all pieces must name one taker.
+    /// A deposed coordinator can still replace some snapshots, so all chunks must name one transaction.
     taken_by: Option<TransactionId>,
 }
 
-impl Session {
-    pub(super) fn pin(&mut self, topology: &Topology, server: &mut NodeServer) -> Next {
-        self.unpin(server);
-        self.first.lane = Lane::Exclusive;
-        let reach = Reach::everywhere(Access::Read, topology);
-        self.forward(Errand::Pin, 1, reach, op::Pin { client: self.pin_dialect() }, server)
+impl Pins {
+    /// A serial of their own keeps these snapshots apart from those of `KEYS`.
+    pub fn context(client: ClientContext) -> ClientContext {
+        ClientContext { serial: u64::MAX, ..client }
     }
 
-    pub(super) fn reply_to_pin(
-        &mut self,
-        groups: Vec<GroupId>,
-        server: &mut NodeServer,
-        out: &mut Writer,
-    ) -> Next {
+    pub fn reply_to_pin(&mut self, groups: Vec<GroupId>, out: &mut Writer) {
         out.array(groups.len());
         groups.iter().for_each(|&group| out.integer(group.into()));
-        self.pinned = Pinned { groups, taken_by: None };
-        self.answered(1, server)
+        *self = Self { groups, taken_by: None };
     }
 
-    pub(super) fn read_pin(&mut self, args: &[&[u8]], server: &mut NodeServer, out: &mut Writer) -> Next {
+    /// Parses an `RL.READPIN`. `Err` is the text of the reply.
+    pub fn request(
+        &self,
+        args: &[&[u8]],
+        client: ClientContext,
+    ) -> Result<(GroupId, op::ReadPin), &'static str> {
         if args.len() > 3 {
-            return self.refuse("ERR syntax error", server, out);
+            return Err("ERR syntax error");
         }
         let group = resp::parse_integer(args[1]).and_then(|id| GroupId::try_from(id).ok());
-        let Some(home) = group.filter(|group| self.pinned.groups.contains(group)) else {
-            return self.refuse(NOT_PINNED, server, out);
-        };
-        let read = op::ReadPin {
-            client: self.pin_dialect(),
-            from: args.get(2).copied().map(Bytes::copy_from_slice),
-        };
-        let reach = Reach { home, others: Others::None, access: Access::Read };
-        self.forward(Errand::ReadPin, 1, reach, read, server)
+        let group = group.filter(|group| self.groups.contains(group)).ok_or(NOT_PINNED)?;
+        let from = args.get(2).copied().map(Bytes::copy_from_slice);
+        Ok((group, op::ReadPin { client: Self::context(client), from }))
     }
 
-    pub(super) fn reply_with_piece(
-        &mut self,
-        read: Result<PinRead, Failure>,
-        server: &mut NodeServer,
-        out: &mut Writer,
-    ) -> Result<Next, Failure> {
+    pub fn reply_to_read(&mut self, read: PinRead, out: &mut Writer) {
         match read {
-            Ok(PinRead::Kept) => out.ok(),
-            Ok(PinRead::Chunk { taken_by, rows, next })
-                if *self.pinned.taken_by.get_or_insert(taken_by) == taken_by =>
-            {
+            PinRead::Kept => out.ok(),
+            PinRead::Chunk { taken_by, rows, next } if *self.taken_by.get_or_insert(taken_by) == taken_by => {
                 out.array(2);
                 out.bulk_or_null(next);
                 out.bulk(rows);
             }
-            Ok(_) | Err(Failure::Rejected) => out.error(LOST),
-            Err(failure) => return Err(failure),
+            PinRead::Chunk { .. } | PinRead::Gone => out.error(LOST),
         }
-        Ok(self.answered(1, server))
     }
 
     /// If a message is lost, its snapshot expires.
-    pub(super) fn unpin(&mut self, server: &mut NodeServer) {
-        let caller = self.pin_dialect().caller(server.outbox.me);
-        for group in std::mem::take(&mut self.pinned).groups {
+    pub fn release(&mut self, client: ClientContext, server: &mut NodeServer) {
+        let caller = Self::context(client).caller(server.outbox.me);
+        for group in std::mem::take(self).groups {
             if let Some(leader) = server.context.peers.leader(group) {
                 server.outbox.send(leader.node, NodeMessage::Unpin(group, caller));
             }
         }
-    }
-
-    /// Its own serial keeps these snapshots apart from those of `KEYS`.
-    fn pin_dialect(&self) -> ClientContext {
-        ClientContext { serial: u64::MAX, ..self.client_context() }
     }
 }

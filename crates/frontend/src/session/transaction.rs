@@ -1,16 +1,17 @@
-//! `MULTI`, `EXEC` and `WATCH`.
+//! A client's `MULTI` queue and its watched keys.
+//!
+//! In this file an `Err` is the text of the reply.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use commands::acl::Denial;
-use commands::{Command, Connection, Context, NodeCommand, Scope, Server, rows};
-use protocol::{Access, Step, Topology, op};
+use commands::{Command, Connection, ConnectionCommand, Context, NodeCommand, Scope, rows};
+use protocol::{ClientContext, Step, op};
 use resp::Writer;
 
-use super::forward::Errand;
-use super::place::{Reach, access_for};
-use super::{Next, Session, track_reads};
+use super::pushes::track_reads;
+use super::requests::arguments;
 use crate::server::NodeServer;
 
 const MAX_QUEUED_BYTES: usize = resp::MAX_REQUEST_BYTES;
@@ -24,11 +25,12 @@ const RULES_CHANGED: &str = "NOPERM ACLs rules changed between the moment the tr
 
 #[derive(Default)]
 pub(super) struct Transaction {
-    /// Rises whenever the watches are dropped, so that a late word about old ones spares the new.
-    pub serial: u64,
+    /// Rises whenever the watches are dropped, so that a late message about old watches leaves new ones alone.
+    serial: u64,
     /// By database and key: whether its leader has confirmed the watch.
     watched: BTreeMap<(u8, Bytes), bool>,
     watched_bytes: usize,
+    /// `None` outside `MULTI`.
     queue: Option<Queue>,
 }
 
@@ -37,20 +39,30 @@ struct Queue {
     frames: Vec<Bytes>,
     commands: usize,
     bytes: usize,
-    is_spoilt: bool,
-    /// Made once at `EXEC`, with the connection as its own commands will leave it.
+    /// A command was refused, so `EXEC` will fail and no frames are kept.
+    has_failed: bool,
+    /// Made at the first try of `EXEC`, with the connection as the queued commands will leave it.
     planned: Option<(op::Exec, Connection)>,
 }
 
 impl Transaction {
-    /// Whether `command` is to be queued instead of run.
-    pub fn queues(&self, command: &Command) -> bool {
-        self.queue.is_some()
-            && !matches!(command.name(), "exec" | "discard" | "multi" | "watch" | "quit" | "reset")
+    pub fn serial(&self) -> u64 {
+        self.serial
     }
 
     pub fn is_open(&self) -> bool {
         self.queue.is_some()
+    }
+
+    /// Whether `command` is to be queued instead of run.
+    pub fn queues(&self, command: &Command) -> bool {
+        use NodeCommand::{Discard, Exec, Multi, Watch};
+        self.is_open()
+            && !matches!(command.scope(), Scope::Node(Multi | Exec | Discard | Watch))
+            && !matches!(
+                command.connection_command(),
+                Some(ConnectionCommand::Quit | ConnectionCommand::Reset)
+            )
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -58,232 +70,147 @@ impl Transaction {
     }
 
     pub fn queued_bytes(&self) -> usize {
-        self.queue.as_ref().filter(|queue| !queue.is_spoilt).map_or(0, |queue| queue.bytes)
+        self.queue.as_ref().filter(|queue| !queue.has_failed).map_or(0, |queue| queue.bytes)
     }
 
     pub fn queued_commands(&self) -> Option<usize> {
         self.queue.as_ref().map(|queue| queue.commands)
     }
 
-    /// A request was refused before it could be queued.
-    pub fn spoil(&mut self) {
-        if let Some(queue) = &mut self.queue {
-            *queue = Queue { is_spoilt: true, commands: queue.commands, ..Queue::default() };
+    pub fn begin(&mut self) -> Result<(), &'static str> {
+        if self.is_open() {
+            return Err("ERR Command 'multi' not allowed inside a transaction");
         }
+        self.queue = Some(Queue::default());
+        Ok(())
     }
-}
 
-impl Session {
-    pub(super) fn queue(
-        &mut self,
-        frame: &Bytes,
-        command: &Command,
-        server: &mut NodeServer,
-        out: &mut Writer,
-    ) -> Next {
-        let queue = self.transaction.queue.as_mut().expect("within MULTI");
+    pub fn queue(&mut self, frame: &Bytes, command: &Command, out: &mut Writer) -> Result<(), String> {
+        let queue = self.queue.as_mut().expect("within MULTI");
         queue.bytes += frame.len() + ITEM_BYTES;
         if command.listens() || matches!(command.scope(), Scope::Node(own) if own != NodeCommand::Unwatch) {
-            return self.refuse("ERR Command not allowed inside a transaction", server, out);
+            return Err("ERR Command not allowed inside a transaction".into());
         }
         let most_bytes = resp::size_limit(MAX_QUEUED_BYTES);
         if queue.bytes > most_bytes + ITEM_BYTES {
-            return self.refuse(
-                &format!("ERR a transaction may hold at most {most_bytes} bytes"),
-                server,
-                out,
-            );
+            return Err(format!("ERR a transaction may hold at most {most_bytes} bytes"));
         }
-        queue.frames.extend((!queue.is_spoilt).then(|| frame.clone()));
+        queue.frames.extend((!queue.has_failed).then(|| frame.clone()));
         queue.commands += 1;
         out.simple("QUEUED");
-        self.answered(1, server)
+        Ok(())
     }
 
-    pub(super) fn multi(&mut self, server: &mut NodeServer, out: &mut Writer) -> Next {
-        if self.transaction.queue.is_some() {
-            return self.refuse("ERR Command 'multi' not allowed inside a transaction", server, out);
+    /// A request was refused before it could be queued.
+    pub fn mark_failed(&mut self) {
+        if let Some(queue) = &mut self.queue {
+            *queue = Queue { has_failed: true, commands: queue.commands, ..Queue::default() };
         }
-        self.transaction.queue = Some(Queue::default());
-        out.ok();
-        self.answered(1, server)
     }
 
-    pub(super) fn discard(&mut self, server: &mut NodeServer, out: &mut Writer) -> Next {
-        if self.transaction.queue.is_none() {
-            return self.refuse("ERR DISCARD without MULTI", server, out);
+    /// Returns the keys that leaders must be asked to watch.
+    pub fn watch(&mut self, db: u8, keys: &[&[u8]]) -> Result<Vec<Bytes>, String> {
+        if self.is_open() {
+            return Err("ERR Command 'watch' not allowed inside a transaction".into());
         }
-        self.unwatch(server, out)
-    }
-
-    pub(super) fn unwatch(&mut self, server: &mut NodeServer, out: &mut Writer) -> Next {
-        self.end_transaction(server);
-        out.ok();
-        self.answered(1, server)
-    }
-
-    pub(super) fn watch(
-        &mut self,
-        keys: &[&[u8]],
-        topology: &Topology,
-        server: &mut NodeServer,
-        out: &mut Writer,
-    ) -> Next {
-        let transaction = &mut self.transaction;
-        if transaction.queue.is_some() {
-            return self.refuse("ERR Command 'watch' not allowed inside a transaction", server, out);
-        }
-        if transaction.watched_bytes + keys.iter().map(|key| key.len() + ITEM_BYTES).sum::<usize>()
+        if self.watched_bytes + keys.iter().map(|key| key.len() + ITEM_BYTES).sum::<usize>()
             > MAX_WATCHED_BYTES
         {
-            return self.refuse(
-                &format!("ERR a connection may watch at most {MAX_WATCHED_BYTES} bytes of keys"),
-                server,
-                out,
-            );
+            return Err(format!("ERR a connection may watch at most {MAX_WATCHED_BYTES} bytes of keys"));
         }
         // Watching a key again would forget that it has changed.
-        let mut is_new =
-            |key: &Bytes| !*transaction.watched.entry((self.connection.db, key.clone())).or_default();
-        let keys: Vec<_> =
-            keys.iter().map(|key| Bytes::copy_from_slice(key)).filter(|key| is_new(key)).collect();
-        match Reach::of_points(keys.iter().map(|key| ring::point_of(key)), Access::Read, topology) {
-            Some(reach) => self.forward(
-                Errand::Watch,
-                1,
-                reach,
-                op::Watch { client: self.client_context(), keys },
-                server,
-            ),
-            None => {
-                out.ok();
-                self.answered(1, server)
+        let is_new = |key: &Bytes| !*self.watched.entry((db, key.clone())).or_default();
+        Ok(keys.iter().map(|key| Bytes::copy_from_slice(key)).filter(is_new).collect())
+    }
+
+    /// Keeps the keys of the last `WATCH` only if their leaders have confirmed it.
+    pub fn end_watch(&mut self, is_confirmed: bool) {
+        self.watched.retain(|_, was_confirmed| *was_confirmed || is_confirmed);
+        for ((_, key), was_confirmed) in &mut self.watched {
+            if !std::mem::replace(was_confirmed, true) {
+                self.watched_bytes += key.len() + ITEM_BYTES;
             }
         }
     }
 
-    pub(super) fn exec(&mut self, topology: &Topology, server: &mut NodeServer, out: &mut Writer) -> Next {
-        server.own_buffers = self.buffers();
-        let Some(mut queue) = self.transaction.queue.take() else {
-            return self.refuse("ERR EXEC without MULTI", server, out);
-        };
-        if queue.is_spoilt {
-            self.end_transaction(server);
-            return self.refuse(ABORTED, server, out);
+    /// The request for one try of `EXEC`.
+    pub fn exec(
+        &mut self,
+        connection: &Connection,
+        client: ClientContext,
+        server: &mut NodeServer,
+    ) -> Result<op::Exec, String> {
+        let queue = self.queue.as_mut().expect("within MULTI");
+        if queue.has_failed {
+            return Err(ABORTED.into());
         }
         // Whether the transaction runs would tell whether that key has changed.
-        if !self.transaction.watched.keys().all(|(_, key)| self.connection.user.knows_key(key)) {
-            return self.abort_exec("NOPERM No permissions to access a watched key", server, out);
+        if !self.watched.keys().all(|(_, key)| connection.user.knows_key(key)) {
+            return Err(aborted("NOPERM No permissions to access a watched key"));
         }
         let frames = std::mem::take(&mut queue.frames);
-        let (exec, afterwards) = queue.planned.get_or_insert_with(|| self.plan(frames, server));
-        // A `CLIENT CACHING` may be among the commands.
-        for connection in [&self.connection, afterwards].into_iter().filter(|state| state.tracking.is_some())
-        {
-            for (_, args) in exec.requests() {
-                track_reads(connection, commands::resolve(&args).expect("it was queued"), &args, server);
-            }
-        }
-        let exec = exec.clone();
-        self.transaction.queue = Some(queue);
-        if let Some(reach) = reach_of(&exec, topology) {
-            return self.forward(
-                Errand::Exec,
-                1,
-                reach,
-                op::Exec { client: self.client_context(), ..exec },
-                server,
-            );
-        }
-        out.array(exec.steps.len());
-        exec.steps.iter().for_each(|step| {
-            if let Step::Reply(reply) = step {
-                out.raw(reply)
-            }
+        let (exec, afterwards) = queue.planned.get_or_insert_with(|| {
+            let mut afterwards = connection.clone();
+            let steps = frames.into_iter().map(|frame| plan(&frame, &mut afterwards, server)).collect();
+            (op::Exec { client, watched: self.watched.keys().cloned().collect(), steps }, afterwards)
         });
-
-        self.settle_transaction(Errand::Exec, true, server);
-        self.answered(1, server)
-    }
-
-    /// An `EXEC` that is refused ends its transaction all the same.
-    pub(super) fn abort_exec(&mut self, error: &str, server: &mut NodeServer, out: &mut Writer) -> Next {
-        self.end_transaction(server);
-        self.refuse(&format!("EXECABORT Transaction discarded because of: {error}"), server, out)
-    }
-
-    /// A connection's own commands need no leader, so their replies are made now and travel with the rest.
-    fn plan(&self, frames: Vec<Bytes>, server: &mut NodeServer) -> (op::Exec, Connection) {
-        let mut connection = self.connection.clone();
-        let mut step = |frame: Bytes| {
-            let args = resp::arguments(&frame).expect("the framer checked it");
-            let command = commands::resolve(&args).expect("it was queued");
-            let mut reply = Vec::new();
-            let out = &mut Writer::new(&mut reply, connection.protocol);
-            match command.scope() {
-                _ if let Err(denial) = connection.user.check(command, &args) => {
-                    out.error(&no_longer_allowed(denial))
-                }
-                Scope::Keys | Scope::Keyspace | Scope::Anywhere => {
-                    return Step::Command(connection.db, frame.clone());
-                }
-                Scope::Connection => {
-                    commands::execute_on_connection(
-                        command,
-                        &args,
-                        &mut Context { connection: &mut connection, server },
-                        out,
-                    );
-                }
-                Scope::Node(_) => out.ok(),
+        // A `CLIENT CACHING` may be among the commands.
+        for connection in [connection, afterwards].into_iter().filter(|state| state.tracking.is_some()) {
+            for (_, args) in exec.requests() {
+                track_reads(
+                    connection,
+                    commands::resolve(&args).expect("it was queued"),
+                    &args,
+                    server.listeners,
+                );
             }
-            Step::Reply(reply.into())
-        };
-        let steps = frames.into_iter().map(&mut step).collect();
-        (
-            op::Exec {
-                client: self.client_context(),
-                watched: self.transaction.watched.keys().cloned().collect(),
-                steps,
-            },
-            connection,
-        )
-    }
-
-    /// Follows the end of a `WATCH` or an `EXEC` that was forwarded.
-    pub(super) fn settle_transaction(&mut self, kind: Errand, has_run: bool, server: &mut NodeServer) {
-        let transaction = &mut self.transaction;
-        match kind {
-            Errand::Watch => {
-                transaction.watched.retain(|_, is_confirmed| *is_confirmed || has_run);
-                for ((_, key), is_confirmed) in
-                    transaction.watched.iter_mut().filter(|(_, is_confirmed)| !**is_confirmed)
-                {
-                    *is_confirmed = true;
-                    transaction.watched_bytes += key.len() + ITEM_BYTES;
-                }
-            }
-            Errand::Exec => {
-                let planned = transaction.queue.take().and_then(|queue| queue.planned);
-                if let Some((_, connection)) = planned.filter(|_| has_run) {
-                    self.connection = connection;
-                    // The rules may have changed since it was planned.
-                    self.follow_users(server.users(), server.password());
-                }
-                self.end_transaction(server);
-            }
-            _ => {}
         }
+        Ok(op::Exec { client, ..exec.clone() })
+    }
+
+    pub fn take_planned_connection(&mut self) -> Option<Connection> {
+        self.queue.take()?.planned.map(|(_, connection)| connection)
     }
 
     /// Drops the queue and the watches.
-    pub(super) fn end_transaction(&mut self, server: &mut NodeServer) {
-        let client_context = self.client_context();
-        let serial = client_context.serial + u64::from(!self.transaction.watched.is_empty());
-        let ended =
-            std::mem::replace(&mut self.transaction, Transaction { serial, ..Transaction::default() });
-        server.unwatch(client_context, ended.watched.keys().map(|(db, key)| rows::key_id(*db, key)));
+    pub fn end(&mut self, client: ClientContext, server: &mut NodeServer) {
+        let serial = self.serial + u64::from(!self.watched.is_empty());
+        let ended = std::mem::replace(self, Self { serial, ..Self::default() });
+        server.unwatch(client, ended.watched.keys().map(|(db, key)| rows::key_id(*db, key)));
     }
+}
+
+/// The reply to an `EXEC` that is refused.
+pub(super) fn aborted(reason: &str) -> String {
+    format!("EXECABORT Transaction discarded because of: {reason}")
+}
+
+/// For a transaction that watches no key, and has only commands of the connection.
+pub(super) fn reply_without_leader(exec: &op::Exec, out: &mut Writer) {
+    out.array(exec.steps.len());
+    for step in &exec.steps {
+        let Step::Reply(reply) = step else { unreachable!("a command needs a leader") };
+        out.raw(reply);
+    }
+}
+
+/// A connection's own commands need no leader, so their replies are made now and travel with the rest.
+fn plan(frame: &Bytes, connection: &mut Connection, server: &mut NodeServer) -> Step {
+    let args = arguments(frame);
+    let command = commands::resolve(&args).expect("it was queued");
+    let mut reply = Vec::new();
+    let out = &mut Writer::new(&mut reply, connection.protocol);
+    match command.scope() {
+        _ if let Err(denial) = connection.user.check(command, &args) => out.error(&no_longer_allowed(denial)),
+        Scope::Keys | Scope::Keyspace | Scope::Anywhere => {
+            return Step::Command(connection.db, frame.clone());
+        }
+        Scope::Connection => {
+            commands::execute_on_connection(command, &args, &mut Context { connection, server }, out)
+        }
+        Scope::Node(_) => out.ok(),
+    }
+    Step::Reply(reply.into())
 }
 
 fn no_longer_allowed(denial: Denial) -> String {
@@ -293,17 +220,4 @@ fn no_longer_allowed(denial: Denial) -> String {
         Denial::Channel(_) => "no permission to access one of the channels used as arguments",
     };
     format!("{RULES_CHANGED} {reason}")
-}
-
-/// `None` if the transaction needs no leader.
-fn reach_of(exec: &op::Exec, topology: &Topology) -> Option<Reach> {
-    let mut reach =
-        Reach::of_points(exec.watched.iter().map(|(_, key)| ring::point_of(key)), Access::Read, topology);
-    let mut access = reach.map(|reach| reach.access);
-    for (_, args) in exec.requests() {
-        let command = commands::resolve(&args).expect("it was queued");
-        reach = reach.into_iter().chain(Reach::of(command, &args, topology)).reduce(Reach::with);
-        access = access.max(Some(access_for(command)));
-    }
-    access.map(|access| Reach { access, ..reach.unwrap_or_else(|| Reach::anywhere(access, topology)) })
 }

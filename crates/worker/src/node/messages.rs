@@ -77,10 +77,12 @@ impl Node {
             }
             NodeMessage::Unpin(group, caller) => leaderships.with(group, |leading| leading.unpin(caller)),
             NodeMessage::Unwait(group, waits) => leaderships.with(group, |leading| leading.unwait(waits)),
-            NodeMessage::Wake(client) => self.sessions.rouse(client),
-            NodeMessage::PubSub(batch) => self.subscriptions.borrow_mut().read(from, batch, &mut self.outbox),
+            NodeMessage::Wake(client) => self.sessions.wake_waiter(client),
+            NodeMessage::PubSub(batch) => {
+                self.subscriptions.borrow_mut().receive(from, batch, &mut self.outbox)
+            }
             NodeMessage::PubSubAck(mark) => {
-                self.subscriptions.borrow_mut().noted(from, mark);
+                self.subscriptions.borrow_mut().receive_ack(from, mark);
                 self.sessions.wake_lagging();
             }
             NodeMessage::Broadcast(client, number, request) => {

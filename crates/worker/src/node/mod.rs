@@ -175,7 +175,7 @@ impl Node {
         self.sessions.wake_lagging();
         // A new leader knows of no blocked client, and the old one may have taken invalidations with it.
         if self.leader_watch.has_changed(&self.cluster) {
-            self.sessions.rouse_all();
+            self.sessions.wake_waiters();
             self.subscriptions.borrow_mut().inbox.push(PubSubItem::AllChanged);
         }
         self.sessions.sample_rate(self.cluster.clock.steady_ms);

@@ -1,21 +1,22 @@
 //! Where a request runs.
 
-use commands::{Command, Connection, NodeCommand, Scope};
-use protocol::{Access, Topology};
+use commands::{Command, Connection, NodeCommand, RequestError, Scope};
+use protocol::{Access, Lane, Topology, op};
 use ring::{GroupId, Point};
 
-use crate::FrontendContext;
+use crate::context::FrontendContext;
 
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(super) enum Destination {
     Connection,
-    /// On the connection too, unless it follows a request that leaves the node.
+    /// On the connection too, unless it can join a pipeline that is forwarded.
     Anywhere,
     EveryNode,
-    /// In the session itself.
-    Node(NodeCommand),
-    Data(Reach),
+    Session(NodeCommand),
+    Leader(Span),
+    /// An `INFO` that needs the key counts of all groups.
     Info,
+    /// `KEYS`, which lists a snapshot of each group.
     Keys,
     /// The node is in no cluster.
     Nowhere,
@@ -23,30 +24,32 @@ pub(super) enum Place {
 
 /// The groups that requests name. They may turn out to need more.
 #[derive(Clone, Copy)]
-pub(super) struct Reach {
+pub(super) struct Span {
     /// The lowest of them, so that transactions on the same groups meet at one coordinator and share a commit.
     pub home: GroupId,
-    pub others: Others,
+    others: Others,
     pub access: Access,
 }
 
 /// The groups besides the home.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Others {
+enum Others {
     None,
     One(GroupId),
     Many,
 }
 
-impl Reach {
+impl Span {
+    pub fn single(group: GroupId, access: Access) -> Self {
+        Self { home: group, others: Others::None, access }
+    }
+
     pub fn of_points(
         points: impl Iterator<Item = Point>,
         access: Access,
         topology: &Topology,
     ) -> Option<Self> {
-        points
-            .map(|point| Self { home: topology.ring.owner(point), others: Others::None, access })
-            .reduce(Self::with)
+        points.map(|point| Self::single(topology.ring.owner(point), access)).reduce(Self::with)
     }
 
     pub fn everywhere(access: Access, topology: &Topology) -> Self {
@@ -56,7 +59,7 @@ impl Reach {
 
     /// For a request that names no key.
     pub fn anywhere(access: Access, topology: &Topology) -> Self {
-        Self { home: topology.ring.owner(0), others: Others::None, access }
+        Self::single(topology.ring.owner(0), access)
     }
 
     /// `None` if the command names no key.
@@ -69,6 +72,23 @@ impl Reach {
                 Self::of_points(points, access_for(command), topology)
             }
         }
+    }
+
+    /// `None` if the transaction needs no leader.
+    pub fn of_exec(exec: &op::Exec, topology: &Topology) -> Option<Self> {
+        let watched = exec.watched.iter().map(|(_, key)| ring::point_of(key));
+        let mut span = Self::of_points(watched, Access::Read, topology);
+        let mut access = span.map(|span| span.access);
+        for (_, args) in exec.requests() {
+            let command = commands::resolve(&args).expect("it was queued");
+            span = span.into_iter().chain(Self::of(command, &args, topology)).reduce(Self::with);
+            access = access.max(Some(access_for(command)));
+        }
+        access.map(|access| Self { access, ..span.unwrap_or_else(|| Self::anywhere(access, topology)) })
+    }
+
+    pub fn lane(self) -> Lane {
+        if self.others == Others::None { Lane::SingleGroup } else { Lane::MultiGroup }
     }
 
     pub fn with(self, other: Self) -> Self {
@@ -103,12 +123,12 @@ impl Reach {
     }
 }
 
-pub(super) fn access_for(command: &Command) -> Access {
+fn access_for(command: &Command) -> Access {
     if command.is_write() { Access::Write } else { Access::Read }
 }
 
-/// Finds a request's command, if the connection may run it. `Err` is the text of the reply.
-pub(super) fn resolve(args: &[&[u8]], connection: &Connection) -> Result<&'static Command, String> {
+/// Finds a request's command, if the connection may run it.
+pub(super) fn resolve(args: &[&[u8]], connection: &Connection) -> Result<&'static Command, RequestError> {
     let command = commands::resolve(args)?;
     match connection.admit(command, args) {
         Err(error) if !commands::conditional_write::is_run_by_api(connection, command, args) => Err(error),
@@ -116,10 +136,10 @@ pub(super) fn resolve(args: &[&[u8]], connection: &Connection) -> Result<&'stati
     }
 }
 
-impl Place {
+impl Destination {
     pub fn of(command: &Command, args: &[&[u8]], context: &FrontendContext) -> Self {
         match (command.scope(), context.topology) {
-            // INFO is what people ask of a sick node, so it answers even without the groups' counts.
+            // Operators ask a failing node for INFO, so it answers even without the groups' counts.
             (Scope::Connection, Some(topology))
                 if command.needs_counts(args) && context.peers.are_all_led(topology) =>
             {
@@ -129,11 +149,11 @@ impl Place {
             (Scope::Connection, _) => Self::Connection,
             (Scope::Anywhere, _) => Self::Anywhere,
             (_, None) => Self::Nowhere,
-            (Scope::Node(command), _) => Self::Node(command),
+            (Scope::Node(command), _) => Self::Session(command),
             _ if command.is_slow_walk() => Self::Keys,
-            (_, Some(topology)) => Self::Data(
-                Reach::of(command, args, topology)
-                    .unwrap_or_else(|| Reach::anywhere(access_for(command), topology)),
+            (_, Some(topology)) => Self::Leader(
+                Span::of(command, args, topology)
+                    .unwrap_or_else(|| Span::anywhere(access_for(command), topology)),
             ),
         }
     }

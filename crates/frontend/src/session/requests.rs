@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use bytes::{Bytes, BytesMut};
 use commands::Buffers;
 use protocol::SMALL_BYTES;
-use resp::Framer;
+use resp::{Arguments, Framer};
 
-use super::budget::READ_BYTES;
+use crate::budget::READ_BYTES;
 
 /// Some clients send a whole pipeline before they read a reply. Pausing those for good would deadlock them.
 const MAX_BUFFERED_BYTES: usize = 512 << 20;
@@ -15,7 +15,7 @@ const MAX_BUFFERED_BYTES: usize = 512 << 20;
 const IDLE_FRAMES: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Requests {
+pub(crate) struct Requests {
     pub framer: Framer,
     input: BytesMut,
     framed: VecDeque<Bytes>,
@@ -32,8 +32,14 @@ pub(super) struct Requests {
     /// Whether the input ended within a request when it was last framed.
     starved: bool,
     /// Whether the client is behind with reading its replies.
-    blocked: bool,
+    backlogged: bool,
     paused: bool,
+}
+
+/// Of a frame that [`Requests`] gave out.
+#[inline]
+pub(super) fn arguments(frame: &[u8]) -> Arguments<'_> {
+    resp::arguments(frame).expect("the framer checked it")
 }
 
 impl Requests {
@@ -60,12 +66,12 @@ impl Requests {
         self.hung_up = true;
     }
 
-    pub fn set_blocked(&mut self, blocked: bool) {
-        self.blocked = blocked;
+    pub fn set_backlogged(&mut self, backlogged: bool) {
+        self.backlogged = backlogged;
     }
 
-    pub fn is_blocked(&self) -> bool {
-        self.blocked
+    pub fn is_backlogged(&self) -> bool {
+        self.backlogged
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -88,7 +94,7 @@ impl Requests {
     /// How much input the client needs room for to get any further. Up to two reads need no asking.
     pub fn wanted_bytes(&self, read_bytes: usize) -> usize {
         let awaits_rest = self.starved && self.framed.is_empty();
-        if !(self.blocked || awaits_rest) || self.conclusion().is_some() {
+        if !(self.backlogged || awaits_rest) || self.conclusion().is_some() {
             return 0;
         }
         if self.permitted_bytes > 0 {
@@ -133,6 +139,11 @@ impl Requests {
     pub fn first(&mut self, count: usize) -> impl ExactSizeIterator<Item = &Bytes> {
         while self.framed.len() < count && self.get(self.framed.len()).is_some() {}
         self.framed.iter().take(count)
+    }
+
+    /// Of a request that is known to have come.
+    pub fn first_frame(&self) -> Bytes {
+        self.framed.front().cloned().expect("a request is under way")
     }
 
     pub fn replace_first(&mut self, frame: Bytes) {
