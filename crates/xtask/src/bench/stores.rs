@@ -2,12 +2,14 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
+use rustls::ClientConfig;
 use testbed::{Cluster, Process};
 
 use super::Bench;
@@ -45,24 +47,31 @@ impl Kind {
 
     /// The ways to run `work` on this store. Each write ends up on two replicas or more.
     pub fn ways(self, work: Work) -> impl Iterator<Item = Work> {
-        self.protocols(work.operation).iter().map(move |&protocol| Work { protocol, ..work })
-    }
-
-    pub fn protocols(self, operation: Operation) -> &'static [Protocol] {
-        match self {
+        let protocols: &[Protocol] = match self {
             Self::Peer(Peer::Etcd) => &[Protocol::Etcd],
             Self::Peer(Peer::ZooKeeper) => &[Protocol::ZooKeeper],
-            Self::Peer(Peer::Valkey | Peer::Kvrocks) if operation.is_write() => {
+            Self::Peer(Peer::Valkey | Peer::Kvrocks) if work.operation.is_write() => {
                 &[Protocol::Resp(Wait::Pipelined), Protocol::Resp(Wait::AfterReplies)]
             }
             _ => &[Protocol::Resp(Wait::Never)],
-        }
+        };
+        protocols.iter().map(move |&protocol| Work { protocol, ..work })
+    }
+
+    pub fn first_way(self, work: Work) -> Work {
+        self.ways(work).next().expect("every store has a way")
     }
 }
 
+/// The one port that takes all the load.
+pub struct Entry {
+    pub addr: SocketAddr,
+    pub tls: Option<Arc<ClientConfig>>,
+}
+
 pub enum Store {
-    /// With the node that takes all the load, if not the leaders.
-    Ringleader(Box<Cluster>, Option<usize>),
+    /// Without an entry, the load goes to the leaders.
+    Ringleader(Box<Cluster>, Option<Entry>),
     Peer(Peer, PeerCluster),
     Target(SocketAddr),
 }
@@ -75,6 +84,14 @@ impl From<Cluster> for Store {
 
 pub fn each_node<T>(cluster: &mut Cluster, measure: impl Fn(&Process) -> Result<T>) -> Result<Vec<T>> {
     cluster.nodes.iter_mut().map(|node| measure(node.process()?)).collect()
+}
+
+pub fn worst_node(cluster: &mut Cluster, measure: impl Fn(&Process) -> Result<u64>) -> Result<u64> {
+    each_node(cluster, measure).map(largest)
+}
+
+fn largest(measures: Vec<u64>) -> u64 {
+    measures.into_iter().max().unwrap_or_default()
 }
 
 impl Bench {
@@ -139,7 +156,9 @@ impl Store {
         duration: Duration,
         keys: impl Iterator<Item = impl Pick>,
     ) -> Result<Outcome> {
-        Load::new(&self.leaders()?, work, duration).run(keys).with_context(|| {
+        let addrs = self.leaders()?;
+        let tls = if let Self::Ringleader(_, Some(entry)) = &*self { entry.tls.as_ref() } else { None };
+        Load { addrs: &addrs, tls, work, duration }.run(keys).with_context(|| {
             let logs =
                 if let Self::Ringleader(cluster, _) = self { cluster.log_tails() } else { String::new() };
             format!("{} failed at {}\n{logs}", self.kind().name(), work.shape)
@@ -153,14 +172,13 @@ impl Store {
         duration: Duration,
         keys: impl Iterator<Item = u64>,
     ) -> Result<Outcome> {
-        let protocol = self.kind().protocols(operation)[0];
-        self.run(Work { protocol, ..Work::new(operation, Shape::PIPELINED) }, duration, keys)
+        self.run(self.kind().first_way(Work::new(operation, Shape::PIPELINED)), duration, keys)
     }
 
     /// Writes all of `keys` to every replica, untimed.
     pub fn fill(&mut self, work: Work, keys: impl Iterator<Item = u64>) -> Result<()> {
         // Without `WAIT`: the last one that Kvrocks gets may never return.
-        let protocol = self.kind().protocols(Operation::Get)[0];
+        let protocol = self.kind().first_way(Work::new(Operation::Get, work.shape)).protocol;
         self.run(Work { protocol, ..work }, Duration::MAX, keys)?;
         if let Self::Peer(Peer::Valkey | Peer::Kvrocks, cluster) = self {
             testbed::retry("the replicas to catch up", || check_replication(cluster.leader))?;
@@ -186,6 +204,10 @@ impl Store {
         }
     }
 
+    pub fn worst_process(&mut self, measure: impl Fn(&Process) -> Result<u64>) -> Result<u64> {
+        self.each_process(measure).map(largest)
+    }
+
     /// The CPU time of all replicas so far, if they are ours to see.
     pub fn cpu_time(&mut self) -> Result<Option<Duration>> {
         Ok(self.each_process(Process::cpu_time)?.into_iter().reduce(|sum, time| sum + time))
@@ -193,17 +215,17 @@ impl Store {
 
     /// Waits until its flushes and merges are over, which would otherwise slow the next store's round.
     pub fn settle(&mut self) -> Result<()> {
-        const GLANCE: Duration = Duration::from_millis(60);
+        const INTERVAL: Duration = Duration::from_millis(60);
         testbed::wait_until("a store to come to rest", || {
             let before = self.cpu_time()?.unwrap_or_default();
-            std::thread::sleep(GLANCE);
-            Ok(self.cpu_time()?.unwrap_or_default() - before <= GLANCE / 4)
+            std::thread::sleep(INTERVAL);
+            Ok(self.cpu_time()?.unwrap_or_default() - before <= INTERVAL / 4)
         })
     }
 
     pub fn leaders(&mut self) -> Result<Vec<SocketAddr>> {
         Ok(match self {
-            Self::Ringleader(cluster, Some(entry)) => vec![cluster.nodes[*entry].ports.client()],
+            Self::Ringleader(_, Some(entry)) => vec![entry.addr],
             Self::Ringleader(cluster, None) => {
                 cluster.leaders()?.into_iter().map(|index| cluster.nodes[index].ports.client()).collect()
             }

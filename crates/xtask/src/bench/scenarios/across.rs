@@ -10,11 +10,12 @@ use crate::bench::stores::Store;
 use crate::bench::table::{Table, count, millis, ratio};
 
 pub fn across(bench: &Bench) -> Result<Table> {
-    let mut store = Store::from(bench.ringleader(bench.options.memory).groups(3).start()?);
+    let mut stores = [Store::from(bench.ringleader(bench.options.memory).groups(3).start()?)];
     // The one connection goes to the leader of group 1.
-    let works = [[1, 1], [1, 2]].map(|groups| Work::new(transaction(groups), Shape::SINGLE));
-    let outcomes =
-        bench.medians(works.len(), Outcome::per_second, |at| store.run(works[at], bench.round(), 0..))?;
+    let works = [[1, 1], [1, 2]].map(|groups| (0, Work::new(transaction(groups), Shape::SINGLE)));
+    let outcomes = bench.medians(&mut stores, &works, Outcome::per_second, |_, store, work| {
+        store.run(work, bench.round(), 0..)
+    })?;
     let mut table =
         Table::new("MULTI of two SETs at 1 x 1", &["Groups", "ops/s", "p50", "p50 against one group"]);
     let p50 = |outcome: &Outcome| outcome.percentile(50.0);

@@ -13,7 +13,7 @@ use crate::bench::drivers::Operation;
 use crate::bench::load::{KEY_BYTES, VALUE_BYTES, scatter};
 use crate::bench::peers::{Peer, PeerCluster, Size};
 use crate::bench::stores::Store;
-use crate::bench::stores::each_node;
+use crate::bench::stores::worst_node;
 use crate::bench::table::{Table, count, mebibytes, millis};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(5);
@@ -33,7 +33,7 @@ pub fn backup(bench: &Bench) -> Result<Table> {
     let mut table =
         Table::new(title, &["Measure", "Result", "Peak RSS of the command", "Peak RSS of a node"]);
     let mut add = |name: &str, result: String, run: &Run, cluster: &mut Cluster| {
-        let node_bytes = each_node(cluster, Process::peak_resident_bytes)?.into_iter().max().unwrap_or(0);
+        let node_bytes = worst_node(cluster, Process::peak_resident_bytes)?;
         table.row([name.into(), result, mebibytes(run.peak_resident_bytes), mebibytes(node_bytes)]);
         anyhow::Ok(())
     };

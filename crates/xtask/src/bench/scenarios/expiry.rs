@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use testbed::{Client, Cluster, Process};
 
-use super::figure::{Figure, WARMUP};
+use super::figure::Figure;
 use crate::bench::Bench;
 use crate::bench::drivers::Operation;
 use crate::bench::load::{Shape, Work, random_keys};
@@ -107,12 +107,12 @@ pub fn set_ex(bench: &Bench) -> Result<Table> {
             let mut stores = bench.start_all(&[Kind::Ringleader; 2])?;
             let requests = [format!("SET {key} $value"), format!("SET {key} $value EX {seconds}")];
             let works = requests.map(|request| Work::new(Operation::writes(&request), shape));
-            let figures = bench.medians(2, Figure::rate, |index| {
-                let (store, keys) = (&mut stores[index], || random_keys(bench.options.keys));
-                store.run(works[index], WARMUP, keys())?;
-                let figure = Figure::measure(store, works[index], bench.round(), keys())?;
-                store.settle().map(|()| figure)
-            })?;
+            let figures = bench.medians(
+                &mut stores,
+                &[(0, works[0]), (1, works[1])],
+                Figure::rate,
+                |_, store, work| bench.warm_round(store, work, || random_keys(bench.options.keys)),
+            )?;
             let (plain, expiring) = (figures[0].rate(), figures[1].rate());
             table.row([
                 load.into(),

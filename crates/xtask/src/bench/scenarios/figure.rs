@@ -1,5 +1,6 @@
 //! One store's figure for one load, and a table of them beside Ringleader's.
 
+use std::borrow::Borrow;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -68,26 +69,32 @@ impl Bench {
         self.options.duration_or(1)
     }
 
-    /// For each of `count` contenders, the round with the median rate.
+    /// For each contender, its round with the median rate. A contender is an index into `stores`, and whatever
+    /// else `round` needs.
     ///
-    /// They take turns, because a shared machine's speed drifts by a quarter within seconds.
-    pub fn medians<T>(
+    /// They take turns, because a shared machine's speed drifts by a quarter within seconds. Each store comes to
+    /// rest before the next turn, unless it is the only one.
+    pub fn medians<Way: Copy, T>(
         &self,
-        count: usize,
+        stores: &mut [Store],
+        contenders: &[(usize, Way)],
         rate: impl Fn(&T) -> f64,
-        mut round: impl FnMut(usize) -> Result<T>,
+        mut round: impl FnMut(usize, &mut Store, Way) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let mut contenders: Vec<_> = (0..count).map(|_| Vec::new()).collect();
+        let mut results: Vec<_> = contenders.iter().map(|_| Vec::new()).collect();
         for _ in 0..self.options.rounds {
-            for (index, rounds) in contenders.iter_mut().enumerate() {
-                rounds.push(round(index)?);
+            for (&(index, way), rounds) in contenders.iter().zip(&mut results) {
+                rounds.push(round(index, &mut stores[index], way)?);
+                if stores.len() > 1 {
+                    stores[index].settle()?;
+                }
             }
         }
         let median = |mut rounds: Vec<T>| {
             rounds.sort_by(|a, b| rate(a).total_cmp(&rate(b)));
             rounds.swap_remove((rounds.len() - 1) / 2)
         };
-        Ok(contenders.into_iter().map(median).collect())
+        Ok(results.into_iter().map(median).collect())
     }
 
     /// For each store, the median round of its fastest way to run `work`. `round` also gets the store's index.
@@ -95,39 +102,40 @@ impl Bench {
         &self,
         stores: &mut [Store],
         work: Work,
-        mut round: impl FnMut(usize, &mut Store, Work) -> Result<Figure>,
+        round: impl FnMut(usize, &mut Store, Work) -> Result<Figure>,
     ) -> Result<Vec<Figure>> {
         let ways_of = |(index, store): (usize, &Store)| store.kind().ways(work).map(move |way| (index, way));
         let ways: Vec<_> = stores.iter().enumerate().flat_map(ways_of).collect();
-        let mut figures = self
-            .medians(ways.len(), Figure::rate, |way| {
-                let (index, work) = ways[way];
-                let figure = round(index, &mut stores[index], work)?;
-                if stores.len() > 1 {
-                    stores[index].settle()?;
-                }
-                Ok(figure)
-            })?
-            .into_iter();
-        Ok(ways.chunk_by(|a, b| a.0 == b.0).map(|ways| fastest(figures.by_ref().take(ways.len()))).collect())
+        let mut figures = self.medians(stores, &ways, Figure::rate, round)?.into_iter();
+        Ok(ways
+            .chunk_by(|a, b| a.0 == b.0)
+            .filter_map(|ways| fastest(figures.by_ref().take(ways.len())))
+            .collect())
     }
 
-    /// The same, for rounds of a warm-up and [`Self::round`].
+    /// The same, for rounds of [`Self::warm_round`].
     pub fn figures<Keys: Iterator<Item: Pick>>(
         &self,
         stores: &mut [Store],
         work: Work,
         mut keys: impl FnMut(usize) -> Keys,
     ) -> Result<Vec<Figure>> {
-        self.figures_by(stores, work, |index, store, work| {
-            store.run(work, WARMUP, keys(index))?;
-            Figure::measure(store, work, self.round(), keys(index))
-        })
+        self.figures_by(stores, work, |index, store, work| self.warm_round(store, work, || keys(index)))
+    }
+
+    pub fn warm_round<Keys: Iterator<Item: Pick>>(
+        &self,
+        store: &mut Store,
+        work: Work,
+        mut keys: impl FnMut() -> Keys,
+    ) -> Result<Figure> {
+        store.run(work, WARMUP, keys())?;
+        Figure::measure(store, work, self.round(), keys())
     }
 }
 
-pub fn fastest(figures: impl IntoIterator<Item = Figure>) -> Figure {
-    figures.into_iter().max_by(|a, b| a.rate().total_cmp(&b.rate())).expect("every store has a way")
+pub fn fastest<F: Borrow<Figure>>(figures: impl IntoIterator<Item = F>) -> Option<F> {
+    figures.into_iter().max_by(|a, b| a.borrow().rate().total_cmp(&b.borrow().rate()))
 }
 
 /// The figures of several stores, grouped by load and shape.
@@ -170,7 +178,7 @@ impl Comparison {
                 let cells = figure.cells(ours.filter(|_| is_peer(&figure)));
                 table.row([load.clone()].into_iter().chain(cells).chain(more_cells(&figure.outcome)));
             }
-            let best = figures.iter().filter(is_peer).max_by(|a, b| a.rate().total_cmp(&b.rate()));
+            let best = fastest(figures.iter().filter(is_peer));
             if let Some((ours, best)) = ours.zip(best) {
                 let name = format!("{load}, {}, against {}", ours.work.shape, best.kind.name());
                 table.ratios.push((name, ours.rate() / best.rate()));

@@ -10,7 +10,7 @@ use super::spill::{DATA_PER_MEMORY, DEFAULT_MEMORY, overfill};
 use crate::bench::Bench;
 use crate::bench::drivers::Operation;
 use crate::bench::load::{key_name, random_keys};
-use crate::bench::stores::{Kind, each_node};
+use crate::bench::stores::{Kind, each_node, worst_node};
 use crate::bench::table::{Table, count, mebibytes, millis};
 
 /// Lets the work of starting up end before idleness is measured.
@@ -28,7 +28,7 @@ pub fn footprint(bench: &Bench) -> Result<Table> {
     let keys = overfill(&mut store, memory)?;
     store.saturate(Operation::Get, duration, random_keys(keys))?;
     let cluster = store.ringleader()?;
-    let peak = each_node(cluster, Process::peak_resident_bytes)?.into_iter().max().unwrap_or_default();
+    let peak = worst_node(cluster, Process::peak_resident_bytes)?;
     table.row([
         format!("Peak RSS with {DATA_PER_MEMORY}x that much data ({} keys)", count(keys as f64)),
         format!("{} ({:.0}% of --memory)", mebibytes(peak), 100.0 * peak as f64 / memory.as_u64() as f64),
@@ -51,7 +51,7 @@ pub fn idle_cost(cluster: &mut Cluster, duration: Duration) -> Result<[String; 2
     sleep(duration);
     let after = each_node(cluster, Process::cpu_time)?;
     let cpu = after.into_iter().zip(before).map(|(after, before)| after - before).max().unwrap_or_default();
-    let resident = each_node(cluster, Process::resident_bytes)?.into_iter().max().unwrap_or_default();
+    let resident = worst_node(cluster, Process::resident_bytes)?;
     Ok([mebibytes(resident), format!("{:.1}% of a core", 100.0 * cpu.div_duration_f64(duration))])
 }
 

@@ -23,9 +23,6 @@ pub fn long(bench: &Bench) -> Result<Table> {
     seconds.sort_unstable();
     let median = *seconds.get(seconds.len() / 2).context("the run was shorter than a second")?;
     let slowest = seconds[0] as f64;
-    let mut worst_node = |measure: fn(&Process) -> Result<u64>| {
-        anyhow::Ok(store.each_process(measure)?.into_iter().max().unwrap_or_default())
-    };
     let written = outcome.operations as f64 * (KEY_BYTES + VALUE_BYTES) as f64;
     let title = format!("SET at {shape} on {} keys for {duration:?}", count(KEYS as f64));
     let mut table = Table::new(title, &["Measure", "Result"]);
@@ -41,8 +38,8 @@ pub fn long(bench: &Bench) -> Result<Table> {
         ("p99", millis(outcome.percentile(99.0))),
         ("p99.9", millis(outcome.percentile(99.9))),
         ("Longest wait", millis(outcome.percentile(100.0))),
-        ("Write amplification", ratio(Some(worst_node(Process::written_bytes)? as f64), written)),
-        ("Peak RSS", mebibytes(worst_node(Process::peak_resident_bytes)?)),
+        ("Write amplification", ratio(Some(store.worst_process(Process::written_bytes)? as f64), written)),
+        ("Peak RSS", mebibytes(store.worst_process(Process::peak_resident_bytes)?)),
     ] {
         table.row([measure.into(), result]);
     }

@@ -33,14 +33,10 @@ pub fn metadata(bench: &Bench) -> Result<Table> {
         ("STRLEN", Operation::reads("STRLEN $key")),
         ("SCAN of all keys", Operation::reads(&format!("SCAN 0 COUNT {keys}"))),
     ] {
-        let figures = bench.medians(stores.len(), Figure::rate, |index| {
-            Figure::measure(
-                &mut stores[index],
-                Work::new(operation, Shape::SINGLE),
-                bench.round(),
-                random_keys(keys),
-            )
-        })?;
+        let figures =
+            bench.figures_by(&mut stores, Work::new(operation, Shape::SINGLE), |_, store, work| {
+                Figure::measure(store, work, bench.round(), random_keys(keys))
+            })?;
         let (small, large) = (figures[0].rate(), figures[1].rate());
         table.row([name.into(), count(small), count(large), ratio(Some(small), large)]);
     }

@@ -12,7 +12,7 @@ use crate::bench::Bench;
 use crate::bench::drivers::Operation;
 use crate::bench::load::{KEY_BYTES, Load, Shape, VALUE_BYTES, Work, random_keys, scatter};
 use crate::bench::stores::Store;
-use crate::bench::stores::each_node;
+use crate::bench::stores::worst_node;
 use crate::bench::table::{Table, count, mebibytes, millis};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
@@ -74,17 +74,14 @@ fn add_empty_group(cluster: &mut Cluster, id: &str) -> Result<()> {
 }
 
 fn remove_group(cluster: &mut Cluster, id: &str) -> Result<Move> {
-    let largest = |cluster: &mut Cluster| {
-        anyhow::Ok(each_node(cluster, Process::resident_bytes)?.into_iter().max().unwrap_or_default())
-    };
     eprintln!("moving the keys of group {id}");
-    let resident_bytes_before = largest(cluster)?;
+    let resident_bytes_before = worst_node(cluster, Process::resident_bytes)?;
     let (log, start) = (cluster.dir().join("move.log"), Instant::now());
     let mut command =
         cluster.nodes[0].spawn_cli(&["group", "remove", id, "--yes", "--timeout", "1h"], &log)?;
     let mut peak_resident_bytes = resident_bytes_before;
     while command.exit_status()?.is_none() {
-        peak_resident_bytes = peak_resident_bytes.max(largest(cluster)?);
+        peak_resident_bytes = peak_resident_bytes.max(worst_node(cluster, Process::resident_bytes)?);
         thread::sleep(SAMPLE_INTERVAL);
     }
     ensure!(command.wait_for_exit()?.success(), "{}{}", std::fs::read_to_string(log)?, cluster.log_tails());

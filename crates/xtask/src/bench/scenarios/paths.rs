@@ -1,18 +1,18 @@
 //! The same keys through each way into a cluster, against RESP straight to the leader.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use rustls::{ClientConfig, RootCertStore};
-use testbed::{Cluster, Site, retry};
+use testbed::{Site, retry};
 
-use super::figure::WARMUP;
+use super::figure::Figure;
 use super::throughput::command_name;
 use crate::bench::Bench;
 use crate::bench::drivers::{Operation, Protocol};
-use crate::bench::load::{Load, Outcome, Shape, Work, random_keys};
+use crate::bench::load::{Shape, Work, random_keys};
+use crate::bench::stores::{Entry, Store};
 use crate::bench::table::{Table, count, millis, ratio};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,46 +27,39 @@ enum Path {
 
 const PATHS: [Path; 6] = [Path::Leader, Path::Follower, Path::Router, Path::Observer, Path::Tls, Path::Http];
 
-struct Entrance {
-    path: Path,
-    addr: SocketAddr,
-    tls: Option<Arc<ClientConfig>>,
-    _cluster: Cluster,
-}
-
-impl Entrance {
-    fn run(&self, work: Work, duration: Duration, keys: impl Iterator<Item = u64>) -> Result<Outcome> {
-        let protocol = if self.path == Path::Http { Protocol::Http } else { work.protocol };
-        Load { addrs: &[self.addr], tls: self.tls.as_ref(), work: Work { protocol, ..work }, duration }
-            .run(keys)
+impl Path {
+    fn way(self, work: Work) -> Work {
+        if self == Self::Http { Work { protocol: Protocol::Http, ..work } } else { work }
     }
 }
 
 pub fn paths(bench: &Bench) -> Result<Table> {
     let columns = ["Through", "Load", "Connections x depth", "ops/s", "p50", "p99", "Against the leader"];
     let (mut table, keys) = (Table::new("Ways into a cluster", &columns), bench.options.keys);
-    let entrances = PATHS.into_iter().map(|path| start(bench, path)).collect::<Result<Vec<_>>>()?;
-    for entrance in &entrances {
-        entrance.run(Work::new(Operation::Insert, Shape::PIPELINED), Duration::MAX, 0..keys)?;
+    let mut stores = PATHS.into_iter().map(|path| start(bench, path)).collect::<Result<Vec<_>>>()?;
+    for (store, path) in stores.iter_mut().zip(PATHS) {
+        store.run(path.way(Work::new(Operation::Insert, Shape::PIPELINED)), Duration::MAX, 0..keys)?;
     }
     for operation in [Operation::Get, Operation::Update] {
         for &shape in bench.options.shapes_or(&[Shape::CONCURRENT, Shape::PIPELINED]) {
             // Few HTTP clients pipeline.
-            let open: Vec<_> =
-                entrances.iter().filter(|it| it.path != Path::Http || shape.depth == 1).collect();
-            let outcomes = bench.medians(open.len(), Outcome::per_second, |at| {
-                let run = |duration| open[at].run(Work::new(operation, shape), duration, random_keys(keys));
-                run(WARMUP).and_then(|_| run(bench.round()))
+            let open: Vec<_> = PATHS
+                .into_iter()
+                .enumerate()
+                .filter(|&(_, path)| path != Path::Http || shape.depth == 1)
+                .collect();
+            let figures = bench.medians(&mut stores, &open, Figure::rate, |_, store, path| {
+                bench.warm_round(store, path.way(Work::new(operation, shape)), || random_keys(keys))
             })?;
-            for (entrance, outcome) in open.iter().zip(&outcomes) {
+            for ((_, path), Figure { outcome, .. }) in open.iter().zip(&figures) {
                 table.row([
-                    format!("{:?}", entrance.path),
+                    format!("{path:?}"),
                     command_name(operation).into(),
                     shape.to_string(),
                     count(outcome.per_second()),
                     millis(outcome.percentile(50.0)),
                     millis(outcome.percentile(99.0)),
-                    ratio(Some(outcome.per_second()), outcomes[0].per_second()),
+                    ratio(Some(outcome.per_second()), figures[0].rate()),
                 ]);
             }
         }
@@ -75,7 +68,7 @@ pub fn paths(bench: &Bench) -> Result<Table> {
 }
 
 /// A cluster with no more nodes than `path` needs.
-fn start(bench: &Bench, path: Path) -> Result<Entrance> {
+fn start(bench: &Bench, path: Path) -> Result<Store> {
     let (mut builder, mut tls) = (bench.ringleader(bench.options.memory).groups(1), None);
     if path == Path::Observer {
         builder = builder.observers(1, Site::home());
@@ -103,5 +96,5 @@ fn start(bench: &Bench, path: Path) -> Result<Entrance> {
         Path::Follower => cluster.nodes[(leader + 1) % 3].ports.client(),
         Path::Router | Path::Observer => cluster.nodes[3].ports.client(),
     };
-    Ok(Entrance { path, addr, tls, _cluster: cluster })
+    Ok(Store::Ringleader(Box::new(cluster), Some(Entry { addr, tls })))
 }

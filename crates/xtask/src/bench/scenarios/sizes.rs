@@ -88,7 +88,7 @@ fn start(bench: &Bench, kind: Kind, size: Size) -> Result<Store> {
 
 fn measure(bench: &Bench, mut store: Store, shape: Shape, duration: Duration) -> Result<Figure> {
     let operation = Operation::Update;
-    let work = Work { protocol: store.kind().protocols(operation)[0], ..Work::new(operation, shape) };
+    let work = store.kind().first_way(Work::new(operation, shape));
     store.saturate(Operation::Insert, Duration::MAX, 0..KEYS)?;
     let warmup_seconds = match store.kind() {
         Kind::Ringleader => 1,

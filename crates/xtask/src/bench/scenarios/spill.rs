@@ -59,8 +59,7 @@ pub fn spill(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
                 comparison.add(name, figures);
             }
         }
-        let peak =
-            stores[0].each_process(Process::peak_resident_bytes)?.into_iter().max().unwrap_or_default();
+        let peak = stores[0].worst_process(Process::peak_resident_bytes)?;
         peaks.push(format!("{} {}", kind.name(), mebibytes(peak)));
     }
     Ok(comparison.table(format!("Data of {DATA_PER_MEMORY} times {memory}. Peak RSS: {}", peaks.join(", "))))

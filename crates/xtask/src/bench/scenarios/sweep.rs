@@ -1,15 +1,15 @@
 //! Every command against Valkey, on collections of ten elements and of a million.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use testbed::{Client, Value};
 
+use super::figure::Figure;
 use crate::bench::Bench;
 use crate::bench::drivers::Operation;
-use crate::bench::load::{Load, Shape, Work, random_keys};
+use crate::bench::load::{Shape, Work, random_keys};
 use crate::bench::peers::Peer;
 use crate::bench::stores::{Kind, Store};
 use crate::bench::table::{Table, count, ratio};
@@ -59,17 +59,16 @@ pub fn sweep(bench: &Bench) -> Result<Table> {
         let mut stores = bench.start_all(&[Kind::Ringleader, Kind::Peer(Peer::Valkey)])?;
         check_coverage(&mut Client::connect(stores[0].leaders()?[0])?)?;
         stores.iter_mut().try_for_each(|store| fill(store, elements))?;
-        let addrs = [stores[0].leaders()?[0], stores[1].leaders()?[0]];
         for (line, (worst, cells)) in lines.iter().zip(&mut rows) {
             // A line that fails, as one past a limit does, leaves the others to be measured.
-            match rates(bench, addrs, line, elements) {
+            match rates(bench, &mut stores, line, elements) {
                 Ok([ours, theirs]) => {
                     *worst = worst.min(ours / theirs);
                     cells.extend([rate_cell(ours), rate_cell(theirs), ratio(Some(ours), theirs)]);
                 }
                 Err(error) => {
                     *worst = 0.0;
-                    cells.extend([error.to_string(), String::new(), String::new()]);
+                    cells.extend([error.root_cause().to_string(), String::new(), String::new()]);
                 }
             }
         }
@@ -90,26 +89,18 @@ fn rate_cell(rate: f64) -> String {
 }
 
 /// Ringleader's, and that of Valkey's faster way.
-fn rates(bench: &Bench, addrs: [SocketAddr; 2], line: &Line, elements: u64) -> Result<[f64; 2]> {
+fn rates(bench: &Bench, stores: &mut [Store], line: &Line, elements: u64) -> Result<[f64; 2]> {
     let duration = bench.options.seconds.unwrap_or(Duration::from_millis(50));
     let is_heavy = line.section.ends_with("of everything") && elements > SMALL_ELEMENTS;
     let work =
         line.work(if is_heavy { Shape::SINGLE } else { bench.options.shapes_or(&[Shape::CONCURRENT])[0] });
-    let theirs = Kind::Peer(Peer::Valkey).ways(work).map(|way| (addrs[1], way));
-    let ways: Vec<_> = std::iter::once((addrs[0], work)).chain(theirs).collect();
     // No request is abandoned, so a line puts back what it takes and the next has the server alone.
-    let rates = bench.medians(
-        ways.len(),
-        |&rate| rate,
-        |at| {
-            let ((addr, work), mut start) = (ways[at], None);
-            let is_in_time = |_: &u64| start.get_or_insert_with(Instant::now).elapsed() < duration;
-            Ok(Load::new(&[addr], work, Duration::MAX)
-                .run(random_keys(elements).take_while(is_in_time))?
-                .per_second())
-        },
-    )?;
-    Ok([rates[0], rates[1..].iter().copied().fold(0.0, f64::max)])
+    let figures = bench.figures_by(stores, work, |_, store, work| {
+        let mut start = None;
+        let is_in_time = |_: &u64| start.get_or_insert_with(Instant::now).elapsed() < duration;
+        Figure::measure(store, work, Duration::MAX, random_keys(elements).take_while(is_in_time))
+    })?;
+    Ok([figures[0].rate(), figures[1].rate()])
 }
 
 fn fill(store: &mut Store, elements: u64) -> Result<()> {

@@ -66,7 +66,7 @@ pub fn insert(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
                 let keys = (fastrand::u64(..1 << 63)..).map(scatter);
                 Figure::measure(&mut bench.start(kind)?, work, duration, keys)
             });
-            comparison.add("SET, fresh keys", vec![fastest(figures.collect::<Result<Vec<_>>>()?)]);
+            comparison.add("SET, fresh keys", Vec::from_iter(fastest(figures.collect::<Result<Vec<_>>>()?)));
         }
     }
     let title = format!("Fresh inserts: {VALUE_BYTES}-byte values, {duration:?} from an empty store");

@@ -26,7 +26,7 @@ pub fn tools(bench: &Bench) -> Result<Table> {
         &["Load", "Ringleader, a second", "Valkey", "Ratio"],
     );
     let mut compare = |load: String, round: &dyn Fn(usize) -> Result<f64>| {
-        let rates = bench.medians(KINDS.len(), |&rate| rate, round)?;
+        let rates = bench.medians(&mut stores, &[(0, ()), (1, ())], |&rate| rate, |at, _, ()| round(at))?;
         table.row([load, count(rates[0]), count(rates[1]), ratio(Some(rates[0]), rates[1])]);
         anyhow::Ok(())
     };

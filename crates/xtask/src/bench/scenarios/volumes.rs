@@ -12,7 +12,7 @@ use testbed::{Cluster, Process};
 
 use crate::bench::Bench;
 use crate::bench::load::key_name;
-use crate::bench::stores::each_node;
+use crate::bench::stores::worst_node;
 use crate::bench::table::{Table, count, mebibytes, ratio};
 
 const BLOCK_BYTES: usize = 4096;
@@ -195,8 +195,7 @@ fn measure(
     let mut rng = fastrand::Rng::with_seed(1);
     let mut measure = |&work: &Work| {
         let order = (0..).map(|turn| if is_random { rng.u64(..items) } else { turn % items });
-        let mut disk_bytes =
-            || anyhow::Ok(each_node(&mut cluster, Process::written_bytes)?.into_iter().max().unwrap_or(0));
+        let mut disk_bytes = || worst_node(&mut cluster, Process::written_bytes);
         let before = disk_bytes()?;
         let (done, elapsed) = run(&mut *link, work, bench.options.duration_or(10), order)?;
         let amplification = (disk_bytes()? - before) as f64 / (done * bytes) as f64;

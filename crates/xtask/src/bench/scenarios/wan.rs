@@ -10,7 +10,7 @@ use crate::bench::Bench;
 use crate::bench::drivers::Operation;
 use crate::bench::load::{KEY_BYTES, Load, Outcome, Shape, VALUE_BYTES, Work, random_keys};
 use crate::bench::peers::Peer;
-use crate::bench::stores::{Kind, Store};
+use crate::bench::stores::{Entry, Kind, Store};
 use crate::bench::table::{Table, mebibytes, millis, ratio};
 
 const US: &str = "us";
@@ -133,8 +133,9 @@ pub fn local_get(bench: &Bench) -> Result<Table> {
     stores.iter_mut().try_for_each(|store| bench.preload(store))?;
     let observer = &stores[0].ringleader()?.nodes[FIRST_OBSERVER];
     retry("the observer", || observer.client()?.sync())?;
+    let addr = observer.ports.client();
     if let Store::Ringleader(_, entry) = &mut stores[0] {
-        *entry = Some(FIRST_OBSERVER);
+        *entry = Some(Entry { addr, tls: None });
     }
     for &shape in bench.options.shapes_or(&Shape::ALL) {
         let figures = bench.figures(&mut stores, Work::new(Operation::Get, shape), |_| random_keys(keys))?;
