@@ -61,26 +61,13 @@ impl<Key: Ord, Item> Ranking<Key, Item> {
         self.kept.len() == self.most
     }
 
-    pub fn finish(self, db: &mut Database) -> storage::Result<Vec<Item>> {
-        self.drain(db, |ranked| ranked.item)
-    }
-
-    pub fn finish_keys(self, db: &mut Database) -> storage::Result<Vec<Key>> {
-        self.drain(
-            db,
-            |Ranked { rank: (Directed::Rising(key) | Directed::Falling(Reverse(key)), _), .. }| key,
-        )
-    }
-
-    fn drain<T>(
-        mut self,
-        db: &mut Database,
-        part: impl Fn(Ranked<Key, Item>) -> T,
-    ) -> storage::Result<Vec<T>> {
+    /// What `pick` makes of each key and its item, in order.
+    pub fn finish<T>(mut self, db: &mut Database, pick: impl Fn(Key, Item) -> T) -> storage::Result<Vec<T>> {
         let mut items = Vec::with_capacity(self.kept.len());
         while let Some(last) = self.kept.pop() {
             self.spend(db, last.bytes)?;
-            items.push(part(last));
+            let (Directed::Rising(key) | Directed::Falling(Reverse(key)), _) = last.rank;
+            items.push(pick(key, last.item));
         }
         items.reverse();
         Ok(items)

@@ -139,7 +139,7 @@ impl Filling {
     pub fn finish(self, db: &mut Database) -> Outcome<Collection> {
         let (Self { mut set, main, by_score: ranking }, mut by_score) = (self, Appender::default());
         set.main = main.finish(db, &mut set.pages)?;
-        for (score, member) in ranking.finish_keys(db)? {
+        for (score, member) in ranking.finish(db, |key, ()| key)? {
             by_score.push(db, &mut set.pages, &prefixed(&score.to_be_bytes(), &member), 0)?;
         }
         set.by_score = by_score.finish(db, &mut set.pages)?;

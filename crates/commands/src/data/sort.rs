@@ -139,7 +139,7 @@ impl<'a> Sorting<'a> {
             };
             ranking.add(db, key, element, bytes)?;
         }
-        Ok(ranking.finish(db)?.split_off(kept.start))
+        Ok(ranking.finish(db, |_, element| element)?.split_off(kept.start))
     }
 }
 

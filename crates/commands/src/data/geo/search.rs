@@ -192,7 +192,7 @@ impl<'a> Query<'a> {
                 )?;
             }
         }
-        Ok(ranking.finish(db)?)
+        Ok(ranking.finish(db, |_, place| place)?)
     }
 
     fn write(&self, db: &mut Database, finds: &[Find], out: &mut Writer) -> Outcome {
