@@ -1,7 +1,7 @@
 //! A view whose rows are a `BTreeMap` and which counts what is done to it, for tests and fuzzing.
 
 use std::collections::BTreeMap;
-use std::ops::{Bound, Range};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -47,15 +47,10 @@ impl ReadRows for MemoryView {
         direction: Direction,
         visit: &mut Visitor,
     ) -> storage::Result<()> {
-        let mut rows = self.rows.range::<[u8], _>((Bound::Included(range.start), Bound::Excluded(range.end)));
-        let visit = |(key, value): (&Bytes, &Bytes)| {
+        storage::scan_map(&self.rows, range, direction, &mut |key, value| {
             self.read_bytes += value.len();
             visit(key, value)
-        };
-        match direction {
-            Direction::Forward => rows.all(visit),
-            Direction::Backward => rows.rev().all(visit),
-        };
+        });
         Ok(())
     }
 }

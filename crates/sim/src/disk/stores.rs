@@ -4,7 +4,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::ErrorKind;
-use std::ops::{Bound, Range, RangeInclusive};
+use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -328,16 +328,11 @@ impl Image {
         visit: &mut Visitor,
         damage: Option<(StoreId, Damage)>,
     ) -> Result<()> {
-        let bounds = (Bound::Included(range.start), Bound::Excluded(range.end.max(range.start)));
-        let (mut rows, mut outcome) = (self.rows.range::<[u8], _>(bounds), Ok(()));
-        let visit = |(key, value): (&Bytes, &Bytes)| {
+        let mut outcome = Ok(());
+        storage::scan_map(&self.rows, range, direction, &mut |key, value| {
             outcome = check(key, damage);
             outcome.is_ok() && visit(key, value)
-        };
-        match direction {
-            Direction::Forward => rows.all(visit),
-            Direction::Backward => rows.rev().all(visit),
-        };
+        });
         outcome
     }
 }
