@@ -126,38 +126,53 @@ impl Faults {
     }
 
     async fn inject(&self, fault: Fault, victim: MachineId, rng: &mut Rng) {
+        let duration_ms = self.pick_duration_ms(fault, rng);
+        if self.is_bearable(fault).await {
+            self.begin(fault, victim, rng);
+            self.run_course(fault, victim, duration_ms).await;
+        }
+    }
+
+    fn pick_duration_ms(&self, fault: Fault, rng: &mut Rng) -> u64 {
+        let any_ms = rng.u64(0..=pick(&mut self.sim.rng(), [30, 600, 600, LONGEST_FAULT_MS]));
+        match fault {
+            Fault::Comeback => rng.u64(DRAFTING_MS),
+            // These leave no client waiting on a node that can't answer.
+            Fault::Crash | Fault::FailedSync | Fault::Stop | Fault::Wipe | Fault::WrongClock => any_ms,
+            Fault::LostWrites => any_ms.min(GENTLE_OUTAGE_MS),
+            _ if self.weather == Weather::Gentle => any_ms.min(GENTLE_OUTAGE_MS),
+            _ => any_ms,
+        }
+    }
+
+    /// Whether the promises still hold if this fault comes now.
+    async fn is_bearable(&self, fault: Fault) -> bool {
+        match fault {
+            Fault::Wipe | Fault::Damage => self.can_lose_a_copy().await,
+            Fault::WrongClock => self.redundant && !self.sim.world().has_wrong_clock(),
+            _ => true,
+        }
+    }
+
+    /// Lets a fault that has begun last, and ends it.
+    async fn run_course(&self, fault: Fault, victim: MachineId, duration_ms: u64) {
         let sim = &self.sim;
-        let mut duration_ms = rng.u64(0..=pick(&mut sim.rng(), [30, 600, 600, LONGEST_FAULT_MS]));
-        let ends_process = matches!(fault, Fault::Crash | Fault::FailedSync | Fault::Stop | Fault::Wipe);
-        let cuts_off = !ends_process && !matches!(fault, Fault::WrongClock);
-        if (self.weather == Weather::Gentle && cuts_off) || matches!(fault, Fault::LostWrites) {
-            duration_ms = duration_ms.min(GENTLE_OUTAGE_MS);
-        }
-        if matches!(fault, Fault::Comeback) {
-            duration_ms = rng.u64(DRAFTING_MS);
-        }
-        if matches!(fault, Fault::Wipe | Fault::Damage) && !self.can_lose_a_copy().await {
-            return;
-        }
-        if matches!(fault, Fault::WrongClock) && (!self.redundant || sim.world().has_wrong_clock()) {
-            return;
-        }
-        self.begin(fault, victim, rng);
         if matches!(fault, Fault::Stop | Fault::FailedSync) {
             sim.within(LONGEST_FAULT_MS, sim.until("it stops", |world| !world.is_running(victim))).await;
         }
         sim.sleep_ms(duration_ms).await;
-        if matches!(fault, Fault::Comeback) {
-            return self.depose_and_recall(victim).await;
+        match fault {
+            Fault::Comeback => self.depose_and_recall(victim).await,
+            Fault::Damage if self.weather == Weather::Gentle => self.verify_until_repaired(victim).await,
+            _ => self.end(fault, victim),
         }
-        self.end(fault, victim);
-        // Nobody may have met it yet.
-        while matches!(fault, Fault::Damage)
-            && self.weather == Weather::Gentle
-            && sim.world().is_damaged(victim)
-        {
-            drop(sim.request(victim, Request::Verify).await);
-            sim.sleep_ms(100).await;
+    }
+
+    /// No read may have met the damage yet.
+    async fn verify_until_repaired(&self, victim: MachineId) {
+        while self.sim.world().is_damaged(victim) {
+            drop(self.sim.request(victim, Request::Verify).await);
+            self.sim.sleep_ms(100).await;
         }
     }
 
