@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::{find_or_install, run_tool};
+use crate::{find_or_install, run_tool, target_dir};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -18,18 +18,22 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
-    let target = workspace.join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
-    let chromium = options.chromium.map_or_else(|| find_or_install("chromium", "chromium"), Ok)?;
-    let npm = find_or_install("npm", "npm")?;
-    let run_npm = |args: &[&str]| {
-        let mut command = Command::new(&npm);
-        command.args(args).current_dir(workspace.join("crates/console"));
-        command.env("CHROMIUM", &chromium).env("TARGET_DIR", &target);
-        run_tool(&mut command)
-    };
-    run_npm(&["ci", "--no-audit", "--no-fund"])?;
-    run_npm(&["run", "check"])?;
+    let chromium = install(options.chromium)?;
+    run_tool(npm()?.args(["run", "check"]))?;
     crate::build_debug_ringleader()?;
-    run_npm(&["test", "--", "--grep", &options.filter])
+    let mut test = npm()?;
+    test.env("CHROMIUM", chromium).env("TARGET_DIR", target_dir()?);
+    run_tool(test.args(["test", "--", "--grep", &options.filter]))
+}
+
+/// Returns the browser, which is `chromium` if that is given.
+pub fn install(chromium: Option<PathBuf>) -> Result<PathBuf> {
+    run_tool(npm()?.args(["ci", "--no-audit", "--no-fund", "--prefer-offline"]))?;
+    chromium.map_or_else(|| find_or_install("chromium", "chromium"), Ok)
+}
+
+fn npm() -> Result<Command> {
+    let mut npm = Command::new(find_or_install("npm", "npm")?);
+    npm.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../console"));
+    Ok(npm)
 }

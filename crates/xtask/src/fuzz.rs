@@ -1,11 +1,10 @@
 //! `cargo xtask fuzz`: runs the targets in `fuzz/` under cargo-fuzz.
 
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::{find_or_install, run_tool};
+use crate::{cargo, find_or_install, run_tool};
 
 const CARGO_FUZZ: &str = "cargo-fuzz@0.13.2";
 /// The dev profile has assertions and overflow checks, and builds fast. Safe code needs no sanitizer.
@@ -43,10 +42,4 @@ pub fn run(options: Options) -> Result<()> {
         println!("{target}: nothing found in {} s", options.seconds);
     }
     Ok(())
-}
-
-fn cargo() -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
-    cargo
 }

@@ -33,7 +33,13 @@ impl Jobs {
     pub fn install() -> Result<Self> {
         let jobs =
             Self { npm: find_or_install("npm", "npm")?, virtual_environment: target_dir()?.join("jobs") };
-        run_tool(command(&jobs.npm).args(["ci", "--no-audit", "--no-fund", "--ignore-scripts"]))?;
+        run_tool(command(&jobs.npm).args([
+            "ci",
+            "--no-audit",
+            "--no-fund",
+            "--prefer-offline",
+            "--ignore-scripts",
+        ]))?;
         let python = find_or_install("python3", "python3-venv")?;
         run_tool(command(python).args(["-m", "venv"]).arg(&jobs.virtual_environment))?;
         run_tool(jobs.python().args([

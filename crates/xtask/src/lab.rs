@@ -51,7 +51,7 @@ pub fn run(options: Options) -> Result<()> {
     let is_chosen =
         |suite: &&Suite| options.suites.is_empty() || options.suites.iter().any(|s| s == suite.name);
     for suite in SUITES.iter().filter(is_chosen) {
-        let programs = build(&workspace, suite)?;
+        let programs = build(suite)?;
         let counts = programs.iter().map(|program| count_tests(program, &options.filter));
         ensure!(counts.sum::<Result<usize>>()? > 0, "no test of the suite {} matches", suite.name);
         let mut guest = Command::new(&script);
@@ -66,11 +66,11 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 /// Selects the whole workspace, so that it shares what `cargo test --workspace` has built.
-fn build(workspace: &Path, suite: &Suite) -> Result<Vec<PathBuf>> {
-    let mut cargo = Command::new(env!("CARGO"));
+fn build(suite: &Suite) -> Result<Vec<PathBuf>> {
+    let mut cargo = crate::cargo();
     cargo.args(["test", "--workspace", "--no-run", "--message-format=json-render-diagnostics"]);
     cargo.args(suite.targets.iter().flat_map(|target| ["--test", target]));
-    let output = cargo.current_dir(workspace).stderr(Stdio::inherit()).output()?;
+    let output = cargo.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "cannot build the suite {}", suite.name);
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
     let messages: Vec<serde_json::Value> = messages.collect::<Result<_, _>>()?;

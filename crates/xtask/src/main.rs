@@ -17,6 +17,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
+/// Selects what `cargo test --workspace` does, so that no dependency is built again with other features.
+const DEBUG_BUILD: &[&str] = &["--workspace", "--bin", "ringleader", "--test", "processes"];
+
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
@@ -40,6 +43,8 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Import every type from a real Valkey, and compare the two
     Import(import::Options),
+    /// Install what browser, clients, differential and import need, as each would at its first run
+    Install,
     /// Test RDMA and NVMe-oF against a real Linux kernel, in an emulated machine
     Lab(lab::Options),
     /// Lint and type-check the programs that drive third-party libraries
@@ -62,6 +67,7 @@ fn main() -> Result<()> {
         Task::Fixtures(options) => fixtures::run(options),
         Task::Fuzz(options) => fuzz::run(options),
         Task::Import(options) => import::run(options),
+        Task::Install => install_suites(),
         Task::Lab(options) => lab::run(options),
         Task::LintJobs => jobs::Jobs::install()?.lint(),
         Task::Luacheck => luacheck(),
@@ -74,10 +80,15 @@ fn main() -> Result<()> {
 fn chaos(arguments: &[String]) -> Result<()> {
     find_or_install("ip", "iproute2")?;
     find_or_install("faketime", "faketime")?;
-    build_debug_ringleader()?;
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["run", "--package", "ringleader-chaos", "--features", "mount", "--"]).args(arguments);
-    run_tool(cargo.current_dir(env!("CARGO_MANIFEST_DIR")))
+    build(&[DEBUG_BUILD, &["--features", "ringleader-chaos/mount", "--bin", "ringleader-chaos"]].concat())?;
+    run_tool(Command::new(target_dir()?.join("debug/ringleader-chaos")).args(arguments))
+}
+
+/// Leaves out the lab's packages and the tools of chaos, so that tests which run later still show that they need none.
+fn install_suites() -> Result<()> {
+    browser::install(std::env::var_os("CHROMIUM").map(PathBuf::from))?;
+    bench::peers::Peer::Valkey.install()?;
+    jobs::Jobs::install()?.with_ruby().map(drop)
 }
 
 fn luacheck() -> Result<()> {
@@ -88,7 +99,7 @@ fn luacheck() -> Result<()> {
 
 fn overload() -> Result<()> {
     let test = ["test", "--workspace", "--test", "processes", "overload::", "--", "--ignored", "--nocapture"];
-    run_tool(Command::new(env!("CARGO")).args(test).current_dir(env!("CARGO_MANIFEST_DIR")))
+    run_tool(cargo().args(test))
 }
 
 /// `package` is Debian's.
@@ -109,13 +120,27 @@ fn install(package: &str) -> Result<()> {
 }
 
 fn build(cargo_options: &[&str]) -> Result<()> {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    run_tool(Command::new(env!("CARGO")).arg("build").args(cargo_options).current_dir(workspace))
+    run_tool(cargo().arg("build").args(cargo_options))
 }
 
-/// Selects what `cargo test --workspace` does, so that no dependency is built again with other features.
+/// Runs in the workspace, without the variables that `cargo run` gives to this program. The build script of `ring`
+/// watches those, so with them cargo would build it and all that depends on it again.
+fn cargo() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    for (name, _) in std::env::vars_os() {
+        if name
+            .to_str()
+            .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        {
+            cargo.env_remove(name);
+        }
+    }
+    cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
+    cargo
+}
+
 fn build_debug_ringleader() -> Result<()> {
-    build(&["--workspace", "--bin", "ringleader", "--test", "processes"])
+    build(DEBUG_BUILD)
 }
 
 fn target_dir() -> Result<PathBuf> {

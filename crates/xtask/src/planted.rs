@@ -92,7 +92,7 @@ impl Bed {
     }
 
     fn build(&self) -> Result<PathBuf> {
-        let mut cargo = Command::new(env!("CARGO"));
+        let mut cargo = crate::cargo();
         cargo.args(["build", "--quiet", "--package", "ringleader-sim", "--target-dir", "target"]);
         run_tool(cargo.env("RUSTFLAGS", "--cap-lints allow").current_dir(&self.source))?;
         Ok(self.source.join("target/debug/ringleader-sim"))
