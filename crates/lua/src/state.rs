@@ -3,17 +3,16 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use mlua::{
-    ChunkMode, Error, Function, HookTriggers, Lua, LuaOptions, Result, StdLib, Table, Value, VmState,
-};
+use mlua::{Error, Function, HookTriggers, Lua, LuaOptions, Result, StdLib, Table, Value, VmState};
 use resp::Writer;
 
 use crate::bridge::Bridge;
+use crate::compile::compile;
 use crate::convert::ReplyWriter;
+use crate::errors::{cause_of, explain, start_of, without_positions};
 use crate::meter::{HOOK_INSTRUCTIONS, LOAD_WORK, Meter, RUN_WORK, Stop, without_memory_limit};
 use crate::{
-    Digest, Host, Interrupted, Invocation, Kind, MAX_MEMORY_BYTES, MAX_SOURCE_BYTES, Registered, Source,
-    Verdict, libraries,
+    Digest, Host, Interrupted, Invocation, Kind, MAX_MEMORY_BYTES, Registered, Source, Verdict, libraries,
 };
 
 const MAX_CHUNKS: usize = 1024;
@@ -21,8 +20,6 @@ const MAX_CHUNKS: usize = 1024;
 const MAX_IDLE_BYTES: usize = 32 << 20;
 /// How many frames above an error are searched for the script's own.
 const LOCATED_FRAMES: usize = 8;
-/// The most of an error's text that is kept.
-const MAX_ERROR_BYTES: usize = 64 << 10;
 
 /// A script may catch these, to find out how much fits. If it does not, it has passed a limit.
 const STACK_ERRORS: [&str; 6] = [
@@ -33,8 +30,6 @@ const STACK_ERRORS: [&str; 6] = [
     "too many arguments to resume",
     "too many results to resume",
 ];
-/// As in `build/patches/5-name-the-memory-error.patch`.
-const MEMORY_ERROR: &str = "Lua's allocator is at its limit";
 
 /// The result of a call that may end in the text of an error reply.
 type Checked<T> = std::result::Result<T, String>;
@@ -217,62 +212,6 @@ impl State {
         let line = line.map(|line| format!(":{line}")).unwrap_or_default();
         format!(" script: {}, on @{chunk}{line}.", String::from_utf8_lossy(name))
     }
-}
-
-/// Never takes bytecode, which Lua does not verify.
-pub(crate) fn compile(lua: &Lua, text: &[u8], name: &str, environment: Table) -> Result<Function> {
-    if text.len() > MAX_SOURCE_BYTES || text.starts_with(b"\x1b") {
-        return Err(Error::runtime(format!("the code must be text of at most {MAX_SOURCE_BYTES} bytes")));
-    }
-    // The parser of 5.1 does not anchor all its strings (CVE-2025-49844).
-    lua.gc_stop();
-    let chunk = lua.load(text).set_name(name).set_mode(ChunkMode::Text).set_environment(environment);
-    let compiled = chunk.into_function();
-    lua.gc_restart();
-    compiled
-}
-
-/// The text of an error that was caught. Fails if the script must not go on.
-pub(crate) fn explain(meter: &Meter, error: &Value) -> Result<String> {
-    let text = match error {
-        Value::String(text) => start_of(text),
-        Value::Error(error) => cause_of(error),
-        _ => String::new(),
-    };
-    if without_positions(&text) == MEMORY_ERROR {
-        return Err(meter.stop(Stop::Memory));
-    }
-    meter.spend_on_value(text.len())?;
-    // A line of the sandbox's own code would only mislead.
-    Ok(match text.strip_prefix("sandbox:").and_then(|rest| rest.split_once(": ")) {
-        Some((_, rest)) => rest.into(),
-        None => text,
-    })
-}
-
-/// Lua puts `chunk:line: ` before a message, and again whenever it leaves a wrapped coroutine.
-fn without_positions(mut text: &str) -> &str {
-    while let Some((position, rest)) = text.split_once(": ")
-        && position.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok())
-    {
-        text = rest;
-    }
-    text
-}
-
-pub(crate) fn cause_of(error: &Error) -> String {
-    match error {
-        Error::CallbackError { cause, .. } => cause_of(cause),
-        Error::RuntimeError(text) | Error::MemoryError(text) | Error::SyntaxError { message: text, .. } => {
-            text.split("\nstack traceback:").next().unwrap_or(text).into()
-        }
-        other => other.to_string(),
-    }
-}
-
-fn start_of(text: &mlua::String) -> String {
-    let bytes = text.as_bytes();
-    String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_ERROR_BYTES)]).into()
 }
 
 fn current_line(lua: &Lua) -> Option<usize> {

@@ -15,6 +15,7 @@ pub mod command;
 mod fields;
 pub mod host;
 mod pages;
+mod poller;
 pub mod rdma;
 mod server;
 mod status;

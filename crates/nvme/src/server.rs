@@ -4,60 +4,11 @@ use std::io;
 use std::net::TcpListener;
 
 use mio::event::Event;
-use mio::{Interest, Registry, Token};
+use mio::{Registry, Token};
 
-use crate::target::{Action, QueueId};
+use crate::poller::{Poller, Source};
+use crate::target::Action;
 use crate::{Target, rdma, tcp};
-
-/// What a poll event is about.
-#[derive(Clone, Copy)]
-pub(crate) enum Source {
-    TcpListener,
-    Socket(QueueId),
-    RdmaListener,
-    RdmaEvents(QueueId),
-    RdmaCompletions(QueueId),
-}
-
-impl Source {
-    const KINDS: u64 = 8;
-
-    fn number(self) -> u64 {
-        let (queue, kind) = match self {
-            Self::TcpListener => (0, 0),
-            Self::Socket(queue) => (queue, 1),
-            Self::RdmaListener => (0, 2),
-            Self::RdmaEvents(queue) => (queue, 3),
-            Self::RdmaCompletions(queue) => (queue, 4),
-        };
-        queue * Self::KINDS + kind
-    }
-
-    fn of(number: u64) -> Self {
-        match (number / Self::KINDS, number % Self::KINDS) {
-            (_, 0) => Self::TcpListener,
-            (queue, 1) => Self::Socket(queue),
-            (_, 2) => Self::RdmaListener,
-            (queue, 3) => Self::RdmaEvents(queue),
-            (queue, _) => Self::RdmaCompletions(queue),
-        }
-    }
-}
-
-pub(crate) struct Poller {
-    registry: Registry,
-    token_of: fn(u64) -> Token,
-}
-
-impl Poller {
-    pub fn watch(&self, file: &mut impl mio::event::Source, source: Source) -> io::Result<()> {
-        self.registry.register(
-            file,
-            (self.token_of)(source.number()),
-            Interest::READABLE | Interest::WRITABLE,
-        )
-    }
-}
 
 pub struct Listeners {
     /// It must not block.

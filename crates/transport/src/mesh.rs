@@ -21,7 +21,7 @@ use crate::complaints::Complaints;
 use crate::handshake::{self, Failure, Side};
 use crate::links::Links;
 use crate::probe::MAX_PROBES;
-use crate::rdma::NoUpgrade;
+use crate::rdma::{self, NoUpgrade, Upgrade};
 use crate::stream::{self, Stream};
 use crate::{ClusterKey, DataLink, Meter, RdmaSettings, Transport};
 
@@ -297,6 +297,21 @@ impl<Id: PeerId> Mesh<Id> {
 
     pub(crate) fn complain(&self, text: String) {
         self.complaints.lock().expect("logging does not panic").warn(text);
+    }
+
+    /// Tries to move a link to RDMA, and logs why it stays on TCP if both sides had offered RDMA.
+    pub(crate) async fn upgrade(
+        &self,
+        stream: &mut Stream,
+        hello: &Hello<Id>,
+    ) -> io::Result<Result<Upgrade, NoUpgrade>> {
+        let Settings { id, rdma: ours, patience, .. } = &self.settings;
+        let outcome =
+            rdma::upgrade(stream, ours.as_ref(), hello.rdma.as_ref(), *id < hello.id, *patience).await?;
+        if let Err(cause @ (NoUpgrade::Here(_) | NoUpgrade::There(_))) = &outcome {
+            self.complain(format!("cannot use RDMA with node {}, only TCP: {cause}", hello.id));
+        }
+        Ok(outcome)
     }
 }
 

@@ -11,8 +11,9 @@ use std::rc::Rc;
 
 use mlua::{Error, FromLuaMulti, IntoLuaMulti, Lua, Result, String as Text, Table, Value};
 
+use crate::digest_of;
+use crate::errors::explain;
 use crate::meter::{Meter, VALUE_WORK};
-use crate::{digest_of, state};
 
 /// How deeply the decoders and `cjson.encode` follow nested values.
 const MAX_DEPTH: usize = 1000;
@@ -77,7 +78,7 @@ fn fail<T>(text: impl ToString) -> Result<T> {
 fn caught(context: Context, error: Value) -> Result<Value> {
     // Raising and catching costs far more than its few instructions.
     context.meter.spend(50 * VALUE_WORK)?;
-    let text = state::explain(context.meter, &error)?;
+    let text = explain(context.meter, &error)?;
     let is_own = error.as_string().is_some_and(|text| text.as_bytes().starts_with(b"sandbox:"));
     if is_own || error.is_error() { context.lua.create_string(text).map(Value::String) } else { Ok(error) }
 }
@@ -87,9 +88,9 @@ fn compile(
     (text, name, environment): (Text, String, Table),
 ) -> Result<(Value, Option<String>)> {
     context.meter.spend(100 * VALUE_WORK + 8 * text.as_bytes().len() + name.len())?;
-    match state::compile(context.lua, &text.as_bytes(), &name, environment) {
+    match crate::compile::compile(context.lua, &text.as_bytes(), &name, environment) {
         Ok(chunk) => Ok((Value::Function(chunk), None)),
-        Err(error) => Ok((Value::Nil, Some(state::explain(context.meter, &Value::Error(error.into()))?))),
+        Err(error) => Ok((Value::Nil, Some(explain(context.meter, &Value::Error(error.into()))?))),
     }
 }
 

@@ -12,7 +12,7 @@ use verbs::{Event, Listener, Request};
 use super::session::Session;
 use super::{Rejection, parse_request};
 use crate::command::Completion;
-use crate::server::{Poller, Source};
+use crate::poller::{Poller, Source};
 use crate::target::QueueId;
 use crate::{Target, Transport};
 

@@ -11,7 +11,7 @@ use socket2::{SockRef, TcpKeepalive};
 
 use super::session::Session;
 use crate::command::Completion;
-use crate::server::{Poller, Source};
+use crate::poller::{Poller, Source};
 use crate::target::QueueId;
 use crate::{Target, Transport};
 

@@ -1,6 +1,6 @@
 //! Data links over RDMA.
 //!
-//! A link always starts on TCP, where the nodes authenticate each other. [`upgrade`] then makes a reliable
+//! A link always starts on TCP, where the nodes authenticate each other. [`mod@upgrade`] then makes a reliable
 //! RDMA connection, and [`wire`] turns its messages into a stream of bytes, paced by [`credits`].
 
 mod credits;
@@ -10,7 +10,7 @@ mod wire;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-pub(crate) use upgrade::{NoUpgrade, Upgrade};
+pub(crate) use upgrade::{NoUpgrade, Upgrade, upgrade};
 pub use wire::LOCKED_BYTES_PER_LINK;
 pub(crate) use wire::RdmaWire;
 

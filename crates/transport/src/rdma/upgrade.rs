@@ -8,7 +8,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use framing::{Hello, Offer};
+use framing::Offer;
 use ring::rand::{SystemRandom, generate};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -18,7 +18,6 @@ use verbs::{Connection, Event, Listener, Route, Watch};
 use super::RdmaSettings;
 use super::wire::{Channel, OPTIONS};
 use crate::stream::{self, Stream};
-use crate::{Mesh, PeerId};
 
 /// After this long, a link stays on TCP.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -54,27 +53,22 @@ pub enum NoUpgrade {
     There(String),
 }
 
-impl<Id: PeerId> Mesh<Id> {
-    /// Both sides come to the same outcome. The outer error is a failure of the stream itself.
-    pub(crate) async fn upgrade(
-        &self,
-        stream: &mut Stream,
-        hello: &Hello<Id>,
-    ) -> io::Result<Result<Upgrade, NoUpgrade>> {
-        let both = self.settings.rdma.as_ref().zip(hello.rdma.as_ref());
-        let Some((ours, theirs)) = both.filter(|(ours, theirs)| ours.site == theirs.site) else {
-            return Ok(Err(NoUpgrade::NotOffered));
-        };
-        let patience = self.settings.patience;
-        let channel = match self.settings.id < hello.id {
-            true => timeout(CONNECT_TIMEOUT * 2, invite(stream, ours, patience)).await??,
-            false => timeout(CONNECT_TIMEOUT * 2, follow_invitation(stream, ours, patience)).await??,
-        };
-        if let Err(cause) = &channel {
-            self.complain(format!("cannot use RDMA with node {}, only TCP: {cause}", hello.id));
-        }
-        Ok(channel.map(|channel| Upgrade { channel, keeps_tls: ours.encrypts || theirs.encrypts }))
-    }
+/// Both sides come to the same outcome, and exactly one of them `listens`. The outer error is a failure of the stream.
+pub async fn upgrade(
+    stream: &mut Stream,
+    ours: Option<&RdmaSettings>,
+    theirs: Option<&Offer>,
+    listens: bool,
+    patience: Duration,
+) -> io::Result<Result<Upgrade, NoUpgrade>> {
+    let Some((ours, theirs)) = ours.zip(theirs).filter(|(ours, theirs)| ours.site == theirs.site) else {
+        return Ok(Err(NoUpgrade::NotOffered));
+    };
+    let channel = match listens {
+        true => timeout(CONNECT_TIMEOUT * 2, invite(stream, ours, patience)).await??,
+        false => timeout(CONNECT_TIMEOUT * 2, follow_invitation(stream, ours, patience)).await??,
+    };
+    Ok(channel.map(|channel| Upgrade { channel, keeps_tls: ours.encrypts || theirs.encrypts }))
 }
 
 async fn invite(
