@@ -1,7 +1,7 @@
 //! Operators' requests that this node is working on.
 
 mod admission;
-mod founding;
+mod bootstrap;
 mod status;
 mod verify;
 
@@ -15,8 +15,8 @@ use protocol::{
 use ring::GroupId;
 
 pub use self::admission::no_cluster;
-use self::founding::Founding;
-use self::status::Census;
+use self::bootstrap::Bootstrap;
+use self::status::StatusQuery;
 use self::verify::Verify;
 pub use self::verify::requester;
 use crate::peers::Peers;
@@ -40,8 +40,8 @@ impl AdminContext<'_> {
 type Reply = Result<Answer, Refusal>;
 
 enum Task {
-    Status(Census),
-    Init(Founding),
+    Status(StatusQuery),
+    Init(Bootstrap),
     Verify(Verify),
     /// Waits for the control group, and makes the reply of its response.
     Asked(fn(Completion) -> Reply),
@@ -67,8 +67,8 @@ impl Admin {
         }
         self.tasks.retain(|&request, task| {
             let reply = match task {
-                Task::Status(census) => census.poll(context).map(|status| Ok(Answer::Status(status.into()))),
-                Task::Init(founding) => founding.poll(context),
+                Task::Status(query) => query.poll(context).map(|status| Ok(Answer::Status(status.into()))),
+                Task::Init(bootstrap) => bootstrap.poll(context),
                 Task::Verify(verify) => {
                     verify.poll(request, context).map(|verification| Ok(Answer::Verified(verification)))
                 }
@@ -81,7 +81,7 @@ impl Admin {
 
     pub fn complete(&mut self, id: RequestId, completion: Completion) {
         match self.tasks.get_mut(&id) {
-            Some(Task::Status(census)) => census.counted(completion),
+            Some(Task::Status(query)) => query.counted(completion),
             Some(Task::Verify(verify)) => verify.proposed(completion),
             Some(&mut Task::Asked(reply_to)) => {
                 drop(self.tasks.insert(id, Task::Done(Some(reply_to(completion)))))
@@ -98,26 +98,26 @@ impl Admin {
         }
     }
 
-    /// Returns a founding topology once every node in it is pledged to it.
+    /// Returns the first topology of a new cluster once every node in it has voted for it.
     pub fn receive_vote(
         &mut self,
         from: NodeId,
-        pledge: Option<&Arc<Topology>>,
+        vote: Option<&Arc<Topology>>,
         outbox: &mut Outbox,
     ) -> Option<Arc<Topology>> {
-        let foundings = self.tasks.values_mut().filter_map(|task| match task {
-            Task::Init(founding) => founding.receive(from, pledge, outbox),
+        let bootstraps = self.tasks.values_mut().filter_map(|task| match task {
+            Task::Init(bootstrap) => bootstrap.receive(from, vote, outbox),
             _ => None,
         });
-        foundings.last()
+        bootstraps.last()
     }
 }
 
 fn start(id: RequestId, request: Request, context: &mut AdminContext) -> Result<Task, Refusal> {
     Ok(match (request, context.topology) {
-        (Request::Status, _) => Task::Status(Census::start(id, context)),
-        (Request::Glance, _) => Task::Status(Census::default()),
-        (Request::Init { groups, replicas }, _) => Task::Init(Founding::start(groups, replicas, context)?),
+        (Request::Status, _) => Task::Status(StatusQuery::start(id, context)),
+        (Request::Glance, _) => Task::Status(StatusQuery::default()),
+        (Request::Init { groups, replicas }, _) => Task::Init(Bootstrap::start(groups, replicas, context)?),
         (_, None) => {
             return Err(Refusal::Invalid(no_cluster(context.peers)));
         }

@@ -17,13 +17,13 @@ const COUNT_PATIENCE_MS: u64 = 500;
 
 /// Asks every group that has a leader for its number of keys.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct StatusQuery {
     keys: BTreeMap<GroupId, u64>,
     unanswered: usize,
     started_ms: u64,
 }
 
-impl Census {
+impl StatusQuery {
     pub fn start(id: RequestId, context: &mut AdminContext) -> Self {
         let groups = context.topology.iter().flat_map(|topology| topology.data_groups());
         let led: Vec<_> =

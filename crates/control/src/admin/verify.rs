@@ -18,7 +18,7 @@ const TRIES: u32 = 9;
 
 /// What a checksum's log entry carries.
 #[derive(Serialize, Deserialize)]
-struct Order {
+struct ChecksumRequest {
     requester: NodeId,
     token: u64,
     group: GroupId,
@@ -26,16 +26,16 @@ struct Order {
 
 /// The node that asked for a checksum.
 pub fn requester(checksum: &ChecksumReport) -> Option<NodeId> {
-    postcard::from_bytes::<Order>(&checksum.request).ok().map(|order| order.requester)
+    postcard::from_bytes::<ChecksumRequest>(&checksum.request).ok().map(|request| request.requester)
 }
 
 pub(super) struct Verify {
     token: u64,
-    groups: BTreeMap<GroupId, Tally>,
+    groups: BTreeMap<GroupId, GroupCheck>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct GroupCheck {
     voters: Vec<NodeId>,
     observers: Vec<NodeId>,
     /// By log index, then by node.
@@ -48,26 +48,27 @@ struct Tally {
 
 impl Verify {
     pub fn new(topology: &Topology, rng: &mut fastrand::Rng) -> Self {
-        let tallies = topology.live_groups().map(|(group, _)| (group, Tally::new(group, topology)));
-        Self { token: rng.u64(..), groups: tallies.collect() }
+        let checks = topology.live_groups().map(|(group, _)| (group, GroupCheck::new(group, topology)));
+        Self { token: rng.u64(..), groups: checks.collect() }
     }
 
     pub fn proposed(&mut self, completion: Completion) {
-        let Some(tally) = self.groups.get_mut(&completion.group) else { return };
+        let Some(check) = self.groups.get_mut(&completion.group) else { return };
         match completion.response_to::<op::Checksum>() {
             Ok(voters) => {
-                tally.voters = voters.into_iter().map(|id| id.node()).collect();
-                tally.proposed = true;
+                check.voters = voters.into_iter().map(|id| id.node()).collect();
+                check.proposed = true;
             }
-            Err(_) => tally.abandoned = true,
+            Err(_) => check.abandoned = true,
         }
     }
 
     pub fn receive(&mut self, from: NodeId, checksum: &ChecksumReport) {
-        let order =
-            postcard::from_bytes::<Order>(&checksum.request).ok().filter(|order| order.token == self.token);
-        if let Some(tally) = order.and_then(|order| self.groups.get_mut(&order.group)) {
-            tally.answers.entry(checksum.index).or_default().insert(from, checksum.clone());
+        let request = postcard::from_bytes::<ChecksumRequest>(&checksum.request)
+            .ok()
+            .filter(|request| request.token == self.token);
+        if let Some(check) = request.and_then(|request| self.groups.get_mut(&request.group)) {
+            check.answers.entry(checksum.index).or_default().insert(from, checksum.clone());
         }
     }
 
@@ -75,31 +76,31 @@ impl Verify {
         let (topology, mut finished) = (context.topology?, true);
         // Groups and observers that were removed meanwhile will never answer.
         self.groups.retain(|group, _| topology.groups.get(group).is_some_and(|plan| !plan.retired));
-        for (&group, tally) in &mut self.groups {
-            tally.observers.retain(|&node| topology.observes(node));
-            let answered = |node| tally.fullest().is_some_and(|answers| answers.contains_key(&node));
-            let complete = tally.proposed
-                && tally.holders().all(|&node| answered(node) || !context.peers.is_alive(node));
-            if complete || tally.abandoned {
+        for (&group, check) in &mut self.groups {
+            check.observers.retain(|&node| topology.observes(node));
+            let answered = |node| check.best_answered().is_some_and(|answers| answers.contains_key(&node));
+            let complete = check.proposed
+                && check.holders().all(|&node| answered(node) || !context.peers.is_alive(node));
+            if complete || check.abandoned {
                 continue;
             }
             finished = false;
-            if context.now_ms >= tally.retry_ms {
-                tally.abandoned = tally.tries == TRIES;
-                tally.retry_ms = context.now_ms + (FIRST_RETRY_MS << tally.tries);
-                tally.tries += 1;
-                let order = Order { requester: context.outbox.me, token: self.token, group };
-                context.submit(id, group, Access::Read, op::Checksum(record_bytes(&order)));
+            if context.now_ms >= check.retry_ms {
+                check.abandoned = check.tries == TRIES;
+                check.retry_ms = context.now_ms + (FIRST_RETRY_MS << check.tries);
+                check.tries += 1;
+                let request = ChecksumRequest { requester: context.outbox.me, token: self.token, group };
+                context.submit(id, group, Access::Read, op::Checksum(record_bytes(&request)));
             }
         }
         finished.then_some(())?;
         let groups: Vec<_> =
-            self.groups.iter().map(|(&group, tally)| tally.report(group, topology)).collect();
+            self.groups.iter().map(|(&group, check)| check.report(group, topology)).collect();
         Some(Verification { equal: groups.iter().all(|group| group.equal), groups })
     }
 }
 
-impl Tally {
+impl GroupCheck {
     fn new(group: GroupId, topology: &Topology) -> Self {
         let observers = topology.observers().filter(|_| group != CONTROL_GROUP).collect();
         Self { voters: topology.groups[&group].voter_nodes().collect(), observers, ..Self::default() }
@@ -108,8 +109,9 @@ impl Tally {
     fn holders(&self) -> impl Iterator<Item = &NodeId> {
         self.voters.iter().chain(&self.observers)
     }
+
     /// The answers at the entry for which the most replicas answered.
-    fn fullest(&self) -> Option<&BTreeMap<NodeId, ChecksumReport>> {
+    fn best_answered(&self) -> Option<&BTreeMap<NodeId, ChecksumReport>> {
         self.answers
             .values()
             .max_by_key(|answers| self.holders().filter(|node| answers.contains_key(node)).count())
@@ -117,7 +119,7 @@ impl Tally {
 
     fn report(&self, id: GroupId, topology: &Topology) -> GroupChecksums {
         let replica = |&node: &NodeId| {
-            let answer = self.fullest().and_then(|answers| answers.get(&node));
+            let answer = self.best_answered().and_then(|answers| answers.get(&node));
             let checksum = answer.map(|answer| format!("{:016x}", answer.sum));
             ReplicaChecksum { node: topology.name_of(node), checksum, rows: answer.map(|answer| answer.rows) }
         };

@@ -1,8 +1,8 @@
-//! Founding a cluster, once.
+//! Bootstrapping a cluster: agreeing on its first topology.
 //!
-//! No group starts until every node has durably pledged itself to the same first topology. Nodes are
-//! asked one by one in the order of their ids, and a pledge that is found is taken up. So two foundings
-//! at once agree on one topology, and a second try finishes the first.
+//! No group starts until every node has durably voted for the same topology, and a node votes only once. The proposer
+//! asks the nodes one by one in the order of their ids, and adopts an earlier proposal if it finds one. So two
+//! proposers at once agree on one topology, and a second try finishes the first.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,23 +15,23 @@ use crate::layout::founding_topology;
 use crate::peers::Peer;
 
 const MAX_REPLICAS: usize = 9;
-const PLEDGE_PATIENCE_MS: u64 = 5_000;
+const VOTE_TIMEOUT_MS: u64 = 5_000;
 
-pub(super) struct Founding {
+pub(super) struct Bootstrap {
     topology: Arc<Topology>,
-    /// The node whose pledge is awaited.
+    /// The node whose vote is awaited.
     asked: Option<NodeId>,
-    /// Whether `topology` is an earlier founding's.
-    taken_up: bool,
+    /// Whether `topology` is an earlier proposal.
+    is_adopted: bool,
     started_ms: u64,
     refusal: Option<Refusal>,
 }
 
-fn already_founded() -> Refusal {
+fn already_initialised() -> Refusal {
     Refusal::Invalid("the cluster is already initialised".into())
 }
 
-impl Founding {
+impl Bootstrap {
     pub fn start(groups: usize, replicas: usize, context: &mut AdminContext) -> Result<Self, Refusal> {
         if !(1..=MAX_GROUPS).contains(&groups) {
             return Err(Refusal::Invalid(format!("there must be 1 to {MAX_GROUPS} groups")));
@@ -43,7 +43,7 @@ impl Founding {
         }
         let mut heartbeats = context.peers.iter().filter_map(|peer| peer.heartbeat.as_ref());
         if context.topology.is_some() || heartbeats.any(|heartbeat| heartbeat.topology.is_some()) {
-            return Err(already_founded());
+            return Err(already_initialised());
         }
         let replaces_damaged =
             |peer: &&Peer| peer.heartbeat.as_ref().is_some_and(|heartbeat| heartbeat.replaces_damaged);
@@ -67,27 +67,27 @@ impl Founding {
             return Err(Refusal::NotYet(format!("waiting for {replicas} voters; {voters} so far")));
         }
         let topology = Arc::new(founding_topology(context.rng.u64(..), members, groups, replicas));
-        let mut founding =
-            Self { topology, asked: None, taken_up: false, started_ms: context.now_ms, refusal: None };
-        founding.ask_next(context.outbox);
-        Ok(founding)
+        let mut bootstrap =
+            Self { topology, asked: None, is_adopted: false, started_ms: context.now_ms, refusal: None };
+        bootstrap.ask_next(context.outbox);
+        Ok(bootstrap)
     }
 
-    /// Returns the topology once all its nodes are pledged to it.
+    /// Returns the topology once all its nodes have voted for it.
     pub fn receive(
         &mut self,
         from: NodeId,
-        pledge: Option<&Arc<Topology>>,
+        vote: Option<&Arc<Topology>>,
         outbox: &mut Outbox,
     ) -> Option<Arc<Topology>> {
         if self.asked != Some(from) {
             return None;
         }
-        match pledge {
-            None => self.refusal = Some(already_founded()),
-            Some(pledge) if *pledge == self.topology => self.ask_next(outbox),
-            Some(pledge) if !self.taken_up => {
-                (self.topology, self.taken_up, self.asked) = (pledge.clone(), true, None);
+        match vote {
+            None => self.refusal = Some(already_initialised()),
+            Some(vote) if *vote == self.topology => self.ask_next(outbox),
+            Some(vote) if !self.is_adopted => {
+                (self.topology, self.is_adopted, self.asked) = (vote.clone(), true, None);
                 self.ask_next(outbox);
             }
             Some(_) => {
@@ -104,7 +104,7 @@ impl Founding {
             return Some(Ok(Answer::Accepted(Accepted { version: self.topology.version, group: None })));
         }
         let asked = self.asked?;
-        if !context.peers.is_linked(asked) || context.now_ms - self.started_ms > PLEDGE_PATIENCE_MS {
+        if !context.peers.is_linked(asked) || context.now_ms - self.started_ms > VOTE_TIMEOUT_MS {
             let name = self.topology.name_of(asked);
             let waiting = format!(
                 "waiting for node {name}, with which this init began. If its directory is gone: {START_OVER}"
