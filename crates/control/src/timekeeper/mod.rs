@@ -12,6 +12,7 @@
 //! After a start, a stall or a jump of the time, the node *checks*: it forgets its readings and takes new ones.
 //! Its leaders wait for that, which takes one round trip if enough voters answer.
 
+mod readings;
 mod span;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ use protocol::{
     ClockHealth, ClockMessage, Member, NodeId, NodeMessage, NodeRecord, Now, Outbox, Role, Topology,
 };
 
+use self::readings::{Reading, VoterClocks};
 use self::span::{Span, offset_of};
 use crate::peers::Peers;
 
@@ -35,14 +37,6 @@ const CHECK_PATIENCE_MS: u64 = 2_000;
 const LOST_VOTERS_COUNT_MS: u64 = 600_000;
 /// A turn that is this late follows a stall, or a jump of the steady clock itself.
 const STALL_MS: u64 = 1_000;
-
-#[derive(Clone, Copy)]
-struct Reading {
-    clock: Span,
-    agreed: Option<Span>,
-    /// The last time that its heartbeat showed.
-    shown_ms: u64,
-}
 
 #[derive(Clone, Copy)]
 struct Check {
@@ -131,7 +125,7 @@ impl Timekeeper {
         self.health
     }
 
-    /// For this node's heartbeat.
+    /// The own clock as of the last round, for this node's heartbeat.
     pub fn shown_ms(&self) -> u64 {
         self.round_wall_ms
     }
@@ -169,7 +163,7 @@ impl Timekeeper {
             self.substitute = Some(self.compared);
             self.begin_check(true);
         }
-        self.doubt_readings();
+        self.detect_drift();
         if now.steady_ms >= self.next_round_ms {
             (self.next_round_ms, self.round_wall_ms) = (now.steady_ms + ROUND_MS, now.wall_us / 1000);
             // More readings are more exact, and another voter may have learnt the agreed time.
@@ -208,8 +202,8 @@ impl Timekeeper {
         self.asks_all = true;
     }
 
-    /// Finds the clocks that have drifted or were set. A heartbeat may be late, but never early.
-    fn doubt_readings(&mut self) {
+    /// Asks again for each clock whose heartbeat does not fit its reading, allowing for the heartbeat's delay.
+    fn detect_drift(&mut self) {
         for node in self.shown.drain(..) {
             let Some(Reading { clock, shown_ms, .. }) = self.readings.get(&node) else { continue };
             let sent_ms = self.now.steady_ms.saturating_sub(3 * self.heartbeat_interval_ms + clock.width());
@@ -253,67 +247,86 @@ impl Timekeeper {
 
     /// Decides which time to go by, and ends the check if the readings suffice.
     fn compare(&mut self, topology: &Topology, peers: &Peers, me: NodeId) {
-        let counts_lost = self.now.steady_ms < self.started_ms + LOST_VOTERS_COUNT_MS;
-        let counts = |record: &&NodeRecord| {
-            counts_lost || record.leaving.is_none() || peers.is_alive(record.member.id)
-        };
-        let records = topology.nodes.values().filter(counts);
-        let voters: Vec<_> = records
-            .filter(|record| record.member.role == Role::Voter)
-            .map(|record| record.member.id)
-            .collect();
-        let live_others = || voters.iter().filter(|&&voter| voter != me && peers.is_alive(voter));
-        let heard: Vec<_> = live_others().filter_map(|voter| self.readings.get(voter).copied()).collect();
-        let own = Span::exact(self.own_offset());
-        let others = || heard.iter().map(|reading| reading.clock);
-        let clocks: Vec<_> = others().chain(voters.contains(&me).then_some(own)).collect();
-        let is_backed = |clock: Span, tolerance_ms| {
-            2 * clocks.iter().filter(|other| other.distance(clock) <= tolerance_ms).count() > voters.len()
-        };
-        // A clock at the edge must not be taken and dropped over and over.
-        let own_tolerance_ms = if self.substitute.is_some() { TOLERANCE_MS / 2 } else { TOLERANCE_MS };
-        let majority = is_backed(own, own_tolerance_ms).then_some(own).or_else(|| {
-            others().filter(|&clock| is_backed(clock, TOLERANCE_MS)).min_by_key(|clock| clock.width())
-        });
-
+        let voters = self.read_voters(topology, peers, me);
+        let majority = self.majority_clock(&voters);
         if let Some(majority) = majority {
-            // Old readings can show clocks as equally wrong that never were so at one time.
+            // Readings of different ages can show a majority that never was, so a jump is confirmed by fresh ones.
             let has_jumped = |agreed| majority.distance(Span::exact(agreed)) > TOLERANCE_MS;
             if !self.is_checking() && self.agreed.is_some_and(has_jumped) {
                 return self.begin_check(true);
             }
             self.agreed = Some(majority.estimate(self.agreed));
         } else {
-            let offered = heard.iter().filter_map(|reading| reading.agreed).min_by_key(|span| span.width());
-            let known = self.trusted_offset().or(offered.map(Span::middle));
-            let has_enough = known.is_some() && heard.len() == live_others().count();
+            let known = self.trusted_offset().or(voters.last_agreed_offset());
+            let has_enough = known.is_some() && voters.are_all_live_ones_read;
             if !has_enough && self.check.is_some_and(|check| self.now.steady_ms < check.ends_ms) {
                 return;
             }
             self.agreed = known.or(self.agreed);
         }
         self.check = None;
-        if self.agreed.is_some() {
+        let readings = if self.agreed.is_some() {
             self.readings
                 .retain(|&node, _| peers.get(node).is_some_and(|peer| peer.member.role == Role::Voter));
-        }
-        self.compared = self.own_offset();
+            voters.others
+        } else {
+            // Without an agreed time, the clocks of observers and of nodes that wait to be admitted count too.
+            self.readings.iter().filter(|(node, _)| peers.is_alive(**node)).map(|(_, it)| *it).collect()
+        };
+        self.choose_time(&readings);
+        self.set_health(self.judge_own_clock(&readings, majority.is_some()));
+    }
 
-        // Without an agreed time, observers and nodes that wait to be admitted are witnesses too.
-        let witnesses = self.readings.iter().filter(|(node, _)| peers.is_alive(**node)).map(|(_, it)| it);
-        let heard: Vec<_> = if self.agreed.is_none() { witnesses.copied().collect() } else { heard.clone() };
-        let all = heard.iter().map(|reading| reading.clock).chain([own]);
+    fn read_voters(&self, topology: &Topology, peers: &Peers, me: NodeId) -> VoterClocks {
+        let counts_lost = self.now.steady_ms < self.started_ms + LOST_VOTERS_COUNT_MS;
+        let counts = |record: &&NodeRecord| {
+            record.member.role == Role::Voter
+                && (counts_lost || record.leaving.is_none() || peers.is_alive(record.member.id))
+        };
+        let voters = || topology.nodes.values().filter(counts).map(|record| record.member.id);
+        let live_others = || voters().filter(|&voter| voter != me && peers.is_alive(voter));
+        VoterClocks {
+            voter_count: voters().count(),
+            own: voters().any(|voter| voter == me).then_some(Span::exact(self.own_offset())),
+            others: live_others().filter_map(|voter| self.readings.get(&voter).copied()).collect(),
+            are_all_live_ones_read: live_others().all(|voter| self.readings.contains_key(&voter)),
+        }
+    }
+
+    /// The own clock if most voters agree with it, or else the most exactly known one that they do agree with.
+    fn majority_clock(&self, voters: &VoterClocks) -> Option<Span> {
+        let own = Span::exact(self.own_offset());
+        if voters.most_agree_with(own, self.own_tolerance_ms()) {
+            return Some(own);
+        }
+        let others = voters.others.iter().map(|reading| reading.clock);
+        others.filter(|&clock| voters.most_agree_with(clock, TOLERANCE_MS)).min_by_key(|clock| clock.width())
+    }
+
+    /// Stricter for a clock that was dropped, so that one at the limit is not taken and dropped over and over.
+    fn own_tolerance_ms(&self) -> u64 {
+        if self.substitute.is_some() { TOLERANCE_MS / 2 } else { TOLERANCE_MS }
+    }
+
+    /// Goes by the agreed time, or else by the median of `readings` and the own clock.
+    fn choose_time(&mut self, readings: &[Reading]) {
+        self.compared = self.own_offset();
+        let all = readings.iter().map(|reading| reading.clock).chain([Span::exact(self.compared)]);
         let (earliest, latest) = self.agreed.map_or_else(|| medians(all), |agreed| (agreed, agreed));
-        self.substitute = (self.compared.abs_diff(earliest) > own_tolerance_ms).then_some(earliest);
+        self.substitute = (self.compared.abs_diff(earliest) > self.own_tolerance_ms()).then_some(earliest);
         self.doubt_ms = Some(latest.abs_diff(earliest)).filter(|&ms| ms > TOLERANCE_MS).unwrap_or(0);
+    }
+
+    fn judge_own_clock(&self, readings: &[Reading], has_majority: bool) -> ClockHealth {
+        let own = Span::exact(self.compared);
         let differs =
             |reading: &Reading| reading.agreed.unwrap_or(reading.clock).distance(own) > TOLERANCE_MS;
-        self.set_health(match self.agreed.and(self.substitute) {
+        match self.agreed.and(self.substitute) {
             Some(agreed) => ClockHealth::Wrong { ahead_ms: self.compared.saturating_sub(agreed) },
-            None if majority.is_none() && heard.iter().any(differs) => ClockHealth::Disputed,
-            None if self.agreed.is_none() && heard.is_empty() => ClockHealth::Unknown,
+            None if !has_majority && readings.iter().any(differs) => ClockHealth::Disputed,
+            None if self.agreed.is_none() && readings.is_empty() => ClockHealth::Unknown,
             None => ClockHealth::Right,
-        });
+        }
     }
 
     fn set_health(&mut self, health: ClockHealth) {
