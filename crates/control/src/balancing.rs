@@ -22,14 +22,16 @@ pub(super) fn spread_leaders(topology: &mut Topology, context: &ControlContext) 
             plan.wish.take_if(|wish| !wish.pinned);
         }
     }
-    for (group, node) in handovers(topology, peers, |node| peers.is_fit(node) && is_warm(node, context)) {
+    for (group, node) in
+        leader_transfers(topology, peers, |node| peers.is_fit(node) && is_warm(node, context))
+    {
         let wish = LeaderWish { node, pinned: false, pending: Some(topology.version) };
         topology.groups.entry(group).and_modify(|plan| plan.wish = Some(wish));
     }
 }
 
 /// The fewest changes of leader that even leaders out, each as a group and its next leader.
-pub(super) fn handovers(
+pub(super) fn leader_transfers(
     topology: &Topology,
     peers: &Peers,
     can_lead: impl Fn(NodeId) -> bool,
@@ -38,7 +40,7 @@ pub(super) fn handovers(
         let wished = plan.wish.as_ref().map(|wish| wish.node).filter(|&node| peers.is_fit(node));
         let leader = wished.or(peers.leader(group).map(|leader| leader.node));
         let leader = leader.filter(|node| topology.nodes.contains_key(node))?;
-        // A new leader would start the group's move over.
+        // A new leader would have to restart the move of keys out of the group.
         let is_source = topology.current_move().is_some_and(|current| current.from == group);
         let is_movable = plan.wish.is_none() && plan.settled && !is_source;
         let spares = plan.voter_nodes().filter(|&node| is_movable && node != leader && can_lead(node));

@@ -133,7 +133,7 @@ fn reshape(target: Ring, retiring: Option<GroupId>, topology: &mut Topology, pee
 fn set_voters(group: GroupId, names: &[String], topology: &mut Topology, peers: &Peers) -> Checked {
     let plan = data_group(group, topology)?;
     let nodes = voter_set(names, topology)?;
-    // A change that waits for a dead node must be open to correction.
+    // A change that waits for a dead node would never end, so another may replace it.
     if plan.voter_nodes().all(|node| peers.is_alive(node)) && peers.leader(group).is_some() {
         await_rebalance(topology)?;
         if !plan.settled {
@@ -162,7 +162,7 @@ fn set_leader(group: GroupId, name: &str, topology: &mut Topology, peers: &Peers
     Ok(())
 }
 
-/// Only marks the node. Healing then moves its replicas away and dismisses it.
+/// Only marks the node. Healing then moves its replicas away and removes it.
 fn remove_node(name: &str, topology: &mut Topology, peers: &Peers) -> Checked {
     let (node, version) = (node_named(name, topology)?, topology.version);
     topology.nodes.entry(node).and_modify(|record| record.leaving = Some(version));
@@ -177,7 +177,7 @@ fn remove_node(name: &str, topology: &mut Topology, peers: &Peers) -> Checked {
             ensure(spares.iter().any(|&spare| peers.is_fit(spare)), || no_successor(name, group))?;
             ensure_quorum(group, topology, peers)?;
         }
-        // Others that are leaving may have counted on this node, or on the same spare.
+        // Nodes that are already leaving need spares too, and this node may have been one.
         if let Some(stranded) = plan.voter_nodes().filter(|voter| !staying.contains(voter)).nth(spares.len())
         {
             return Err(Refusal::Invalid(no_successor(&topology.name_of(stranded), group)));

@@ -27,7 +27,7 @@ impl Controller {
         healing::note_settled_groups(&mut next, context.peers);
         healing::replace_lost_voters(&mut next, context);
         healing::size_control_group(&mut next, context.peers);
-        healing::dismiss_nodes(&mut next);
+        healing::remove_drained_nodes(&mut next);
         balancing::spread_leaders(&mut next, context);
         self.rebalancer.advance(&mut next, context);
         self.drop_retired_groups(&mut next, context);

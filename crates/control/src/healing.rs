@@ -10,7 +10,7 @@ use crate::peers::Peers;
 /// A name passes to a new node once its holder has been down for this many election timeouts.
 const NAME_GRACE_TIMEOUTS: u64 = 4;
 
-/// Admits linked nodes that belong nowhere, and follows members to new addresses.
+/// Admits linked nodes that are in no cluster, and records members' new addresses.
 pub(super) fn admit_nodes(topology: &mut Topology, context: &ControlContext) {
     let grace_ms = NAME_GRACE_TIMEOUTS * context.timeouts.election_ms;
     for peer in context.peers.iter().filter(|peer| context.peers.is_alive(peer.member.id)) {
@@ -18,7 +18,6 @@ pub(super) fn admit_nodes(topology: &mut Topology, context: &ControlContext) {
         if let Some(record) = topology.nodes.get_mut(&member.id) {
             record.member.addresses.clone_from(&member.addresses);
             record.member.site.clone_from(&member.site);
-
             continue;
         }
         if topology.removed.contains(&member.id)
@@ -51,10 +50,10 @@ pub(super) fn note_settled_groups(topology: &mut Topology, peers: &Peers) {
 
 /// Replaces voters that are leaving or long dead, where there is a spare node.
 ///
-/// A spare that crowds a site is still taken if there is no better one, because a live copy is worth more
-/// than a lost one.
+/// A spare that worsens the spread over sites is taken if there is no other: a live copy is better than a lost one.
 pub(super) fn replace_lost_voters(topology: &mut Topology, context: &ControlContext) {
-    // Without a leader nothing can change, and a rescue would take an empty newcomer for a survivor.
+    // A group without a leader can't change its voters, and `recover` would mistake an empty new replica for a
+    // surviving one.
     let led =
         topology.live_groups().map(|(group, _)| group).filter(|&group| context.peers.leader(group).is_some());
     for group in led.collect::<Vec<_>>() {
@@ -76,15 +75,12 @@ fn healed_voters(voters: &[NodeId], topology: &Topology, context: &ControlContex
     }
     let spares = spares(topology, voters, context.peers);
     let name = |node: NodeId| &topology.nodes[&node].member.name;
-    let has_namesake = |node, others: &[NodeId]| others.iter().any(|&other| name(other) == name(node));
-    // A node that returns empty gets its old places, unless another spreads the group better.
-    let spare = |&node| Candidate {
-        rank: 1,
-        reluctance: (!has_namesake(node, &lost)).into(),
-        ..Candidate::new(node)
-    };
-    // With too few spares, the first to go are those whose namesake is back, and then those that are down.
-    let urgency = |node| i32::from(has_namesake(node, &spares)) + i32::from(!context.peers.is_alive(node));
+    let shares_name = |node, others: &[NodeId]| others.iter().any(|&other| name(other) == name(node));
+    // A node that returns empty under its old name takes its old place, unless another spreads the group better.
+    let spare =
+        |&node| Candidate { rank: 1, reluctance: (!shares_name(node, &lost)).into(), ..Candidate::new(node) };
+    // With too few spares, first replace the voters whose name a new node has taken, then those that are down.
+    let urgency = |node| i32::from(shares_name(node, &spares)) + i32::from(!context.peers.is_alive(node));
     let last_resort = |&node| Candidate { rank: 2 + urgency(node), ..Candidate::new(node) };
     let candidates = sound.into_iter().map(Candidate::new).chain(spares.iter().map(spare));
     let candidates = candidates.chain(lost.iter().map(last_resort));
@@ -111,7 +107,7 @@ pub(super) fn size_control_group(topology: &mut Topology, peers: &Peers) {
 }
 
 /// Removes leaving nodes that no longer hold a replica.
-pub(super) fn dismiss_nodes(topology: &mut Topology) {
+pub(super) fn remove_drained_nodes(topology: &mut Topology) {
     let leaving =
         topology.nodes.values().filter(|record| record.leaving.is_some()).map(|record| record.member.id);
     let idle = leaving.filter(|&node| topology.groups.values().all(|plan| plan.replica_on(node).is_none()));

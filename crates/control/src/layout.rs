@@ -102,8 +102,8 @@ fn place_founders(topology: &Topology, groups: usize) -> (Vec<NodeId>, Vec<Vec<N
     (place_control(&layout, &unplaced(topology.control_size(), &voters), &data), data)
 }
 
-/// The control group is tiny, so it never displaces a replica of `data`. It goes where those are fewest, but
-/// does not seek out a voter that has none: its loss would then matter too.
+/// The control group is tiny, so it never displaces a replica of `data`. It prefers the voters with the fewest of
+/// those. A voter with none gets no preference, because its loss would otherwise affect no group.
 pub(crate) fn place_control(
     layout: &Layout<NodeId>,
     control: &Group<NodeId>,

@@ -143,7 +143,7 @@ impl Peers {
         self.linked.get(&node).is_some_and(|peer| peer.alive)
     }
 
-    /// For how long the node has been as alive, or as dead, as it is now.
+    /// The time since the node last came up or went down.
     pub fn steady_for_ms(&self, node: NodeId, now_ms: u64) -> u64 {
         now_ms - self.changed_ms.get(&node).copied().unwrap_or(0)
     }
@@ -201,7 +201,7 @@ impl Peers {
         self.known_leaders.get(&group).map_or(Term::ZERO, |known| known.term)
     }
 
-    /// The leader of `term` has said that it is over.
+    /// Records that the leader of `term` has stepped down, which its next heartbeat would show only later.
     pub fn end_term(&mut self, group: GroupId, term: Term) {
         self.known_leaders.entry(group).and_modify(|known| known.refused |= known.term == term);
     }

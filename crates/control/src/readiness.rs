@@ -1,7 +1,7 @@
 //! Deciding whether clients should be sent to this node.
 //!
-//! A node is ready if it can serve as much as any other. A group that is down is down for all nodes, and to call
-//! them all unready would stop the other groups too.
+//! A node is ready if it can serve as many groups as any other node. If one group that is down made every node
+//! unready, a load balancer would cut clients off from the other groups too.
 
 use protocol::{Readiness, Role, Topology, Unready};
 

@@ -34,14 +34,14 @@ impl Rebalancer {
     /// even.
     pub fn advance(&mut self, topology: &mut Topology, context: &ControlContext) {
         let Some(version) = topology.rebalancing() else { return };
-        call_off_stuck_steps(version, topology, context);
+        revert_stuck_steps(version, topology, context);
         if ensure_at_rest(topology, context.peers).is_err() || is_any_voter_restarting(topology, context) {
             return;
         }
-        // A step goes only once the topology shows it, because a draft of the topology may come to nothing.
-        self.steps.retain(|step| step.is_ahead(topology));
-        if !self.steps.first().is_some_and(|step| step.is_sound(topology, context.peers)) {
-            if is_handing_over(topology) {
+        // A step is dropped only once the topology shows it, because a proposed topology may never commit.
+        self.steps.retain(|step| step.is_pending(topology));
+        if !self.steps.first().is_some_and(|step| step.is_still_valid(topology, context.peers)) {
+            if is_transferring_leaders(topology) {
                 return;
             }
             self.steps = plan(topology, context.peers);
@@ -54,7 +54,7 @@ impl Rebalancer {
 }
 
 impl Step {
-    /// Those that join come last, where [`call_off_stuck_steps`] finds them.
+    /// Those that join come last, where [`revert_stuck_steps`] finds them.
     fn next_voters(&self) -> Vec<NodeId> {
         [&self.staying[..], &self.joining].concat()
     }
@@ -64,7 +64,7 @@ impl Step {
     }
 
     /// Whether the group still has the voters that the step starts from.
-    fn is_ahead(&self, topology: &Topology) -> bool {
+    fn is_pending(&self, topology: &Topology) -> bool {
         let former = self.former_voters();
         topology.groups.get(&self.group).is_some_and(|plan| {
             !plan.retired
@@ -73,8 +73,8 @@ impl Step {
         })
     }
 
-    /// Whether nothing that has happened since the planning speaks against it.
-    fn is_sound(&self, topology: &Topology, peers: &Peers) -> bool {
+    /// Whether its nodes are still usable, the spread gets no worse, and no pinned leader leaves.
+    fn is_still_valid(&self, topology: &Topology, peers: &Peers) -> bool {
         let (layout, next, usable) = (layout_of(topology), self.next_voters(), spares(topology, &[], peers));
         next.iter().all(|node| usable.contains(node))
             && layout.spread(&next) <= layout.spread(&self.former_voters())
@@ -95,8 +95,8 @@ pub(crate) fn preview_rebalance(topology: &Topology, peers: &Peers) -> Result<Re
     };
     Ok(RebalancePlan {
         moves: plan(topology, peers).into_iter().map(describe).collect(),
-        leaders_uneven: is_handing_over(topology)
-            || !balancing::handovers(topology, peers, |node| peers.is_fit(node)).is_empty(),
+        leaders_uneven: is_transferring_leaders(topology)
+            || !balancing::leader_transfers(topology, peers, |node| peers.is_fit(node)).is_empty(),
         left_out: topology.sorted_names(topology.staying_voters().filter(|&node| !peers.is_fit(node))),
         under_way,
     })
@@ -110,13 +110,13 @@ pub(super) fn begin(topology: &mut Topology, peers: &Peers) -> Result<(), Refusa
     Ok(())
 }
 
-/// The steps that mend a spread come first.
+/// The steps that spread a group over more sites or hosts come first.
 fn plan(topology: &Topology, peers: &Peers) -> Vec<Step> {
     let layout = layout_of(topology);
-    let freedom = |group| freedom(group, topology, &layout, peers);
+    let constraints = |group| constraints(group, topology, &layout, peers);
     let ids: Vec<_> = topology.data_groups().map(|(group, _)| group).collect();
-    let data = layout.balance(&ids.iter().copied().map(freedom).collect::<Vec<_>>());
-    let control = place_control(&layout, &freedom(CONTROL_GROUP), &data);
+    let data = layout.balance(&ids.iter().copied().map(constraints).collect::<Vec<_>>());
+    let control = place_control(&layout, &constraints(CONTROL_GROUP), &data);
     let steps =
         [(CONTROL_GROUP, control)].into_iter().chain(ids.into_iter().zip(data)).map(|(group, next)| {
             let held = &topology.groups[&group];
@@ -129,9 +129,9 @@ fn plan(topology: &Topology, peers: &Peers) -> Vec<Step> {
     steps
 }
 
-/// Where a group may go. One that misses a voter moves only for a better spread, and one without a leader
-/// can't.
-fn freedom(group: GroupId, topology: &Topology, layout: &Layout<NodeId>, peers: &Peers) -> Group<NodeId> {
+/// The nodes that a group may move to. A group with a voter down moves only to improve its spread, and one without
+/// a leader can't move.
+fn constraints(group: GroupId, topology: &Topology, layout: &Layout<NodeId>, peers: &Peers) -> Group<NodeId> {
     let plan = &topology.groups[&group];
     let voters: Vec<_> = plan.voter_nodes().collect();
     let spares = if peers.leader(group).is_some() { spares(topology, &voters, peers) } else { Vec::new() };
@@ -139,7 +139,7 @@ fn freedom(group: GroupId, topology: &Topology, layout: &Layout<NodeId>, peers: 
     if free.voters.iter().all(|&node| peers.is_alive(node)) {
         return free;
     }
-    // Of two voters that crowd each other, the one that is down leaves.
+    // Of two voters on one site or host, the one that is down leaves.
     let weigh = |candidate: Candidate<_>| match (candidate.is_new, peers.is_alive(candidate.voter)) {
         (false, true) => candidate,
         (false, false) => Candidate { reluctance: 2, ..candidate },
@@ -151,7 +151,7 @@ fn freedom(group: GroupId, topology: &Topology, layout: &Layout<NodeId>, peers: 
 }
 
 /// Goes back to the former voters where one that joins is full or stays down, and so would never catch up.
-fn call_off_stuck_steps(since_version: u64, topology: &mut Topology, context: &ControlContext) {
+fn revert_stuck_steps(since_version: u64, topology: &mut Topology, context: &ControlContext) {
     let is_stuck = |node| context.peers.is_disk_full(node) || stays_down(node, context);
     let stuck = topology.live_groups().filter(|(_, plan)| !plan.settled && plan.goal.version > since_version);
     let returns = stuck.filter_map(|(group, plan)| {
@@ -196,7 +196,7 @@ fn stays_down(node: NodeId, context: &ControlContext) -> bool {
     healing::is_down_for(node, restart_ms.min(context.timeouts.replace_after_ms), context)
 }
 
-fn is_handing_over(topology: &Topology) -> bool {
+fn is_transferring_leaders(topology: &Topology) -> bool {
     topology.data_groups().any(|(_, plan)| plan.wish.as_ref().is_some_and(|wish| wish.pending.is_some()))
 }
 

@@ -8,7 +8,7 @@ use volume::{BLOCK_BYTES, MAX_PATH_NUMBER, Volume, VolumeId, VolumeKey};
 
 use crate::peers::Peers;
 
-/// Every change of the topology rewrites all of them.
+/// Bounded, because every change of the topology rewrites the whole list of volumes.
 const MAX_VOLUMES: usize = 1024;
 const MAX_NAME_BYTES: usize = 64;
 /// 1 PiB.
@@ -150,7 +150,7 @@ pub(crate) fn list(topology: &Topology, peers: &Peers) -> VolumeList {
     list
 }
 
-/// A change is done once a host would meet it on every live path.
+/// A change is done once every live node with an NVMe target has the topology that holds it.
 pub(crate) fn work(topology: &Topology, peers: &Peers) -> Vec<Work> {
     let versions = topology
         .nvme_paths()

@@ -61,7 +61,7 @@ impl StatusQuery {
     }
 
     fn cluster_status(&self, topology: &Topology, peers: &Peers) -> Status {
-        // A name stands once: for its new holder, while the old one is being replaced.
+        // While a node is being replaced by one of the same name, only the new one is listed.
         let records = topology
             .nodes
             .values()
