@@ -1,8 +1,8 @@
 //! Going on without nodes that are lost for good, when they took a majority with them.
 //!
 //! A stopped survivor knows only its own topology and replicas, which may be older than another's. So
-//! [`plan_rescue`] only marks its directory, and gives it a new cluster id, with which nodes that were not
-//! rescued can't link. The rest happens when the survivors run:
+//! [`plan_recovery`] only marks its directory, and gives it a new cluster id, so that it can't link with nodes
+//! that were not recovered. The rest happens when the survivors run:
 //!
 //! 1. They open no replica, and send each other an `inventory` until all have been heard (`survivor`).
 //! 2. One of them makes the `successor` topology. Each group goes on from its longest log, and each point goes
@@ -25,10 +25,10 @@ use serde::Serialize;
 pub use self::inventory::Inventory;
 pub use self::survivor::Survivor;
 
-/// What a rescue risks, as far as one survivor knows. Nothing happens until `log_batch` is appended to its log.
+/// What a recovery risks, as far as one survivor knows. Nothing happens until `log_batch` is appended to its log.
 #[derive(Debug, Default, Serialize)]
-pub struct Rescue {
-    /// The other nodes, on each of which the same rescue must be made.
+pub struct RecoveryPlan {
+    /// The other nodes, on each of which the same command must be run.
     pub survivors: Vec<String>,
     /// Groups that go on from a minority, which may lack the latest acknowledged writes.
     pub rolled_back: Vec<GroupId>,
@@ -37,17 +37,21 @@ pub struct Rescue {
     /// Lost nodes that this one has never heard of.
     #[serde(skip)]
     pub unknown: Vec<String>,
-    /// Why the rescue looks like a mistake. It is none if this node missed the changes that call for it.
+    /// Why the recovery looks like a mistake. It may still be right, if this node missed the latest changes.
     #[serde(skip)]
     pub objection: Option<String>,
     #[serde(skip)]
     pub log_batch: Vec<Bytes>,
 }
 
-/// Plans the rescue of node `me`, whose log was fed to `recovery`, from the loss of the named nodes.
-pub fn plan_rescue(recovery: &Recovery, me: NodeId, lost_names: &[String]) -> Result<Rescue, Refusal> {
+/// Plans the recovery of node `me`, whose log was fed to `replayed`, from the loss of the named nodes.
+pub fn plan_recovery(
+    replayed: &Recovery,
+    me: NodeId,
+    lost_names: &[String],
+) -> Result<RecoveryPlan, Refusal> {
     let invalid = |text: &str| Err(Refusal::Invalid(text.into()));
-    let (held, earlier_names) = match StoredMembership::decode(recovery.node_state()) {
+    let (held, earlier_names) = match StoredMembership::decode(replayed.node_state()) {
         Ok(StoredMembership::Member(held)) => (held, None),
         // Nothing was decided yet, so the list can still be corrected.
         Ok(StoredMembership::Recovering { held, lost_names }) => (held, Some(lost_names)),
@@ -64,26 +68,26 @@ pub fn plan_rescue(recovery: &Recovery, me: NodeId, lost_names: &[String]) -> Re
     if earlier_names.map_or(were_given_up, |earlier| earlier == lost_names) {
         return invalid("this directory was already recovered from that loss: start the node");
     }
-    let rescue = assess(&held, me, &(&named | &held.abandoned), unknown);
+    let plan = assess(&held, me, &(&named | &held.abandoned), unknown);
     let log_batch = Recovery::node_state_batch(StoredMembership::Recovering { held, lost_names }.encode());
-    Ok(Rescue { log_batch, ..rescue })
+    Ok(RecoveryPlan { log_batch, ..plan })
 }
 
-fn assess(held: &Topology, me: NodeId, lost: &BTreeSet<NodeId>, unknown: Vec<String>) -> Rescue {
+fn assess(held: &Topology, me: NodeId, lost: &BTreeSet<NodeId>, unknown: Vec<String>) -> RecoveryPlan {
     let left =
         || held.nodes.values().map(|record| &record.member).filter(|member| !lost.contains(&member.id));
     let survivors = left().filter(|member| member.id != me).map(|member| member.name.clone()).collect();
-    let mut rescue = Rescue { survivors, unknown, ..Rescue::default() };
-    for (group, plan) in held.data_groups() {
+    let mut plan = RecoveryPlan { survivors, unknown, ..RecoveryPlan::default() };
+    for (group, group_plan) in held.data_groups() {
         if left().all(|member| held.replica_for(group, member.id).is_none()) {
-            rescue.emptied.push(group);
-        } else if may_lack_majority(plan, lost) {
-            rescue.rolled_back.push(group);
+            plan.emptied.push(group);
+        } else if may_lack_majority(group_plan, lost) {
+            plan.rolled_back.push(group);
         }
     }
     let is_needed = may_lack_majority(&held.groups[&CONTROL_GROUP], lost)
-        || !(rescue.rolled_back.is_empty() && rescue.emptied.is_empty());
-    rescue.objection = match rescue.unknown.first() {
+        || !(plan.rolled_back.is_empty() && plan.emptied.is_empty());
+    plan.objection = match plan.unknown.first() {
         Some(name) if !is_needed => Some(format!("there is no node named {name:?}")),
         None if !is_needed => {
             Some("every group keeps a majority: use `ringleader node remove` instead".into())
@@ -91,7 +95,7 @@ fn assess(held: &Topology, me: NodeId, lost: &BTreeSet<NodeId>, unknown: Vec<Str
         _ if left().all(|member| member.role != Role::Voter) => Some("no voter survives".into()),
         _ => None,
     };
-    rescue
+    plan
 }
 
 fn may_lack_majority(plan: &GroupPlan, lost: &BTreeSet<NodeId>) -> bool {

@@ -17,7 +17,7 @@ struct Rank {
     move_id: u64,
 }
 
-/// WriteSet `ring` to name those groups. A point of which no copy is left stays where it is.
+/// Changes `ring` to name those groups. A point of which no copy is left stays where it is.
 pub(super) fn assign_newest_copies(ring: &mut Ring, groups: &BTreeMap<GroupId, &SurvivingReplica>) {
     let mut copies = Vec::new();
     for (&group, replica) in groups {

@@ -10,7 +10,7 @@ use ring::{Arcs, GroupId};
 use super::inventory::SurvivingReplica;
 use super::owners::assign_newest_copies;
 
-/// Counters jump by this much, to pass the changes that only lost nodes knew of.
+/// Versions and serials jump by this much, so that none is reused that only the lost nodes knew of.
 const COUNTER_JUMP: u32 = 1 << 12;
 
 /// `next` is the newest topology that a survivor has. A voter must be among the survivors.
@@ -19,6 +19,10 @@ pub(super) fn successor(
     lost: &BTreeSet<NodeId>,
     replicas: Vec<&SurvivingReplica>,
 ) -> Topology {
+    assert!(
+        replicas.iter().all(|replica| !lost.contains(&replica.id.node())),
+        "a lost node has no inventory"
+    );
     next.version += u64::from(COUNTER_JUMP);
     next.next_serial += COUNTER_JUMP;
     give_up_nodes(&mut next, lost);
@@ -93,22 +97,22 @@ fn rank_logs(replicas: &mut Vec<&SurvivingReplica>, topology: &Topology) {
 
 /// Even a group that seems to keep its majority is forced: its voters may have changed since the survivors last heard.
 fn continue_group(group: GroupId, replicas: &[&SurvivingReplica], next: &mut Topology) {
-    let nodes = seated_voters(group, next);
+    let nodes = former_voters(group, next);
     next.groups.entry(group).and_modify(|plan| {
         plan.goal.voters = replicas.iter().map(|replica| replica.id).collect();
         plan.former.clear();
     });
-    impose_voters(group, &nodes, next);
+    force_voters(group, &nodes, next);
 }
 
 fn start_empty(group: GroupId, next: &mut Topology) {
-    let former = seated_voters(group, next);
+    let former = former_voters(group, next);
     let size = next.staying_voters().count().min(former.len());
     let mut nodes = choose_survivors(size - (size + 1) % 2, next);
     next.found_group(group, &nodes, Arcs::default());
     let others: Vec<_> = former.iter().filter(|node| !nodes.contains(node)).copied().collect();
     nodes.extend(others);
-    impose_voters(group, &nodes[..former.len()], next);
+    force_voters(group, &nodes[..former.len()], next);
 }
 
 fn choose_survivors(size: usize, topology: &Topology) -> Vec<NodeId> {
@@ -116,7 +120,7 @@ fn choose_survivors(size: usize, topology: &Topology) -> Vec<NodeId> {
 }
 
 /// The group's voters, lost ones included. Others stand in for any that have left since the group was removed.
-fn seated_voters(group: GroupId, topology: &Topology) -> Vec<NodeId> {
+fn former_voters(group: GroupId, topology: &Topology) -> Vec<NodeId> {
     let plan = &topology.groups[&group];
     let mut nodes: Vec<_> = plan.voter_nodes().filter(|node| topology.nodes.contains_key(node)).collect();
     let voters = topology.nodes.values().filter(|record| record.member.role == Role::Voter);
@@ -128,7 +132,7 @@ fn seated_voters(group: GroupId, topology: &Topology) -> Vec<NodeId> {
 
 /// Makes the replicas of the group's goal its voters at once, and `nodes` the next goal. Lost voters keep their
 /// places in that, so that healing brings the group back to its size.
-fn impose_voters(group: GroupId, nodes: &[NodeId], next: &mut Topology) {
+fn force_voters(group: GroupId, nodes: &[NodeId], next: &mut Topology) {
     // The new generation raises the term, so no transaction's id is used twice.
     let forced = Forced { generation: next.version, voters: next.groups[&group].goal.voters.clone() };
     let observer_serial = next.take_serial();

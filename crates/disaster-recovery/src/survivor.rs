@@ -46,7 +46,7 @@ impl Survivor {
         replicas: &mut Replicas,
     ) -> Result<Option<Self>, Fault> {
         let StoredMembership::Recovering { held, lost_names } = stored else { return Ok(None) };
-        // From names, because survivors may know a name by different ids, or not at all.
+        // Every survivor must derive the same id, so it hashes names: they may know a node by different ids.
         let cluster = xxhash_rust::xxh3::xxh3_64(&record_bytes(&(held.cluster, lost_names)));
         let held = Topology { cluster, ..Topology::clone(held) };
         let mut interim = Topology { version: UNDECIDED, ..held.clone() };
@@ -102,7 +102,7 @@ impl Survivor {
     }
 
     /// Whether it is too early to decide, because survivors that this node has never heard of may still dial it.
-    pub fn waits_for_strangers(&self, uptime_ms: u64) -> bool {
+    pub fn is_in_grace_period(&self, uptime_ms: u64) -> bool {
         uptime_ms < if self.awaited().count() == 1 { LONE_GRACE_MS } else { GRACE_MS }
     }
 
@@ -124,7 +124,7 @@ impl Survivor {
         self.obstacle().unwrap_or_else(|| "The survivors are comparing their replicas.".into())
     }
 
-    /// `None` unless it is for this node to make, and nothing is missing.
+    /// `None` unless this node is the one that decides, and has every survivor's inventory.
     fn make_successor(&self, peers: &Peers) -> Option<Topology> {
         let decider = self.awaited().min_by_key(|record| (record.leaving.is_some(), record.member.id))?;
         if decider.member.id != self.me || self.obstacle().is_some() {
@@ -216,7 +216,7 @@ impl Survivor {
     fn is_lost(&self, record: &NodeRecord) -> bool {
         let (newest, is_heard) =
             (self.newest(), |record: &NodeRecord| self.inventories.contains_key(&record.member.id));
-        // The list can't name the former holder of a name that a survivor has now.
+        // An operator can't list a node as lost if a survivor has since taken its name.
         let is_superseded = record.leaving.is_some()
             && newest.nodes.values().any(|other| other.member.name == record.member.name && is_heard(other));
         let is_given_up =

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use disaster_recovery::{Rescue, plan_rescue};
+use disaster_recovery::{RecoveryPlan, plan_recovery};
 use process::terminal;
 use ring::GroupId;
 use worker::Recovery;
@@ -38,14 +38,14 @@ pub fn recover(flags: RecoverFlags) -> Result<()> {
         recovery.replay(position, &batch);
         Ok(())
     })?;
-    let rescue = plan_rescue(&recovery, dir.identity.id, &flags.lost)?;
-    if let Some(objection) = rescue.objection.as_ref().filter(|_| !flags.force) {
+    let plan = plan_recovery(&recovery, dir.identity.id, &flags.lost)?;
+    if let Some(objection) = plan.objection.as_ref().filter(|_| !flags.force) {
         bail!(
             "{objection}. If another survivor has accepted this list, this node missed the latest changes: pass --force"
         );
     }
 
-    eprint!("{}", risks(&rescue));
+    eprint!("{}", risks(&plan));
     if !flags.yes {
         ensure!(io::stdin().is_terminal(), "nothing was changed: pass --yes to accept this");
         terminal::confirm(&match flags.lost.join(", ") {
@@ -53,29 +53,29 @@ pub fn recover(flags: RecoverFlags) -> Result<()> {
             lost => format!("Go on without {lost} for good?"),
         })?;
     }
-    log.append(&rescue.log_batch).and_then(|_| log.seal()).context("cannot record the recovery")?;
+    log.append(&plan.log_batch).and_then(|_| log.seal()).context("cannot record the recovery")?;
 
     let result = match flags.json {
-        true => serde_json::to_string_pretty(&rescue)?,
-        false => next_steps(&rescue, &dir.identity.name),
+        true => serde_json::to_string_pretty(&plan)?,
+        false => next_steps(&plan, &dir.identity.name),
     };
     Ok(terminal::print(&result)?)
 }
 
-fn risks(rescue: &Rescue) -> String {
+fn risks(plan: &RecoveryPlan) -> String {
     let line = |groups: &[GroupId], fate: &str| -> String {
         groups.iter().map(|group| format!("Group {group} {fate}.\n")).collect()
     };
     let unknown = |name| format!("This node has never heard of {name:?}: check the name.\n");
-    String::from_iter(rescue.unknown.iter().map(unknown))
-        + &line(&rescue.rolled_back, "may lose acknowledged writes: those that only the lost nodes had")
-        + &line(&rescue.emptied, "loses all its keys: none of its replicas is left")
+    String::from_iter(plan.unknown.iter().map(unknown))
+        + &line(&plan.rolled_back, "may lose acknowledged writes: those that only the lost nodes had")
+        + &line(&plan.emptied, "loses all its keys: none of its replicas is left")
         + "The latest changes to nodes, groups, the ring, users and volumes may be lost.\n"
         + "This is what this node knows. Another survivor may know more.\n"
 }
 
-fn next_steps(rescue: &Rescue, name: &str) -> String {
-    let next = match rescue.survivors.join(", ") {
+fn next_steps(plan: &RecoveryPlan, name: &str) -> String {
+    let next = match plan.survivors.join(", ") {
         others if others.is_empty() => "Start it.".to_owned(),
         others => format!("Once the same is done on {others}, start them all."),
     };

@@ -118,7 +118,7 @@ fn choose_lost(sim: &Sim, laggards: &[MachineId], status: &Status, rng: &mut Rng
         let mut world = sim.world();
         let node = status.nodes.iter().find(|node| node.id == world.node_id(id).to_string())?;
         let is_leaving = status.work.iter().any(|work| work.description.contains(&node.id));
-        (!world.is_damaged(id) && world.plan_rescue(id, &[]).is_ok()).then_some((node.role, is_leaving))
+        (!world.is_damaged(id) && world.plan_recovery(id, &[]).is_ok()).then_some((node.role, is_leaving))
     };
     let members: Vec<_> = sim.machines().into_iter().filter_map(|id| Some((id, role(id)?))).collect();
     let mut voters: Vec<_> = members.iter().filter(|(_, (role, _))| *role == Role::Voter).collect();

@@ -4,7 +4,7 @@ mod hardware;
 mod machine;
 mod network;
 mod process;
-mod rescue;
+mod recovery;
 
 use std::collections::BTreeMap;
 use std::fmt::Arguments;

@@ -347,7 +347,7 @@ fn a_survivor_that_missed_the_lost_nodes_objects_and_can_be_forced() {
         add_group_2(sim, None).await;
         sim.request(0, Request::Verify).await.unwrap();
         sim.crash_all();
-        let objection = |machine| sim.world().plan_rescue(machine, &[3, 4]).unwrap().objection;
+        let objection = |machine| sim.world().plan_recovery(machine, &[3, 4]).unwrap().objection;
         assert_eq!((objection(0), objection(2)), (None, Some("there is no node named \"n3\"".into())));
 
         sim.recover_from(&[3, 4]).await;

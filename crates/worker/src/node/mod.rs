@@ -193,7 +193,7 @@ impl Node {
         survivor.send_inventory(&mut self.cluster.peers, |to, inventory| {
             self.outputs.push(Output::urgent(to, Payload::Inventory(Box::new(inventory.clone()))));
         });
-        if survivor.waits_for_strangers(now_ms) {
+        if survivor.is_in_grace_period(now_ms) {
             self.router.renew_patience(now_ms);
         } else if let Some(topology) = survivor.decide(&self.cluster.peers, &mut self.groups.replicas) {
             self.adopt(topology);

@@ -1,6 +1,6 @@
 //! `ringleader recover` on a stopped machine, and what the machines' replicas held when they stopped.
 
-use disaster_recovery::{Rescue, plan_rescue};
+use disaster_recovery::{RecoveryPlan, plan_recovery};
 use protocol::Refusal;
 use ring::Arcs;
 
@@ -9,17 +9,17 @@ use crate::disk::Rows;
 
 impl World {
     /// What `recover` would say there.
-    pub fn plan_rescue(&mut self, id: MachineId, lost: &[MachineId]) -> Result<Rescue, Refusal> {
+    pub fn plan_recovery(&mut self, id: MachineId, lost: &[MachineId]) -> Result<RecoveryPlan, Refusal> {
         assert!(!self.is_running(id), "n{id} still runs");
         let names: Vec<_> = lost.iter().copied().map(name_of).collect();
-        plan_rescue(&self.machines[id].log.recover(&mut self.rng), self.node_id(id), &names)
+        plan_recovery(&self.machines[id].log.recover(&mut self.rng), self.node_id(id), &names)
     }
 
     /// Runs `recover --yes --force`.
     pub fn recover(&mut self, id: MachineId, lost: &[MachineId]) {
-        let rescue = self.plan_rescue(id, lost).unwrap_or_else(|refusal| panic!("n{id}: {refusal}"));
+        let plan = self.plan_recovery(id, lost).unwrap_or_else(|refusal| panic!("n{id}: {refusal}"));
         self.note(format_args!("n{id} is recovered from the loss of {lost:?}"));
-        self.machines[id].log.append(rescue.log_batch.concat().into(), self.tuning.segment_bytes);
+        self.machines[id].log.append(plan.log_batch.concat().into(), self.tuning.segment_bytes);
     }
 
     /// The applied rows of each replica of a stopped machine.
