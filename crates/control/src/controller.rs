@@ -1,6 +1,6 @@
 //! What the control group's leader does to the topology without being asked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use protocol::Topology;
 use ring::GroupId;
@@ -31,6 +31,7 @@ impl Controller {
         balancing::spread_leaders(&mut next, context);
         self.rebalancer.advance(&mut next, context);
         self.drop_retired_groups(&mut next, context);
+        assert_voters_are_distinct(&next);
         next.version -= 1;
         (next != *context.topology).then(|| Topology { version: next.version + 1, ..next })
     }
@@ -52,5 +53,14 @@ impl Controller {
                 || context.now_ms - *self.retired_ms.entry(group).or_insert(context.now_ms)
                     <= 2 * context.timeouts.leaderless_ms
         });
+    }
+}
+
+/// Two replicas of a group on one node would count twice towards a majority, and fail together.
+fn assert_voters_are_distinct(topology: &Topology) {
+    for (group, plan) in topology.live_groups() {
+        let nodes: BTreeSet<_> = plan.voter_nodes().collect();
+        assert!(!nodes.is_empty(), "group {group} has no voter");
+        assert_eq!(nodes.len(), plan.goal.voters.len(), "group {group} has two voters on one node");
     }
 }

@@ -31,6 +31,10 @@ pub(super) struct SurvivingReplica {
 impl Inventory {
     /// The control group is left out: it holds nothing but the topology.
     pub fn take(held: Arc<Topology>, me: NodeId, replicas: &mut Replicas) -> Result<Self, Fault> {
+        assert!(
+            replicas.ids().next().is_none(),
+            "a survivor opens no replica before the recovery is decided"
+        );
         let mut inventory = Self { newest: held.clone(), replicas: Vec::new(), damaged: Vec::new() };
         for (&group, plan) in held.groups.iter().filter(|(group, _)| **group != CONTROL_GROUP) {
             let Some(id) = held.replica_for(group, me) else { continue };
