@@ -38,7 +38,7 @@ impl Inventory {
         let mut inventory = Self { newest: held.clone(), replicas: Vec::new(), damaged: Vec::new() };
         for (&group, plan) in held.groups.iter().filter(|(group, _)| **group != CONTROL_GROUP) {
             let Some(id) = held.replica_for(group, me) else { continue };
-            match replicas.survey(group, id, founding_of(plan, id), Custody::ROWS) {
+            match replicas.read_to_log_end(group, id, founding_of(plan, id), Custody::ROWS) {
                 Ok(Some((log, rows))) => {
                     let custody = Custody::decode(rows)?;
                     inventory.replicas.push(SurvivingReplica { group, id, plan: plan.clone(), log, custody });

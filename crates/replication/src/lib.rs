@@ -48,6 +48,6 @@ pub use members::Members;
 pub use message::{Envelope, Message};
 pub use overlay::Overlay;
 pub use rebuild::Rebuild;
-pub use replica::{Barrier, Founding, LogEnd, Replica, Survey};
+pub use replica::{Barrier, Founding, LogEnd, Replica, RowsAtLogEnd};
 pub use replicas::Replicas;
 pub use rows::{ALL_ROWS, decode_record, read_record};

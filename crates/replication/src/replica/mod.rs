@@ -8,6 +8,7 @@ mod barrier;
 mod election;
 mod feed;
 mod leadership;
+mod log_end;
 mod open;
 mod pacing;
 mod persist;
@@ -17,7 +18,6 @@ mod reconfigure;
 mod replicate;
 mod retention;
 mod send_snapshot;
-mod survey;
 
 use std::collections::BTreeMap;
 
@@ -29,10 +29,10 @@ pub use self::barrier::Barrier;
 use self::election::Election;
 use self::feed::Feed;
 use self::leadership::Leadership;
+pub use self::log_end::{LogEnd, RowsAtLogEnd};
 pub use self::open::Founding;
 use self::persist::Persistence;
 pub(crate) use self::receive_snapshot::Installed;
-pub use self::survey::{LogEnd, Survey};
 use crate::consensus::Consensus;
 use crate::fault::Fault;
 use crate::flow::Route;

@@ -23,7 +23,7 @@ use crate::log::{Recovery, Replayed, SharedLog};
 use crate::message::Message;
 use crate::pool::Pool;
 use crate::rebuild::Rebuild;
-use crate::replica::{Founding, Installed, Replica, Survey};
+use crate::replica::{Founding, Installed, Replica, RowsAtLogEnd};
 
 const TRANSFERS_AT_ONCE: usize = 2;
 /// What a node may have unacknowledged at one follower, shared by the groups that it leads.
@@ -123,17 +123,17 @@ impl Replicas {
         self.start(group, id, replayed, founding, forced)
     }
 
-    /// Looks at a replica that is not open, and leaves it so. `None` if it has no rows yet.
-    pub fn survey<const ROWS: usize>(
+    /// Reads rows as the log of a closed replica would leave them, and leaves it closed. `None` if it has no rows yet.
+    pub fn read_to_log_end<const ROWS: usize>(
         &mut self,
         group: GroupId,
         id: ReplicaId,
         founding: Option<Founding>,
         keys: [&[u8]; ROWS],
-    ) -> Result<Option<Survey<ROWS>>, Fault> {
+    ) -> Result<Option<RowsAtLogEnd<ROWS>>, Fault> {
         let (store, log) =
             (self.host.stores.open(id.0)?, self.replayed.get(&id).cloned().unwrap_or_default());
-        Replica::open(&mut self.host, group, id, store, log, founding, None)?.survey(keys)
+        Replica::open(&mut self.host, group, id, store, log, founding, None)?.read_to_log_end(keys)
     }
 
     /// Erases a replica for good.

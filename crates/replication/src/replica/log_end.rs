@@ -18,7 +18,7 @@ pub struct LogEnd {
 }
 
 /// Where a replica's log ends, and the values that some rows have once all of it is applied.
-pub type Survey<const ROWS: usize> = (LogEnd, [Option<Bytes>; ROWS]);
+pub type RowsAtLogEnd<const ROWS: usize> = (LogEnd, [Option<Bytes>; ROWS]);
 
 impl LogEnd {
     /// The term and the index of the last entry, by which elections compare logs.
@@ -36,10 +36,10 @@ impl LogEnd {
 
 impl Replica {
     /// `None` if it still waits for its first snapshot. No range deletion may reach the rows at `keys`.
-    pub(crate) fn survey<const ROWS: usize>(
+    pub(crate) fn read_to_log_end<const ROWS: usize>(
         mut self,
         keys: [&[u8]; ROWS],
-    ) -> Result<Option<Survey<ROWS>>, Fault> {
+    ) -> Result<Option<RowsAtLogEnd<ROWS>>, Fault> {
         if self.applied_index() == LogIndex::ZERO {
             return Ok(None);
         }
