@@ -25,7 +25,7 @@ use clap::{Parser, ValueEnum};
 enum Scenario {
     /// The storage engine and the log match a model after a power loss at every sync and rename
     PowerLoss,
-    /// A leader whose disk hangs gives up its seat
+    /// A leader whose disk hangs steps down
     HungDisk,
     /// No kind of failed sync loses an acknowledged write
     FailedSyncs,

@@ -84,7 +84,7 @@ pub(crate) struct Holdings {
 
 impl Holdings {
     pub fn load(rows: &mut dyn ReadRows, cluster: ClusterId) -> Result<Self, Fault> {
-        // Indexes from before a rescue may lie beyond the logs that survived it.
+        // Indexes from before a recovery may lie beyond the logs that survived it.
         let after = read_record::<(ClusterId, _)>(rows, AFTER_ROW)?
             .filter(|(then, _)| *then == cluster)
             .map(|(_, after)| after);

@@ -20,8 +20,8 @@ pub fn run(input: &[u8]) -> Option<()> {
     let note = replay(parts(input))?;
     let joined = parts(input).collect::<Vec<_>>().concat();
     assert_eq!(replay([&joined[..]]), Some(note));
-    let rescued = [joined, Recovery::node_state_batch("new".into()).concat()].concat();
-    assert_eq!(replay([&rescued[..]]), Some(Some("new".into())));
+    let recovered = [joined, Recovery::node_state_batch("new".into()).concat()].concat();
+    assert_eq!(replay([&recovered[..]]), Some(Some("new".into())));
     Some(())
 }
 

@@ -30,7 +30,7 @@ fn short_reads_of_a_big_value_do_not_share_a_turn() -> Result<()> {
     assert_eq!(client.call(&[&b"SET"[..], b"big", &vec![0; 16 << 20], b"EX", b"1000"])?, ok());
     client.send_raw(&b"GETRANGE big -1 -1\r\nPTTL big\r\n".repeat(500))?;
     let replies = (0..1000).map(|_| client.receive()).collect::<Result<Vec<_>, _>>()?;
-    // The commands of one turn see one time. Were the row cold, so many reads would cost the leader its seat.
+    // The commands of one turn see one time. Were the row cold, so many reads would depose the leader.
     assert_ne!(replies.get(1), replies.last());
     Ok(())
 }
