@@ -37,6 +37,8 @@ mod replica;
 mod replicas;
 mod rows;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 pub use chunks::ChunkCursor;
 pub use effects::{Effects, encode_effect};

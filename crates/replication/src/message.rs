@@ -1,7 +1,7 @@
 //! What replicas say to each other.
 //!
 //! These types stand between `raft` and the wire, so that protobuf never parses outside bytes. None of them is
-//! stored. A variant's place is its code, and `tests/golden.rs` pins the bytes.
+//! stored. A variant's place is its code, and golden files in `worker` pin the bytes.
 
 use bytes::Bytes;
 use ids::{LogIndex, NodeId, ReplicaId, Term};

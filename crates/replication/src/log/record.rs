@@ -1,6 +1,6 @@
 //! The records in a batch of the write-ahead log. None of these types is sent.
 //!
-//! A variant's place is its code. `tests/golden.rs` pins the bytes, and a change needs a new format in `wal`.
+//! A variant's place is its code. Golden files pin the bytes, and a change needs a new format in `wal`.
 
 use ids::{LogIndex, ReplicaId, Term};
 use serde::{Deserialize, Serialize};

@@ -247,6 +247,11 @@ impl Replica {
         Route { group: self.group, from: self.id, to }
     }
 
+    #[cfg(test)]
+    pub(crate) fn consensus(&self) -> &Consensus {
+        &self.consensus
+    }
+
     fn log(&self) -> &ReplicaLog {
         self.consensus.log()
     }

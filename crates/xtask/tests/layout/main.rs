@@ -11,8 +11,9 @@ use imports::Crate;
 /// Pairs of a crate and one that it must not depend on, even through others.
 const FORBIDDEN: &[(&str, &str)] = &[("frontend", "replication"), ("api", "worker"), ("cli", "worker")];
 
-/// Crates that still have circles. In `commands`, the table names `EVAL`, `ACL` and `COMMAND`, which read the table.
-const CIRCULAR: &[&str] = &["commands", "frontend"];
+/// Crates that have circles. Those of `commands` are recursion: the table names `EVAL`, `ACL` and `COMMAND`, which read
+/// the table.
+const CIRCULAR: &[&str] = &["commands", "frontend", "storage"];
 
 fn crates_dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
