@@ -17,7 +17,7 @@ pub(crate) fn put_number(out: &mut impl Extend<u8>, mut number: u64) {
     out.extend([number as u8]);
 }
 
-/// Parsing pages is most of the work of a command on a large collection, and their numbers are mostly short.
+/// The numbers in pages are many, and mostly short.
 #[inline(always)]
 pub(super) fn take_number(input: &mut &[u8]) -> Option<u64> {
     let number;

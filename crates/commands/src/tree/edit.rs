@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::page::{Encoded, Entry, HEAD_BYTES, Page};
-use super::search::Step;
+use super::fork::{Fork, Subtree};
+use super::page::{Encoded, Entry, HEAD_BYTES, Page, splice};
+use super::search::Leaf;
 use super::{MAX_ITEMS, Pages, Place, Tree};
 use crate::database::Database;
 use crate::failure::{Checked, Outcome, Refusal, ensure};
 
-// A write replicates one page of each level, so pages are small.
+// A write copies one page of each level, so pages are small.
 const LEAF_BYTES: usize = 800;
 const INNER_BYTES: usize = 512;
 /// A root that is the only page may be larger, which keeps most collections in one row.
@@ -73,14 +74,14 @@ impl Tree {
         value: &[u8],
         number: u64,
     ) -> Outcome {
-        let Step { page, at, .. } = &place.leaf;
+        let (page, at) = (&place.leaf.page, place.at);
         let (key, growth) = if place.is_taken {
-            let old = page.entry(*at);
+            let old = page.entry(at);
             old.value.row.into_iter().for_each(|row| pages.free(row));
             (old.key, Growth::Within)
         } else {
             ensure(self.len < MAX_ITEMS, FULL)?;
-            let growth = match (place.is_at_front(), place.is_past_back()) {
+            let growth = match (place.rank() == 0, place.is_past_back()) {
                 (true, _) => Growth::Front,
                 (_, true) => Growth::Back,
                 _ => Growth::Within,
@@ -88,7 +89,7 @@ impl Tree {
             (pages.field(key, HEAD_BYTES)?, growth)
         };
         let entry = Entry { key, value: pages.field(value, 0)?, number };
-        let leaf = page.splice(*at..at + usize::from(place.is_taken), &entry.encoded());
+        let leaf = page.splice(at..at + usize::from(place.is_taken), &entry.encoded());
         let added = isize::from(!place.is_taken);
         self.rewrite(db, pages, place, leaf, added, growth)
     }
@@ -104,12 +105,12 @@ impl Tree {
         if !place.is_taken {
             return Ok(0);
         }
-        let Step { page, at, .. } = &place.leaf;
+        let (page, at) = (&place.leaf.page, place.at);
         let removed = most.min(page.len() - at);
-        for entry in (*at..at + removed).map(|at| page.entry(at)) {
+        for entry in (at..at + removed).map(|at| page.entry(at)) {
             entry.key.row.into_iter().chain(entry.value.row).for_each(|row| pages.free(row));
         }
-        let leaf = page.splice(*at..at + removed, &[]);
+        let leaf = page.splice(at..at + removed, &[]);
         self.rewrite(db, pages, place, leaf, -(removed as isize), Growth::Within)?;
         Ok(removed)
     }
@@ -119,15 +120,15 @@ impl Tree {
         &mut self,
         db: &mut Database,
         pages: &mut Pages,
-        Place { parents, leaf: mut child, .. }: Place,
+        Place { parents, leaf: Leaf { row, page, first_rank }, .. }: Place,
         mut bytes: Bytes,
         added: isize,
         growth: Growth,
     ) -> Outcome {
+        let mut child = Subtree { row, bytes: page.bytes, height: 0, ranks: first_rank..first_rank + page.count };
         for parent in parents.into_iter().rev() {
-            let (height, mut replaced) = (child.page.height, parent.at..parent.at + 1);
-            let separator = parent.page.entry(parent.at).key.head;
-            let count = child.page.count.saturating_add_signed(added);
+            let (height, separator, mut replaced) = (child.height, parent.separator(), parent.branch.entry.clone());
+            let count = child.ranks.len().saturating_add_signed(added);
             let mut entries = Encoded::new();
             if count == 0 {
                 pages.free(child.row);
@@ -145,8 +146,8 @@ impl Tree {
                 }
                 Entry::child(separator, child.row, count).encode(&mut entries);
             }
-            bytes = parent.page.splice(replaced, &entries);
-            child = parent;
+            bytes = splice(&parent.page.bytes, replaced, &entries);
+            child = parent.page;
         }
         self.len = self.len.saturating_add_signed(added);
         self.root = bytes;
@@ -164,11 +165,11 @@ impl Tree {
         }
         while shrank
             && self.height > 0
-            && let root = Page::parse(self.root.clone(), self.height)?
-            && root.len() == 1
+            && let root = Fork::new(self.whole())?
+            && root.leads_to_last()
         {
-            let (row, only_child) = pages.child(db, &root, 0)?;
-            pages.free(row);
+            let only_child = root.child(db, pages)?;
+            pages.free(only_child.row);
             (self.root, self.height) = (only_child.bytes, only_child.height);
         }
         Ok(())
@@ -179,7 +180,7 @@ impl Tree {
 fn split(
     pages: &mut Pages,
     page: Page,
-    old: Option<&Step>,
+    old: Option<&Subtree>,
     first_separator: &[u8],
     growth: Growth,
     entries: &mut Encoded,
@@ -187,7 +188,7 @@ fn split(
     let pieces = pieces(&page, growth);
     let bytes_of = |piece: &Range<usize>| &page.bytes[page.offset(piece.start)..page.offset(piece.end)];
     // At an end, one piece tends to be the old page, which need not be written again.
-    let unchanged = old.and_then(|old| pieces.iter().position(|piece| bytes_of(piece) == old.page.bytes));
+    let unchanged = old.and_then(|old| pieces.iter().position(|piece| bytes_of(piece) == old.bytes));
     if let (Some(old), None) = (old, unchanged) {
         pages.free(old.row);
     }
@@ -225,20 +226,21 @@ fn pieces(page: &Page, growth: Growth) -> Vec<Range<usize>> {
 }
 
 /// Joins the parent's child, which now holds `bytes`, with a neighbour if both fit one page. Writes that page's
-/// entry, and returns the entries that it replaces.
+/// entry, and returns the bytes of the parent that it replaces.
 fn join(
     db: &mut Database,
     pages: &mut Pages,
-    parent: &Step,
+    fork: &Fork,
     row: u64,
     bytes: &Bytes,
     entries: &mut Encoded,
 ) -> Outcome<Option<Range<usize>>> {
-    if parent.page.len() < 2 {
+    let parent = fork.page.parse()?;
+    if parent.len() < 2 {
         return Ok(None);
     }
-    let (first, is_left) = (parent.at.saturating_sub(1), parent.at == 0);
-    let (other_row, other) = pages.child(db, &parent.page, first + usize::from(is_left))?;
+    let (first, is_left) = (fork.branch.index.saturating_sub(1), fork.branch.index == 0);
+    let (other_row, other) = pages.child(db, &parent, first + usize::from(is_left))?;
     if bytes.len() + other.bytes.len() > page_bytes(other.height) {
         return Ok(None);
     }
@@ -246,11 +248,11 @@ fn join(
     let (left, right) = if is_left { (own, other) } else { (other, own) };
     let mut seam = right.entry(0);
     if right.height > 0 {
-        seam.key = parent.page.entry(first + 1).key;
+        seam.key = parent.entry(first + 1).key;
     }
     let joined = [&left.bytes[..], &seam.encoded(), &right.bytes[right.offset(1)..]].concat();
     pages.change(row, Some(joined.into()));
     pages.free(other_row);
-    Entry::child(parent.page.entry(first).key.head, row, left.count + right.count).encode(entries);
-    Ok(Some(first..first + 2))
+    Entry::child(parent.entry(first).key.head, row, left.count + right.count).encode(entries);
+    Ok(Some(parent.offset(first)..parent.offset(first + 2)))
 }

@@ -11,6 +11,7 @@
 mod codec;
 mod cursor;
 mod edit;
+mod fork;
 mod page;
 mod pages;
 mod search;

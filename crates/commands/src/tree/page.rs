@@ -88,7 +88,7 @@ impl<'a> Entry<'a> {
     }
 
     #[inline(always)]
-    fn take(input: &mut &'a [u8]) -> Option<Self> {
+    pub(super) fn take(input: &mut &'a [u8]) -> Option<Self> {
         let (key, value) = (Field::take(input, HEAD_BYTES)?, Field::take(input, 0)?);
         Some(Self { key, value, number: take_number(input)? })
     }
@@ -104,6 +104,10 @@ impl<'a> Entry<'a> {
         self.encode(&mut out);
         out
     }
+}
+
+pub(super) fn splice(page: &[u8], replaced: Range<usize>, replacement: &[u8]) -> Bytes {
+    [&page[..replaced.start], replacement, &page[replaced.end..]].concat().into()
 }
 
 /// A page whose entries are known to be whole.
@@ -156,8 +160,7 @@ impl Page {
     }
 
     pub fn splice(&self, entries: Range<usize>, replacement: &[u8]) -> Bytes {
-        let (before, after) = (self.offset(entries.start), self.offset(entries.end));
-        [&self.bytes[..before], replacement, &self.bytes[after..]].concat().into()
+        splice(&self.bytes, self.offset(entries.start)..self.offset(entries.end), replacement)
     }
 
     /// The shortest key that parts the entry at `index` from the one before, cut to [`HEAD_BYTES`].

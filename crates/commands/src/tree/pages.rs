@@ -1,6 +1,7 @@
 //! The numbered member rows of one key, and a command's changes to them.
 
 use std::cell::Cell;
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
@@ -150,6 +151,15 @@ impl Pages {
         Ok(bytes.ok_or(DAMAGED)?)
     }
 
+    /// Reads a long stored key only if its head can't tell.
+    #[inline]
+    pub(super) fn compare(&self, db: &mut Database, stored: Field<&[u8]>, key: &[u8]) -> Outcome<Ordering> {
+        Ok(match stored.row {
+            Some(row) if key.starts_with(stored.head) => self.row(db, row)?[..].cmp(key),
+            _ => stored.head.cmp(key),
+        })
+    }
+
     /// The child at `index` of an inner page, and its row.
     pub(super) fn child(&self, db: &mut Database, parent: &Page, index: usize) -> Outcome<(u64, Page)> {
         let entry = parent.entry(index);
@@ -194,8 +204,12 @@ impl Pages {
             db.drop_members(key);
             key.forget_members();
         }
+        if self.changed.is_empty() {
+            return Ok(());
+        }
+        let prefix = key.member_row(&[]);
         for (row, bytes) in std::mem::take(&mut self.changed) {
-            let row_key = Bytes::copy_from_slice(&row_key(&key.member_row(&[]), row));
+            let row_key = Bytes::copy_from_slice(&row_key(&prefix, row));
             match bytes {
                 Some(bytes) => db.view.put(row_key, bytes),
                 None if row <= self.last_stored_row => db.view.delete(row_key),

@@ -3,28 +3,27 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::page::{Field, HEAD_BYTES, Page};
+use super::fork::{Fork, Subtree};
+use super::page::Page;
 use super::{DAMAGED, Item, Pages, Tree};
 use crate::database::Database;
 use crate::failure::{Outcome, ensure};
 
 const WORK_PER_PAGE: usize = 4;
 
-/// A page on the way to an item.
-pub(super) struct Step {
+pub(super) struct Leaf {
     /// 0 for the root.
     pub row: u64,
     pub page: Page,
-    /// The entry that leads on.
-    pub at: usize,
-    /// Known only on a way by rank.
     pub first_rank: usize,
 }
 
 /// Where an item is, or would be put. It is good until the tree changes.
 pub(crate) struct Place {
-    pub(super) parents: Vec<Step>,
-    pub(super) leaf: Step,
+    pub(super) parents: Vec<Fork>,
+    pub(super) leaf: Leaf,
+    /// An entry of the leaf, or its end.
+    pub(super) at: usize,
     pub(super) is_taken: bool,
 }
 
@@ -34,19 +33,15 @@ impl Place {
     }
 
     pub fn rank(&self) -> usize {
-        self.steps().map(|step| step.page.count_of(0..step.at)).sum()
-    }
-
-    pub(super) fn is_at_front(&self) -> bool {
-        self.steps().all(|step| step.at == 0)
+        self.leaf.first_rank + self.at
     }
 
     pub(super) fn is_past_back(&self) -> bool {
-        self.leaf.at == self.leaf.page.len() && self.parents.iter().all(|step| step.at + 1 == step.page.len())
+        self.at == self.leaf.page.len() && self.parents.iter().all(Fork::leads_to_last)
     }
 
     pub fn item(&self) -> Option<Item> {
-        self.is_taken.then(|| self.leaf.page.item(self.leaf.at))
+        self.is_taken.then(|| self.leaf.page.item(self.at))
     }
 
     /// The gap before the item, for a tree without keys.
@@ -54,72 +49,61 @@ impl Place {
         Self { is_taken: false, ..self }
     }
 
-    fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.parents.iter().chain([&self.leaf])
-    }
-
-    fn search_leaf(&mut self, db: &mut Database, pages: &Pages, from: usize, key: &[u8]) -> Outcome {
+    /// Searches on from where it is.
+    fn search_leaf(&mut self, db: &mut Database, pages: &Pages, key: &[u8]) -> Outcome {
         let page = &self.leaf.page;
-        let found = bisect(from..page.len(), |at| compare_key(db, pages, page.entry(at).key, key))?;
+        let found = bisect(self.at..page.len(), |at| pages.compare(db, page.entry(at).key, key))?;
         self.is_taken = found.is_ok();
-        self.leaf.at = found.unwrap_or_else(|gap| gap);
-        Ok(())
-    }
-
-    fn descend(&mut self, db: &mut Database, pages: &Pages, at: usize) -> Outcome {
-        pages.spend(db, WORK_PER_PAGE)?;
-        let (row, page) = pages.child(db, &self.leaf.page, at)?;
-        self.leaf.at = at;
-        let child = Step { row, page, at: 0, first_rank: self.leaf.first_rank };
-        self.parents.push(std::mem::replace(&mut self.leaf, child));
+        self.at = found.unwrap_or_else(|gap| gap);
         Ok(())
     }
 
     /// Reads only the pages that are not on the way already. `rank` is at most the tree's length.
     pub(super) fn seek(&mut self, db: &mut Database, pages: &Pages, rank: usize) -> Outcome {
-        while !(self.leaf.first_rank..self.leaf.first_rank + self.leaf.page.count).contains(&rank)
-            && let Some(parent) = self.parents.pop()
-        {
-            self.leaf = parent;
+        if !(self.leaf.first_rank..self.leaf.first_rank + self.leaf.page.len()).contains(&rank) {
+            let shared = self.parents.iter().skip(1).take_while(|it| it.page.ranks.contains(&rank)).count();
+            self.parents.truncate(1 + shared);
+            if let Some(fork) = self.parents.last_mut() {
+                fork.turn_to_rank(rank)?;
+                let child = fork.child(db, pages)?;
+                self.leaf = descend(db, pages, &mut self.parents, child, |_, it| Ok(it.turn_to_rank(rank)?))?;
+            }
         }
-        while self.leaf.page.height > 0 {
-            let (at, skipped) = child_at(&self.leaf.page, rank - self.leaf.first_rank);
-            self.descend(db, pages, at)?;
-            self.leaf.first_rank += skipped;
-        }
-        self.leaf.at = rank - self.leaf.first_rank;
-        self.is_taken = self.leaf.at < self.leaf.page.len();
+        self.settle_at(rank);
         Ok(())
+    }
+
+    fn settle_at(&mut self, rank: usize) {
+        self.at = rank - self.leaf.first_rank;
+        self.is_taken = self.at < self.leaf.page.len();
     }
 }
 
-/// The child that holds `rank`, or else the last, and how many items come before it.
-fn child_at(page: &Page, rank: usize) -> (usize, usize) {
-    let last = page.len().saturating_sub(1);
-    let before_last = page.count - page.count_of(last..page.len());
-    let (mut at, mut skipped) = if rank >= before_last { (last, before_last) } else { (0, 0) };
-    while at < last
-        && let through = skipped + page.count_of(at..at + 1)
-        && through <= rank
-    {
-        (at, skipped) = (at + 1, through);
+/// Goes down to a leaf, by the branches that `turn` chooses.
+#[inline]
+fn descend(
+    db: &mut Database,
+    pages: &Pages,
+    parents: &mut Vec<Fork>,
+    mut subtree: Subtree,
+    mut turn: impl FnMut(&mut Database, &mut Fork) -> Outcome,
+) -> Outcome<Leaf> {
+    pages.spend(db, WORK_PER_PAGE * (subtree.height + 1))?;
+    while subtree.height > 0 {
+        let mut fork = Fork::new(subtree)?;
+        turn(db, &mut fork)?;
+        subtree = fork.child(db, pages)?;
+        parents.push(fork);
     }
-    (at, skipped)
+    let page = Page::parse(subtree.bytes, 0)?;
+    ensure(page.count == subtree.ranks.len(), DAMAGED)?;
+    Ok(Leaf { row: subtree.row, page, first_rank: subtree.ranks.start })
 }
 
 impl Tree {
     pub fn find(&self, db: &mut Database, pages: &Pages, key: &[u8]) -> Outcome<Place> {
-        let mut place = self.top(db, pages)?;
-        while place.leaf.page.height > 0 {
-            // The first child has no lower bound, so its separator means nothing.
-            let page = &place.leaf.page;
-            let at = match bisect(1..page.len(), |at| compare_separator(db, pages, page, at, key))? {
-                Ok(at) => at,
-                Err(after) => after - 1,
-            };
-            place.descend(db, pages, at)?;
-        }
-        place.search_leaf(db, pages, 0, key)?;
+        let mut place = self.first_in_leaf(db, pages, |db, fork| fork.turn_to_key(db, pages, key))?;
+        place.search_leaf(db, pages, key)?;
         Ok(place)
     }
 
@@ -133,27 +117,36 @@ impl Tree {
     ) -> Outcome<Option<Item<&'a [u8]>>> {
         if let Some(place) = last {
             pages.spend(db, 1)?;
-            place.search_leaf(db, pages, place.leaf.at, key)?;
+            place.search_leaf(db, pages, key)?;
         }
-        if last.as_ref().is_none_or(|place| place.leaf.at == place.leaf.page.len() && !place.is_past_back()) {
+        if last.as_ref().is_none_or(|place| place.at == place.leaf.page.len() && !place.is_past_back()) {
             *last = Some(self.find(db, pages, key)?);
         }
-        Ok(last.as_ref().filter(|place| place.is_taken).map(|place| place.leaf.page.entry(place.leaf.at)))
+        Ok(last.as_ref().filter(|place| place.is_taken).map(|place| place.leaf.page.entry(place.at)))
     }
 
     /// Past the last item it is the gap at the end.
     pub fn place_at(&self, db: &mut Database, pages: &Pages, rank: usize) -> Outcome<Place> {
-        let mut place = self.top(db, pages)?;
-        place.seek(db, pages, rank.min(self.len))?;
+        let rank = rank.min(self.len);
+        let mut place = self.first_in_leaf(db, pages, |_, fork| Ok(fork.turn_to_rank(rank)?))?;
+        place.settle_at(rank);
         Ok(place)
     }
 
-    fn top(&self, db: &mut Database, pages: &Pages) -> Outcome<Place> {
-        pages.spend(db, WORK_PER_PAGE)?;
-        let page = Page::parse(self.root.clone(), self.height)?;
-        ensure(page.count == self.len, DAMAGED)?;
-        let leaf = Step { row: 0, page, at: 0, first_rank: 0 };
-        Ok(Place { parents: Vec::with_capacity(self.height), leaf, is_taken: false })
+    pub(super) fn whole(&self) -> Subtree {
+        Subtree { row: 0, bytes: self.root.clone(), height: self.height, ranks: 0..self.len }
+    }
+
+    #[inline]
+    fn first_in_leaf(
+        &self,
+        db: &mut Database,
+        pages: &Pages,
+        turn: impl FnMut(&mut Database, &mut Fork) -> Outcome,
+    ) -> Outcome<Place> {
+        let mut parents = Vec::with_capacity(self.height);
+        let leaf = descend(db, pages, &mut parents, self.whole(), turn)?;
+        Ok(Place { parents, leaf, at: 0, is_taken: false })
     }
 }
 
@@ -171,31 +164,4 @@ pub(crate) fn bisect(
         }
     }
     Ok(Err(start))
-}
-
-fn compare_key(db: &mut Database, pages: &Pages, stored: Field<&[u8]>, key: &[u8]) -> Outcome<Ordering> {
-    Ok(match stored.row {
-        Some(row) if key.starts_with(stored.head) => pages.row(db, row)?[..].cmp(key),
-        _ => stored.head.cmp(key),
-    })
-}
-
-/// A separator that was cut can't place a key that starts with it, so the child's least key does. That way no
-/// separator depends on the row of a long key, which may be deleted.
-fn compare_separator(
-    db: &mut Database,
-    pages: &Pages,
-    page: &Page,
-    at: usize,
-    key: &[u8],
-) -> Outcome<Ordering> {
-    let separator = page.entry(at).key.head;
-    if separator.len() < HEAD_BYTES || !key.starts_with(separator) {
-        return Ok(separator.cmp(key));
-    }
-    let (_, mut least) = pages.child(db, page, at)?;
-    while least.height > 0 {
-        (_, least) = pages.child(db, &least, 0)?;
-    }
-    compare_key(db, pages, least.entry(0).key, key)
 }
