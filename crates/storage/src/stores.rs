@@ -146,6 +146,10 @@ impl LsmStores {
         if self.quiet_ticks < QUIET_TICKS || space.is_short() {
             node.tick_soon();
         }
+        if let Some(remains) = self.directory.take_unremoved() {
+            node.background.janitor.discard(remains);
+            node.tick_soon();
+        }
         for mut state in node.stores.borrow().values().map(|state| state.borrow_mut()) {
             state.tick(node);
             state.flush_to_free_space(&space, node);

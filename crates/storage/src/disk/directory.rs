@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustix::io::Errno;
 
@@ -60,6 +60,8 @@ impl FileName {
 pub struct Directory {
     path: PathBuf,
     next_number: AtomicU64,
+    /// Unused files that the disk was too full to remove, as can happen on btrfs.
+    unremoved: Mutex<Vec<FileName>>,
     pub budget: Budget,
     pub open_files: OpenFiles,
     pub intake: Intake,
@@ -88,6 +90,7 @@ impl Directory {
         let directory = Self {
             path,
             next_number: AtomicU64::new(names.iter().map(|name| name.number).max().unwrap_or(0) + 1),
+            unremoved: Mutex::default(),
             budget,
             open_files: OpenFiles::new(open_files),
             intake: Intake::default(),
@@ -130,14 +133,33 @@ impl Directory {
         fs::rename(&from, self.path(to)).map_err(io_error("rename", &from))
     }
 
-    /// A failure is only logged: the file is of no use, and the next start tries again.
+    /// The file is of no use, so a failure stops nothing. The next start tries again at the latest.
     pub fn remove(&self, name: FileName) {
-        let path = self.path(name);
-        if let Err(error) = fs::remove_file(&path)
-            && error.kind() != ErrorKind::NotFound
+        if let Err(cause) = fs::remove_file(self.path(name))
+            && cause.kind() != ErrorKind::NotFound
         {
-            tracing::warn!(path = %path.display(), %error, "cannot remove an unused file");
+            self.note_failed_removal(name, cause);
         }
+    }
+
+    fn note_failed_removal(&self, name: FileName, cause: io::Error) {
+        let error = io_error("remove", &self.path(name))(cause);
+        // A name without a number may be in use again by the next try.
+        if error.is_disk_full() && name.number > 0 {
+            self.unremoved().push(name);
+        } else {
+            tracing::warn!(%error, "an unused file stays until the next start");
+        }
+    }
+
+    fn unremoved(&self) -> MutexGuard<'_, Vec<FileName>> {
+        self.unremoved.lock().expect("nothing panics while holding the lock")
+    }
+
+    /// The files whose removal should be tried again, if there are any.
+    pub fn take_unremoved(self: &Arc<Self>) -> Option<Remains> {
+        let names = std::mem::take(&mut *self.unremoved());
+        (!names.is_empty()).then(|| Remains(self.clone(), names))
     }
 
     pub fn free_bytes(&self) -> Result<u64> {
@@ -208,5 +230,20 @@ mod tests {
     fn a_table_that_the_disk_cannot_read_costs_only_its_store() {
         let store_for = |errno: Errno| read_error("stores/7-12.table".as_ref())(errno.into()).damaged_store();
         assert_eq!([Errno::IO, Errno::UCLEAN, Errno::MFILE].map(store_for), [Some(7), Some(7), None]);
+    }
+
+    #[test]
+    fn a_table_that_the_disk_was_too_full_to_remove_goes_later_and_a_draft_does_not() {
+        let dir = tempfile::tempdir().unwrap();
+        let (directory, _) = Directory::open(dir.path(), Budget::new(1 << 20), 4).unwrap();
+        let names =
+            [directory.new_name(7, FileKind::Table), FileName::manifest(7).with_kind(FileKind::Draft)];
+        for name in names {
+            directory.write_synced(name, b"bytes").unwrap();
+            directory.note_failed_removal(name, Errno::NOSPC.into());
+        }
+        drop(directory.take_unremoved());
+        assert_eq!(names.map(|name| directory.path(name).exists()), [false, true]);
+        assert!(directory.take_unremoved().is_none());
     }
 }
