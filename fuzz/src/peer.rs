@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use framing::{Framing, Heartbeat, Hello, Lane, Offer, Preamble};
 use protocol::{Addresses, Member, NodeId, Role};
-use replication::{Effects, encode_effect};
+use replication::{Edit, Edits, Effects, encode_effect};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use storage::Effect;
@@ -83,6 +83,11 @@ fn read_message(input: &[u8]) -> Option<()> {
 }
 
 fn read_effects(input: &[u8]) -> Option<()> {
+    for edit in Edits(input) {
+        if let Edit::Patch(patch) = edit.ok()? {
+            drop(patch.apply(Some(input), &mut Vec::new()));
+        }
+    }
     let effects: Vec<_> = Effects(input).collect::<Result<_, _>>().ok()?;
     let mut encoded = Vec::new();
     effects.iter().for_each(|effect| encode_effect(effect, &mut encoded));

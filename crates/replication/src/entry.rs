@@ -4,7 +4,7 @@ use bytes::Bytes;
 use ids::{LogIndex, NodeId, Term};
 use serde::{Deserialize, Serialize};
 
-use crate::effects::Effects;
+use crate::effects::Edits;
 use crate::fault::{Fault, Inconsistency};
 
 /// The length of a header takes this much, up to thousands of origins.
@@ -58,7 +58,7 @@ impl EntryHeader {
     }
 
     /// Reads the header at the start of an entry's data, and returns it with the effects that follow.
-    pub fn decode(data: &[u8]) -> Result<(Self, Effects<'_>), Fault> {
+    pub fn decode(data: &[u8]) -> Result<(Self, Edits<'_>), Fault> {
         let (fields, effects) = split_header(data)?;
         Ok((postcard::from_bytes(fields).map_err(|_| Inconsistency::EntryHeader)?, effects))
     }
@@ -66,16 +66,16 @@ impl EntryHeader {
 
 impl Entry {
     /// Its changes to rows. An entry of another kind has none.
-    pub fn effects(&self) -> Result<Effects<'_>, Fault> {
+    pub fn edits(&self) -> Result<Edits<'_>, Fault> {
         Ok(match self.kind {
             EntryKind::Effects => split_header(&self.data)?.1,
-            EntryKind::BareEffects => Effects(&self.data),
-            EntryKind::Members | EntryKind::Checksum => Effects(&[]),
+            EntryKind::BareEffects => Edits(&self.data),
+            EntryKind::Members | EntryKind::Checksum => Edits(&[]),
         })
     }
 }
 
-fn split_header(data: &[u8]) -> Result<(&[u8], Effects<'_>), Inconsistency> {
+fn split_header(data: &[u8]) -> Result<(&[u8], Edits<'_>), Inconsistency> {
     let (fields, effects) = postcard::take_from_bytes(data).map_err(|_| Inconsistency::EntryHeader)?;
-    Ok((fields, Effects(effects)))
+    Ok((fields, Edits(effects)))
 }

@@ -34,6 +34,8 @@ pub enum Inconsistency {
     Effect,
     #[error("row {} is malformed", .key.escape_ascii())]
     Row { key: Vec<u8> },
+    #[error("row {} is not as an entry's patch expects it", .key.escape_ascii())]
+    PatchedRow { key: Vec<u8> },
     #[error("{name} is malformed: {cause}")]
     Record { name: &'static str, cause: postcard::Error },
     #[error("the members of group {group} as of entry {index} are invalid: {cause}")]

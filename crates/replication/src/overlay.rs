@@ -8,8 +8,9 @@ use ids::{LogIndex, NodeId};
 use storage::{Direction, Effect, Layer, ReadRows, Result, Visitor};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::effects::encode_effect;
+use crate::effects::{encode_effect, encode_patch};
 use crate::entry::EntryHeader;
+use crate::patch::{PATCHED_BYTES, Patch};
 
 /// The effects of one entry.
 #[derive(Default)]
@@ -18,6 +19,13 @@ struct PendingEntry {
     layer: Layer,
     bytes: usize,
     written: KeyFilter,
+}
+
+impl PendingEntry {
+    /// `Some(None)` if it deletes the row.
+    fn get(&self, key: &[u8], place: (usize, u64)) -> Option<Option<&Bytes>> {
+        (self.written.may_hold(place) || !self.layer.deleted.is_empty()).then(|| self.layer.get(key))?
+    }
 }
 
 /// Spares most reads the search through a layer's rows.
@@ -88,16 +96,40 @@ impl PendingEffects {
     }
 
     /// Closes the open layer as entry `index` and returns that entry's data.
-    pub fn seal(&mut self, index: LogIndex, time_us: u64) -> Bytes {
+    ///
+    /// `applied` gives those applied rows that every replica is likely to have at hand. Others are not patched.
+    pub fn seal(&mut self, index: LogIndex, time_us: u64, applied: impl Fn(&[u8]) -> Option<Bytes>) -> Bytes {
         let pending = PendingEntry { index, ..std::mem::take(&mut self.open) };
         let header = EntryHeader { time_us, origins: std::mem::take(&mut self.origins) };
         let mut data = header.encode(pending.bytes);
         for (start, end) in &pending.layer.deleted {
             encode_effect(&Effect::DeleteRange(&start[..]..&end[..]), &mut data);
         }
+        let patch_to = |key, value| {
+            let place = KeyFilter::place(key);
+            let sealed = self.sealed.iter().rev().find_map(|older| older.get(key, place));
+            Patch::between(key, &sealed.map_or_else(|| applied(key), Option::<&Bytes>::cloned)?, value)
+        };
+        // Range deletes come first, and could take the old value away.
+        let may_patch = pending.layer.deleted.is_empty();
         for (key, value) in &pending.layer.rows {
-            let effect = value.as_ref().map_or(Effect::Delete { key }, |value| Effect::Put { key, value });
-            encode_effect(&effect, &mut data);
+            match value {
+                None => encode_effect(&Effect::Delete { key }, &mut data),
+                Some(value) => {
+                    if may_patch
+                        && PATCHED_BYTES.contains(&value.len())
+                        && let Some(patch) = patch_to(key, value)
+                    {
+                        encode_patch(&patch, &mut data);
+                    } else {
+                        encode_effect(&Effect::Put { key, value }, &mut data);
+                    }
+                }
+            }
+        }
+        // The log counts its entries in memory by their lengths.
+        if data.len() < data.capacity() / 2 {
+            data = data.as_slice().into();
         }
         self.sealed.push_back(pending);
         data.into()
@@ -160,13 +192,10 @@ impl Overlay<'_> {
 impl ReadRows for Overlay<'_> {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
         let place = KeyFilter::place(key);
-        let may_hold =
-            |pending: &&PendingEntry| pending.written.may_hold(place) || !pending.layer.deleted.is_empty();
         let pending = self
             .pending
             .newest_first()
-            .filter(may_hold)
-            .find_map(|pending| pending.layer.get(key))
+            .find_map(|pending| pending.get(key, place))
             .map(Option::<&Bytes>::cloned);
         self.pending.seen.read |= pending.is_some();
         pending.map_or_else(|| self.applied.get(key), Ok)

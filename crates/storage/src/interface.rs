@@ -119,6 +119,9 @@ pub trait Store: ReadRows {
     /// Like [`ReadRows::prefetch`], for rows that are about to be overwritten unread.
     fn prefetch_writes(&self, _keys: &[&[u8]]) {}
 
+    /// A row's value, if it was written so lately that it is still in memory. So it likely is on other replicas too.
+    fn recently_written(&self, key: &[u8]) -> Option<Bytes>;
+
     fn apply(&mut self, effect: Effect);
 
     /// Ends a log entry. After a crash the store opens exactly as it was at one of these calls.

@@ -320,6 +320,10 @@ impl Store for Handle {
         self.state.borrow().memtable.prefetch(keys);
     }
 
+    fn recently_written(&self, key: &[u8]) -> Option<Bytes> {
+        self.state.borrow().memtable.recently_written(key)
+    }
+
     fn apply(&mut self, effect: Effect) {
         self.with_state(|state, node| state.apply(effect, node));
     }

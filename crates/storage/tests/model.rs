@@ -85,6 +85,9 @@ impl Replica {
 
     fn apply_random(&mut self, rng: &mut Rng) {
         let key = random_key(rng);
+        if let Some(value) = self.store.recently_written(&key) {
+            assert_eq!(Some(&value[..]), self.model.get(&key).map(Vec::as_slice), "written {key:?}");
+        }
         match rng.u16(..400) {
             kind @ 0..4 => {
                 let (start, end) = random_range(rng);
@@ -106,6 +109,7 @@ impl Replica {
             _ => {
                 let value = random_value(rng);
                 self.store.apply(Effect::Put { key: &key, value: &value });
+                assert_eq!(self.store.recently_written(&key).as_deref(), Some(&value[..]));
                 self.write(key, Some(value));
             }
         }

@@ -125,9 +125,11 @@ impl Tree {
         added: isize,
         growth: Growth,
     ) -> Outcome {
-        let mut child = Subtree { row, bytes: page.bytes, height: 0, ranks: first_rank..first_rank + page.count };
+        let mut child =
+            Subtree { row, bytes: page.bytes, height: 0, ranks: first_rank..first_rank + page.count };
         for parent in parents.into_iter().rev() {
-            let (height, separator, mut replaced) = (child.height, parent.separator(), parent.branch.entry.clone());
+            let (height, separator, mut replaced) =
+                (child.height, parent.separator(), parent.branch.entry.clone());
             let count = child.ranks.len().saturating_add_signed(added);
             let mut entries = Encoded::new();
             if count == 0 {

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::Edit;
 
 #[derive(Clone, Default)]
 struct Model(BTreeMap<Vec<u8>, Vec<u8>>);
@@ -12,6 +13,22 @@ impl Model {
             Effect::Delete { key } => drop(self.0.remove(key)),
             Effect::DeleteRange(range) => self.0.retain(|key, _| !range.contains(&key.as_slice())),
         }
+    }
+
+    /// Returns how many patches the entry had.
+    fn apply_entry(&mut self, data: &[u8]) -> usize {
+        let (mut patches, mut value) = (0, Vec::new());
+        for edit in EntryHeader::decode(data).unwrap().1 {
+            match edit.unwrap() {
+                Edit::Effect(effect) => self.apply(effect),
+                Edit::Patch(patch) => {
+                    patch.apply(self.0.get(patch.key).map(Vec::as_slice), &mut value).unwrap();
+                    self.apply(Effect::Put { key: patch.key, value: &value });
+                    patches += 1;
+                }
+            }
+        }
+        patches
     }
 }
 
@@ -42,6 +59,7 @@ fn page(rows: &mut dyn ReadRows, range: Range<&[u8]>, direction: Direction, limi
 
 #[test]
 fn an_overlay_reads_like_the_rows_with_its_effects_applied() {
+    let mut patches = 0;
     for seed in 0..200 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (mut pending, mut applied, mut expected) =
@@ -60,8 +78,11 @@ fn an_overlay_reads_like_the_rows_with_its_effects_applied() {
             );
             match rng.u8(..12) {
                 0..6 => {
-                    expected.apply(Effect::Put { key: &a, value: &[step] });
-                    overlay.put(a, vec![step].into());
+                    let mut value = expected.0.get(&a[..]).cloned().unwrap_or_else(|| vec![step; 320]);
+                    let at = rng.usize(..=value.len());
+                    value.splice(at..value.len().min(at + rng.usize(..20)), vec![step; rng.usize(..20)]);
+                    expected.apply(Effect::Put { key: &a, value: &value });
+                    overlay.put(a, value.into());
                 }
                 6 => {
                     expected.apply(Effect::Delete { key: &a });
@@ -72,19 +93,20 @@ fn an_overlay_reads_like_the_rows_with_its_effects_applied() {
                     overlay.delete_range(a..b);
                 }
                 8..10 => {
+                    let at_hand =
+                        |key: &[u8]| applied.0.get(key).filter(|_| key != a).cloned().map(Bytes::from);
                     let index = LogIndex(step.into());
-                    proposed.push_back((index, pending.seal(index, 0)));
+                    proposed.push_back((index, pending.seal(index, 0, at_hand), expected.clone()));
                 }
                 _ => {
-                    if let Some((index, data)) = proposed.pop_front() {
-                        EntryHeader::decode(&data)
-                            .unwrap()
-                            .1
-                            .for_each(|effect| applied.apply(effect.unwrap()));
+                    if let Some((index, data, sealed)) = proposed.pop_front() {
+                        patches += applied.apply_entry(&data);
+                        assert!(applied.0 == sealed.0, "seed {seed}");
                         pending.forget_through(index);
                     }
                 }
             }
         }
     }
+    assert!(patches > 1000, "{patches}");
 }

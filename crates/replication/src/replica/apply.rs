@@ -5,7 +5,7 @@ use storage::{Direction, Effect, PREFETCHED_KEYS, Store, record_bytes};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Replica;
-use crate::effects::Effects;
+use crate::effects::{Edit, Edits};
 use crate::entry::{Entry, EntryId, EntryKind};
 use crate::fault::{Fault, Inconsistency};
 use crate::host::{Checksum, Host, Outcome};
@@ -57,9 +57,7 @@ impl Replica {
     fn apply(&mut self, host: &mut Host, entry: &Entry) -> Result<(), Fault> {
         let kind = entry.kind;
         match kind {
-            EntryKind::Effects | EntryKind::BareEffects => {
-                apply_effects(self.store.as_mut(), entry.effects()?)?
-            }
+            EntryKind::Effects | EntryKind::BareEffects => apply_edits(self.store.as_mut(), entry.edits()?)?,
             EntryKind::Members if entry.id.term > self.members.forced_term => {
                 self.apply_members_step(entry)?
             }
@@ -110,16 +108,24 @@ impl Replica {
     }
 }
 
-fn apply_effects(store: &mut dyn Store, mut effects: Effects) -> Result<(), Fault> {
-    while !effects.0.is_empty() {
+fn apply_edits(store: &mut dyn Store, mut edits: Edits) -> Result<(), Fault> {
+    let mut value = Vec::new();
+    while !edits.0.is_empty() {
         let some: SmallVec<[_; PREFETCHED_KEYS]> =
-            effects.by_ref().take(PREFETCHED_KEYS).collect::<Result<_, _>>()?;
-        let keys = some.iter().filter_map(|effect| match *effect {
-            Effect::Put { key, .. } | Effect::Delete { key } => Some(key),
-            Effect::DeleteRange(_) => None,
-        });
-        store.prefetch_writes(&keys.collect::<SmallVec<[_; PREFETCHED_KEYS]>>());
-        some.into_iter().for_each(|effect| store.apply(effect));
+            edits.by_ref().take(PREFETCHED_KEYS).collect::<Result<_, _>>()?;
+        store.prefetch_writes(&some.iter().filter_map(Edit::key).collect::<SmallVec<[_; PREFETCHED_KEYS]>>());
+        // After a restart, the rows to patch are on disk.
+        let patched = some.iter().filter(|edit| matches!(edit, Edit::Patch(_))).filter_map(Edit::key);
+        store.prefetch(&patched.collect::<SmallVec<[_; PREFETCHED_KEYS]>>());
+        for edit in some {
+            match edit {
+                Edit::Effect(effect) => store.apply(effect),
+                Edit::Patch(patch) => {
+                    patch.apply(store.get(patch.key)?.as_deref(), &mut value)?;
+                    store.apply(Effect::Put { key: patch.key, value: &value });
+                }
+            }
+        }
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use storage::Effect;
 
 use super::Replica;
+use crate::effects::Edit;
 use crate::fault::Fault;
 
 /// How far a log reaches, and how much of it is known to be committed.
@@ -50,15 +51,18 @@ impl Replica {
         let (log, committed_index) = (self.log(), self.committed_index());
         for index in self.applied_index().next().through(log.last_index()) {
             let entry = log.entry(index)?;
-            for effect in entry.effects()? {
-                let (key, value) = match effect? {
-                    Effect::Put { key, value } => (key, Some(value)),
-                    Effect::Delete { key } => (key, None),
-                    Effect::DeleteRange(_) => continue,
+            for edit in entry.edits()? {
+                let edit = edit?;
+                let Some(at) = keys.iter().position(|&wanted| Some(wanted) == edit.key()) else { continue };
+                values[at] = match edit {
+                    Edit::Effect(Effect::Put { value, .. }) => Some(Bytes::copy_from_slice(value)),
+                    Edit::Effect(_) => None,
+                    Edit::Patch(patch) => {
+                        let mut value = Vec::new();
+                        patch.apply(values[at].as_deref(), &mut value)?;
+                        Some(value.into())
+                    }
                 };
-                if let Some(at) = keys.iter().position(|wanted| *wanted == key) {
-                    values[at] = value.map(Bytes::copy_from_slice);
-                }
             }
         }
         let term = |index| log.term(index).expect("the log reaches back to the applied entry");

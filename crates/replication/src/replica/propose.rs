@@ -84,7 +84,9 @@ impl Replica {
                 self.consensus.term(),
                 "effects belong to the term that they were evaluated in"
             );
-            let data = pending.seal(self.consensus.last_index().next(), wall_us.get());
+            let data = pending.seal(self.consensus.last_index().next(), wall_us.get(), |key| {
+                self.store.recently_written(key)
+            });
             pacing.charge(data.len());
             self.consensus.append(EntryKind::Effects, data);
         }

@@ -271,8 +271,13 @@ impl Replicas {
             if replica.campaign_due_ms().is_some_and(|due_ms| due_ms <= self.host.now_ms) {
                 replica.campaign(&mut self.host);
             }
-            if replica.advance(&mut self.host)? || replica.campaign_due_ms().is_some() {
-                self.active.insert(group);
+            match replica.advance(&mut self.host) {
+                Ok(has_more) if has_more || replica.campaign_due_ms().is_some() => {
+                    self.active.insert(group);
+                }
+                Ok(_) => {}
+                // Applying a patch reads the row.
+                Err(fault) => self.contain(fault)?,
             }
             advanced.push(group);
         }

@@ -140,6 +140,10 @@ impl ReadRows for OpenStore {
 }
 
 impl Store for OpenStore {
+    fn recently_written(&self, key: &[u8]) -> Option<Bytes> {
+        self.rows.map.get(key).cloned()
+    }
+
     fn apply(&mut self, effect: Effect) {
         let (map, own) = (&mut self.rows.map, Bytes::copy_from_slice);
         match effect {

@@ -6,6 +6,7 @@ use storage::Effect;
 use super::disk::Disk;
 use super::node::{Name, Node};
 use super::show;
+use crate::Edit;
 use crate::{EntryHeader, Fault, Inconsistency};
 
 /// The id of n1's first replica, as a varint.
@@ -21,9 +22,10 @@ fn a_header_is_its_length_its_time_and_its_origins() {
 #[test]
 fn fields_that_a_later_format_adds_to_a_header_are_skipped() {
     let data = [b"\x07\xac\x02\x01\x02new", PUT_A_1].concat();
-    let (header, effects) = EntryHeader::decode(&data).unwrap();
+    let (header, edits) = EntryHeader::decode(&data).unwrap();
     assert_eq!(header, EntryHeader { time_us: 300, origins: vec![Name(2).node()] });
-    assert_eq!(effects.map(Result::unwrap).collect::<Vec<_>>(), [Effect::Put { key: b"a", value: b"1" }]);
+    let put = Edit::Effect(Effect::Put { key: b"a", value: b"1" });
+    assert_eq!(edits.map(Result::unwrap).collect::<Vec<_>>(), [put]);
 }
 
 #[test]

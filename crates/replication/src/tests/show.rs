@@ -11,7 +11,7 @@ use crate::consensus::Role;
 use crate::entry::{Entry, EntryId, EntryKind};
 use crate::members::Step;
 use crate::message::{Body, Campaign, RaftMessage, WireEntry};
-use crate::{ALL_ROWS, Effects, EntryHeader, Members, Message, Replica};
+use crate::{ALL_ROWS, Edit, Edits, EntryHeader, Members, Message, Replica};
 
 pub fn replica(id: ReplicaId) -> String {
     let name = Name::of(id.node());
@@ -74,7 +74,7 @@ pub fn message(Message { from, to, body, .. }: &Message) -> String {
         Body::Fed { index } => format!("Fed {index}"),
         Body::Chunk(chunk) => {
             let (number, last) = (chunk.number, if chunk.last { " last" } else { "" });
-            format!("Chunk {number}{last} at={} {}", id(chunk.at), list(effects(Effects(&chunk.rows))))
+            format!("Chunk {number}{last} at={} {}", id(chunk.at), list(edits(Edits(&chunk.rows))))
         }
         Body::ChunkStored { .. } => "ChunkStored".into(),
         Body::TransferEnded { complete, .. } => format!("TransferEnded complete={complete}"),
@@ -141,13 +141,17 @@ fn entry(it: &Entry) -> String {
             Step::EnterJoint(voters) => format!("EnterJoint {}", replicas(&voters)),
             other => format!("{other:?}"),
         }],
-        _ => effects(it.effects().unwrap()),
+        _ => edits(it.edits().unwrap()),
     };
     [vec![id(it.id)], contents].concat().join(" ")
 }
 
-fn effects(effects: Effects) -> Vec<String> {
-    effects.map(|it| effect(it.unwrap())).collect()
+fn edits(edits: Edits) -> Vec<String> {
+    let show = |edit| match edit {
+        Edit::Effect(it) => effect(it),
+        Edit::Patch(patch) => format!("{patch:?}"),
+    };
+    edits.map(Result::unwrap).map(show).collect()
 }
 
 fn effect(effect: Effect) -> String {

@@ -228,6 +228,10 @@ impl OpenStore {
 }
 
 impl Store for OpenStore {
+    fn recently_written(&self, key: &[u8]) -> Option<Bytes> {
+        self.image.rows.get(key).cloned()
+    }
+
     fn apply(&mut self, effect: Effect) {
         self.within_entry = true;
         if let Effect::Put { key: OWNERSHIP_ROW, value } = effect {

@@ -164,6 +164,21 @@ fn two_damaged_replicas_keep_the_write_that_only_their_logs_have() {
 }
 
 #[test]
+fn a_follower_that_meets_damage_under_a_patch_is_rebuilt() {
+    const PATCHED_BYTES: usize = 1_000;
+    check(TRIO, async |sim| {
+        fill(sim, ROUTER, KEYS, PATCHED_BYTES).await;
+        let (_, [follower, _]) = roles(sim).await;
+        let choice = sim.rng().u8(..);
+        sim.world().damage_store(follower, 1, Damage::SomeRows(choice));
+        fill(sim, ROUTER, KEYS, PATCHED_BYTES + 1).await;
+        until_rebuilt(sim, follower).await;
+        assert_eq!(sim.until_settled().await.nodes[follower].damage_count, 1);
+        sim.check_at_rest().await;
+    });
+}
+
+#[test]
 fn rows_older_than_what_was_acknowledged_are_not_taken_even_when_the_log_is_all_cut() {
     check(Shape { groups: 2, ..TRIO }, async |sim| {
         let (leader, [damaged, behind]) = roles(sim).await;

@@ -165,6 +165,12 @@ impl Memtable {
         Lookup::Known(value)
     }
 
+    pub fn recently_written(&self, key: &[u8]) -> Option<Bytes> {
+        let at = self.find(self.hasher.hash_one(key), key).filter(|at| at.chunk() < FIRST_READ_CHUNK)?;
+        let record = self.arenas.written.record(at);
+        record.value.filter(|_| !self.is_hidden(record)).map(|value| self.arenas.written.export(at, value))
+    }
+
     /// Each step is a loop of its own over independent loads, which the processor then has in flight together.
     pub fn prefetch(&self, keys: &[&[u8]]) {
         for keys in keys.chunks(PREFETCHED_KEYS) {
