@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::background::MERGE_THREADS;
 use crate::budget::Budget;
 use crate::disk::{Extent, Run, RunId, Step, Version, table_boundary};
 use crate::keys::{all_keys, empty_key};
@@ -28,9 +29,15 @@ const SMALL_RUN_TABLES: usize = 2;
 const SLOW_RUNS: f64 = 24.0;
 /// About how often the tiers of a large store write each row.
 const TIER_REWRITES: f64 = 3.0;
-const USUAL_SHARE: f64 = 1.5;
+const TIER_SHARE: f64 = 1.5;
+/// With this, a sweep that keeps up stays short of [`SLOW_DEBT`].
+const SWEEP_GAIN: f64 = 2.0;
+/// A step frees nothing until it ends, and a small store can't wait long for that.
+const LEAST_SHARE: f64 = 1.0;
 /// Writers are slowed from this debt of garbage on.
-const SLOW_DEBT: f64 = 0.2;
+const SLOW_DEBT: f64 = 0.5;
+/// After a deletion, the files must shrink by this much for each byte that is written.
+const REPAID_PER_BYTE: f64 = 0.25;
 
 /// Range tombstones stay in memory and in the manifest until a merge reaches the oldest run.
 const TOLERATED_RANGES: u64 = 16_384;
@@ -43,10 +50,19 @@ struct Tier {
     cursor: Bytes,
 }
 
-pub struct Planned {
-    pub step: Step,
-    /// The bytes that it may write for each that is applied meanwhile.
+/// What a store needs so that its merges keep up.
+#[derive(Clone, Copy, Default)]
+pub struct Demand {
+    /// The bytes that merges may write for each that is applied.
     pub share: f64,
+    /// How many times as long writers must take for a byte as a merge does.
+    pub slowdown: f64,
+}
+
+impl Demand {
+    pub fn max(self, other: Self) -> Self {
+        Self { share: self.share.max(other.share), slowdown: self.slowdown.max(other.slowdown) }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +83,8 @@ pub struct Planner {
     was_tier: bool,
     /// Writers are slowed while the files are larger than this.
     allowed_bytes: f64,
+    /// The node's intake when that was set.
+    intake_bytes: u64,
 }
 
 impl Planner {
@@ -77,6 +95,7 @@ impl Planner {
             is_tidying: false,
             was_tier: true,
             allowed_bytes: f64::MAX,
+            intake_bytes: 0,
         }
     }
 
@@ -84,7 +103,7 @@ impl Planner {
     ///
     /// One that would not fit on the disk is passed over: it would stop all writes, deletions too, on a disk that has
     /// room for them.
-    pub fn next(&mut self, version: &Version, space: &Space, mut busy: Vec<Extent>) -> Option<Planned> {
+    pub fn next(&mut self, version: &Version, space: &Space, mut busy: Vec<Extent>) -> Option<Step> {
         let (garbage, debt) = (&version.garbage, space.debt(version));
         let tolerated_bytes = space.tolerated_when_quiet(version) / if self.is_tidying { 4 } else { 1 };
         self.is_tidying = space.is_quiet && garbage.bytes() > tolerated_bytes;
@@ -102,45 +121,51 @@ impl Planner {
                 // Less urgent steps must not keep it waiting.
                 busy.push(step.extent);
             } else if step.input_bytes() as f64 * live_share <= space.free_bytes as f64 {
-                let share = self.pass(kind, &step, version, debt);
-                return Some(Planned { step, share });
+                self.pass(kind, &step);
+                return Some(step);
             }
         }
         None
     }
 
-    /// How much slower than a merge writes the store's writers must be, so that merges keep up. 0 if they do anyway.
-    pub fn slowdown(&mut self, version: &Version, space: &Space) -> f64 {
-        let for_runs = TIER_REWRITES * (version.runs.len() as f64 - SLOW_RUNS) / USUAL_RUNS;
+    /// It follows the runs and the garbage in proportion, so that merges settle at a steady pace.
+    pub fn demand(&mut self, version: &Version, space: &Space) -> Demand {
+        let (runs, debt) = (version.runs.len() as f64, space.debt(version));
+        // About what a sweep writes for each byte that it frees.
+        let rewrites = (version.live_bytes() as f64 / space.garbage_at(1.0, version)).max(0.25);
+        let excess = self.excess(version, space);
+        // Near the limit, the sweep may get only a third of the time.
+        let for_garbage = rewrites * excess * (1.0 + 2.0 * excess);
+        let slowdown = for_garbage.max(TIER_REWRITES * (runs - SLOW_RUNS) / USUAL_RUNS);
+        if self.is_tidying || debt > 1.0 {
+            return Demand { share: f64::MAX, slowdown };
+        }
+        let for_tiers = if self.tiers.is_empty() { 0.0 } else { TIER_SHARE * (runs / USUAL_RUNS).max(1.0) };
+        let share = (for_tiers + SWEEP_GAIN * rewrites * debt.max(0.0)).max(LEAST_SHARE);
+        // Merges do not rest while writers wait for them.
+        Demand { share: share.max(MERGE_THREADS as f64 * slowdown), slowdown }
+    }
+
+    /// How far the files have grown from where writers are slowed, at 0, to the limit, at 1.
+    fn excess(&mut self, version: &Version, space: &Space) -> f64 {
         let (file_bytes, live_bytes) = (version.file_bytes() as f64, version.live_bytes() as f64);
         let (slow_bytes, limit_bytes) =
             (space.garbage_at(SLOW_DEBT, version), space.garbage_at(1.0, version));
-        // A deletion makes garbage, but no larger files. Writers pay only for what they add to them.
-        self.allowed_bytes = self.allowed_bytes.min(file_bytes).max(live_bytes + slow_bytes);
-        let excess = ((file_bytes - self.allowed_bytes) / (limit_bytes - slow_bytes)).clamp(0.0, 2.0);
-        // About what a sweep writes for each byte that it frees. Near the limit, it may get only a third of the time.
-        let rewrites = (live_bytes / limit_bytes).max(0.25);
-        for_runs.max(rewrites * excess * (1.0 + 2.0 * excess))
+        // A deletion makes garbage at once. Writers pay for it only as they write on.
+        let added_bytes = space.intake_bytes - std::mem::replace(&mut self.intake_bytes, space.intake_bytes);
+        let allowed_bytes = self.allowed_bytes - REPAID_PER_BYTE * added_bytes as f64;
+        self.allowed_bytes = allowed_bytes.min(file_bytes).max(live_bytes + slow_bytes);
+        ((file_bytes - self.allowed_bytes) / (limit_bytes - slow_bytes)).clamp(0.0, 2.0)
     }
 
-    /// Moves on past `step`, and returns its share.
-    fn pass(&mut self, kind: Kind, step: &Step, version: &Version, debt: f64) -> f64 {
+    /// Moves on past `step`.
+    fn pass(&mut self, kind: Kind, step: &Step) {
         self.was_tier = matches!(kind, Kind::Tier(_));
         let is_last = step.keys.end == all_keys().end;
         match kind {
-            Kind::Tier(at) => {
-                self.tiers[at].cursor = step.keys.end.clone();
-                let runs = version.runs.len() as f64 / USUAL_RUNS;
-                return if debt > SLOW_DEBT { f64::MAX } else { USUAL_SHARE * runs.max(1.0).powi(2) };
-            }
+            Kind::Tier(at) => self.tiers[at].cursor = step.keys.end.clone(),
             Kind::Sweep => self.sweep_cursor = if is_last { empty_key() } else { step.keys.end.clone() },
             Kind::Trim => {}
-        }
-        // In proportion, so that it settles at a steady pace and does not stop and start.
-        if debt > 2.0 * SLOW_DEBT || self.is_tidying {
-            f64::MAX
-        } else {
-            2.0 * USUAL_SHARE * debt / SLOW_DEBT
         }
     }
 

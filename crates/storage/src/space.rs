@@ -7,9 +7,9 @@ use crate::disk::Version;
 const MOST_GARBAGE: f64 = 0.5;
 const LEAST_GARBAGE: f64 = 0.06;
 /// What all stores together may keep besides, in write buffers. Without it a small store would be merged at each flush.
-const SLACK_BUFFERS: u64 = 6;
+const SLACK_BUFFERS: u64 = 8;
 /// A sweep starts at this part of the limit.
-const SWEEP_FROM: f64 = 0.6;
+const SWEEP_FROM: f64 = 0.4;
 /// A quiet store gives its garbage back once that is one part in so many.
 const QUIET_PARTS: u64 = 25;
 /// The log takes and gives back about this much between two flushes.
@@ -26,6 +26,8 @@ pub struct Space {
     pub garbage_bytes: u64,
     pub largest_table_bytes: u64,
     pub stores: u64,
+    /// The bytes that were ever applied.
+    pub intake_bytes: u64,
     /// Whether there are hardly any writes, so that merges are in nobody's way.
     pub is_quiet: bool,
 }
@@ -40,6 +42,7 @@ impl Space {
             garbage_bytes: 0,
             largest_table_bytes: 0,
             stores: 0,
+            intake_bytes: 0,
             is_quiet,
         }
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 
 use crate::background::{MERGE_THREADS, Work};
-use crate::compaction::{Planned, Planner};
+use crate::compaction::{Demand, Planner};
 use crate::disk::{Extent, Patience, Session, Version};
 use crate::keys::copy_range;
 use crate::memory::{Lookup, Memtable};
@@ -122,8 +122,9 @@ impl State {
 
     fn fetch(&mut self, key: &[u8], patience: Patience, node: &Node) -> Result<Option<Bytes>> {
         let value = self.version.get(key, patience)?;
-        if let Some(value) = &value {
-            self.memtable.cache(key, value, node.clock());
+        // The read that follows a prefetch would ask every filter again for a row that is absent.
+        if value.is_some() || patience == Patience::None {
+            self.memtable.cache(key, value.as_deref(), node.clock());
         }
         Ok(value)
     }
@@ -221,19 +222,19 @@ impl State {
         {
             if self.merging[thread].is_none() {
                 let busy = self.merging.iter().flatten().cloned().collect();
-                let Some(Planned { step, share }) = self.planner.next(&self.version, space, busy) else {
+                let Some(step) = self.planner.next(&self.version, space, busy) else {
                     break;
                 };
                 self.merging[thread] = Some(step.extent.clone());
                 node.background
-                    .submit(&self.session, Work::Merge(thread), move |session| session.merge(&step, share));
+                    .submit(&self.session, Work::Merge(thread), move |session| session.merge(&step));
             }
         }
         self.merge_stall.is_disk_full &= self.merging.iter().any(Option::is_some);
     }
 
-    pub fn slowdown(&mut self, space: &Space) -> f64 {
-        self.planner.slowdown(&self.version, space)
+    pub fn demand(&mut self, space: &Space) -> Demand {
+        self.planner.demand(&self.version, space)
     }
 
     /// Deleted rows keep their space until the deletion is flushed, which would otherwise take more writes.

@@ -15,6 +15,7 @@ use bytes::Bytes;
 use crate::background::{Background, Event, Threads};
 use crate::budget::{Budget, Meter};
 use crate::builder::LsmBuilder;
+use crate::compaction::Demand;
 use crate::disk::{DamagedTree, Directory, FileName, Remains, Table, Tree, io_error};
 use crate::node::Node;
 use crate::space::Space;
@@ -162,6 +163,7 @@ impl LsmStores {
         let is_quiet = self.quiet_ticks >= QUIET_TICKS || self.is_disk_full;
         let mut space = Space::new(self.node.budget, free_bytes, is_quiet);
         self.node.stores.borrow().values().for_each(|state| space.add(&state.borrow().version));
+        space.intake_bytes = self.directory.intake.bytes();
         space.passing_bytes = (self.directory.on_disk.bytes() as u64).saturating_sub(space.file_bytes);
         space
     }
@@ -171,9 +173,11 @@ impl LsmStores {
         self.node.keep_budget();
         let (space, stores) = (self.measure_space(), self.node.stores.borrow());
         stores.values().for_each(|state| state.borrow_mut().start_merges(&space, &self.node));
-        let worst = stores.values().map(|state| state.borrow_mut().slowdown(&space)).fold(0.0, f64::max);
+        let demands = stores.values().map(|state| state.borrow_mut().demand(&space));
+        let Demand { share, slowdown } = demands.fold(Demand::default(), Demand::max);
+        self.directory.merge_share.set(share);
         self.node.throttle.borrow_mut().wanted_merge_cost =
-            worst * self.directory.merge_cost.seconds_per_byte();
+            slowdown * self.directory.merge_cost.seconds_per_byte();
 
         // Writers must not be let in and out at every step.
         let reserve_bytes = space.reserve_bytes() + u64::from(self.lacks_reserve) * space.reserve_bytes() / 2;

@@ -76,6 +76,17 @@ fn files_stay_near_the_live_rows_while_those_are_overwritten_at_full_speed() {
 }
 
 #[test]
+fn files_shrink_after_a_deletion_although_writers_never_rest() {
+    let mut writer = Writer::filled(&[1]);
+    (ROWS / 4..ROWS).for_each(|number| writer.apply(Effect::Delete { key: &writer.key(number) }));
+    let has_shrunk = (0..10 * ROWS).any(|written| {
+        writer.put(written % (ROWS / 4), VALUE_BYTES);
+        written % 100 == 0 && table_bytes(writer.fixture.dir.path()) < LIVE_BYTES / 4 * 3 / 2 + MEMORY_BYTES
+    });
+    assert!(has_shrunk);
+}
+
+#[test]
 fn a_quiet_store_frees_rows_that_were_deleted_or_shortened() {
     let mut writer = Writer::filled(&[1]);
     for number in 0..ROWS / 10 {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use rustix::io::Errno;
 
 use super::open_files::OpenFiles;
-use super::pace::{Cost, Intake};
+use super::pace::{Cost, Intake, MergeShare};
 use crate::budget::{Budget, Meter};
 use crate::{Result, StorageError, StoreId};
 
@@ -67,6 +67,7 @@ pub struct Directory {
     pub intake: Intake,
     pub flush_cost: Cost,
     pub merge_cost: Cost,
+    pub merge_share: MergeShare,
     /// About how much of the frozen buffers the running flush has written.
     pub flush_progress_bytes: AtomicU64,
     /// Loaded filters, and what each open table keeps in memory.
@@ -96,6 +97,7 @@ impl Directory {
             intake: Intake::default(),
             flush_cost: Cost::default(),
             merge_cost: Cost::default(),
+            merge_share: MergeShare::default(),
             flush_progress_bytes: AtomicU64::new(0),
             resident: Meter::default(),
             index_pages: Meter::default(),

@@ -96,9 +96,9 @@ impl Filter {
 
     /// Loads the filter on first use, if there is room.
     #[inline]
-    pub fn may_contain(&self, probe: &Probe) -> Result<bool> {
+    pub fn may_contain(&self, probe: &Probe, run_tables: usize) -> Result<bool> {
         if self.resident.get().is_none() {
-            self.load_if_room()?;
+            self.load_if_room(run_tables)?;
         }
         self.peek(probe)
     }
@@ -125,10 +125,13 @@ impl Filter {
         self.read(0, &mut vec![[0; LINE_BYTES]; self.lines])
     }
 
+    /// A lookup asks one filter of each run, so those of small runs save the most reads. Large runs leave them room.
     #[cold]
-    pub fn load_if_room(&self) -> Result<()> {
+    pub fn load_if_room(&self, run_tables: usize) -> Result<()> {
         let Directory { resident, budget, .. } = &*self.directory;
-        if let Some(lease) = resident.lease_within(budget.filter_bytes, self.lines * LINE_BYTES) {
+        let bytes = self.lines * LINE_BYTES;
+        let left_bytes = (bytes * run_tables).min(budget.filter_bytes * 2 / 5);
+        if let Some(lease) = resident.lease_within(budget.filter_bytes - left_bytes, bytes) {
             let mut contents = vec![[0; LINE_BYTES]; self.lines];
             self.read(0, &mut contents)?;
             self.resident.get_or_init(|| (contents.into_iter().map(Line).collect(), lease));

@@ -11,6 +11,7 @@ use crate::Result;
 
 /// Gives the share of garbage to within about 1.5%.
 const SAMPLES: u64 = 1024;
+const AVERAGED_VERSIONS: f64 = 8.0;
 /// A stretch of keys is judged by so many samples that this many of them are dead on average.
 const DEAD_PER_STRETCH: usize = 8;
 
@@ -27,12 +28,14 @@ pub struct Garbage {
     pub dead_bytes: u64,
     /// Rows that were merged already, in tables that hold other rows too.
     pub masked_bytes: u64,
+    /// The part of the unmasked bytes that is dead.
+    dead_share: f64,
     /// By key.
     verdicts: Vec<Verdict>,
 }
 
 impl Garbage {
-    pub fn estimate(runs: &[Arc<Run>]) -> Result<Self> {
+    pub fn estimate(runs: &[Arc<Run>], previous: Option<&Self>) -> Result<Self> {
         let step_bytes = runs.iter().map(|run| run.unmasked_bytes()).sum::<u64>() / SAMPLES;
         let (mut verdicts, mut bytes) = (Vec::new(), 0);
         for (position, run) in runs.iter().enumerate() {
@@ -50,8 +53,13 @@ impl Garbage {
             }
         }
         verdicts.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        let all_bytes: u64 = verdicts.iter().map(|verdict| verdict.bytes).sum();
+        let dead_bytes: u64 = verdicts.iter().filter(|verdict| verdict.is_dead).map(|it| it.bytes).sum();
+        let sampled = dead_bytes as f64 / all_bytes.max(1) as f64;
+        let dead_share = previous.map_or(sampled, |previous| smooth(previous.dead_share, sampled));
         Ok(Self {
-            dead_bytes: verdicts.iter().filter(|verdict| verdict.is_dead).map(|verdict| verdict.bytes).sum(),
+            dead_bytes: (dead_share * all_bytes as f64) as u64,
+            dead_share,
             masked_bytes: runs.iter().map(|run| run.masked_bytes).sum(),
             verdicts,
         })
@@ -87,6 +95,14 @@ impl Garbage {
     }
 }
 
+/// Each version has other samples. Averaging takes out their noise, and a change beyond that counts at once.
+fn smooth(previous: f64, sampled: f64) -> f64 {
+    let noise = 2.0 * (sampled * (1.0 - sampled) / SAMPLES as f64).sqrt();
+    (previous + (sampled - previous) / AVERAGED_VERSIONS)
+        .clamp(sampled - noise, sampled + noise)
+        .clamp(0.0, 1.0)
+}
+
 fn is_replaced(sample: &Sample, newer: &[Arc<Run>]) -> Result<bool> {
     let probe = Probe::new(sample.key_hash);
     for run in newer.iter().filter(|run| !run.masked.covers(&sample.key)) {
@@ -107,6 +123,14 @@ mod tests {
         let verdict = |key| Verdict { key: vec![key].into(), bytes: 1, is_dead: is_dead(key) };
         let garbage = Garbage { verdicts: (0..=255).map(verdict).collect(), ..Garbage::default() };
         garbage.next_stretch(&vec![cursor].into()).map(|key| key[0])
+    }
+
+    #[test]
+    fn noise_is_averaged_out_and_a_deletion_counts_at_once() {
+        let steady = [0.32, 0.28].repeat(10).into_iter().fold(0.3, smooth);
+        assert!((steady - 0.3).abs() < 0.003, "{steady}");
+        assert!(smooth(0.0, 0.5) > 0.46);
+        assert_eq!([smooth(0.3, 0.0), smooth(0.3, 1.0)], [0.0, 1.0]);
     }
 
     #[test]

@@ -6,11 +6,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use crate::budget::{Lease, Meter};
+
 /// How far the work may get ahead.
-const STEP_BYTES: u64 = 256 << 10;
+const STEP_BYTES: f64 = (256 << 10) as f64;
+/// What it may have earned and not yet written. A large log entry earns megabytes at once.
+const MOST_CREDIT_BYTES: f64 = (32 << 20) as f64;
 const REST: Duration = Duration::from_millis(2);
-/// What it may write besides its share, so that a trickle of writes does not hold it up.
-const LEAST_BYTES_PER_SECOND: f64 = (24 << 20) as f64;
+/// It goes on at this speed whatever its share, so that a trickle of writes does not hold it up.
+const LEAST_BYTES_PER_SECOND: f64 = (12 << 20) as f64;
 /// After this long without a write, it has nobody to make way for.
 const IDLE: Duration = Duration::from_millis(20);
 
@@ -31,12 +35,34 @@ impl Intake {
     }
 }
 
+/// The bytes that a node's merges may write together for each that is applied.
+#[derive(Default)]
+pub struct MergeShare {
+    all: AtomicU64,
+    running: Meter,
+}
+
+impl MergeShare {
+    pub fn set(&self, share: f64) {
+        self.all.store(share.to_bits(), Relaxed);
+    }
+
+    /// A merge takes its part for as long as it holds this.
+    pub fn join(&self) -> Lease {
+        self.running.lease(1)
+    }
+
+    pub fn each(&self) -> f64 {
+        f64::from_bits(self.all.load(Relaxed)) / self.running.bytes().max(1) as f64
+    }
+}
+
 /// How long a kind of work has lately taken for each byte that it wrote, without its rests.
 pub struct Cost(AtomicU64);
 
 impl Default for Cost {
     fn default() -> Self {
-        Self(AtomicU64::new(5e-8f64.to_bits()))
+        Self(AtomicU64::new(1e-8f64.to_bits()))
     }
 }
 
@@ -59,7 +85,9 @@ impl Cost {
 
 pub struct Pace<'a> {
     intake: &'a Intake,
-    ahead_bytes: u64,
+    /// What it may still write.
+    credit_bytes: f64,
+    written_bytes: f64,
     seen_intake: u64,
     seen_at: Instant,
     busy_at: Instant,
@@ -72,7 +100,8 @@ impl<'a> Pace<'a> {
         let now = Instant::now();
         Self {
             intake,
-            ahead_bytes: 0,
+            credit_bytes: 0.0,
+            written_bytes: 0.0,
             seen_intake: intake.bytes(),
             seen_at: now,
             busy_at: now,
@@ -87,9 +116,10 @@ impl<'a> Pace<'a> {
 
     /// Waits while the work is ahead. `share` is the bytes that it may write for each one applied.
     #[inline]
-    pub fn spend(&mut self, bytes: usize, share: f64) {
-        self.ahead_bytes += bytes as u64;
-        while self.ahead_bytes > STEP_BYTES && !self.catch_up(Instant::now(), share) {
+    pub fn spend(&mut self, bytes: usize, share: impl Fn() -> f64) {
+        self.credit_bytes -= bytes as f64;
+        self.written_bytes += bytes as f64;
+        while self.credit_bytes < -STEP_BYTES && !self.catch_up(Instant::now(), share()) {
             sleep(REST);
             self.rested += self.seen_at.elapsed();
         }
@@ -99,14 +129,16 @@ impl<'a> Pace<'a> {
     fn catch_up(&mut self, now: Instant, share: f64) -> bool {
         let intake = self.intake.bytes();
         let applied_bytes = intake - std::mem::replace(&mut self.seen_intake, intake);
-        let elapsed = now - std::mem::replace(&mut self.seen_at, now);
+        self.seen_at = now;
         if applied_bytes > 0 {
             self.busy_at = now;
+            self.credit_bytes = MOST_CREDIT_BYTES.min(self.credit_bytes + share * applied_bytes as f64);
         }
-        let earned = share * applied_bytes as f64 + LEAST_BYTES_PER_SECOND * elapsed.as_secs_f64();
-        self.ahead_bytes =
-            if now - self.busy_at > IDLE { 0 } else { self.ahead_bytes.saturating_sub(earned as u64) };
-        self.ahead_bytes <= STEP_BYTES
+        let least_bytes = LEAST_BYTES_PER_SECOND * (now - self.started_at).as_secs_f64();
+        if now - self.busy_at > IDLE || self.written_bytes < least_bytes {
+            self.credit_bytes = self.credit_bytes.max(0.0);
+        }
+        self.credit_bytes >= -STEP_BYTES
     }
 }
 
@@ -114,17 +146,43 @@ impl<'a> Pace<'a> {
 mod tests {
     use super::*;
 
+    /// Work that is 8 MiB ahead.
+    fn ahead(intake: &Intake) -> Pace<'_> {
+        let bytes = f64::from(8 << 20);
+        Pace { credit_bytes: -bytes, written_bytes: bytes, ..Pace::new(intake) }
+    }
+
     #[test]
     fn work_waits_for_its_share_of_the_writes_unless_they_stop() {
         let intake = Intake::default();
-        let mut pace = Pace { ahead_bytes: 8 << 20, ..Pace::new(&intake) };
+        let mut pace = ahead(&intake);
         let start = pace.seen_at;
         intake.add(2 << 20);
         assert!(!pace.catch_up(start, 2.0));
         intake.add(2 << 20);
         assert!(pace.catch_up(start, 2.0));
-        pace.ahead_bytes = 8 << 20;
+        pace.credit_bytes = -f64::from(8 << 20);
         assert!(!pace.catch_up(start + IDLE, 2.0));
         assert!(pace.catch_up(start + 2 * IDLE, 2.0));
+    }
+
+    #[test]
+    fn one_large_entry_earns_its_whole_share() {
+        let intake = Intake::default();
+        let mut pace = ahead(&intake);
+        intake.add(10 << 20);
+        assert!(pace.catch_up(pace.started_at, 2.0));
+        assert_eq!(pace.credit_bytes, f64::from(12 << 20));
+    }
+
+    #[test]
+    fn a_trickle_of_writes_does_not_hold_work_below_its_least_speed() {
+        let intake = Intake::default();
+        let mut pace = ahead(&intake);
+        let may_go_on = [500, 700].map(|ms| {
+            intake.add(1);
+            pace.catch_up(pace.started_at + Duration::from_millis(ms), 2.0)
+        });
+        assert_eq!(may_go_on, [false, true]);
     }
 }

@@ -218,7 +218,7 @@ impl Version {
             prefetch(lines);
             for (run, table) in runs.iter().zip(tables) {
                 if let Some(table) = table
-                    && table.filter.may_contain(&probe)?
+                    && table.filter.may_contain(&probe, run.tables.len())?
                     && !run.masked.covers(key)
                     && let Some(value) = table.reader.get(key, patience)?
                 {

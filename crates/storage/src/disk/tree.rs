@@ -89,7 +89,7 @@ impl Tree {
     fn recover(directory: &Arc<Directory>, store: StoreId) -> Result<Self> {
         let (index, runs) = manifest::load(directory, store)?;
         let version =
-            Version { sequence: runs.len() as u64, index, garbage: Garbage::estimate(&runs)?, runs };
+            Version { sequence: runs.len() as u64, index, garbage: Garbage::estimate(&runs, None)?, runs };
         let (version, has_manifest) = (Mutex::new(Arc::new(version)), AtomicBool::new(true));
         Ok(Self { version, has_manifest, ..Self::new(directory.clone(), store) })
     }
@@ -142,8 +142,12 @@ impl Tree {
 
     fn commit(&self, current: &mut Arc<Version>, index: u64, runs: &[Arc<Run>]) -> Result<Arc<Version>> {
         let runs = prune(runs);
-        let next =
-            Version { sequence: current.sequence + 1, index, garbage: Garbage::estimate(&runs)?, runs };
+        let next = Version {
+            sequence: current.sequence + 1,
+            index,
+            garbage: Garbage::estimate(&runs, Some(&current.garbage))?,
+            runs,
+        };
         let name = FileName::manifest(self.store);
         let draft = name.with_kind(FileKind::Draft);
         let written = self.directory.write_synced(draft, &manifest::encode(self.store, &next));
@@ -221,7 +225,7 @@ impl Session {
         let written = self.write(buffers, all_keys(), bytes as u64 / TABLES_PER_FLUSH, is_oldest, |bytes| {
             progress_bytes += bytes as u64 + BUFFERED_ROW_BYTES;
             flush_progress_bytes.store(progress_bytes, Relaxed);
-            pace.spend(bytes, FLUSH_SHARE);
+            pace.spend(bytes, || FLUSH_SHARE);
         });
         let Some((tables, bytes)) = written? else { return Ok(None) };
         let mut deleted = DeletedRanges::default();
@@ -234,11 +238,11 @@ impl Session {
         version
     }
 
-    /// `share` is the bytes that it may write for each that is applied meanwhile.
-    pub fn merge(&self, step: &Step, share: f64) -> Result<Option<Arc<Version>>> {
+    pub fn merge(&self, step: &Step) -> Result<Option<Arc<Version>>> {
         let layers: Vec<_> = step.inputs.iter().map(|run| run as &dyn Layer).collect();
-        let mut pace = Pace::new(&self.directory().intake);
-        let spend = |bytes| pace.spend(bytes, share);
+        let Directory { intake, merge_share, merge_cost, .. } = self.directory();
+        let (mut pace, _running) = (Pace::new(intake), merge_share.join());
+        let spend = |bytes| pace.spend(bytes, || merge_share.each());
         let Some((tables, bytes)) = self.write(
             &layers,
             step.rewritten(),
@@ -250,7 +254,7 @@ impl Session {
             return Ok(None);
         };
         let version = self.commit(|version| Some((version.index, step.apply(&version.runs, tables)?)));
-        self.directory().merge_cost.record(bytes, pace.worked());
+        merge_cost.record(bytes, pace.worked());
         version
     }
 

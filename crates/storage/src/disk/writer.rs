@@ -20,6 +20,9 @@ const BLOCKS_PER_PAGE: usize = 128;
 const UNTRIED_BLOCKS: usize = 32;
 /// The write-ahead log's syncs queue behind ours, so ours are kept small.
 const SYNC_INTERVAL_BYTES: usize = 512 << 10;
+/// Beside large rows the log's own syncs are large, and so many of ours would only cost time.
+const ROWS_PER_SYNC: usize = 512;
+const MOST_UNSYNCED_BYTES: usize = 4 << 20;
 const MAX_SAMPLES: usize = 32;
 /// A table is freed only when a merge has passed all of it, so a run has this many, unless they get tiny or huge.
 pub const TABLES_PER_RUN: u64 = 32;
@@ -66,7 +69,10 @@ impl RunWriter {
     }
 
     fn finish_table(&mut self) -> Result<()> {
-        self.tables.extend(self.current.take().map(TableWriter::finish).transpose()?.map(Arc::new));
+        let Some(table) = self.current.take() else { return Ok(()) };
+        let run_bytes = self.added_bytes.max(self.table_bytes * TABLES_PER_RUN);
+        let run_tables = run_bytes / LEAST_TABLE_BYTES.max(table.bytes as u64);
+        self.tables.push(Arc::new(table.finish(run_tables as usize)?));
         Ok(())
     }
 
@@ -108,7 +114,7 @@ impl TableWriter {
             hashes: Vec::new(),
             sampler: Sampler { samples: Vec::new(), interval_bytes: 16 },
             bytes: 0,
-            output: Output { unwritten: Vec::new(), written_bytes: 0, files },
+            output: Output { unwritten: Vec::new(), written_bytes: 0, synced_bytes: 0, files },
         })
     }
 
@@ -116,7 +122,8 @@ impl TableWriter {
         if !self.block.is_empty() && self.block.bytes() + entry.bytes() > BLOCK_BYTES {
             self.end_block(Some(&entry.key));
             if self.output.unwritten.len() >= SYNC_INTERVAL_BYTES {
-                self.output.write_and_sync()?;
+                let row_bytes = self.bytes / self.hashes.len();
+                self.output.write((ROWS_PER_SYNC * row_bytes).min(MOST_UNSYNCED_BYTES))?;
             }
         }
         let hash = filter::hash_key(&entry.key);
@@ -142,20 +149,20 @@ impl TableWriter {
         }
     }
 
-    fn finish(mut self) -> Result<Table> {
+    fn finish(mut self, run_tables: usize) -> Result<Table> {
         self.end_block(None);
         let (mut top, mut output) = (self.page, self.output);
         top.add(&self.first_key, Some(&(self.hashes.len() as u64).to_le_bytes()));
         self.pages.iter().for_each(|(bound, place)| top.add(bound, Some(&place.encode())));
         let (top, _) = output.seal(&mut top, false);
-        output.write_and_sync()?;
+        output.write(0)?;
         let (directory, [name, filter_name]) = (&output.files.directory, output.files.names());
         directory.write_synced(filter_name, &filter::encode(filter_name, &self.hashes))?;
         let (file_bytes, samples) = (top.range().end, self.sampler.samples);
         let info = TableInfo { number: name.number, file_bytes, top_offset: top.offset, samples };
         let table = Table::open(output.files, info)?;
         // Here that costs the event loop nothing, and the kernel still has the bytes.
-        table.filter.load_if_room()?;
+        table.filter.load_if_room(run_tables)?;
         table.reader.load_index_if_room()?;
         Ok(table)
     }
@@ -171,6 +178,7 @@ fn separator<'a>(last: &'a [u8], next: &'a [u8]) -> &'a [u8] {
 struct Output {
     unwritten: Vec<u8>,
     written_bytes: usize,
+    synced_bytes: usize,
     files: TableFiles,
 }
 
@@ -186,14 +194,18 @@ impl Output {
         (Place { offset, bytes: end(self) - offset }, is_compressed)
     }
 
-    fn write_and_sync(&mut self) -> Result<()> {
+    /// Syncs whenever `sync_bytes` are unsynced.
+    fn write(&mut self, sync_bytes: usize) -> Result<()> {
         let path = self.files.directory.path(self.files.name);
         let file = File::options().write(true).open(&path).map_err(io_error("open", &path))?;
         let mut offset = self.written_bytes;
         for piece in self.unwritten.chunks(2 * SYNC_INTERVAL_BYTES) {
-            let written = file.write_all_at(piece, offset as u64).and_then(|()| file.sync_data());
-            written.map_err(io_error("write and sync", &path))?;
+            file.write_all_at(piece, offset as u64).map_err(io_error("write", &path))?;
             offset += piece.len();
+            if offset - self.synced_bytes >= sync_bytes {
+                file.sync_data().map_err(io_error("sync", &path))?;
+                self.synced_bytes = offset;
+            }
         }
         self.written_bytes = offset;
         empty(&mut self.unwritten);

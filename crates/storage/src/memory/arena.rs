@@ -14,6 +14,7 @@ use crate::prefetch::{CACHE_LINE_BYTES, prefetch};
 const HEADER_BYTES: usize = 16;
 const TOMBSTONE_LENGTH: u32 = u32::MAX;
 const OFFSET_BITS: u32 = 16;
+const SMALL_RECORD_BYTES: usize = 1024;
 
 /// Chunks are numbered in rising order, and no number is used twice.
 pub type ChunkNumber = u64;
@@ -163,9 +164,10 @@ impl Arena {
         mut offset: usize,
     ) -> (impl Iterator<Item = (Location, Record<'_>)>, usize) {
         let bytes = self.chunk(number).records();
-        prefetch(
-            bytes[offset..bytes.len().min(self.chunk_bytes).max(offset)].iter().step_by(CACHE_LINE_BYTES),
-        );
+        // Of large records, only a small part is needed.
+        if offset < bytes.len() && Record::parse(&bytes[offset..]).bytes() <= SMALL_RECORD_BYTES {
+            prefetch(bytes[offset..].iter().step_by(CACHE_LINE_BYTES));
+        }
         let records = std::iter::from_fn(move || {
             let record = (offset < bytes.len()).then(|| Record::parse(&bytes[offset..]))?;
             let at = Location::new(number, offset);

@@ -160,7 +160,7 @@ impl Memtable {
         // Chunks are evicted oldest first, so a row that is still in use moves to a young one.
         let is_old = clock - arena.chunk(at.chunk()).born > self.budget.resident_bytes as u64 / 2;
         if let Some(value) = value.as_ref().filter(|_| is_old && self.is_on_disk(at.chunk())) {
-            self.cache(key, value, clock);
+            self.cache(key, Some(value), clock);
         }
         Lookup::Known(value)
     }
@@ -183,12 +183,12 @@ impl Memtable {
         }
     }
 
-    /// Keeps a copy of a row that is current on disk.
-    pub fn cache(&mut self, key: &[u8], value: &[u8], clock: u64) {
-        if value.len() <= self.budget.largest_cached_row_bytes {
+    /// Keeps a copy of a row that is current on disk, or that there is none.
+    pub fn cache(&mut self, key: &[u8], value: Option<&[u8]>, clock: u64) {
+        if value.map_or(0, <[u8]>::len) <= self.budget.largest_cached_row_bytes {
             let hash = self.hasher.hash_one(key);
             let old = self.find(hash, key);
-            let record = Record { key, value: Some(value), epoch: self.epoch, padding_bytes: 0 };
+            let record = Record { key, value, epoch: self.epoch, padding_bytes: 0 };
             let new = self.arenas.read.append(record, clock);
             self.point_index(hash, old, new);
         }
