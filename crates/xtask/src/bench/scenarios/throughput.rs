@@ -37,20 +37,27 @@ pub fn values(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
     let mut comparison = Comparison::default();
     let sizes = VALUE_SIZES.map(|(name, bytes)| (name, bytes, false));
     let loads = sizes.into_iter().chain([("skewed keys", VALUE_BYTES, true)]);
-    for (name, value_bytes, is_skewed) in loads.filter(|load| bench.options.chooses(load.0)) {
+    for (name, value_bytes, is_skewed) in loads {
+        let named =
+            [Operation::Get, Operation::Update].map(|it| (it, format!("{}, {name}", command_name(it))));
+        let chosen: Vec<_> =
+            named.into_iter().filter(|(_, load)| bench.options.chooses(&load.replace(',', ""))).collect();
+        if chosen.is_empty() {
+            continue;
+        }
         let keys = bench.options.keys.min((MAX_DATA_BYTES / value_bytes) as u64);
         let work = |operation, shape| Work { value_bytes, ..Work::new(operation, shape) };
         let mut stores = bench.start_all(kinds)?;
         stores
             .iter_mut()
             .try_for_each(|store| store.fill(work(Operation::Insert, Shape::CONCURRENT), 0..keys))?;
-        for operation in [Operation::Get, Operation::Update] {
+        for (operation, load) in chosen {
             for &shape in bench.options.shapes_or(&[Shape::CONCURRENT]) {
                 let figures = match is_skewed {
                     true => bench.figures(&mut stores, work(operation, shape), |_| skewed_keys(keys))?,
                     false => bench.figures(&mut stores, work(operation, shape), |_| random_keys(keys))?,
                 };
-                comparison.add(&format!("{}, {name}", command_name(operation)), figures);
+                comparison.add(&load, figures);
             }
         }
     }
