@@ -34,7 +34,7 @@ pub struct RecoverFlags {
 pub fn recover(flags: RecoverFlags) -> Result<()> {
     let dir = DataDir::open_existing(&flags.dir)?;
     let mut recovery = Recovery::default();
-    let (mut log, _) = wal::open(&dir.log(), &mut |position, batch| {
+    wal::read(&dir.log(), &mut |position, batch| {
         recovery.replay(position, &batch);
         Ok(())
     })?;
@@ -53,6 +53,7 @@ pub fn recover(flags: RecoverFlags) -> Result<()> {
             lost => format!("Go on without {lost} for good?"),
         })?;
     }
+    let (mut log, _) = wal::open(&dir.log(), &mut |_, _| Ok(()))?;
     log.append(&plan.log_batch).and_then(|_| log.seal()).context("cannot record the recovery")?;
 
     let result = match flags.json {

@@ -41,11 +41,17 @@ pub const SEGMENT_BYTES: u32 = if cfg!(any(test, fuzzing)) { 64 << 10 } else { 1
 /// Gets each batch of the log, oldest first.
 pub type Replay<'a> = dyn FnMut(Position, Bytes) -> Result<()> + 'a;
 
-/// Opens or creates the log in `dir` and replays it. What was replayed is durable once this returns.
+/// Opens or creates the log in `dir` and replays it. What was replayed is durable once this returns, and the
+/// log has this build's format.
 ///
 /// The caller keeps other processes out of `dir`. After an error that `is_disk_full`, it may try again.
 pub fn open(dir: &Path, replay: &mut Replay) -> Result<(LogWriter, LogReader)> {
     open_with(dir, Box::new(storage::free_bytes), replay)
+}
+
+/// Replays the log as [`open`] does, but leaves its format as it is, so that the build that wrote it can still open it.
+pub fn read(dir: &Path, replay: &mut Replay) -> Result<()> {
+    recovery::recover(dir, &manifest::Manifest::open(dir)?, replay).map(drop)
 }
 
 fn open_with(
@@ -53,9 +59,10 @@ fn open_with(
     free_bytes: supply::FreeBytes,
     replay: &mut Replay,
 ) -> Result<(LogWriter, LogReader)> {
-    let manifest = manifest::Manifest::open(dir)?;
+    let mut manifest = manifest::Manifest::open(dir)?;
     let salt = manifest.salt;
     let tail = recovery::recover(dir, &manifest, replay)?;
+    manifest.raise_format()?;
     let supply = supply::Supply::start(dir, manifest, tail.position.segment, free_bytes)?;
     Ok((LogWriter::resume(dir, salt, tail, supply)?, LogReader::new(dir, salt)))
 }

@@ -13,7 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::disk::{self, cannot, damaged};
 
 const MAGIC: &[u8; 8] = b"RINGWAL\n";
-const FORMAT: u32 = 1;
+/// Also covers the records that `replication` puts into batches. Format 2 gave entries a header.
+const FORMAT: u32 = 2;
 
 /// One sector, which a disk overwrites whole or not at all.
 const MANIFEST_BYTES: usize = 512;
@@ -24,6 +25,7 @@ const MAX_SEGMENT: u32 = u32::MAX - (1 << 16);
 
 pub struct Manifest {
     path: PathBuf,
+    format: u32,
     pub salt: u64,
     /// These exist in full. The last few are not used yet.
     pub segments: Range<u32>,
@@ -55,6 +57,14 @@ impl Manifest {
         Ok(manifest)
     }
 
+    /// Keeps older builds from opening the log, before anything is appended that they could not read.
+    pub fn raise_format(&mut self) -> Result<()> {
+        match std::mem::replace(&mut self.format, FORMAT) {
+            FORMAT => Ok(()),
+            _ => self.store(self.segments.clone()),
+        }
+    }
+
     /// Durably changes the list. Overwrites in place, because that works on most full disks.
     pub fn store(&mut self, segments: Range<u32>) -> Result<()> {
         self.segments = segments;
@@ -70,7 +80,7 @@ impl Manifest {
         let salt =
             getrandom::u64().map_err(|error| cannot("create", &path)(io::Error::other(error.to_string())))?;
         let draft = path.with_extension("new");
-        let manifest = Self { path, salt, segments: 1..1 };
+        let manifest = Self { path, format: FORMAT, salt, segments: 1..1 };
         fs::write(&draft, manifest.encode()).map_err(cannot("write", &draft))?;
         disk::sync(&draft)?;
         fs::rename(&draft, &manifest.path).map_err(cannot("rename", &draft))?;
@@ -79,7 +89,7 @@ impl Manifest {
 
     fn encode(&self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
-        bytes.put_u32_le(FORMAT);
+        bytes.put_u32_le(self.format);
         bytes.put_u64_le(self.salt);
         bytes.put_u32_le(self.segments.start);
         bytes.put_u32_le(self.segments.end);
@@ -105,6 +115,6 @@ impl Manifest {
         if segments.start > segments.end || segments.end > MAX_SEGMENT {
             return Err(damaged(&path, "its list of segments is impossible"));
         }
-        Ok(Self { path, salt, segments })
+        Ok(Self { path, format: found, salt, segments })
     }
 }

@@ -129,18 +129,6 @@ fn a_flipped_shortened_or_missing_manifest() {
 }
 
 #[test]
-fn a_newer_format() {
-    let (log, _) = sealed_log();
-    let path = log.dir.path().join("manifest");
-    let mut bytes = fs::read(&path).unwrap();
-    bytes[8] = 2;
-    let checksum = xxhash_rust::xxh3::xxh3_64(&bytes[..504]);
-    bytes[504..].copy_from_slice(&checksum.to_le_bytes());
-    fs::write(&path, bytes).unwrap();
-    assert!(matches!(log.open(), Err(StorageError::NewerFormat { found: 2, supported: 1, .. })));
-}
-
-#[test]
 fn the_reader_refuses_damage_and_places_without_a_batch() {
     let (log, positions) = sealed_log();
     let (_writer, mut reader, _) = log.open().unwrap();

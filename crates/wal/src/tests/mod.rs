@@ -1,5 +1,6 @@
 mod crashes;
 mod damage;
+mod formats;
 mod impossible;
 mod space;
 
