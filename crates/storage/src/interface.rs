@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::disk::FileName;
+use crate::file_name::FileName;
 
 /// Row keys are 1 to this many bytes long.
 pub const MAX_ROW_KEY_BYTES: usize = 4096;

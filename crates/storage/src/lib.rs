@@ -8,6 +8,7 @@ mod budget;
 mod builder;
 mod compaction;
 mod disk;
+mod file_name;
 mod interface;
 mod keys;
 mod layer;

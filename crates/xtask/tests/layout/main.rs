@@ -13,7 +13,7 @@ const FORBIDDEN: &[(&str, &str)] = &[("frontend", "replication"), ("api", "worke
 
 /// Crates that have circles. Those of `commands` are recursion: the table names `EVAL`, `ACL` and `COMMAND`, which read
 /// the table.
-const CIRCULAR: &[&str] = &["commands", "storage"];
+const CIRCULAR: &[&str] = &["commands"];
 
 fn crates_dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
