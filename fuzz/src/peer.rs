@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use framing::{Framing, Heartbeat, Hello, Lane, Offer, Preamble};
-use protocol::{Addresses, Member, NodeId, Role};
+use protocol::{Addresses, Member, NodeId, Role, VersionRange};
 use replication::{Edit, Edits, Effects, encode_effect};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use storage::Effect;
-use worker::{PeerMessage, WIRE_FORMAT};
+use worker::PeerMessage;
 
 use crate::input::{join, parts, pieces};
 use crate::recording::RECORDING;
@@ -114,8 +114,9 @@ fn handshake_seeds() -> Vec<Vec<u8>> {
         introduction,
         rdma,
     };
-    let heartbeat = Heartbeat { cluster: Some(3), payload: "heartbeat".into() };
-    vec![join(&[Preamble::new(WIRE_FORMAT, true).encode(), encode(&hello), encode(&heartbeat)])]
+    let versions = VersionRange::THIS_BUILD;
+    let heartbeat = Heartbeat { cluster: Some(3), versions, payload: "heartbeat".into() };
+    vec![join(&[Preamble { versions, has_key: true }.encode(), encode(&hello), encode(&heartbeat)])]
 }
 
 /// The shortest message that shows each name of a type, a variant or a field.

@@ -16,6 +16,8 @@ pub struct Machine {
     pub name: String,
     pub disk: Disk,
     pub clock: Clock,
+    /// Whether its next process stands in for the next release, by supporting the protocol version for tests.
+    pub has_new_build: bool,
     process: Option<Process>,
     /// How many syncs had failed when the process started. A later failure excuses its exit.
     failed_syncs: u64,
@@ -47,7 +49,17 @@ impl Machine {
         ];
         let log = setting.logs.join(format!("{name}.log"));
         let clock = Clock::new(format!("/run/{name}.clock").into())?;
-        Ok(Self { name, disk, clock, process: None, failed_syncs: 0, arguments, log, _mount })
+        Ok(Self {
+            name,
+            disk,
+            clock,
+            has_new_build: false,
+            process: None,
+            failed_syncs: 0,
+            arguments,
+            log,
+            _mount,
+        })
     }
 
     /// Ends every fault of this machine but a wrong clock, and starts the node if it is down.
@@ -66,7 +78,23 @@ impl Machine {
         self.failed_syncs = self.disk.tally().failed_syncs;
         let mut nsenter = testbed::command("nsenter");
         nsenter.args(&self.arguments).envs(SECRETS).envs(self.clock.variables());
+        nsenter.envs(self.has_new_build.then_some(testbed::NEXT_RELEASE));
         self.process = Some(Process::spawn(&mut nsenter, &self.log)?);
+        Ok(())
+    }
+
+    /// Returns the node's last words.
+    pub fn start_in_vain(&mut self) -> Result<String> {
+        self.start()?;
+        let status = self.process.take().context("it has just started")?.wait_for_exit()?;
+        ensure!(status.code() == Some(1), "{} ended with {status}", self.name);
+        self.last_words()
+    }
+
+    /// As an operator does, so that it hands its groups over.
+    pub fn stop(&mut self) -> Result<()> {
+        let status = self.process.take().context("it does not run")?.terminate()?;
+        ensure!(status.success(), "{} ended with {status}: {}", self.name, self.last_words()?);
         Ok(())
     }
 

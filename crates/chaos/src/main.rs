@@ -14,6 +14,7 @@ mod network;
 mod operator;
 mod power_loss;
 mod sandbox;
+mod upgrade;
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -37,6 +38,8 @@ enum Scenario {
     CopyOnWrite,
     /// A leader whose clock is a day off neither expires keys nor stamps them by it
     WrongClock,
+    /// A rolling upgrade and a roll back under load give no error and lose nothing
+    Upgrade,
     /// All faults at random, in rounds
     Mix,
 }
@@ -96,6 +99,7 @@ fn main() -> Result<()> {
             Scenario::FreeingRoom => disks::freeing_room(&setting),
             Scenario::CopyOnWrite => disks::copy_on_write(&setting),
             Scenario::WrongClock => clocks::wrong_clock(&setting),
+            Scenario::Upgrade => upgrade::run(&setting),
             Scenario::Mix => mix::run(&setting, minutes),
         };
     }

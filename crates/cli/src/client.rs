@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use api::bodies::{Init, Leader, NewGroup, Owner, Voters};
+use api::bodies::{Init, Leader, NewGroup, Owner, Upgrade, Voters};
 use api::{Problem, ProblemKind};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -115,6 +115,9 @@ impl Client {
             }
             Change::RemovePoint { point } => (Method::DELETE, format!("ring/{point}"), Vec::new()),
             Change::Rebalance => (Method::POST, "rebalance".into(), Vec::new()),
+            Change::Upgrade { target } => {
+                (Method::POST, "upgrade".into(), json(&Upgrade { cluster_version: target }))
+            }
             Change::RemoveNode { node } => (
                 Method::DELETE,
                 format!("nodes/{}", utf8_percent_encode(&node, NON_ALPHANUMERIC)),

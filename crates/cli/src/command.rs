@@ -8,7 +8,7 @@ use ring::{GroupId, Point};
 
 use crate::changes::{change, init, verify};
 use crate::options::Options;
-use crate::{fabric, rebalance, render, transfer, volumes};
+use crate::{fabric, rebalance, render, transfer, upgrade, volumes};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -41,6 +41,8 @@ pub enum Command {
     },
     /// Spread each group over sites and hosts, and even out replicas and leaders over all voters
     Rebalance(With<rebalance::RebalanceArgs>),
+    /// Raise the cluster version once every node has a new build, which ends the way back
+    Upgrade(Options),
     /// Check and measure the network for RDMA
     Fabric {
         #[command(subcommand)]
@@ -115,6 +117,7 @@ pub fn run(command: Command) -> Result<()> {
         }
         Command::Verify(options) => verify(&options),
         Command::Rebalance(With { body, options }) => rebalance::run(body, &options),
+        Command::Upgrade(options) => upgrade::run(&options),
         Command::Fabric { action, options } => fabric::run(action, &options),
         Command::Backup(With { body, options }) => transfer::backup(body, &options),
         Command::Restore(With { body, options }) => transfer::restore(body, &options),

@@ -63,6 +63,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     (
+        "upgrade",
+        &[
+            ("upgrade", "After the last node has the new build: ask, then raise the cluster version"),
+            ("upgrade --yes --json", "The same from a script"),
+        ],
+    ),
+    (
         "volume",
         &[
             ("volume create pg 100GiB", "Create a block device, and print how to attach it"),

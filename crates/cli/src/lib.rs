@@ -11,6 +11,7 @@ mod options;
 mod rebalance;
 mod render;
 mod transfer;
+mod upgrade;
 mod volumes;
 mod wait;
 

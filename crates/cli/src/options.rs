@@ -77,7 +77,7 @@ impl Options {
         terminal::confirm(&escaped(question))
     }
 
-    /// For steps that can lose data, which a script must ask for with `--yes`.
+    /// For steps that can lose data or can't be undone, which a script must ask for with `--yes`.
     pub(crate) fn confirm_risk(&self, risk: &str) -> Result<()> {
         if self.yes {
             return Ok(());

@@ -14,7 +14,7 @@ pub fn escaped(text: &str) -> String {
 
 pub fn status(status: &Status) -> String {
     let nodes = table(
-        ["NODE", "STATE", "ROLE", "SITE", "STALE", "CLIENTS", "PEERS", "LINK"],
+        ["NODE", "STATE", "ROLE", "SITE", "STALE", "CLIENTS", "PEERS", "LINK", "PROTOCOL"],
         status.nodes.iter().map(node_row),
     );
     let Some(cluster) = &status.cluster else {
@@ -26,7 +26,13 @@ pub fn status(status: &Status) -> String {
     };
     let groups = status.groups.iter().map(group_row).chain(status.control.iter().map(control_row));
     let groups = table(["GROUP", "LEADER", "VOTERS", "KEYS", "SHARE"], groups);
-    let mut text = format!("Cluster {}\n\n{nodes}\n\n{groups}", escaped(cluster));
+    let version = status.cluster_version.map(|version| format!(", version {version}")).unwrap_or_default();
+    let mut text = format!("Cluster {}{version}\n\n{nodes}\n\n{groups}", escaped(cluster));
+    if let Some(available) = status.available_version {
+        text += &format!(
+            "\n\nEvery node supports version {available}. `ringleader upgrade` raises the cluster to it."
+        );
+    }
     if !status.work.is_empty() {
         let percent = |percent: Option<u8>| or_dash(percent.map(|percent| format!("{percent}%")));
         let rows = status.work.iter().map(|work| [work.description.clone(), percent(work.percent)]);
@@ -38,7 +44,7 @@ pub fn status(status: &Status) -> String {
     text
 }
 
-fn node_row(node: &NodeStatus) -> [String; 8] {
+fn node_row(node: &NodeStatus) -> [String; 9] {
     let state = match (node.up, node.disk_full) {
         (false, _) => "down",
         (true, true) => "disk full",
@@ -47,8 +53,19 @@ fn node_row(node: &NodeStatus) -> [String; 8] {
         (true, false) => "up",
     };
     let stale = or_dash(node.stale_ms.map(|stale_ms| format!("{:.1}s", stale_ms as f64 / 1000.0)));
-    [&node.name, state, node.role.name(), &node.site, &stale, &node.addr, &node.peer_addr, &node.transport]
-        .map(String::from)
+    let version = or_dash(node.newest_version);
+    [
+        &node.name,
+        state,
+        node.role.name(),
+        &node.site,
+        &stale,
+        &node.addr,
+        &node.peer_addr,
+        &node.transport,
+        &version,
+    ]
+    .map(String::from)
 }
 
 fn group_row(group: &GroupStatus) -> [String; 5] {

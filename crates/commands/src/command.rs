@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ids::ProtocolVersion;
 use resp::Writer;
 
 use crate::acl::KeyAccess;
@@ -11,7 +12,7 @@ use crate::flags::Flags;
 use crate::local::info;
 use crate::packed;
 use crate::parse::{Args, Keyword};
-use crate::{Context, Surroundings};
+use crate::{Context, RequestError, Surroundings};
 
 /// Where a command runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +111,8 @@ pub struct Command {
     /// How it deliberately differs from Redis, in Markdown.
     pub(crate) difference: &'static str,
     pub(crate) connection_command: Option<ConnectionCommand>,
+    /// The cluster version from which it exists.
+    pub(crate) since: ProtocolVersion,
 }
 
 impl Command {
@@ -123,6 +126,25 @@ impl Command {
 
     pub fn connection_command(&self) -> Option<ConnectionCommand> {
         self.connection_command
+    }
+
+    pub(crate) const fn since(self, since: ProtocolVersion) -> Self {
+        Self { since, ..self }
+    }
+
+    pub(crate) fn exists_at(&self, cluster_version: ProtocolVersion) -> bool {
+        self.since <= cluster_version
+    }
+
+    /// Until all nodes have a command, none does.
+    #[inline]
+    pub(crate) fn check_version(&self, cluster_version: ProtocolVersion) -> Result<(), RequestError> {
+        if self.exists_at(cluster_version) {
+            return Ok(());
+        }
+        let Self { name, since, .. } = self;
+        let text = format!("unknown command '{name}' at cluster version {cluster_version}: it needs {since}");
+        Err(RequestError::Unknown(text.into()))
     }
 
     /// In lower case. A subcommand's is like `client|list`.

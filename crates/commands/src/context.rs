@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ids::ProtocolVersion;
 use resp::Protocol;
 
 use crate::acl::{User, Users};
@@ -88,6 +89,8 @@ pub struct Connection {
     pub user: Arc<User>,
     pub authenticated: bool,
     users_revision: u64,
+    /// Decides which commands there are. The node keeps it up to date.
+    pub cluster_version: ProtocolVersion,
     /// Whether its user may have lost keys since the node last cleared this.
     pub has_lost_keys: bool,
     /// Send the replies so far, read no more, and close.
@@ -194,6 +197,7 @@ impl Connection {
         if !self.authenticated && !command.allowed_before_auth() {
             return Err(RequestError::Unauthenticated);
         }
+        command.check_version(self.cluster_version)?;
         self.user
             .check(command, args)
             .map_err(|denial| RequestError::Denied(denial.brief(&self.user).into()))?;

@@ -254,7 +254,8 @@ impl Database<'_> {
             self.remove(key);
             return;
         }
-        self.view.put_key(Bytes::copy_from_slice(&key.row_key), record.encode_value(), key.expires_at_ms());
+        let value = record.encode_value(self.view.cluster_version());
+        self.view.put_key(Bytes::copy_from_slice(&key.row_key), value, key.expires_at_ms());
         let expiring = i64::from(record.expires_at_ms.is_some()) - i64::from(key.expires_at_ms().is_some());
         let change = Counts { keys: i64::from(!key.exists()), expiring };
         if change != Counts::default() {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ids::ProtocolVersion;
 use resp::Writer;
 use ring::{Arcs, Point};
 use storage::{Direction, Interrupt, MAX_ROW_KEY_BYTES, ReadRows, Visitor};
@@ -29,6 +30,7 @@ pub struct MemoryView {
     pub written_bytes: usize,
     pub range_deletes: usize,
     pub interest: Interest,
+    pub cluster_version: ProtocolVersion,
     pub events: Vec<Event>,
     pub user: Arc<User>,
     counts: BTreeMap<(u8, Point), Counts>,
@@ -76,6 +78,10 @@ impl Surroundings for MemoryView {
 }
 
 impl ReadView for MemoryView {
+    fn cluster_version(&self) -> ProtocolVersion {
+        self.cluster_version
+    }
+
     fn interest(&self) -> Interest {
         self.interest
     }
@@ -149,6 +155,7 @@ impl MemoryView {
             written_bytes: 0,
             range_deletes: 0,
             interest: Interest::default(),
+            cluster_version: ProtocolVersion::BASE,
             events: Vec::new(),
             user: Users::initial().default_user().clone(),
             counts: BTreeMap::new(),

@@ -1,5 +1,6 @@
 //! Rows packed end to end, as backups and `RL.LOAD` carry them. `docs/internals/backup.md` has the format.
 
+use ids::ProtocolVersion;
 use ring::Point;
 use storage::MAX_ROW_KEY_BYTES;
 
@@ -34,7 +35,7 @@ pub fn push(key: &[u8], value: &[u8], out: &mut Vec<u8>) {
 /// Appends the row of a string.
 pub fn push_string(db: u8, name: &[u8], payload: &[u8], expires_at_ms: Option<u64>, out: &mut Vec<u8>) {
     let record = Record { name, kind: Kind::STRING, expires_at_ms, has_members: false, payload };
-    push(&rows::key_row(db, name), &record.encode_value(), out);
+    push(&rows::key_row(db, name), &record.encode_value(ProtocolVersion::BASE), out);
 }
 
 /// Ends after the first error. The rows are not [checked](Row::check).

@@ -3,6 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
+use ids::ProtocolVersion;
 use ring::Point;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -27,6 +28,8 @@ const HAS_EXPIRY: u8 = 0x80;
 const HAS_NAME: u8 = 0x40;
 const HAS_MEMBERS: u8 = 0x20;
 const KIND_MASK: u8 = 0x1f;
+/// In place of a kind: a string as the protocol version for tests stores it, with one more byte before the payload.
+const TEST_STRING: u8 = 0x1e;
 
 /// A key's point, then 32 more bits of its hash. Rows sort by it, and a `SCAN` cursor is one.
 pub type Position = u64;
@@ -93,6 +96,14 @@ pub fn counts(row_key: &[u8], value: &[u8]) -> Counts {
     match (row_key, value) {
         ([KEY_CLASS, ..], [tag, ..]) => Counts { keys: 1, expiring: (tag & HAS_EXPIRY != 0).into() },
         _ => Counts::default(),
+    }
+}
+
+/// The cluster version from which a row may be stored.
+pub fn since(row_key: &[u8], value: &[u8]) -> ProtocolVersion {
+    match (row_key, value) {
+        ([KEY_CLASS, ..], [tag, ..]) if tag & KIND_MASK == TEST_STRING => ProtocolVersion::TEST,
+        _ => ProtocolVersion::BASE,
     }
 }
 
@@ -233,17 +244,22 @@ pub(crate) struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    pub fn encode_value(&self) -> Bytes {
+    /// In the newest format that `cluster_version` allows.
+    pub fn encode_value(&self, cluster_version: ProtocolVersion) -> Bytes {
+        let (kind, padding): (u8, &[u8]) = match self.kind {
+            Kind::STRING if cluster_version >= ProtocolVersion::TEST => (TEST_STRING, &[0]),
+            Kind(kind) => (kind, &[]),
+        };
         let expiry = self.expires_at_ms.map(u64::to_be_bytes);
         let is_long = self.name.len() >= LONG_NAME_BYTES;
         let bit = |is_set: bool, bit: u8| u8::from(is_set) * bit;
-        let tag = self.kind.0
+        let tag = kind
             | bit(expiry.is_some(), HAS_EXPIRY)
             | bit(is_long, HAS_NAME)
             | bit(self.has_members, HAS_MEMBERS);
         let name_length = (self.name.len() as u32).to_be_bytes();
         let [name_length, name]: [&[u8]; 2] = if is_long { [&name_length, self.name] } else { [&[], &[]] };
-        [&[tag], expiry.as_slice().as_flattened(), name_length, name, self.payload].concat().into()
+        [&[tag], expiry.as_slice().as_flattened(), name_length, name, padding, self.payload].concat().into()
     }
 
     pub fn decode(row_key: &'a [u8], value: &'a [u8]) -> storage::Result<Self> {
@@ -263,7 +279,11 @@ impl<'a> Record<'a> {
             name = value.split_off(..length as usize)?;
         }
         let has_members = tag & HAS_MEMBERS != 0;
-        Some(Self { name, kind: Kind(tag & KIND_MASK), expires_at_ms, has_members, payload: value })
+        let kind = match tag & KIND_MASK {
+            TEST_STRING => value.split_off_first().and(Some(Kind::STRING))?,
+            kind => Kind(kind),
+        };
+        Some(Self { name, kind, expires_at_ms, has_members, payload: value })
     }
 
     pub fn is_expired(&self, now_ms: u64) -> bool {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ids::ProtocolVersion;
 use ring::{Arcs, Point};
 use serde::{Deserialize, Serialize};
 use storage::ReadRows;
@@ -60,6 +61,9 @@ pub trait ReadView: ReadRows + ReadSurroundings {
     fn counts(&mut self, db: u8) -> Counts;
 
     fn interest(&self) -> Interest;
+
+    /// No row of a later format may be written. Rows of any format must be read: this node may lag behind another.
+    fn cluster_version(&self) -> ProtocolVersion;
 
     /// Call about every 50 µs of work that reads no row, and pass an error on as from a read.
     fn pause(&mut self) -> storage::Result<()>;

@@ -34,6 +34,7 @@ test("keys outlive a restart, a failover and a new partition", async ({ page, cl
     await go("Cluster");
     const shown = column(page, "Groups", 2).first();
     await expect(shown).toHaveText(leader.name);
+    await expect(page.getByText(`Cluster version ${(await home.cli("status")).cluster_version}`)).toBeVisible();
     await leader.kill();
     await expect(shown).toHaveText(new RegExp(`^(?!${leader.name})n\\d$`));
     await expect(page.getByLabel(`Node ${leader.name}`)).toContainText("Down");

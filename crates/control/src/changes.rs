@@ -4,7 +4,7 @@ use placement::Candidate;
 use protocol::{CONTROL_GROUP, Change, GroupPlan, LeaderWish, NodeId, Refusal, Role, Topology};
 use ring::{Arcs, GroupId, MAX_GROUPS, Point, Ring};
 
-use super::rebalancing;
+use super::{rebalancing, upgrading};
 use crate::layout::choose_voters;
 use crate::peers::Peers;
 
@@ -33,6 +33,7 @@ pub(super) fn apply(change: &Change, topology: &mut Topology, peers: &Peers) -> 
         Change::RemovePoint { point } => remove_point(*point, topology, peers),
         Change::RemoveNode { node } => remove_node(node, topology, peers),
         Change::Rebalance => rebalancing::begin(topology, peers),
+        Change::Upgrade { target } => upgrading::begin(*target, topology, peers),
     }?;
     Ok(None)
 }
@@ -110,7 +111,7 @@ fn remove_point(point: Point, topology: &mut Topology, peers: &Peers) -> Checked
 
 /// A rebalance that is under way would undo an operator's choice of voters.
 fn await_rebalance(topology: &Topology) -> Checked {
-    match topology.rebalancing() {
+    match topology.rebalancing {
         Some(_) => Err(Refusal::NotYet("a rebalance is still moving replicas".into())),
         None => Ok(()),
     }

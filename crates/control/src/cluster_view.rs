@@ -1,6 +1,6 @@
 //! The cluster as one node sees it. The other parts of a node take this as their input.
 
-use protocol::{GroupPlan, Heartbeat, Member, NodeId, Now, Outbox, Topology};
+use protocol::{GroupPlan, Heartbeat, Member, NodeId, Now, Outbox, ProtocolVersion, Topology, VersionRange};
 use ring::GroupId;
 
 use crate::context::Timeouts;
@@ -30,7 +30,7 @@ impl ClusterView {
             timeouts,
             clock: TimerClock::new(now, 2 * heartbeat_interval_ms),
             timekeeper: Timekeeper::new(me.name.clone(), heartbeat_interval_ms, now),
-            peers: Peers::new(me.clone()),
+            peers: Peers::new(me.clone(), membership.build()),
             membership,
             me,
         }
@@ -45,6 +45,11 @@ impl ClusterView {
         self.membership.topology()
     }
 
+    /// What this node may send and store. It only rises.
+    pub fn cluster_version(&self) -> ProtocolVersion {
+        self.topology().map_or(self.membership.build().oldest, |topology| topology.cluster_version)
+    }
+
     /// The time for timers.
     pub fn now_ms(&self) -> u64 {
         self.clock.now_ms
@@ -56,9 +61,9 @@ impl ClusterView {
         self.timekeeper.advance(now, self.membership.topology(), &self.peers, outbox);
     }
 
-    pub fn link_up(&mut self, peer: Member) {
+    pub fn link_up(&mut self, peer: Member, versions: VersionRange) {
         self.timekeeper.link_up(peer.id);
-        self.peers.link_up(peer, self.clock.now_ms);
+        self.peers.link_up(peer, versions, self.clock.now_ms);
     }
 
     /// Returns whether the link was up.

@@ -7,7 +7,7 @@ use ring::GroupId;
 
 use crate::context::ControlContext;
 use crate::rebalancing::Rebalancer;
-use crate::{balancing, healing, volumes};
+use crate::{balancing, healing, upgrading, volumes};
 
 /// What the control group's leader remembers during its term.
 #[derive(Default)]
@@ -28,6 +28,7 @@ impl Controller {
         healing::replace_lost_voters(&mut next, context);
         healing::size_control_group(&mut next, context.peers);
         healing::remove_drained_nodes(&mut next);
+        upgrading::advance(&mut next, context.topology.version, context.peers);
         balancing::spread_leaders(&mut next, context);
         self.rebalancer.advance(&mut next, context);
         self.drop_retired_groups(&mut next, context);

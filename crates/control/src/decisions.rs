@@ -37,18 +37,22 @@ fn next_version(current: Topology) -> Topology {
 pub fn decide_change(request: &op::ChangeCluster, current: Topology, peers: &Peers) -> Decision {
     let op::ChangeCluster(change) = request;
     let mut next = next_version(current);
-    match changes::apply(change, &mut next, peers) {
-        Err(refusal) => Decision::unchanged(request.respond(Err(refusal))),
-        // A rebalance that is under way already, or has nothing to do, needs no new version.
-        Ok(group) if matches!(change, Change::Rebalance) && next.rebalancing() != Some(next.version) => {
-            let version = next.rebalancing().unwrap_or(next.version - 1);
-            Decision::unchanged(request.respond(Ok(Accepted { version, group })))
-        }
-        Ok(group) => {
-            tracing::info!(?change, version = next.version, "changing the cluster");
-            Decision::accepted(request, next, group)
-        }
+    let group = match changes::apply(change, &mut next, peers) {
+        Ok(group) => group,
+        Err(refusal) => return Decision::unchanged(request.respond(Err(refusal))),
+    };
+    // A rebalance or an upgrade that is under way already, or has nothing to do, needs no new version.
+    let begun_at = match change {
+        Change::Rebalance => next.rebalancing,
+        Change::Upgrade { .. } => next.upgrade.map(|upgrade| upgrade.version),
+        _ => Some(next.version),
+    };
+    if begun_at != Some(next.version) {
+        let version = begun_at.unwrap_or(next.version - 1);
+        return Decision::unchanged(request.respond(Ok(Accepted { version, group })));
     }
+    tracing::info!(?change, version = next.version, "changing the cluster");
+    Decision::accepted(request, next, group)
 }
 
 pub fn decide_settings(request: &op::ChangeSettings, current: Topology) -> Decision {

@@ -21,6 +21,7 @@ pub(super) fn admit_nodes(topology: &mut Topology, context: &ControlContext) {
             continue;
         }
         if topology.removed.contains(&member.id)
+            || !peer.versions.contains(topology.next_cluster_version())
             || peer.heartbeat.as_ref().is_none_or(|heartbeat| heartbeat.topology.is_some())
         {
             continue;

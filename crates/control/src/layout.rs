@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use commands::Classes;
 use commands::acl::Users;
 use placement::{Candidate, Domain, Group, Layout, Load};
-use protocol::{CONTROL_GROUP, ClusterId, Member, NodeId, NodeRecord, Topology, VolumeRegistry, group_name};
+use protocol::{
+    CONTROL_GROUP, ClusterId, Member, NodeId, NodeRecord, ProtocolVersion, Topology, VolumeRegistry,
+    group_name,
+};
 use ring::{Arcs, GroupId, Ring};
 
 use crate::peers::Peers;
@@ -13,6 +16,7 @@ use crate::peers::Peers;
 /// The first version of a cluster. There must be at least `replicas` voters among `members`.
 pub fn founding_topology(
     cluster: ClusterId,
+    cluster_version: ProtocolVersion,
     members: Vec<Member>,
     groups: usize,
     replicas: usize,
@@ -34,6 +38,9 @@ pub fn founding_topology(
         users: Users::initial().clone(),
         volumes: VolumeRegistry::default(),
         notified: Classes::default(),
+        rebalancing: None,
+        cluster_version,
+        upgrade: None,
     };
     let (control, data) = place_founders(&topology, groups);
     topology.add_group(&control, Arcs::default());

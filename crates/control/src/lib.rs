@@ -27,6 +27,7 @@ mod readiness;
 mod rebalancing;
 mod timekeeper;
 mod timer_clock;
+mod upgrading;
 mod volumes;
 
 pub use self::addresses::AddressBook;

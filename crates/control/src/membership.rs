@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use protocol::{NodeId, NodeMessage, Outbox, StoredMembership, Topology};
+use bytes::Bytes;
+use protocol::{NodeId, NodeMessage, Outbox, StoredMembership, Topology, VersionRange};
 
 use crate::peers::Peers;
 
-/// After a change, the caller writes [`Self::stored`] to the log, and calls [`Self::synced`] once that is on disk.
+/// After a change, the caller writes [`Self::encode`] to the log, and calls [`Self::synced`] once that is on disk.
 pub struct Membership {
     me: NodeId,
+    build: VersionRange,
     stored: StoredMembership,
     /// What the node routes by: a member's topology, or the interim one of a recovery.
     topology: Option<Arc<Topology>>,
@@ -16,17 +18,45 @@ pub struct Membership {
     proposers: Vec<NodeId>,
     /// Whether a topology was adopted since the last call of [`Self::synced`].
     has_adopted: bool,
+    /// The upgrade to which the record on disk binds this node, by the version that began it.
+    promised_upgrade: Option<u64>,
 }
 
 impl Membership {
     /// `interim` stands in for the topology during a recovery.
-    pub fn new(me: NodeId, stored: StoredMembership, interim: Option<Arc<Topology>>) -> Self {
+    pub fn new(
+        me: NodeId,
+        build: VersionRange,
+        stored: StoredMembership,
+        interim: Option<Arc<Topology>>,
+    ) -> Self {
         assert_eq!(interim.is_some(), matches!(stored, StoredMembership::Recovering { .. }));
         let topology = match &stored {
             StoredMembership::Member(topology) => Some(topology.clone()),
             _ => interim,
         };
-        Self { me, stored, topology, proposers: Vec::new(), has_adopted: false }
+        Self {
+            me,
+            build,
+            stored,
+            topology,
+            proposers: Vec::new(),
+            has_adopted: false,
+            promised_upgrade: None,
+        }
+    }
+
+    /// The protocol versions that this node supports.
+    pub fn build(&self) -> VersionRange {
+        self.build
+    }
+
+    pub fn encode(&self) -> Bytes {
+        self.stored.encode(self.build)
+    }
+
+    pub fn promised_upgrade(&self) -> Option<u64> {
+        self.promised_upgrade
     }
 
     pub fn stored(&self) -> &StoredMembership {
@@ -38,7 +68,12 @@ impl Membership {
     }
 
     /// Whether `topology` is a later version of the one held, or the first that admits this node.
+    ///
+    /// The cluster version can be beyond the build of a node that was removed, or was admitted and then went back.
     pub fn would_adopt(&self, topology: &Topology) -> bool {
+        if !self.build.contains(topology.cluster_version) {
+            return false;
+        }
         match self.topology() {
             Some(held) => held.cluster == topology.cluster && held.version < topology.version,
             None => topology.has_admitted(self.me),
@@ -49,6 +84,9 @@ impl Membership {
     pub fn adopt(&mut self, topology: Arc<Topology>) {
         assert!(self.would_adopt(&topology), "topology {} is not newer", topology.version);
         log_member_changes(self.topology(), &topology, self.me);
+        if self.topology().is_some_and(|held| held.cluster_version < topology.cluster_version) {
+            tracing::info!("the cluster version is now {}", topology.cluster_version);
+        }
         self.stored = StoredMembership::Member(topology.clone());
         self.topology = Some(topology);
         self.has_adopted = true;
@@ -58,6 +96,13 @@ impl Membership {
     ///
     /// Returns whether [`Self::stored`] has changed.
     pub fn vote(&mut self, proposer: NodeId, proposal: Arc<Topology>) -> bool {
+        if !self.build.contains(proposal.cluster_version) {
+            tracing::warn!(
+                "this build lacks protocol version {}, at which an init began",
+                proposal.cluster_version
+            );
+            return false;
+        }
         self.proposers.push(proposer);
         let is_first = matches!(self.stored, StoredMembership::Alone);
         if is_first {
@@ -68,6 +113,9 @@ impl Membership {
 
     /// Sends the votes that waited for the disk. Returns whether replicas must now follow a new topology.
     pub fn synced(&mut self, outbox: &mut Outbox) -> bool {
+        let upgrade = self.topology().and_then(|topology| topology.upgrade);
+        self.promised_upgrade =
+            upgrade.filter(|upgrade| self.build.contains(upgrade.target)).map(|upgrade| upgrade.version);
         for proposer in self.proposers.drain(..) {
             let vote = match &self.stored {
                 StoredMembership::Voted(topology) => Some(topology.clone()),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use protocol::{GroupPlan, Heartbeat, LeaderClaim, LogIndex, Member, NodeId, Term, Topology};
+use protocol::{GroupPlan, Heartbeat, LeaderClaim, LogIndex, Member, NodeId, Term, Topology, VersionRange};
 use ring::GroupId;
 
 /// Where a group's batches go. When any of this changes, those in flight must be sent again.
@@ -16,6 +16,8 @@ pub struct Leader {
 
 pub struct Peer {
     pub member: Member,
+    /// Those that its build supports.
+    pub versions: VersionRange,
     /// `None` until the first one comes.
     pub heartbeat: Option<Heartbeat>,
     /// The version of the last topology that was sent over this link.
@@ -47,7 +49,7 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn new(me: Member) -> Self {
+    pub fn new(me: Member, versions: VersionRange) -> Self {
         let mut peers = Self {
             me: me.id,
             linked: BTreeMap::new(),
@@ -57,7 +59,7 @@ impl Peers {
             known_leaders: BTreeMap::new(),
             changed_ms: BTreeMap::new(),
         };
-        peers.link_up(me, 0);
+        peers.link_up(me, versions, 0);
         peers
     }
 
@@ -65,12 +67,13 @@ impl Peers {
         self.me
     }
 
-    pub fn link_up(&mut self, member: Member, now_ms: u64) {
+    pub fn link_up(&mut self, member: Member, versions: VersionRange, now_ms: u64) {
         self.links_made += 1;
         self.revision += 1;
         self.changed_ms.insert(member.id, now_ms);
         let peer = Peer {
             member,
+            versions,
             heartbeat: None,
             topology_sent: 0,
             link: self.links_made,
@@ -141,6 +144,11 @@ impl Peers {
 
     pub fn is_alive(&self, node: NodeId) -> bool {
         self.linked.get(&node).is_some_and(|peer| peer.alive)
+    }
+
+    /// What the build of a live node supports.
+    pub fn versions_of(&self, node: NodeId) -> Option<VersionRange> {
+        self.linked.get(&node).filter(|peer| peer.alive).map(|peer| peer.versions)
     }
 
     /// The time since the node last came up or went down.

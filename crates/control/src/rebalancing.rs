@@ -33,7 +33,7 @@ impl Rebalancer {
     /// Begins the next step once the last has ended, and ends the rebalance when replicas and leaders are
     /// even.
     pub fn advance(&mut self, topology: &mut Topology, context: &ControlContext) {
-        let Some(version) = topology.rebalancing() else { return };
+        let Some(version) = topology.rebalancing else { return };
         revert_stuck_steps(version, topology, context);
         if ensure_at_rest(topology, context.peers).is_err() || is_any_voter_restarting(topology, context) {
             return;
@@ -48,7 +48,7 @@ impl Rebalancer {
         }
         match self.steps.first() {
             Some(step) => topology.set_voters(step.group, &step.next_voters()),
-            None => topology.set_rebalancing(None),
+            None => topology.rebalancing = None,
         }
     }
 }
@@ -84,7 +84,7 @@ impl Step {
 
 /// What a rebalance would do from here on.
 pub(crate) fn preview_rebalance(topology: &Topology, peers: &Peers) -> Result<RebalancePlan, Refusal> {
-    let under_way = topology.rebalancing().is_some();
+    let under_way = topology.rebalancing.is_some();
     if !under_way {
         ensure_at_rest(topology, peers)?;
     }
@@ -104,8 +104,8 @@ pub(crate) fn preview_rebalance(topology: &Topology, peers: &Peers) -> Result<Re
 
 /// Changes nothing if a rebalance is under way, or has nothing to do.
 pub(super) fn begin(topology: &mut Topology, peers: &Peers) -> Result<(), Refusal> {
-    if topology.rebalancing().is_none() && preview_rebalance(topology, peers)?.has_work() {
-        topology.set_rebalancing(Some(topology.version));
+    if topology.rebalancing.is_none() && preview_rebalance(topology, peers)?.has_work() {
+        topology.rebalancing = Some(topology.version);
     }
     Ok(())
 }

@@ -17,7 +17,10 @@ mod survivor;
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use protocol::{CONTROL_GROUP, GroupPlan, NodeId, Refusal, Role, StoredMembership, Topology};
+use protocol::{
+    CONTROL_GROUP, GroupPlan, MembershipError, NodeId, Refusal, Role, StoredMembership, Topology,
+    VersionRange,
+};
 use replication::Recovery;
 use ring::GroupId;
 use serde::Serialize;
@@ -48,13 +51,17 @@ pub struct RecoveryPlan {
 pub fn plan_recovery(
     replayed: &Recovery,
     me: NodeId,
+    build: VersionRange,
     lost_names: &[String],
 ) -> Result<RecoveryPlan, Refusal> {
     let invalid = |text: &str| Err(Refusal::Invalid(text.into()));
-    let (held, earlier_names) = match StoredMembership::decode(replayed.node_state()) {
+    let (held, earlier_names) = match StoredMembership::decode(replayed.node_state(), build) {
         Ok(StoredMembership::Member(held)) => (held, None),
         // Nothing was decided yet, so the list can still be corrected.
         Ok(StoredMembership::Recovering { held, lost_names }) => (held, Some(lost_names)),
+        Err(error @ (MembershipError::BuildTooOld { .. } | MembershipError::BuildTooNew { .. })) => {
+            return invalid(&error.to_string());
+        }
         _ => return invalid("this directory belongs to no cluster: on the survivors, name its node as lost"),
     };
     let lost_names: BTreeSet<_> = lost_names.iter().cloned().collect();
@@ -69,7 +76,8 @@ pub fn plan_recovery(
         return invalid("this directory was already recovered from that loss: start the node");
     }
     let plan = assess(&held, me, &(&named | &held.abandoned), unknown);
-    let log_batch = Recovery::node_state_batch(StoredMembership::Recovering { held, lost_names }.encode());
+    let log_batch =
+        Recovery::node_state_batch(StoredMembership::Recovering { held, lost_names }.encode(build));
     Ok(RecoveryPlan { log_batch, ..plan })
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use control::Peers;
-use protocol::{NodeId, NodeRecord, Role, StoredMembership, Topology};
+use protocol::{NodeId, NodeRecord, Role, StoredMembership, Topology, VersionRange};
 use replication::{Fault, Replicas};
 use storage::record_bytes;
 
@@ -107,13 +107,18 @@ impl Survivor {
     }
 
     /// Call at every tick. Returns the successor topology once this node has made it, and has it on disk.
-    pub fn decide(&mut self, peers: &Peers, replicas: &mut Replicas) -> Option<Arc<Topology>> {
+    pub fn decide(
+        &mut self,
+        peers: &Peers,
+        build: VersionRange,
+        replicas: &mut Replicas,
+    ) -> Option<Arc<Topology>> {
         if let Phase::Decided(topology) = &self.phase {
             return replicas.is_node_state_synced().then(|| topology.clone());
         }
         self.log_new_obstacle();
         if let Some(topology) = self.make_successor(peers).map(Arc::new) {
-            replicas.set_node_state(StoredMembership::Member(topology.clone()).encode());
+            replicas.set_node_state(StoredMembership::Member(topology.clone()).encode(build));
             self.phase = Phase::Decided(topology);
         }
         None

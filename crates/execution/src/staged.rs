@@ -7,7 +7,7 @@ use bytes::Bytes;
 use commands::acl::User;
 use commands::rows::{self, KeyId};
 use commands::{Counts, Event, Interest, ReadSurroundings, ReadView, Surroundings, TopicKind, View};
-use protocol::{Caller, Halt, Wait, WriteSet};
+use protocol::{Caller, Halt, ProtocolVersion, Wait, WriteSet};
 use ring::{Arcs, Point};
 use storage::{Direction, Interrupt, Layer, ReadRows, Result, Visitor};
 
@@ -171,6 +171,10 @@ impl<B: ReadView + ?Sized> Surroundings for Staged<'_, B> {
 }
 
 impl<B: ReadView + ?Sized> ReadView for Staged<'_, B> {
+    fn cluster_version(&self) -> ProtocolVersion {
+        self.below.cluster_version()
+    }
+
     fn interest(&self) -> Interest {
         self.below.interest()
     }

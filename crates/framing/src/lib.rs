@@ -8,5 +8,6 @@ mod messages;
 mod preamble;
 
 pub use frame::{Framing, discard, invalid};
+pub use ids::{ProtocolVersion, VersionRange};
 pub use messages::{ClusterId, Heartbeat, Hello, Lane, Offer};
 pub use preamble::{PREAMBLE_BYTES, Preamble};

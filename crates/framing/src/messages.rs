@@ -1,6 +1,7 @@
 //! What a link says for itself, in postcard form.
 
 use bytes::Bytes;
+use ids::VersionRange;
 use serde::{Deserialize, Serialize};
 
 pub type ClusterId = u64;
@@ -33,10 +34,20 @@ pub struct Offer {
     pub encrypts: bool,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Heartbeat {
     /// Repeated here because two nodes can link first, and join different clusters later.
     pub cluster: Option<ClusterId>,
+    /// Repeated here because the cluster version can rise while a node that lacks it is linked.
+    pub versions: VersionRange,
     /// Empty until the node has something to say.
     pub payload: Bytes,
+}
+
+#[test]
+fn golden_bytes() {
+    golden::Golden::default()
+        .with::<Hello<ids::NodeId>>("hello")
+        .with::<Heartbeat>("heartbeat lane")
+        .check("golden/wire.txt");
 }

@@ -53,7 +53,13 @@ impl Evaluation<'_, '_> {
                 self.shard.clock_us = self.context.wall_us;
             }
             let doubt_ms = self.context.timekeeper.doubt_ms();
-            let mut view = OverlayView::guarded(&mut overlay, self.shard, self.context.wall_ms, doubt_ms);
+            let mut view = OverlayView::guarded(
+                &mut overlay,
+                self.shard,
+                self.context.wall_ms,
+                doubt_ms,
+                self.context.topology.cluster_version,
+            );
             let mut prefetched = 0;
             for (index, operation) in operations.iter().enumerate() {
                 if index == prefetched {

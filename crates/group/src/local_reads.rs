@@ -9,7 +9,9 @@ use commands::acl::User;
 use commands::rows::point_of_row;
 use commands::{Counts, Interest, ReadSurroundings, ReadView, TopicKind, rows};
 use execution::{PAUSE_ROWS, ROW_BYTES, RowKeys, Staged, rows_in, stretches};
-use protocol::{Frontier, LocalAnswer, LocalRead, LocalReplicas, LogIndex, Obstacle, Topology, WriteSet};
+use protocol::{
+    Frontier, LocalAnswer, LocalRead, LocalReplicas, LogIndex, Obstacle, ProtocolVersion, Topology, WriteSet,
+};
 use pubsub::SharedSubscriptions;
 use replication::{Fault, Replica, Replicas};
 use resp::Writer;
@@ -271,6 +273,10 @@ impl ReadSurroundings for LocalView<'_, '_> {
 }
 
 impl ReadView for LocalView<'_, '_> {
+    fn cluster_version(&self) -> ProtocolVersion {
+        self.topology.cluster_version
+    }
+
     fn interest(&self) -> Interest {
         Interest::default()
     }

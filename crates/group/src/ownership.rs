@@ -116,3 +116,13 @@ pub(crate) fn fault_of(error: RecordError) -> Fault {
         }
     }
 }
+
+#[test]
+fn golden_bytes() {
+    golden::Golden::default()
+        .with::<Ownership>("ownership row")
+        .with::<(ClusterId, Frontier)>("after row")
+        .with::<DatabaseCounts>("counts row")
+        .with::<CopyProgress>("progress row")
+        .check("golden/disk-ownership.txt");
+}

@@ -81,3 +81,11 @@ impl<'a> ReceiptSlot<'a> {
 fn floor_row(receipt_row: &[u8]) -> &[u8] {
     &receipt_row[..receipt_row.len() - 1]
 }
+
+#[test]
+fn golden_bytes() {
+    golden::Golden::default()
+        .with::<(BatchId, Vec<StoredOutcome>)>("receipt row")
+        .with::<BatchId>("floor row")
+        .check("golden/disk-receipts.txt");
+}

@@ -4,15 +4,16 @@
 
 use control::{ControlContext, Controller, Decision};
 use protocol::{Outcome, Topology};
-use replication::{Fault, Overlay, read_record};
-use storage::{ReadRows, record_bytes};
+use replication::{Fault, Inconsistency, Overlay};
+use storage::ReadRows;
 
 use crate::context::LeaderContext;
 
 const TOPOLOGY_ROW: &[u8] = b"\0topology";
 
 pub fn stored_topology(rows: &mut dyn ReadRows) -> Result<Option<Topology>, Fault> {
-    read_record(rows, TOPOLOGY_ROW)
+    let malformed = |cause| Inconsistency::Record { name: "the topology's row", cause }.into();
+    rows.get(TOPOLOGY_ROW)?.map(|record| Topology::from_record(&record).map_err(malformed)).transpose()
 }
 
 /// Has the control plane answer a request, and writes the topology that comes of it.
@@ -22,7 +23,7 @@ pub(crate) fn change_topology(
     decide: impl FnOnce(Topology) -> Decision,
 ) -> Result<Outcome, Fault> {
     let Decision { outcome, next } = decide(latest(overlay, context)?);
-    next.inspect(|next| overlay.put(TOPOLOGY_ROW.into(), record_bytes(next)));
+    next.inspect(|next| overlay.put(TOPOLOGY_ROW.into(), next.to_record()));
     Ok(outcome)
 }
 
@@ -41,7 +42,7 @@ impl Reconciler {
             && latest(overlay, context)?.version == topology.version
         {
             self.proposed_version = next.version;
-            overlay.put(TOPOLOGY_ROW.into(), record_bytes(&next));
+            overlay.put(TOPOLOGY_ROW.into(), next.to_record());
         }
         Ok(())
     }

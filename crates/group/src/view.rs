@@ -8,7 +8,7 @@ use commands::{
     Counts, DATABASES, Event, Interest, ReadSurroundings, ReadView, Surroundings, TopicKind, View, code,
 };
 use execution::{Keyspace, PAUSE_ROWS, ROW_BYTES, ReadKeyspace, rows_in, span};
-use protocol::{Caller, Halt, Wait};
+use protocol::{Caller, Halt, ProtocolVersion, Wait};
 use replication::Overlay;
 use ring::{Arcs, Point};
 use storage::{Direction, Interrupt, ReadRows, StorageError, Visitor};
@@ -24,6 +24,7 @@ pub(crate) struct OverlayView<'a, 'b> {
     pub shard: &'a mut Shard,
     now_ms: u64,
     doubt_ms: u64,
+    cluster_version: ProtocolVersion,
     /// Whether it poses as the whole keyspace, to a client's command that holds no lock.
     guarded: bool,
     pub rows_seen: usize,
@@ -41,6 +42,7 @@ impl<'a, 'b> OverlayView<'a, 'b> {
             shard,
             now_ms,
             doubt_ms: 0,
+            cluster_version: ProtocolVersion::BASE,
             guarded: false,
             rows_seen: 0,
             interrupt_at_rows: usize::MAX,
@@ -49,8 +51,14 @@ impl<'a, 'b> OverlayView<'a, 'b> {
         }
     }
 
-    pub fn guarded(overlay: &'a mut Overlay<'b>, shard: &'a mut Shard, now_ms: u64, doubt_ms: u64) -> Self {
-        Self { guarded: true, doubt_ms, ..Self::new(overlay, shard, now_ms) }
+    pub fn guarded(
+        overlay: &'a mut Overlay<'b>,
+        shard: &'a mut Shard,
+        now_ms: u64,
+        doubt_ms: u64,
+        cluster_version: ProtocolVersion,
+    ) -> Self {
+        Self { guarded: true, doubt_ms, cluster_version, ..Self::new(overlay, shard, now_ms) }
     }
 
     pub fn finish(self) -> storage::Result<()> {
@@ -156,6 +164,10 @@ impl Surroundings for OverlayView<'_, '_> {
 }
 
 impl ReadView for OverlayView<'_, '_> {
+    fn cluster_version(&self) -> ProtocolVersion {
+        self.cluster_version
+    }
+
     fn interest(&self) -> Interest {
         self.shard.subscriptions.borrow().interest()
     }

@@ -2,8 +2,10 @@
 
 mod names;
 mod positions;
+mod versions;
 mod voters;
 
 pub use names::{NodeId, ReplicaId};
 pub use positions::{LogIndex, Term};
+pub use versions::{ProtocolVersion, VersionRange};
 pub use voters::{Forced, Goal};

@@ -6,7 +6,7 @@ use ring::{GroupId, Point};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{RebalancePlan, Role, Traffic, VolumeChange, VolumeList};
+use crate::{ProtocolVersion, RebalancePlan, Role, Traffic, VolumeChange, VolumeList};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -63,6 +63,10 @@ pub enum Change {
     },
     /// While one is under way, the answer is that of the request that began it.
     Rebalance,
+    /// Raises the cluster version. While that is under way, the answer is that of the request that began it.
+    Upgrade {
+        target: ProtocolVersion,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -106,6 +110,12 @@ pub struct Status {
     pub waits_for: Option<String>,
     /// Rises with every change to nodes, groups or the ring.
     pub version: u64,
+    /// The protocol version that the cluster is at. `None` until the node belongs to one.
+    #[schema(value_type = Option<u16>)]
+    pub cluster_version: Option<ProtocolVersion>,
+    /// The higher cluster version that an upgrade can go to, if every node is up and its build supports one.
+    #[schema(value_type = Option<u16>)]
+    pub available_version: Option<ProtocolVersion>,
     /// How many voters a new group gets.
     #[serde(default)]
     pub replicas: usize,
@@ -151,6 +161,9 @@ pub struct NodeStatus {
     pub site: String,
     pub role: Role,
     pub up: bool,
+    /// The newest protocol version that its build supports. `None` while it is down.
+    #[schema(value_type = Option<u16>)]
+    pub newest_version: Option<ProtocolVersion>,
     /// What the answering node's link to it uses: `tcp`, `rdma` or `none`. For that node itself, its setting.
     pub transport: String,
     pub disk_full: bool,

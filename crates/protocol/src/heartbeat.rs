@@ -14,6 +14,8 @@ pub struct Heartbeat {
     pub revision: (u64, u64),
     /// The node's cluster and the version of its topology.
     pub topology: Option<(ClusterId, u64)>,
+    /// The upgrade for which it has stored that no older build may follow, by [`crate::Upgrade::version`].
+    pub promised_upgrade: Option<u64>,
     pub disk_full: bool,
     /// The groups whose replicas there are being rebuilt.
     pub damaged_groups: Vec<GroupId>,

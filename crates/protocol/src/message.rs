@@ -8,8 +8,8 @@ use ring::GroupId;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Batch, BatchAnswer, Caller, ClientId, ClockMessage, Heartbeat, LogIndex, PubSubBatch, PubSubMark,
-    Topology, TxnMessage, Wait,
+    Batch, BatchAnswer, Caller, ClientId, ClockMessage, Heartbeat, LogIndex, ProtocolVersion, PubSubBatch,
+    PubSubMark, Topology, TxnMessage, Wait,
 };
 
 pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
@@ -41,6 +41,18 @@ pub enum NodeMessage {
     Broadcast(ClientId, u64, Bytes),
     BroadcastReply(ClientId, u64, Bytes),
     Clock(ClockMessage),
+    /// What the protocol version for tests adds. Each member sends it to the others, which log it.
+    TestGreeting,
+}
+
+impl NodeMessage {
+    /// The cluster version from which it may be sent.
+    pub fn since(&self) -> ProtocolVersion {
+        match self {
+            Self::TestGreeting => ProtocolVersion::TEST,
+            _ => ProtocolVersion::BASE,
+        }
+    }
 }
 
 /// One replica's digest of its rows as of one entry, for the node that runs `verify`.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use commands::Classes;
 use commands::acl::Users;
-use ids::{Forced, Goal, NodeId, ReplicaId};
+use ids::{Forced, Goal, NodeId, ProtocolVersion, ReplicaId};
 use ring::{Arcs, GroupId, Ring};
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,19 @@ pub struct Topology {
     pub users: Users,
     pub volumes: VolumeRegistry,
     pub notified: Classes,
+    /// The version of the topology that began the rebalance that is under way.
+    pub rebalancing: Option<u64>,
+    /// Every member's build supports it. Nothing of a later protocol version may be sent or stored.
+    pub cluster_version: ProtocolVersion,
+    pub upgrade: Option<Upgrade>,
+}
+
+/// A rise of the cluster version that an operator has confirmed. It stays until the live members know of the rise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Upgrade {
+    /// The version of the topology that began it.
+    pub version: u64,
+    pub target: ProtocolVersion,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,8 +67,7 @@ pub struct GroupPlan {
     pub founded_version: u64,
     /// Makes the ids of the observers' replicas. With a new one, they start over.
     pub observer_serial: u32,
-    /// The id of the last move into this group that ended. Nothing moves into the control group, which keeps
-    /// [`Topology::rebalancing`] here: a field of its own would change the stored format.
+    /// The id of the last move into this group that ended.
     pub last_arrival: u64,
     pub goal: Goal,
     /// Whether the group is known to have a leader and to have reached its goal.
@@ -164,13 +176,9 @@ impl Topology {
         }
     }
 
-    /// The version that began the rebalance that is under way.
-    pub fn rebalancing(&self) -> Option<u64> {
-        Some(self.groups[&CONTROL_GROUP].last_arrival).filter(|&version| version > 0)
-    }
-
-    pub fn set_rebalancing(&mut self, version: Option<u64>) {
-        self.groups.entry(CONTROL_GROUP).and_modify(|plan| plan.last_arrival = version.unwrap_or(0));
+    /// The cluster version as it will be after the upgrade that is under way, if there is one.
+    pub fn next_cluster_version(&self) -> ProtocolVersion {
+        self.upgrade.map_or(self.cluster_version, |upgrade| upgrade.target)
     }
 
     pub fn sorted_names(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<String> {

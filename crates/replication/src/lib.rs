@@ -26,6 +26,8 @@ mod effects;
 mod entry;
 mod fault;
 mod flow;
+#[cfg(test)]
+mod golden_bytes;
 mod host;
 mod log;
 mod members;

@@ -14,6 +14,7 @@ mod driver;
 mod limits;
 mod recover;
 mod serve;
+mod versions;
 
 pub use config::{ServeFlags, parse_arguments};
 pub use dev::{BringUp, DevFlags, dev};

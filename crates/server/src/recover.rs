@@ -38,7 +38,7 @@ pub fn recover(flags: RecoverFlags) -> Result<()> {
         recovery.replay(position, &batch);
         Ok(())
     })?;
-    let plan = plan_recovery(&recovery, dir.identity.id, &flags.lost)?;
+    let plan = plan_recovery(&recovery, dir.identity.id, crate::versions::supported(), &flags.lost)?;
     if let Some(objection) = plan.objection.as_ref().filter(|_| !flags.force) {
         bail!(
             "{objection}. If another survivor has accepted this list, this node missed the latest changes: pass --force"

@@ -76,13 +76,25 @@ pub(crate) struct Faults {
     weather: Weather,
     /// Whether every group can lose a disk.
     redundant: bool,
+    /// Bounds each fault, and each pause between two.
+    longest_ms: u64,
     /// The machine whose former self may still count as a voter.
     wiped: Rc<Cell<Option<MachineId>>>,
 }
 
 impl Faults {
     pub fn new(sim: &Sim, shape: Shape, weather: Weather) -> Self {
-        Self { sim: sim.clone(), weather, redundant: shape.replicas >= 3, wiped: Rc::default() }
+        Self {
+            sim: sim.clone(),
+            weather,
+            redundant: shape.replicas >= 3,
+            longest_ms: u64::MAX,
+            wiped: Rc::default(),
+        }
+    }
+
+    pub fn no_longer_than(self, longest_ms: u64) -> Self {
+        Self { longest_ms, ..self }
     }
 
     /// Injects faults one after another, and undoes each. Storms come from running several of these.
@@ -90,7 +102,7 @@ impl Faults {
         let (sim, mut rng) = (&self.sim, self.sim.rng());
         let kinds = self.pick_kinds(&mut rng);
         while sim.now_ms() < end_ms {
-            sim.sleep_between_ms(0..=pick(&mut rng, [50, 500, 2_000])).await;
+            sim.sleep_between_ms(0..=pick(&mut rng, [50, 500, 2_000]).min(self.longest_ms / 2)).await;
             let fault = kinds[rng.usize(..kinds.len())];
             let victim = self.pick_victim(matches!(fault, Fault::Comeback) || rng.bool(), &mut rng).await;
             self.inject(fault, victim, &mut rng).await;
@@ -160,7 +172,7 @@ impl Faults {
         if matches!(fault, Fault::Stop | Fault::FailedSync) {
             sim.within(LONGEST_FAULT_MS, sim.until("it stops", |world| !world.is_running(victim))).await;
         }
-        sim.sleep_ms(duration_ms).await;
+        sim.sleep_ms(duration_ms.min(self.longest_ms)).await;
         match fault {
             Fault::Comeback => self.depose_and_recall(victim).await,
             Fault::Damage if self.weather == Weather::Gentle => self.verify_until_repaired(victim).await,

@@ -20,7 +20,7 @@ mod world;
 
 pub use connection::Connection;
 pub use disk::Damage;
-pub use scenario::{Summary, run_seed};
+pub use scenario::{Length, Summary, run_seed};
 pub use script::{Sim, print_trace, simulate};
 pub use shape::{Shape, Tuning};
 pub use workload::{Load, Weather, linearizability};

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::thread;
 
 use clap::Parser;
+use ringleader_sim::Length;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -22,6 +23,9 @@ struct Arguments {
     /// How many seeds run at once [default: one per core]
     #[arg(long)]
     jobs: Option<NonZero<usize>>,
+    /// Inject faults for one simulated second instead of ten, as most seeds of `cargo test` do.
+    #[arg(long)]
+    short: bool,
     /// Print every fault, message and reply.
     #[arg(long, requires = "seed")]
     trace: bool,
@@ -39,9 +43,10 @@ fn main() -> std::io::Result<()> {
     }
     let seeds = arguments.seed.map_or(arguments.seeds.start..=arguments.seeds.end - 1, |seed| seed..=seed);
     let seeds = Mutex::new(seeds);
+    let length = if arguments.short { Length::Short } else { Length::Full };
     let work = || {
         while let Some(seed) = seeds.lock().ok().and_then(|mut seeds| seeds.next()) {
-            let Ok(summary) = std::panic::catch_unwind(|| ringleader_sim::run_seed(seed)) else {
+            let Ok(summary) = std::panic::catch_unwind(|| ringleader_sim::run_seed(seed, length)) else {
                 std::process::exit(1)
             };
             println!("seed {seed}: {summary}");

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use futures::future::{join, join_all};
 use protocol::{Answer, Change, NodeStatus, RebalancePlan, Refusal, Request, Role, Status};
 
-use crate::shape::{MAX_MACHINES, SITES, pick};
+use crate::shape::{MAX_GROUPS, MAX_MACHINES, SITES, pick};
 use crate::{Crash, MachineId, Shape, Sim, Weather};
 
 impl Sim {
@@ -37,7 +37,7 @@ pub(crate) async fn found_clumsily(sim: &Sim, shape: Shape) {
 /// Returns how many changes were accepted.
 pub(crate) async fn change_until(sim: Sim, shape: Shape, weather: Weather, end_ms: u64) -> u32 {
     let (mut rng, mut accepted) = (sim.rng(), 0);
-    let longest_pause_ms = pick(&mut rng, [200, 1_000, 4_000]);
+    let longest_pause_ms = pick(&mut rng, [200, 1_000, 4_000]).min((end_ms - sim.now_ms()) / 2);
     while sim.now_ms() < end_ms {
         sim.sleep_between_ms(0..=longest_pause_ms).await;
         let machine = sim.any_machine();
@@ -116,7 +116,7 @@ fn random_change(status: &Status, shape: Shape, rng: &mut Rng) -> Option<Change>
         status.nodes.iter().filter(|node| node.role == Role::Voter).map(|node| node.name.clone()).collect();
     rng.shuffle(&mut voters);
     Some(match rng.u8(..13) {
-        0..=1 if status.groups.len() < 6 => {
+        0..=1 if status.groups.len() < (shape.groups + 2).clamp(6, MAX_GROUPS) => {
             Change::AddGroup { nodes: None, points: pick(rng, [None, None, Some(0), Some(3)]) }
         }
         0..=3 => Change::RemoveGroup { group: group.id },

@@ -9,6 +9,8 @@ use workload::Weather;
 pub(crate) const SITES: usize = 3;
 /// The operator starts no more nodes than this.
 pub(crate) const MAX_MACHINES: usize = 9;
+/// Nor does it found or add more data groups than this.
+pub(crate) const MAX_GROUPS: usize = 16;
 
 /// How fast the hardware is, and how the nodes are set. The default is a fast local network.
 #[derive(Clone, Debug)]
@@ -112,7 +114,10 @@ impl Shape {
             voters,
             observers: pick(rng, [0, 0, 1, 2, 3, 4]),
             routers: rng.usize(0..=2).min(7 - voters),
-            groups: rng.usize(1..=4),
+            groups: {
+                let most = pick(rng, [4, 4, 4, MAX_GROUPS]);
+                rng.usize(1..=most)
+            },
             replicas,
         }
     }

@@ -60,3 +60,6 @@ pub fn retry<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T>
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
     retry(what, || if condition()? { Ok(()) } else { Err(anyhow::anyhow!("the condition is false")) })
 }
+
+/// With this variable, a debug build also supports the protocol version for tests.
+pub const NEXT_RELEASE: (&str, &str) = ("RINGLEADER_TEST_VERSION", "1");

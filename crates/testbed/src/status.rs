@@ -9,6 +9,8 @@ pub struct Status {
     pub groups: Vec<GroupStatus>,
     pub ring: Vec<VirtualNode>,
     pub version: u64,
+    pub cluster_version: Option<u16>,
+    pub available_version: Option<u16>,
     pub work: Vec<serde_json::Value>,
 }
 
@@ -18,6 +20,7 @@ pub struct NodeStatus {
     pub addr: String,
     pub role: String,
     pub up: bool,
+    pub newest_version: Option<u16>,
     pub disk_full: bool,
     pub site: String,
     pub transport: String,

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use framing::{Lane, PREAMBLE_BYTES, Preamble};
+use framing::{Lane, PREAMBLE_BYTES, Preamble, VersionRange};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -29,8 +29,11 @@ pub enum Failure {
     Io(#[from] io::Error),
     #[error("it does not speak Ringleader's peer protocol (the peer port is the client port + 10000)")]
     NotAPeer,
-    #[error("it has wire format {theirs:?} and this node has {ours:?}: run the same version on both")]
-    OtherFormat { ours: (u32, u32), theirs: (u32, u32) },
+    #[error(
+        "it speaks {theirs} and this node {ours}: give {} a newer build",
+        if theirs.newest < ours.oldest { "it" } else { "this node" }
+    )]
+    NoCommonVersion { ours: VersionRange, theirs: VersionRange },
     #[error("it has no cluster key and this node has one: give every node the same cluster key")]
     KeyOnlyHere,
     #[error("it has a cluster key and this node has none: give every node the same cluster key")]
@@ -64,14 +67,18 @@ pub fn check_cluster(ours: Option<ClusterId>, theirs: Option<ClusterId>) -> Resu
     }
 }
 
-/// Agrees on the formats in the clear, so that a mismatch can be named, and starts TLS if there is a key.
+pub fn check_versions(ours: VersionRange, theirs: VersionRange) -> Result<(), Failure> {
+    ours.common(theirs).map(drop).ok_or(Failure::NoCommonVersion { ours, theirs })
+}
+
+/// Compares the versions in the clear, so that a mismatch can be named, and starts TLS if there is a key.
 pub async fn secure(
     mut socket: TcpStream,
     side: Side,
-    message_format: u32,
+    versions: VersionRange,
     key: Option<&ClusterKey>,
 ) -> Result<Stream, Failure> {
-    exchange_preambles(&mut socket, Preamble::new(message_format, key.is_some())).await?;
+    exchange_preambles(&mut socket, Preamble { versions, has_key: key.is_some() }).await?;
     let Some(key) = key else { return Ok(Stream::Plain(socket)) };
     let tls = match side {
         Side::Acceptor => key.acceptor.accept(socket).await.map(Into::into),
@@ -92,9 +99,7 @@ async fn exchange_preambles(socket: &mut TcpStream, ours: Preamble) -> Result<()
     let mut received = [0; PREAMBLE_BYTES];
     socket.read_exact(&mut received).await?;
     let theirs = Preamble::decode(&received).ok_or(Failure::NotAPeer)?;
-    if ours.formats != theirs.formats {
-        return Err(Failure::OtherFormat { ours: ours.formats, theirs: theirs.formats });
-    }
+    check_versions(ours.versions, theirs.versions)?;
     match (ours.has_key, theirs.has_key) {
         (true, false) => Err(Failure::KeyOnlyHere),
         (false, true) => Err(Failure::KeyOnlyThere),

@@ -7,7 +7,7 @@ use framing::{Framing, Heartbeat};
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use crate::handshake::Failure;
+use crate::handshake::{Failure, check_versions};
 use crate::stream::{self, Stream};
 use crate::{Event, Mesh, PeerId};
 
@@ -60,6 +60,7 @@ impl<Id: PeerId> Mesh<Id> {
             let heartbeat: Heartbeat =
                 timeout(patience, stream::receive(&mut reader, framing)).await.map_err(silent)??;
             self.meet(heartbeat.cluster)?;
+            check_versions(self.versions(), heartbeat.versions)?;
             if !heartbeat.payload.is_empty() {
                 self.host.deliver(Event::Heartbeat { peer, heartbeat: heartbeat.payload });
             }

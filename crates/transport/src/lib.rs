@@ -33,7 +33,7 @@ pub use blocking::BlockingLink;
 pub use certificate::{BadCertificate, Certificate, crypto_provider, parse_certificates};
 pub use cipher::Cipher;
 pub use data::{DataLink, poll_before_sleep};
-pub use framing::ClusterId;
+pub use framing::{ClusterId, ProtocolVersion, VersionRange};
 pub use key::{ClusterKey, MIN_KEY_BYTES, ShortKey};
 pub use mesh::{Event, Host, MAX_INCOMING_HANDSHAKES, Mesh, PeerId, Settings};
 pub use meter::{Counter, Meter, Transport};

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
-use framing::{ClusterId, Heartbeat, Hello, Lane, invalid};
+use framing::{ClusterId, Heartbeat, Hello, Lane, ProtocolVersion, VersionRange, invalid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::{TcpListener, TcpStream};
@@ -42,8 +42,8 @@ pub struct Settings<Id> {
     pub process: u64,
     /// What peers get with [`Event::Linked`].
     pub introduction: Bytes,
-    /// Nodes link only if this is the same.
-    pub message_format: u32,
+    /// Those that the node's build supports. Nodes link only if they have one in common.
+    pub versions: VersionRange,
     pub max_message_bytes: usize,
     pub key: Option<ClusterKey>,
     /// With this, data links use RDMA wherever the peer can too.
@@ -104,7 +104,11 @@ impl<Id: PeerId> Mesh<Id> {
         Arc::new(Self {
             host: Box::new(host),
             links: watch::Sender::new(Links::new()),
-            heartbeat: watch::Sender::default(),
+            heartbeat: watch::Sender::new(Heartbeat {
+                cluster: None,
+                versions: settings.versions,
+                payload: Bytes::new(),
+            }),
             probes: Arc::new(Semaphore::new(MAX_PROBES)),
             addresses: watch::Sender::default(),
             answers: Mutex::new(Answers::new(&settings.seeds)),
@@ -125,6 +129,15 @@ impl<Id: PeerId> Mesh<Id> {
 
     pub fn cluster(&self) -> Option<ClusterId> {
         self.heartbeat.borrow().cluster
+    }
+
+    /// Nodes whose builds end before this version are turned away from now on, also those that are linked.
+    pub fn set_cluster_version(&self, version: ProtocolVersion) {
+        self.heartbeat.send_modify(|heartbeat| heartbeat.versions.oldest = version);
+    }
+
+    pub(crate) fn versions(&self) -> VersionRange {
+        self.heartbeat.borrow().versions
     }
 
     /// Replaces the addresses that are dialed besides the seeds.
@@ -216,9 +229,9 @@ impl<Id: PeerId> Mesh<Id> {
         if self.host.is_stuck() {
             return Err(io::Error::other("this node is stuck").into());
         }
-        let Settings { message_format, ref key, patience, .. } = self.settings;
+        let Settings { ref key, patience, .. } = self.settings;
         stream::tune(&socket, patience)?;
-        let mut stream = handshake::secure(socket, side, message_format, key.as_ref()).await?;
+        let mut stream = handshake::secure(socket, side, self.versions(), key.as_ref()).await?;
         let ours = self.hello(side);
         stream.send(&ours).await?;
         let theirs: Hello<Id> = stream.receive().await?;

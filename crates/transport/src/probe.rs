@@ -156,3 +156,8 @@ fn flood(link: &mut BlockingLink, time: Duration) -> io::Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn golden_bytes() {
+    golden::Golden::default().with::<Order>("order").check("golden/wire-probe.txt");
+}

@@ -114,3 +114,12 @@ fn read_locked(rows: &mut dyn ReadRows) -> Result<Option<(TransactionId, Arcs)>,
 fn piece_row(number: u32) -> Bytes {
     [WRITE_SET_ROWS, &number.to_be_bytes()].concat().into()
 }
+
+#[test]
+fn golden_bytes() {
+    golden::Golden::default()
+        .with::<(TransactionId, Arcs)>("locked row")
+        .with::<StoredWriteSet>("write set rows")
+        .with::<TransactionId>("commit record row")
+        .check("golden/disk.txt");
+}

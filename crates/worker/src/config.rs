@@ -1,11 +1,13 @@
 //! What a node is told when it starts.
 
-use protocol::{InfoFields, Member};
+use protocol::{InfoFields, Member, VersionRange};
 use replication::Settings;
 
 #[derive(Clone)]
 pub struct Config {
     pub member: Member,
+    /// The protocol versions that the node supports.
+    pub versions: VersionRange,
     /// Durably greater than at any earlier start from this directory.
     pub incarnation: u64,
     pub seed: u64,

@@ -39,6 +39,7 @@ pub(crate) fn collect(
     Heartbeat {
         revision: Default::default(),
         topology: cluster.topology().map(|topology| (topology.cluster, topology.version)),
+        promised_upgrade: cluster.membership.promised_upgrade(),
         disk_full: condition.disk_full,
         damaged_groups: groups.damaged().collect(),
         groups_without_room: replicas.without_room().map(|(group, _)| group).collect(),

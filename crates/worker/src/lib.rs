@@ -18,5 +18,5 @@ pub use self::config::Config;
 pub use self::job::{Done, Job};
 pub use self::node::Node;
 pub use self::output::Output;
-pub use self::peer_message::{PeerMessage, WIRE_FORMAT};
+pub use self::peer_message::PeerMessage;
 pub use replication::{Fault, Recovery, Settings};

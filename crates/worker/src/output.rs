@@ -4,8 +4,8 @@ use bytes::Bytes;
 use control::ClusterView;
 use group::HostedGroups;
 use protocol::{
-    Answer, ChecksumReport, ClientAction, ClientId, ClusterId, NodeId, NodeMessage, Outbox, Refusal,
-    RequestId,
+    Answer, ChecksumReport, ClientAction, ClientId, ClusterId, NodeId, NodeMessage, Outbox, ProtocolVersion,
+    Refusal, RequestId,
 };
 use replication::{Checksum, Envelope};
 
@@ -27,8 +27,8 @@ pub enum Output {
     Heartbeat(Bytes),
     /// Keep links to these peer addresses, besides those that the operator gave.
     Dial(Vec<String>),
-    /// The node belongs to this cluster, and must not link to nodes of another.
-    Joined(ClusterId),
+    /// The node belongs to this cluster, and must not link to nodes of another, or to those that lack its version.
+    Joined(ClusterId, ProtocolVersion),
     Client(ClientId, ClientAction),
     /// Append this batch to the log, then call [`crate::Node::log_synced`]. One is out at a time.
     WriteLog(Vec<Bytes>),
@@ -63,6 +63,7 @@ pub(crate) fn collect(
             outbox.send(requester, NodeMessage::Checksum(report));
         }
     }
+    let first_message = out.len();
     out.extend(outbox.to_peers.drain(..).map(|(to, message)| Output::urgent(to, Payload::Node(message))));
     out.extend(outbox.to_clients.drain(..).map(|(client, action)| Output::Client(client, action)));
     out.extend(outbox.to_operators.drain(..).map(|(request, result)| Output::Answer { request, result }));
@@ -71,6 +72,11 @@ pub(crate) fn collect(
         let is_far = cluster.peers.get(to).is_some_and(|peer| peer.member.site != *site);
         let payload = if is_far { Payload::packed(message) } else { Payload::Replica(message) };
         out.push(Output::Send { to, message: PeerMessage(payload), urgent });
+    }
+    for output in &out[first_message..] {
+        if let Output::Send { message, .. } = output {
+            debug_assert!(message.since() <= cluster.cluster_version(), "too early for {message:?}");
+        }
     }
     out.extend(
         groups

@@ -2,13 +2,10 @@
 
 use bytes::Bytes;
 use disaster_recovery::Inventory;
-use protocol::NodeMessage;
+use protocol::{NodeMessage, ProtocolVersion};
 use replication::Message;
 use serde::{Deserialize, Serialize};
 use storage::record_bytes;
-
-/// Rises with any change to the encoding of [`PeerMessage`] or of a heartbeat.
-pub const WIRE_FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PeerMessage(pub(crate) Payload);
@@ -35,6 +32,14 @@ impl Payload {
 }
 
 impl PeerMessage {
+    /// The cluster version from which it may be sent.
+    pub fn since(&self) -> ProtocolVersion {
+        match &self.0 {
+            Payload::Node(message) => message.since(),
+            Payload::Replica(_) | Payload::Packed(_) | Payload::Inventory(_) => ProtocolVersion::BASE,
+        }
+    }
+
     /// The message as it was before any compression. `None` if that is malformed.
     pub fn unpacked(self) -> Option<Self> {
         let Payload::Packed(bytes) = &self.0 else { return Some(self) };
@@ -47,4 +52,12 @@ impl PeerMessage {
             .map(Payload::Replica)
             .map(Self)
     }
+}
+
+#[test]
+fn golden_bytes() {
+    golden::Golden::default()
+        .with_gated("data lane", PeerMessage::since)
+        .with::<protocol::Heartbeat>("heartbeat")
+        .check("golden/wire.txt");
 }

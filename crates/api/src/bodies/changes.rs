@@ -1,5 +1,6 @@
 //! Changes of the cluster.
 
+use protocol::ProtocolVersion;
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -51,4 +52,12 @@ pub struct Owner {
     #[schema(value_type = Option<u32>, required = true)]
     #[serde(deserialize_with = "Option::deserialize")]
     pub group: Option<GroupId>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Upgrade {
+    /// As a rule, the status's `available_version`.
+    #[schema(value_type = u16)]
+    pub cluster_version: ProtocolVersion,
 }

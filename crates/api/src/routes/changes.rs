@@ -9,7 +9,7 @@ use protocol::{Accepted, Answer, Change, RebalancePlan, Request, Verification};
 use ring::{GroupId, Point};
 use utoipa_axum::routes;
 
-use crate::bodies::{Init, Leader, NewGroup, Owner, Voters};
+use crate::bodies::{Init, Leader, NewGroup, Owner, Upgrade, Voters};
 use crate::context::{Api, Reply, Routes, Shared};
 use crate::problem::{ProblemKind, RawBody, parse};
 
@@ -26,6 +26,7 @@ pub fn routes() -> Routes {
         .routes(routes!(add_point, remove_point))
         .routes(routes!(remove_node))
         .routes(routes!(plan_rebalance, rebalance))
+        .routes(routes!(upgrade))
 }
 
 /// Create the cluster, once
@@ -115,6 +116,13 @@ async fn rebalance(api: Shared, body: RawBody) -> Reply {
         return Err(ProblemKind::Invalid.because("a rebalance takes no options; GET shows what it would do"));
     }
     change(&api, Change::Rebalance).await
+}
+
+/// Raise the cluster version, after which no node can go back to a build that lacks it
+#[utoipa::path(post, path = "/api/v1/upgrade", tag = "cluster", request_body = Upgrade,
+    responses((status = 202, description = "Accepted", body = Accepted)))]
+async fn upgrade(api: Shared, body: RawBody) -> Reply {
+    change(&api, Change::Upgrade { target: parse::<Upgrade>(body)?.cluster_version }).await
 }
 
 async fn change(api: &Api, change: Change) -> Reply {

@@ -21,7 +21,13 @@ const MALFORMED: Refusal = Refusal::new("ERR the rows are malformed; nothing was
 /// must come first: nothing would reclaim those that arrive later.
 pub(crate) fn load(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
     let bytes = joined(args);
-    for row in checked_rows(&bytes)? {
+    let loaded = checked_rows(&bytes)?;
+    let needed = loaded.iter().map(|row| rows::since(row.key, row.value)).max().unwrap_or_default();
+    if needed > db.view.cluster_version() {
+        let refusal = format!("ERR the rows need cluster version {needed}; nothing was written");
+        return Err(Refusal::from(refusal).into());
+    }
+    for row in loaded {
         if code::is_code_row(row.key) {
             db.view.get(row.key)?;
             code::put(db.view, row.key, row.value);
@@ -76,8 +82,8 @@ fn as_stored(row: Row<'_>) -> storage::Result<impl Iterator<Item = (Bytes, Cow<'
             && let Some(payload) = separate_payload(record.payload)
         {
             member = Some((value_row(row.key), Cow::Borrowed(record.payload)));
-            value =
-                Vec::from(Record { has_members: true, payload: &payload, ..record }.encode_value()).into();
+            let record = Record { has_members: true, payload: &payload, ..record };
+            value = Vec::from(record.encode_value(rows::since(row.key, row.value))).into();
         }
     }
     Ok([(Bytes::copy_from_slice(row.key), value)].into_iter().chain(member))

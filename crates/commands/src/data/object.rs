@@ -96,3 +96,12 @@ fn member_bytes(db: &mut Database, key: &Key, most_rows: u64) -> Outcome<i64> {
     };
     Ok((bytes as f64 * all_rows as f64 / rows as f64) as i64)
 }
+
+pub(crate) fn row_version(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
+    let (exists, row_key) = (db.find(args[1])?.exists(), rows::key_row(db.index, args[1]));
+    match db.view.get(&row_key)?.filter(|_| exists) {
+        Some(value) => out.integer(i64::from(rows::since(&row_key, &value).0)),
+        None => out.null(),
+    }
+    Ok(())
+}

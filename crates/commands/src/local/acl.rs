@@ -49,14 +49,15 @@ pub(crate) fn getuser(context: &mut Context, args: Args, out: &mut Writer) -> Ch
     Ok(())
 }
 
-pub(crate) fn cat(_: &mut Context, args: Args, out: &mut Writer) -> Checked {
+pub(crate) fn cat(context: &mut Context, args: Args, out: &mut Writer) -> Checked {
     match optional_argument(args)? {
         None => write_all(Category::all().map(Category::name), out),
         Some(name) => {
             let category =
                 Category::named(name).ok_or_else(|| format!("ERR Unknown category '{}'", excerpt(name)))?;
-            let members: Vec<_> =
-                table::with_subcommands().filter(|command| category.contains(command)).collect();
+            let members: Vec<_> = super::introspection::existing(context, table::with_subcommands())
+                .filter(|command| category.contains(command))
+                .collect();
             write_all(members.into_iter().map(|command| command.name), out);
         }
     }

@@ -23,13 +23,13 @@ const FLAG_NAMES: [(Flags, &str); 9] = [
     (Flags::NO_AUTH, "no_auth"),
 ];
 
-pub(crate) fn count(_: &mut Context, _: Args, out: &mut Writer) -> Checked {
-    out.integer(table::commands().count() as i64);
+pub(crate) fn count(context: &mut Context, _: Args, out: &mut Writer) -> Checked {
+    out.integer(existing(context, table::commands()).count() as i64);
     Ok(())
 }
 
-pub(crate) fn info(_: &mut Context, args: Args, out: &mut Writer) -> Checked {
-    let commands = named_or_all(args)?;
+pub(crate) fn info(context: &mut Context, args: Args, out: &mut Writer) -> Checked {
+    let commands = named_or_all(context, args)?;
     out.array(commands.len());
     for command in commands {
         match command {
@@ -40,12 +40,12 @@ pub(crate) fn info(_: &mut Context, args: Args, out: &mut Writer) -> Checked {
     Ok(())
 }
 
-pub(crate) fn docs(_: &mut Context, args: Args, out: &mut Writer) -> Checked {
-    write_docs(&named_or_all(args)?.into_iter().flatten().collect::<Vec<_>>(), out);
+pub(crate) fn docs(context: &mut Context, args: Args, out: &mut Writer) -> Checked {
+    write_docs(&named_or_all(context, args)?.into_iter().flatten().collect::<Vec<_>>(), out);
     Ok(())
 }
 
-pub(crate) fn list(_: &mut Context, args: Args, out: &mut Writer) -> Checked {
+pub(crate) fn list(context: &mut Context, args: Args, out: &mut Writer) -> Checked {
     let filter = match &args[2..] {
         [] => None,
         [word, by, value] if word.eq_ignore_ascii_case(b"filterby") => Some((Keyword::new(by), value)),
@@ -53,7 +53,7 @@ pub(crate) fn list(_: &mut Context, args: Args, out: &mut Writer) -> Checked {
     };
     super::few(args)?;
     let mut names = Vec::new();
-    for command in table::with_subcommands() {
+    for command in existing(context, table::with_subcommands()) {
         let passes = match filter.as_ref().map(|(by, value)| (by.bytes(), value)) {
             None => true,
             Some((b"module", _)) => false,
@@ -110,14 +110,22 @@ fn command_with_keys(args: Args) -> Checked<(&'static Command, Args)> {
     Ok((command, request))
 }
 
-fn named_or_all(args: Args) -> Checked<Vec<Option<&'static Command>>> {
+/// Leaves out those that wait for a later cluster version.
+pub(super) fn existing(
+    context: &Context,
+    commands: impl IntoIterator<Item = &'static Command>,
+) -> impl Iterator<Item = &'static Command> {
+    commands.into_iter().filter(|command| command.exists_at(context.connection.cluster_version))
+}
+
+fn named_or_all(context: &Context, args: Args) -> Checked<Vec<Option<&'static Command>>> {
     let find = |name: &&[u8]| match name.iter().position(|&byte| byte == b'|') {
         Some(bar) => table::find(&name[..bar])?.subcommand(&name[bar + 1..]),
         None => table::find(name),
     };
     Ok(match super::few(args.get(2..).unwrap_or_default())? {
-        [] => table::commands().map(Some).collect(),
-        names => names.iter().map(find).collect(),
+        [] => existing(context, table::commands()).map(Some).collect(),
+        names => names.iter().map(|name| existing(context, find(name)).next()).collect(),
     })
 }
 

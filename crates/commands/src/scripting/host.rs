@@ -47,6 +47,7 @@ impl Host<'_> {
             }
             _ => error.into(),
         })?;
+        command.check_version(self.view.cluster_version())?;
         let can_run = matches!(command.scope(), Scope::Keys | Scope::Keyspace | Scope::Anywhere);
         ensure(
             can_run && !command.has(Flags::NO_SCRIPT) || command.name == "select",

@@ -119,3 +119,8 @@ pub(super) fn is_sound(row: &[u8]) -> bool {
     let is_genuine = |library: &Library| library.digest == lua::digest_of(library.code);
     row.len() <= MAX_ROW_BYTES && decode(Some(row)).is_ok_and(|libraries| libraries.iter().all(is_genuine))
 }
+
+#[test]
+fn golden_bytes() {
+    golden::Golden::default().with::<Vec<Library>>("libraries row").check("golden/disk.txt");
+}

@@ -1,7 +1,7 @@
 //! The commands that Redis lacks.
 
 use super::*;
-use crate::data::load;
+use crate::data::{load, object};
 use crate::local::connection;
 
 pub(super) const FAMILY: Family = Family {
@@ -32,4 +32,12 @@ const COMMANDS: &[Command] = &[
         "rows...", "Writes packed rows."),
     row!("rl.compare", -2, ANY_KEY | PACKED | ADMIN | NO_SCRIPT, Keys(NO_KEYS, load::compare),
         "rows...", "Counts the keys that are stored as in some packed rows."),
+];
+
+/// What the protocol version for tests adds.
+#[rustfmt::skip]
+pub(super) const FOR_TESTS: &[Command] = &[
+    row!("rl.rowversion", 2, READ | METADATA | FAST, Keys(ONE_KEY, object::row_version),
+        "key", "Gives the protocol version that added the format of a key's row.")
+        .since(ProtocolVersion::TEST),
 ];

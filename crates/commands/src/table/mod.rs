@@ -12,6 +12,7 @@ macro_rules! row {
             summary: $summary,
             difference: "",
             connection_command: None,
+            since: ProtocolVersion::BASE,
         }
     };
 }
@@ -42,6 +43,8 @@ mod transactions;
 
 use std::hash::{Hash, Hasher};
 use std::sync::LazyLock;
+
+use ids::ProtocolVersion;
 
 use crate::command::Handler::*;
 use crate::command::{Command, ConnectionCommand, KeyPositions, NodeCommand};
@@ -76,7 +79,7 @@ pub(crate) static FAMILIES: &[Family] = &[
 ];
 
 pub(crate) fn commands() -> impl Iterator<Item = &'static Command> {
-    FAMILIES.iter().flat_map(|family| family.commands)
+    FAMILIES.iter().flat_map(|family| family.commands).chain(extensions::FOR_TESTS)
 }
 
 /// The command with this first word, in any case.

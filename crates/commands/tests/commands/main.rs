@@ -19,4 +19,5 @@ mod sorted_sets;
 mod streams;
 mod strings;
 mod support;
+mod versions;
 mod whole_keys;

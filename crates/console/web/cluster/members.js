@@ -41,16 +41,23 @@ export function nodesCard(status) {
     const tiles = status.nodes.filter((node) => node.site === site).map((node) => nodeTile(node, status));
     return h("div", { class: "site" }, h("h3", {}, `Site ${site}`), h("ul", {}, tiles));
   });
-  return card("Nodes", false, h("div", { class: "sites" }, sites));
+  return card("Nodes", versionNote(status), h("div", { class: "sites" }, sites));
+}
+
+/** @param {Status} status */
+function versionNote({ cluster_version, available_version }) {
+  const advice = available_version === null ? "" : `. Run “ringleader upgrade” to raise it to ${available_version}`;
+  return cluster_version !== null && h("small", { class: "muted" }, `Cluster version ${cluster_version}${advice}`);
 }
 
 /** @param {NodeStatus} node @param {Status} status */
-function nodeTile(node, { groups }) {
-  const { name, addr, role, up, transport, stale_ms } = node;
+function nodeTile(node, { groups, cluster_version }) {
+  const { name, addr, role, up, transport, stale_ms, newest_version } = node;
   const led = groups.filter(({ leader }) => leader === name).length;
   const link = transport !== "none" && transport.toUpperCase();
   const behind = stale_ms && `${latency(stale_ms * 1000)} behind`;
-  const facts = [role, link, led > 0 && `leads ${plural(led, "group")}`, behind];
+  const newer = newest_version !== null && newest_version !== cluster_version && `supports version ${newest_version}`;
+  const facts = [role, link, led > 0 && `leads ${plural(led, "group")}`, behind, newer];
   return h(
     "li",
     { class: up ? "node" : "node down", "aria-label": `Node ${name}` },

@@ -9,6 +9,7 @@
  * @property {string} site
  * @property {"voter" | "observer" | "router"} role
  * @property {boolean} up
+ * @property {number | null} newest_version
  * @property {"tcp" | "rdma" | "none"} transport
  * @property {boolean} disk_full
  * @property {number[]} damaged_groups
@@ -35,6 +36,8 @@
  * @property {string | null} cluster
  * @property {string | null} waits_for
  * @property {number} version
+ * @property {number | null} cluster_version
+ * @property {number | null} available_version
  * @property {NodeStatus[]} nodes
  * @property {Group[]} groups
  * @property {Group | null} control

@@ -66,7 +66,12 @@ impl Bootstrap {
         if voters < replicas {
             return Err(Refusal::NotYet(format!("waiting for {replicas} voters; {voters} so far")));
         }
-        let topology = Arc::new(founding_topology(context.rng.u64(..), members, groups, replicas));
+        let builds = context.peers.iter().map(|peer| Some(peer.versions));
+        let Some(common) = builds.reduce(|ours, theirs| ours?.common(theirs?)).flatten() else {
+            return Err(Refusal::Invalid("the nodes' builds have no protocol version in common".into()));
+        };
+        let topology =
+            Arc::new(founding_topology(context.rng.u64(..), common.newest, members, groups, replicas));
         let mut bootstrap =
             Self { topology, asked: None, is_adopted: false, started_ms: context.now_ms, refusal: None };
         bootstrap.ask_next(context.outbox);

@@ -11,6 +11,7 @@ use ring::GroupId;
 use super::AdminContext;
 use crate::layout::spread_warnings;
 use crate::peers::Peers;
+use crate::upgrading;
 
 /// Status must be quick when groups are in trouble, so it does not wait long for their counts.
 const COUNT_PATIENCE_MS: u64 = 500;
@@ -74,6 +75,8 @@ impl StatusQuery {
         Status {
             cluster: Some(format!("{:016x}", topology.cluster)),
             version: topology.version,
+            cluster_version: Some(topology.cluster_version),
+            available_version: upgrading::available_version(topology, peers),
             replicas: topology.replicas,
             nodes: records.map(|record| node_status(&record.member, peers)).collect(),
             groups: topology.data_groups().map(group_status).collect(),
@@ -123,6 +126,7 @@ fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
         site: member.site.clone(),
         role: member.role,
         up: peers.is_alive(member.id),
+        newest_version: peers.versions_of(member.id).map(|build| build.newest),
         transport: "none".into(),
         disk_full: peers.is_disk_full(member.id),
         damaged_groups: heartbeat.map(|heartbeat| heartbeat.damaged_groups.clone()).unwrap_or_default(),
@@ -165,6 +169,7 @@ fn work(topology: &Topology, peers: &Peers) -> Vec<Work> {
     let mut work: Vec<_> = topology.reshape.iter().filter_map(|reshape| moving(reshape, peers)).collect();
     work.extend(crate::volumes::work(topology, peers));
     work.extend(rebalancing(topology));
+    work.extend(upgrading::work(topology, peers));
     let mut add = |version, description| work.push(Work { version, description, percent: None });
     for (group, plan) in topology.live_groups() {
         if !plan.settled {
@@ -187,7 +192,7 @@ fn work(topology: &Topology, peers: &Peers) -> Vec<Work> {
 }
 
 fn rebalancing(topology: &Topology) -> Option<Work> {
-    let version = topology.rebalancing()?;
+    let version = topology.rebalancing?;
     let doing = match topology.live_groups().find(|(_, plan)| !plan.settled) {
         Some((group, plan)) => {
             format!(

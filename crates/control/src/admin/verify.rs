@@ -131,3 +131,8 @@ impl GroupCheck {
         GroupChecksums { id, equal, replicas }
     }
 }
+
+#[test]
+fn golden_bytes() {
+    golden::Golden::default().with::<Order>("checksum request").check("golden/wire.txt");
+}

@@ -118,6 +118,8 @@ impl Session {
             return self.apply(step, server, out);
         }
         self.follow_users(server.users(), server.password());
+        self.client.connection.cluster_version =
+            server.context.topology.map(|known| known.cluster_version).unwrap_or_default();
         if self.client.connection.closing {
             return Next::Close;
         }

@@ -4,8 +4,8 @@ use commands::{Block, Executed};
 use control::Peers;
 use protocol::{
     Addresses, Declined, ExecReplies, Frontier, Halt, Heartbeat, Lane, LocalAnswer, LocalRead, Member,
-    NoAnswer, Obstacle, Operation, Outcome, Replies, Role, RouterRequest, Rpc, SettingsChanged, Submission,
-    Topology, op,
+    NoAnswer, Obstacle, Operation, Outcome, ProtocolVersion, Replies, Role, RouterRequest, Rpc,
+    SettingsChanged, Submission, Topology, VersionRange, op,
 };
 use pubsub::{SharedSubscriptions, Subscriptions};
 use resp::Writer;
@@ -85,8 +85,8 @@ impl Node {
         sessions.open(Connection::new(CLIENT, String::new(), String::new(), 0));
         Self {
             sessions,
-            topology: control::founding_topology(1, vec![me.clone()], 1, 1),
-            peers: Peers::new(me.clone()),
+            topology: control::founding_topology(1, ProtocolVersion::BASE, vec![me.clone()], 1, 1),
+            peers: Peers::new(me.clone(), VersionRange::THIS_BUILD),
             subscriptions: Subscriptions::shared(me.id, 1 << 20),
             replicas: Replicas::default(),
             outbox: Outbox::new(me.id),
@@ -329,7 +329,7 @@ fn a_change_of_users_is_answered_once_the_live_nodes_have_it() {
 #[test]
 fn a_broadcast_waits_for_the_reply_with_its_own_number() {
     let (mut node, other) = (Node::new(), member(2));
-    node.peers.link_up(other.clone(), 0);
+    node.peers.link_up(other.clone(), VersionRange::THIS_BUILD, 0);
     assert_eq!(node.send(&["CLIENT KILL USER default"]), "");
     let [(_, NodeMessage::Broadcast(_, number, _))] = node.outbox.to_peers[..] else {
         panic!("no broadcast")

@@ -181,3 +181,8 @@ fn a_store_without_an_index_is_walked_once_however_often_its_leader_is_killed() 
     group.reclaim(16_000);
     assert_eq!(group.counts.iter().map(|counts| counts.keys).sum::<i64>(), 3_000);
 }
+
+#[test]
+fn golden_bytes() {
+    golden::Golden::default().with::<super::State>("expiries row").check("golden/disk-expiries.txt");
+}

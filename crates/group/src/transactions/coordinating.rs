@@ -60,6 +60,7 @@ impl TransactionTurn<'_, '_> {
         let setting = Setting {
             ring: context.topology.ring.clone(),
             users: context.topology.users.clone(),
+            cluster_version: context.topology.cluster_version,
             code: code.cloned().unwrap_or_default(),
             subscriptions: context.subscriptions.clone(),
             now_us: context.wall_us,

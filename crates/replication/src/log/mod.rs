@@ -5,6 +5,8 @@ mod recovery;
 mod replica_log;
 mod shared;
 
+#[cfg(test)]
+pub(crate) use record::Record;
 pub(crate) use record::Vote;
 pub use recovery::Recovery;
 pub(crate) use replica_log::{READ_BYTES_AT_ONCE, Replayed, ReplicaLog};

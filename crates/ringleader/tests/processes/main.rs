@@ -23,4 +23,5 @@ mod rust_client;
 mod security;
 mod support;
 mod upgrades;
+mod versions;
 mod volumes;

@@ -272,9 +272,9 @@ impl Driver {
         match event {
             Event::Heartbeat { peer, heartbeat } => self.node.receive_heartbeat(peer, &heartbeat),
             Event::Linked { peer, introduction, link } => match postcard::from_bytes(&introduction) {
-                Ok(Introduction { member, halvings }) if member.id == peer => {
+                Ok(Introduction { member, versions, halvings }) if member.id == peer => {
                     self.size_limits.note_peer(&member, halvings);
-                    self.peers.add(member, link, self.poller.registry(), &mut self.node)
+                    self.peers.add(member, versions, link, self.poller.registry(), &mut self.node)
                 }
                 _ => tracing::warn!("turned away node {peer}: its introduction is malformed"),
             },
@@ -291,7 +291,10 @@ impl Driver {
             Output::Send { to, message, urgent } => self.peers.queue(to, &message, urgent, self.now_ms),
             Output::Heartbeat(heartbeat) => self.mesh.set_heartbeat(heartbeat),
             Output::Dial(addresses) => self.mesh.set_addresses(addresses),
-            Output::Joined(cluster) => self.mesh.set_cluster(cluster),
+            Output::Joined(cluster, version) => {
+                self.mesh.set_cluster(cluster);
+                self.mesh.set_cluster_version(version);
+            }
             Output::Client(client @ FIRST_LOCAL_ID.., ClientAction::Reply(bytes)) => {
                 self.local_clients.reply(client, bytes, &mut self.node)
             }

@@ -4,7 +4,7 @@ use std::io;
 
 use mio::Registry;
 use mio::event::Event;
-use protocol::{Member, NodeId};
+use protocol::{Member, NodeId, VersionRange};
 use transport::{DataLink, poll_before_sleep};
 use worker::{Fault, Node, PeerMessage};
 
@@ -34,14 +34,21 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn add(&mut self, member: Member, link: DataLink, registry: &Registry, node: &mut Node) {
+    pub fn add(
+        &mut self,
+        member: Member,
+        versions: VersionRange,
+        link: DataLink,
+        registry: &Registry,
+        node: &mut Node,
+    ) {
         self.next_serial += 1;
         let (id, name, serial) = (member.id, member.name.escape_debug().to_string(), self.next_serial);
         self.peers.retain(|peer| peer.id != id);
         let failure = link.register(registry, Source::Peer(serial).token()).err();
         tracing::info!("linked to node {name} over {}", link.meter().transport);
         self.peers.push(Peer { id, name, serial, link, send_at_ms: None, failure });
-        node.link_up(member);
+        node.link_up(member, versions);
     }
 
     pub fn on_event(&mut self, serial: u64, event: &Event) {

@@ -4,15 +4,22 @@
 use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
-use protocol::{Member, NodeId};
+use protocol::{Member, NodeId, VersionRange};
 use serde::{Deserialize, Serialize};
 
 /// What a node tells a peer when they link.
 #[derive(Serialize, Deserialize)]
 pub struct Introduction {
     pub member: Member,
+    /// Those that its build supports. The preamble has them too, but nothing authenticates that.
+    pub versions: VersionRange,
     /// See [`resp::size_limit`].
     pub halvings: u8,
+}
+
+struct SmallerPeer {
+    member: Member,
+    halvings: u8,
 }
 
 #[derive(Default)]
@@ -20,7 +27,7 @@ pub struct SizeLimits {
     own_halvings: u8,
     halvings: u8,
     /// The peers that need lower limits than this node.
-    smaller_peers: BTreeMap<NodeId, Introduction>,
+    smaller_peers: BTreeMap<NodeId, SmallerPeer>,
 }
 
 impl SizeLimits {
@@ -33,7 +40,7 @@ impl SizeLimits {
     pub fn note_peer(&mut self, member: &Member, halvings: u8) {
         self.smaller_peers.remove(&member.id);
         if halvings > self.own_halvings {
-            self.smaller_peers.insert(member.id, Introduction { member: member.clone(), halvings });
+            self.smaller_peers.insert(member.id, SmallerPeer { member: member.clone(), halvings });
         }
         self.apply();
     }
@@ -55,4 +62,9 @@ impl SizeLimits {
             tracing::warn!("values may have up to {largest}, to fit the memory limit of {node}");
         }
     }
+}
+
+#[test]
+fn golden_bytes() {
+    golden::Golden::default().with::<Introduction>("introduction").check("golden/wire.txt");
 }

@@ -138,6 +138,7 @@ fn node_config(settings: &Settings, capacity: Capacity, dir: &DataDir) -> Result
     };
     Ok(Config {
         member,
+        versions: crate::versions::supported(),
         incarnation: dir.identity.incarnation,
         seed: getrandom::u64()?,
         replication,
@@ -179,13 +180,17 @@ fn mesh_settings(
     capacity: Capacity,
     config: &Config,
 ) -> Result<transport::Settings<protocol::NodeId>> {
-    let introduction = Introduction { member: config.member.clone(), halvings: capacity.halvings };
+    let introduction = Introduction {
+        member: config.member.clone(),
+        versions: config.versions,
+        halvings: capacity.halvings,
+    };
     Ok(transport::Settings {
         id: config.member.id,
         incarnation: config.incarnation,
         process: getrandom::u64()?,
         introduction: postcard::to_stdvec(&introduction)?.into(),
-        message_format: worker::WIRE_FORMAT,
+        versions: config.versions,
         max_message_bytes: protocol::MAX_MESSAGE_BYTES,
         key: settings.cluster_key.take(),
         rdma: settings.rdma.take(),

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use protocol::{Addresses, Member, NodeId, Now, Role};
-use worker::{Config, Node};
+use protocol::{Addresses, Member, NodeId, Now, ProtocolVersion, Role, VersionRange};
+use worker::{Config, Fault, Node};
 
 use super::process::Process;
 use super::{MachineId, World, name_of};
@@ -25,6 +25,8 @@ pub enum Crash {
 
 pub(super) struct Machine {
     pub member: Member,
+    /// What the build supports that its next process runs.
+    pub build: VersionRange,
     pub site: usize,
     /// The `--join` addresses.
     pub join: BTreeSet<MachineId>,
@@ -102,8 +104,24 @@ impl World {
 
     /// Does nothing to a machine that runs.
     pub fn start(&mut self, id: MachineId) {
+        self.try_start(id).unwrap_or_else(|fault| panic!("n{id} can't start: {fault}"));
+    }
+
+    /// Replaces the binary of a machine that is down.
+    pub fn install(&mut self, id: MachineId, build: VersionRange) {
+        assert!(!self.is_running(id), "n{id} still runs");
+        self.note(format_args!("n{id} gets a build with {build}"));
+        self.machines[id].build = build;
+    }
+
+    /// The latest protocol version of which a stopped machine held a row.
+    pub fn newest_row(&self, id: MachineId) -> Option<ProtocolVersion> {
+        self.last_rows(id).iter().flatten().map(|(key, value)| commands::rows::since(key, value)).max()
+    }
+
+    pub fn try_start(&mut self, id: MachineId) -> Result<(), Fault> {
         if self.is_running(id) {
-            return;
+            return Ok(());
         }
         self.note(format_args!("n{id} starts as {}", self.node_id(id)));
         let (incarnation, machine) = (self.serial(), &mut self.machines[id]);
@@ -112,6 +130,7 @@ impl World {
         }
         let config = Config {
             member: machine.member.clone(),
+            versions: machine.build,
             incarnation,
             seed: self.rng.u64(..),
             replication: self.tuning.settings.clone(),
@@ -128,13 +147,13 @@ impl World {
         let heartbeat_interval_us = config.heartbeat_interval_ms() * 1000;
         let recovery = machine.log.recover(&mut self.rng);
         let (log, shelf) = (Box::new(machine.log.clone()), Box::new(machine.shelf.clone()));
-        let mut node = Node::new(config, recovery, log, shelf, machine.now(self.now_us))
-            .unwrap_or_else(|fault| panic!("n{id} can't start: {fault}"));
+        let mut node = Node::new(config, recovery, log, shelf, machine.now(self.now_us))?;
         super::hardware::report_disk(&mut node, machine.shelf.is_full());
-        machine.process = Some(Process::new(node, incarnation));
+        machine.process = Some(Process::new(node, incarnation, machine.build));
         self.reset_dead_links_to(id);
         self.wake(id, 0);
         self.keep_pulsing(id, heartbeat_interval_us);
+        Ok(())
     }
 
     /// Ends the process. The batch that it was writing is kept, torn or lost.
@@ -179,6 +198,7 @@ impl World {
         let node = NodeId::from_random(self.rng.u64(..));
         Machine {
             member: Member { id: node, name: name_of(id), site: format!("site{site}"), role, addresses },
+            build: VersionRange::THIS_BUILD,
             site,
             join,
             log: Log::default(),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use protocol::{Member, NodeId};
+use protocol::{Member, NodeId, ProtocolVersion, VersionRange};
 use worker::PeerMessage;
 
 use super::{Crash, MachineId, World};
@@ -24,6 +24,7 @@ pub(super) struct Network {
     cut: BTreeSet<(MachineId, MachineId)>,
     congested: BTreeSet<(MachineId, MachineId)>,
     messages_sent: u64,
+    newest_message: ProtocolVersion,
     traffic: BTreeMap<(MachineId, MachineId), Traffic>,
 }
 
@@ -40,6 +41,7 @@ struct Traffic {
 struct End {
     peer: MachineId,
     member: Member,
+    build: VersionRange,
     /// What is on its way to this end, and the earliest time at which each packet arrives.
     incoming: VecDeque<(u64, Packet)>,
     /// Whether its process has learnt of the link.
@@ -117,6 +119,11 @@ impl World {
     /// How many messages have been put on data links.
     pub fn messages_sent(&self) -> u64 {
         self.network.messages_sent
+    }
+
+    /// The latest protocol version of which a message has arrived.
+    pub fn newest_message(&self) -> ProtocolVersion {
+        self.network.newest_message
     }
 
     /// How many bytes `from` has put on data links to `to`.
@@ -239,7 +246,13 @@ impl World {
     fn can_talk(&self, one: MachineId, other: MachineId) -> bool {
         let awake = |id: MachineId| self.machines[id].process.as_ref().is_some_and(|process| !process.paused);
         let cut = &self.network.cut;
-        awake(one) && awake(other) && !cut.contains(&(one, other)) && !cut.contains(&(other, one))
+        let versions = |id: MachineId| Some(self.machines[id].process.as_ref()?.versions);
+        let share_a_version = || versions(one)?.common(versions(other)?);
+        awake(one)
+            && awake(other)
+            && share_a_version().is_some()
+            && !cut.contains(&(one, other))
+            && !cut.contains(&(other, one))
     }
 
     fn can_dial(&self, id: MachineId, peer: MachineId) -> bool {
@@ -263,7 +276,8 @@ impl World {
         let link = self.serial();
         for (id, peer) in [(dialler, listener), (listener, dialler)] {
             let (member, incoming) = (self.machines[peer].member.clone(), VecDeque::new());
-            let end = End { peer, member, incoming, accepted: false, broken: false, silent_us: 0 };
+            let build = self.machines[peer].build;
+            let end = End { peer, member, build, incoming, accepted: false, broken: false, silent_us: 0 };
             self.network.ends.insert((link, id), end);
         }
         let delay_us = self.latency_us(dialler, listener);
@@ -275,7 +289,7 @@ impl World {
     fn accept(&mut self, link: LinkId, id: MachineId) {
         let end = self.network.ends.get_mut(&(link, id)).expect("an open end");
         end.accepted = true;
-        let (peer, member) = (end.peer, end.member.clone());
+        let (peer, member, build) = (end.peer, end.member.clone(), end.build);
         match self.link_between(id, peer) {
             Some(newer) if newer > link => return self.close(link, id),
             Some(older) if self.network.ends[&(older, id)].member.id != member.id => self.close(older, id),
@@ -284,7 +298,7 @@ impl World {
         }
         self.note(format_args!("n{id} is linked to n{peer}"));
         self.process(id).links.insert(peer, link);
-        self.tell(id, |node| node.link_up(member));
+        self.tell(id, move |node| node.link_up(member, build));
     }
 
     fn close(&mut self, link: LinkId, id: MachineId) {
@@ -324,7 +338,13 @@ impl World {
                 Packet::Hello => self.accept(link, id),
                 Packet::Closed => self.close(link, id),
                 Packet::Message(bytes) => {
-                    let message = postcard::from_bytes(&bytes).expect("a message survives its encoding");
+                    let message: PeerMessage =
+                        postcard::from_bytes(&bytes).expect("a message survives its encoding");
+                    assert!(
+                        message.since() <= self.machines[id].build.newest,
+                        "n{id} can't read {message:?}"
+                    );
+                    self.network.newest_message = self.network.newest_message.max(message.since());
                     self.try_tell(id, move |node| node.receive(sender, message));
                 }
             }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use futures::channel::{mpsc, oneshot};
-use protocol::{Answer, ClientAction, ClientId, ClusterId, Refusal, Request, RequestId};
+use protocol::{Answer, ClientAction, ClientId, ClusterId, Refusal, Request, RequestId, VersionRange};
 use volume::{Catalog, Io, IoResult, VolumeKey};
 use worker::{Fault, Node, Output};
 
@@ -33,6 +33,8 @@ pub(super) struct Process {
     pub doom: Option<Crash>,
     pub heartbeat: Bytes,
     pub cluster: Option<ClusterId>,
+    /// What it offers in a handshake: those of its build, from the cluster version on.
+    pub versions: VersionRange,
     pub dialled: BTreeSet<MachineId>,
     pub links: BTreeMap<MachineId, LinkId>,
     pub inbox: Vec<Input>,
@@ -45,7 +47,7 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub fn new(node: Node, incarnation: u64) -> Self {
+    pub fn new(node: Node, incarnation: u64, versions: VersionRange) -> Self {
         Self {
             node,
             incarnation,
@@ -55,6 +57,7 @@ impl Process {
             doom: None,
             heartbeat: Bytes::new(),
             cluster: None,
+            versions,
             dialled: BTreeSet::new(),
             links: BTreeMap::new(),
             inbox: Vec::new(),
@@ -208,7 +211,10 @@ impl World {
             Output::Dial(addresses) => {
                 self.process(id).dialled = addresses.iter().map(|address| machine_named(address)).collect();
             }
-            Output::Joined(cluster) => self.process(id).cluster = Some(cluster),
+            Output::Joined(cluster, version) => {
+                let process = self.process(id);
+                (process.cluster, process.versions.oldest) = (Some(cluster), version);
+            }
             Output::Client(client, ClientAction::Reply(bytes)) => {
                 self.absorb(&bytes);
                 self.note(format_args!(

@@ -12,7 +12,12 @@ impl World {
     pub fn plan_recovery(&mut self, id: MachineId, lost: &[MachineId]) -> Result<RecoveryPlan, Refusal> {
         assert!(!self.is_running(id), "n{id} still runs");
         let names: Vec<_> = lost.iter().copied().map(name_of).collect();
-        plan_recovery(&self.machines[id].log.recover(&mut self.rng), self.node_id(id), &names)
+        plan_recovery(
+            &self.machines[id].log.recover(&mut self.rng),
+            self.node_id(id),
+            self.machines[id].build,
+            &names,
+        )
     }
 
     /// Runs `recover --yes --force`.

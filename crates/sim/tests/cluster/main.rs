@@ -24,6 +24,7 @@ mod slots;
 mod snapshots;
 mod tracking;
 mod transactions;
+mod upgrades;
 mod volumes;
 mod waiting;
 mod whole_keys;

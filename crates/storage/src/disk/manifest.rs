@@ -114,3 +114,8 @@ pub fn load(directory: &Arc<Directory>, store: StoreId) -> Result<(u64, Vec<Arc<
     }
     Ok((manifest.index, runs))
 }
+
+#[test]
+fn golden_bytes() {
+    golden::Golden::default().with::<Manifest<RunInfo>>("manifest").check("golden/disk.txt");
+}

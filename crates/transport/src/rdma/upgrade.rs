@@ -206,3 +206,8 @@ fn starts_with(private_data: &[u8], secret: &Secret) -> bool {
         .first_chunk()
         .is_some_and(|&start| u128::from_ne_bytes(start) == u128::from_ne_bytes(*secret))
 }
+
+#[test]
+fn golden_bytes() {
+    golden::Golden::default().with::<Result<Invitation, String>>("invitation").check("golden/wire-rdma.txt");
+}

@@ -13,7 +13,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ringleader_transport::Transport::{self, Rdma, Tcp};
-use ringleader_transport::{BlockingLink, ClusterKey, Event, Host, Mesh, RdmaSettings, Settings};
+use ringleader_transport::{
+    BlockingLink, ClusterKey, Event, Host, Mesh, ProtocolVersion, RdmaSettings, Settings, VersionRange,
+};
 use tokio::sync::oneshot;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -75,6 +77,10 @@ fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
+fn versions(oldest: u16, newest: u16) -> VersionRange {
+    VersionRange { oldest: ProtocolVersion(oldest), newest: ProtocolVersion(newest) }
+}
+
 fn rdma_settings() -> RdmaSettings {
     // Outside the lab, no device has this address.
     let address = std::env::var("FABRIC_ADDR").unwrap_or("192.0.2.1".into()).parse().ok();
@@ -105,7 +111,7 @@ fn start(
         incarnation: 1,
         process: id,
         introduction: Bytes::new(),
-        message_format: 1,
+        versions: versions(2, 2),
         max_message_bytes: 8 << 20,
         key: None,
         rdma: (transport == Rdma).then(rdma_settings),
@@ -268,6 +274,17 @@ fn linked_nodes_that_join_different_clusters_part(transport: Transport) {
     a.next(|event| matches!(event, Event::Misplaced { among: 2 }).then_some(()));
 }
 
+#[test]
+fn nodes_link_while_their_versions_meet_and_part_when_the_cluster_version_leaves_one_behind() {
+    let [old, new] = pair(Tcp, |settings| settings.versions = versions(2, 2 + settings.id as u16));
+    let (mut at_old, mut at_new) = (old.link(Tcp), new.link(Tcp));
+    check_carries([&mut at_old, &mut at_new], &[1]);
+    new.mesh.set_cluster_version(ProtocolVersion(3));
+    check_fails(&mut at_old);
+    check_fails(&mut at_new);
+    old.refusal("it speaks protocol version 3 and this node protocol version 2");
+}
+
 fn both_sides_know_why_they_do_not_link(transport: Transport) {
     let check = |adjust: fn(&mut Settings<u64>), causes: [&str; 2]| {
         for (node, cause) in pair(transport, adjust).iter().zip(causes) {
@@ -275,7 +292,13 @@ fn both_sides_know_why_they_do_not_link(transport: Transport) {
             assert!(node.events.try_recv().is_err());
         }
     };
-    check(|settings| settings.message_format = settings.id as u32, ["wire format"; 2]);
+    check(
+        |settings| settings.versions = if settings.id == 0 { versions(1, 1) } else { versions(2, 3) },
+        [
+            "it speaks protocol versions 2 to 3 and this node protocol version 1: give this node a newer build",
+            "it speaks protocol version 1 and this node protocol versions 2 to 3: give it a newer build",
+        ],
+    );
     check(|settings| settings.key = key(settings.id as u8), ["not have this node's cluster key"; 2]);
     check(
         |settings| settings.key = key(1).filter(|_| settings.id == 0),

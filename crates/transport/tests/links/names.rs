@@ -70,7 +70,7 @@ fn a_name_that_led_to_nodes_that_refuse_is_tried_again() {
     for (wrong, cause) in [
         (foreigner, "another cluster"),
         (node(0, &[], |settings| settings.process = 9), "copies of one data directory"),
-        (node(3, &[], |settings| settings.message_format = 9), "wire format"),
+        (node(3, &[], |settings| settings.versions = versions(9, 9)), "protocol version 9"),
         (node(4, &[], |settings| settings.key = key(1)), "cluster key"),
     ] {
         point("refusing:1", &[&wrong]);
@@ -84,7 +84,7 @@ fn a_name_that_led_to_nodes_that_refuse_is_tried_again() {
 #[test]
 fn every_address_of_a_name_is_tried() {
     let (dialer, peers) = (node(0, &["many:1"], |_| {}), [passive(1), passive(2)]);
-    let refusing = node(3, &[], |settings| settings.message_format = 9);
+    let refusing = node(3, &[], |settings| settings.versions = versions(9, 9));
     point("many:1", &[&dialer, &refusing, &peers[0], &peers[1]]);
     let _links = (peers[0].link(Tcp), peers[1].link(Tcp));
     until(|| dialer.mesh.unlinked_seeds().is_empty().then_some(()));

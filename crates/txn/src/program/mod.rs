@@ -13,7 +13,7 @@ use commands::acl::Users;
 use commands::rows::key_id;
 use corosensei::{Coroutine, CoroutineResult};
 use execution::{Runner, Staged, WriteRefusal};
-use protocol::{Batch, Lane, NodeId, Operation, Outcome, Rpc, WriteSet};
+use protocol::{Batch, Lane, NodeId, Operation, Outcome, ProtocolVersion, Rpc, WriteSet};
 use pubsub::SharedSubscriptions;
 use ring::{GroupId, Ring};
 use storage::Interrupt;
@@ -29,6 +29,7 @@ use crate::code_cache::CodeCache;
 pub struct Setting {
     pub ring: Ring,
     pub users: Users,
+    pub cluster_version: ProtocolVersion,
     pub code: CodeCache,
     pub subscriptions: SharedSubscriptions,
     pub now_us: u64,

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use commands::rows::{KeyId, key_row, point_of_row};
 use commands::{Counts, Interest, ReadSurroundings, ReadView, TopicKind, code, value_row_of};
 use execution::{PAUSE_ROWS, ReadKeyspace, Stretch, rows_in, stretches};
-use protocol::{Caller, Claim, DatabaseCounts, Fetch, Fetched, Halt, Operation, Wait};
+use protocol::{Caller, Claim, DatabaseCounts, Fetch, Fetched, Halt, Operation, ProtocolVersion, Wait};
 use pubsub::SharedSubscriptions;
 use ring::{Arcs, GroupId, Point, Ring};
 use storage::{Direction, Interrupt, ReadRows, Result, StorageError, Visitor, key_after};
@@ -36,6 +36,7 @@ pub(super) struct RemoteRows<'a> {
     subscriptions: SharedSubscriptions,
     now_us: u64,
     doubt_ms: u64,
+    cluster_version: ProtocolVersion,
     rng: fastrand::Rng,
     home: GroupId,
     /// The home's copies.
@@ -77,6 +78,7 @@ impl<'a> RemoteRows<'a> {
             subscriptions: setting.subscriptions.clone(),
             now_us: setting.now_us,
             doubt_ms: setting.doubt_ms,
+            cluster_version: setting.cluster_version,
             rng: fastrand::Rng::with_seed(setting.seed),
             home,
             code: setting.code.clone(),
@@ -337,6 +339,10 @@ impl ReadSurroundings for RemoteRows<'_> {
 }
 
 impl ReadView for RemoteRows<'_> {
+    fn cluster_version(&self) -> ProtocolVersion {
+        self.cluster_version
+    }
+
     fn interest(&self) -> Interest {
         self.subscriptions.borrow().interest()
     }

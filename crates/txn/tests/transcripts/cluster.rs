@@ -44,6 +44,7 @@ impl Surroundings {
         Setting {
             ring: self.ring.clone(),
             users: Users::initial().clone(),
+            cluster_version: Default::default(),
             code: Default::default(),
             subscriptions: Subscriptions::shared(NodeId::MIN, 1 << 20),
             now_us: self.now_ms * 1000,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use control::HeartbeatChange;
-use protocol::{Heartbeat, Member, NodeId, NodeMessage, Topology};
+use protocol::{Heartbeat, Member, NodeId, NodeMessage, Topology, VersionRange};
 use replication::Fault;
 use storage::record_bytes;
 
@@ -13,14 +13,15 @@ use crate::{Output, PeerMessage, heartbeat};
 
 impl Node {
     /// A data link is an ordered, reliable stream. Any loss must show as down, then up, on both sides.
-    pub fn link_up(&mut self, peer: Member) {
+    pub fn link_up(&mut self, peer: Member, versions: VersionRange) {
         let node = peer.id;
         self.link_down(node);
-        self.cluster.link_up(peer);
+        self.cluster.link_up(peer, versions);
         self.subscriptions.borrow_mut().link_up(node);
         self.detect_failures();
         self.outbox.send(node, NodeMessage::Heartbeat(self.heartbeat.get().clone().into()));
         self.outbox.send(node, NodeMessage::Addresses(self.cluster.known_addresses()));
+        self.greet(node);
         self.groups.replicas.link_changed(node, true);
     }
 
@@ -36,6 +37,13 @@ impl Node {
 
     pub fn receive(&mut self, from: NodeId, message: PeerMessage) -> Result<(), Fault> {
         if !self.cluster.peers.is_linked(from) {
+            return Ok(());
+        }
+        if message.since() > self.config.versions.newest {
+            tracing::error!(
+                "node {from} sent a message of protocol version {}, which this build lacks",
+                message.since()
+            );
             return Ok(());
         }
         match message.0 {
@@ -93,6 +101,9 @@ impl Node {
             }
             NodeMessage::Heartbeat(heartbeat) => self.dispatch_heartbeat(from, *heartbeat),
             NodeMessage::Clock(message) => self.cluster.timekeeper.receive(from, message),
+            NodeMessage::TestGreeting => {
+                tracing::info!("node {from} greets in the protocol version for tests")
+            }
             NodeMessage::Topology(topology) => self.adopt(topology),
             NodeMessage::Addresses(addresses) => {
                 self.addresses.learn(addresses);
@@ -158,7 +169,11 @@ impl Node {
         if topology.users.revision() != self.users().revision() {
             self.sessions.wake_all();
         }
-        self.cluster.membership.adopt(topology);
+        let has_risen = topology.cluster_version > self.cluster.cluster_version();
+        self.cluster.membership.adopt(topology.clone());
+        if has_risen {
+            topology.nodes.keys().for_each(|&node| self.greet(node));
+        }
         self.store_membership();
         self.survivor = None;
         self.addresses.forget_gossip();
@@ -168,14 +183,28 @@ impl Node {
         self.publish_heartbeat();
     }
 
-    fn store_membership(&mut self) {
-        self.groups.replicas.set_node_state(self.cluster.membership.stored().encode());
+    /// Only a member is sure to support the cluster version.
+    fn greet(&mut self, node: NodeId) {
+        let greeting = NodeMessage::TestGreeting;
+        if self.cluster.topology().is_some_and(|topology| {
+            greeting.since() <= topology.cluster_version && topology.nodes.contains_key(&node)
+        }) {
+            self.outbox.send(node, greeting);
+        }
+    }
+
+    pub(super) fn store_membership(&mut self) {
+        self.groups.replicas.set_node_state(self.cluster.membership.encode());
         self.unfinished = true;
     }
 
     /// Tells the driver which cluster this node is in, and whom to link to.
     pub(super) fn announce_topology(&mut self) {
-        self.outputs.extend(self.cluster.topology().map(|topology| Output::Joined(topology.cluster)));
+        self.outputs.extend(
+            self.cluster
+                .topology()
+                .map(|topology| Output::Joined(topology.cluster, topology.cluster_version)),
+        );
         self.outputs.push(Output::Dial(self.addresses.to_dial(&self.cluster)));
     }
 

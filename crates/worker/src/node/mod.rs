@@ -10,7 +10,9 @@ use control::{
 use disaster_recovery::Survivor;
 use frontend::{FrontendContext, Sessions, Transfers};
 use group::{HostedGroups, LocalReader, Router};
-use protocol::{CONTROL_GROUP, Now, Outbox, Outcome, PubSubItem, Requester, StoredMembership};
+use protocol::{
+    CONTROL_GROUP, MembershipError, Now, Outbox, Outcome, PubSubItem, Requester, StoredMembership,
+};
 use pubsub::{SharedSubscriptions, Subscriptions};
 use replication::{Fault, Inconsistency, Recovery, Replicas};
 use storage::Stores;
@@ -62,12 +64,21 @@ impl Node {
     ) -> Result<Self, Fault> {
         let (me, buffer_bytes) = (config.member.id, config.replication.buffer_bytes);
         let timeouts = Timeouts::new(config.replication.election_timeout_ms, config.replace_after_ms);
+        // First, because the log and the stores of a later protocol version might pass for damaged.
+        let stored =
+            StoredMembership::decode(recovery.node_state(), config.versions).map_err(
+                |error| match error {
+                    MembershipError::Malformed(cause) => {
+                        Inconsistency::Record { name: "the stored topology", cause }.into()
+                    }
+                    wrong_build => Fault::Misconfigured(wrong_build.to_string()),
+                },
+            )?;
         let mut replicas = Replicas::new(config.replication.clone(), recovery, reader, stores, config.seed)?;
         let sessions = Sessions::new(config.client_memory_bytes, replicas.host.rng.fork());
-        let stored = StoredMembership::decode(replicas.node_state())
-            .map_err(|cause| Inconsistency::Record { name: "the stored topology", cause })?;
         let survivor = Survivor::resume(&stored, me, &mut replicas)?;
-        let membership = Membership::new(me, stored, survivor.as_ref().map(Survivor::interim_topology));
+        let membership =
+            Membership::new(me, config.versions, stored, survivor.as_ref().map(Survivor::interim_topology));
         let heartbeat_interval_ms = config.heartbeat_interval_ms();
         let mut node = Self {
             frontend_config: config.for_frontend(),
@@ -96,6 +107,10 @@ impl Node {
             unfinished: true,
             config,
         };
+        // The record may be from an older build, which could not make the promise that an upgrade waits for.
+        if node.cluster.topology().is_some_and(|topology| topology.upgrade.is_some()) {
+            node.store_membership();
+        }
         node.announce_topology();
         node.groups.reconcile(&node.cluster, &mut node.outbox)?;
         node.publish_heartbeat();
@@ -195,7 +210,9 @@ impl Node {
         });
         if survivor.is_in_grace_period(now_ms) {
             self.router.renew_patience(now_ms);
-        } else if let Some(topology) = survivor.decide(&self.cluster.peers, &mut self.groups.replicas) {
+        } else if let Some(topology) =
+            survivor.decide(&self.cluster.peers, self.config.versions, &mut self.groups.replicas)
+        {
             self.adopt(topology);
         }
     }
