@@ -14,7 +14,11 @@ pub fn explore<T: Serialize + Deserialize<'static>>(name: &str, mut visit: impl 
     let (mut plans, mut seen) = (VecDeque::from([Vec::new()]), BTreeSet::new());
     while let Some(plan) = plans.pop_front() {
         let mut sampler = Sampler { plan, ..Sampler::default() };
-        let value = T::deserialize(&mut sampler).unwrap_or_else(|error| panic!("{name}: {error}"));
+        let value = match T::deserialize(&mut sampler) {
+            // A variant that holds an empty enum only keeps a position.
+            Err(_) if matches!(sampler.enums.last(), Some((_, 0))) => continue,
+            value => value.unwrap_or_else(|error| panic!("{name}: {error}")),
+        };
         assert_eq!(
             postcard::to_stdvec(&value).as_ref(),
             Ok(&sampler.bytes),
@@ -212,7 +216,9 @@ impl Deserializer<'static> for &mut Sampler {
     ) -> Result<V::Value, Error> {
         let index = self.plan.get(self.enums.len()).copied().unwrap_or(0);
         self.enums.push((type_name::<V::Value>(), variants.len() as u32));
-        self.named(name, Some((index, variants[index as usize])), |sampler| {
+        let variant =
+            variants.get(index as usize).ok_or_else(|| serde::de::Error::custom("an empty enum"))?;
+        self.named(name, Some((index, variant)), |sampler| {
             sampler.write(index);
             visitor.visit_enum(Variant { sampler, index })
         })

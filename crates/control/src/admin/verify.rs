@@ -134,5 +134,5 @@ impl GroupCheck {
 
 #[test]
 fn golden_bytes() {
-    golden::Golden::default().with::<Order>("checksum request").check("golden/wire.txt");
+    golden::Golden::default().with::<ChecksumRequest>("checksum request").check("golden/wire.txt");
 }

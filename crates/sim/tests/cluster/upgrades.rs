@@ -127,7 +127,7 @@ fn after_the_rise_an_old_build_neither_starts_nor_recovers_nor_joins() {
         sim.world().crash(1, Crash::PowerLoss);
         let refusal = start_with(sim, 1, OLD).unwrap_err();
         assert!(refusal.contains("start the node with the newer build"), "{refusal}");
-        assert_eq!(sim.world().plan_rescue(1, &[0, 2]).unwrap_err().to_string(), refusal);
+        assert_eq!(sim.world().plan_recovery(1, &[0, 2]).unwrap_err().to_string(), refusal);
         start_with(sim, 1, NEW).unwrap();
 
         let newcomer = sim.world().add_machine(Role::Voter, 0..3);
