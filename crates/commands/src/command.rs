@@ -241,13 +241,22 @@ impl Command {
         args.get(first..end).unwrap_or_default().iter().step_by(step.max(1)).chain(movable).copied()
     }
 
+    /// Each key with the arguments that go with it, if the request can be cut into requests for fewer keys.
+    pub fn per_key_arguments<'a, 'b>(
+        &self,
+        args: &'b [&'a [u8]],
+    ) -> Option<impl Iterator<Item = &'b [&'a [u8]]> + use<'a, 'b>> {
+        let step = self.key_positions().step;
+        (self.has(Flags::PER_KEY) && (args.len() - 1).is_multiple_of(step)).then(|| args[1..].chunks(step))
+    }
+
     /// The rows that the request carries in place of keys, as far as its first argument holds them whole.
     pub fn packed_rows<'a>(&self, args: &[&'a [u8]]) -> impl Iterator<Item = packed::Row<'a>> + use<'a> {
         packed::unpack(if self.has(Flags::PACKED) { args[1] } else { &[] }).flatten()
     }
 
     /// Whether the request reaches values without naming their keys.
-    pub(crate) fn reaches_any_key(&self, args: Args) -> bool {
+    pub fn reaches_any_key(&self, args: Args) -> bool {
         self.has(Flags::ANY_KEY) || (self.has(Flags::MAY_LOOK_UP) && crate::data::sort::has_lookups(args))
     }
 

@@ -76,5 +76,8 @@ bitflags::bitflags! {
         const PUBSUB = 1 << 42;
         const BLOCKING = 1 << 43;
         const SCRIPTING = 1 << 44;
+
+        /// Treats each of its keys by itself, and replies with their values, a sum, or `OK`.
+        const PER_KEY = 1 << 45;
     }
 }

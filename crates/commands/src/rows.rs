@@ -113,6 +113,16 @@ pub fn members(row_key: &[u8], value: &[u8]) -> Option<Range<Bytes>> {
         .then(|| member_range(row_key))
 }
 
+/// Whether this is a key's own row, whose value would also be a whole one under any other such row key.
+pub fn is_self_contained(row_key: &[u8], value: &[u8]) -> bool {
+    is_short_key(row_key) && matches!(value, [tag, ..] if tag & (HAS_MEMBERS | HAS_NAME) == 0)
+}
+
+/// Whether this is a key's own row, and holds all of its name.
+pub fn is_short_key(row_key: &[u8]) -> bool {
+    row_key.first() == Some(&KEY_CLASS) && row_key.len() < PREFIX_BYTES + LONG_NAME_BYTES
+}
+
 /// When a key expires. `None` also for any row but a key's own.
 pub fn expiry(row_key: &[u8], value: &[u8]) -> Option<u64> {
     match (row_key, value) {
@@ -130,8 +140,8 @@ pub fn key_rows(db: u8) -> Range<Bytes> {
 }
 
 /// A key's database and position. Keys that share one are rare, and are taken for each other where that
-/// is safe: in watches and wake-ups.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// is safe: in locks, watches and wake-ups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct KeyId(u64);
 
 pub fn key_id(db: u8, name: &[u8]) -> KeyId {
@@ -150,6 +160,16 @@ impl KeyId {
 
     pub fn of_member_row(row_key: &[u8]) -> Option<Self> {
         Self::in_class(MEMBER_CLASS, row_key)
+    }
+
+    /// The key that a row belongs to, as its own or as a member.
+    pub fn of_any_row(row_key: &[u8]) -> Option<Self> {
+        Self::of_row(row_key).or_else(|| Self::of_member_row(row_key))
+    }
+
+    /// Whether it stands for a script or for the functions.
+    pub fn is_code(self) -> bool {
+        self.db() > crate::blocks::DATABASE
     }
 
     pub fn db(self) -> u8 {

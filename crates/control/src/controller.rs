@@ -41,7 +41,12 @@ impl Controller {
     fn drop_retired_groups(&mut self, topology: &mut Topology, context: &ControlContext) {
         let may_be_awaited = |home| {
             let homes = |group| {
-                context.peers.heartbeat_of(context.peers.leader(group)?.node)?.progress.awaited_homes.as_ref()
+                context
+                    .peers
+                    .heartbeat_of(context.peers.leader(group)?.node)?
+                    .progress
+                    .awaited_groups
+                    .as_ref()
             };
             context
                 .topology

@@ -38,8 +38,10 @@ impl WriteRefusal {
 /// Whether the operation has no write that a full disk would refuse.
 pub fn only_frees_room(operation: &Operation) -> bool {
     let mut only_frees_room = true;
-    operation.for_each_request(&mut |_, command, _| {
-        only_frees_room &= !command.is_write() || command.frees_room()
-    });
+    if let Some(requests) = operation.client_requests() {
+        requests.for_each_request(&mut |_, command, _| {
+            only_frees_room &= !command.is_write() || command.frees_room()
+        });
+    }
     only_frees_room
 }

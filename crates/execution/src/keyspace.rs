@@ -2,14 +2,13 @@
 
 use commands::rows::KeyId;
 use commands::{Event, ReadView, View};
-use protocol::{Caller, Halt, Wait, WriteSet};
-use ring::Point;
+use protocol::{Access, Caller, Halt, Wait, WriteSet};
 
 /// A view that poses as all keys of the cluster. When a command reaches beyond what it has, it interrupts the
 /// command, and says what to do instead.
 pub trait ReadKeyspace: ReadView {
-    /// Whether commands may touch keys at `point`.
-    fn admit(&mut self, point: Point) -> Result<(), Halt>;
+    /// Whether a command may touch a key that it names.
+    fn admit(&mut self, db: u8, key: &[u8], access: Access) -> Result<(), Halt>;
     /// Says whether the work that follows may be interrupted for taking too long. It may if its writes are held back.
     fn allow_interruption(&mut self, allowed: bool);
     /// Why a read was interrupted, or a call without a result could not be served.

@@ -4,7 +4,8 @@ use bytes::Bytes;
 use commands::acl::Users;
 use commands::{Command, DATABASES, Event, Executed, Message, rows};
 use protocol::{
-    ClientContext, ExecReplies, Halt, NodeId, Operation, Outcome, Replies, Rpc, SMALL_BYTES, Step, Wait, op,
+    Access, ClientContext, ExecReplies, Halt, NodeId, Operation, Outcome, Part, Replies, Rpc, SMALL_BYTES,
+    Step, Wait, op,
 };
 use resp::Writer;
 use storage::StorageError;
@@ -53,19 +54,8 @@ impl<'a> Runner<'a> {
 
     pub fn run(&mut self, operation: &Operation, keyspace: &mut dyn Keyspace) -> storage::Result<Outcome> {
         Ok(match operation {
-            Operation::Commands(request @ op::Commands { client, frames }) => {
-                request.respond(self.run_each(*client, frames, keyspace, |runner, frame, keyspace| {
-                    runner.run_command(*client, frame, keyspace)
-                })?)
-            }
-            Operation::Exec(request) => {
-                let mut is_committed = false;
-                let replies =
-                    self.run_each(request.client, &[request], keyspace, |runner, exec, keyspace| {
-                        Ok(runner.run_exec(exec, keyspace)?.map(|committed| is_committed = committed))
-                    })?;
-                request.respond(ExecReplies { replies, is_committed })
-            }
+            Operation::Commands(request) => request.respond(self.run_commands(request, keyspace)?),
+            Operation::Exec(request) => request.respond(self.run_multi(request, keyspace)?),
             Operation::Watch(request @ op::Watch { client, keys }) => {
                 request.respond(self.run_each(*client, &[keys], keyspace, |runner, keys, keyspace| {
                     runner.run_watch(*client, keys, keyspace)
@@ -73,6 +63,41 @@ impl<'a> Runner<'a> {
             }
             _ => Outcome::REJECTED,
         })
+    }
+
+    /// A part counts only as a whole. If some of it did not run, the caller must drop its writes.
+    pub fn run_part(&mut self, part: &Part, keyspace: &mut dyn Keyspace) -> storage::Result<Ran<Replies>> {
+        let (replies, is_whole) = match part {
+            Part::Commands(commands) => {
+                let replies = self.run_commands(commands, keyspace)?;
+                let is_whole = replies.count == commands.frames.len();
+                (replies, is_whole)
+            }
+            Part::Exec(exec) => self.run_multi(exec, keyspace).map(|ran| (ran.replies, ran.is_committed))?,
+        };
+        Ok(if is_whole {
+            Ok(replies)
+        } else {
+            Err(replies.halt.unwrap_or(Halt::NeedsTransaction { is_long: false }))
+        })
+    }
+
+    fn run_commands(
+        &mut self,
+        request: &op::Commands,
+        keyspace: &mut dyn Keyspace,
+    ) -> storage::Result<Replies> {
+        self.run_each(request.client, &request.frames, keyspace, |runner, frame, keyspace| {
+            runner.run_command(request.client, frame, keyspace)
+        })
+    }
+
+    fn run_multi(&mut self, request: &op::Exec, keyspace: &mut dyn Keyspace) -> storage::Result<ExecReplies> {
+        let mut is_committed = false;
+        let replies = self.run_each(request.client, &[request], keyspace, |runner, exec, keyspace| {
+            Ok(runner.run_exec(exec, keyspace)?.map(|committed| is_committed = committed))
+        })?;
+        Ok(ExecReplies { replies, is_committed })
     }
 
     /// Runs one client's requests in order, until one halts or the batch is full.
@@ -150,7 +175,10 @@ impl<'a> Runner<'a> {
                 return Ok(Ok(()));
             }
         };
-        if let Err(halt) = command.keys(&args).try_for_each(|key| keyspace.admit(ring::point_of(key))) {
+        let access = if command.is_write() { Access::Write } else { Access::Read };
+        if let Err(halt) =
+            command.keys(&args).try_for_each(|key| keyspace.admit(client_context.db, key, access))
+        {
             return Ok(Err(halt));
         }
         let waits = Wait::of_request(command, &args, client_context.db, client_context.caller(self.origin));

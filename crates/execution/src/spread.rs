@@ -8,6 +8,7 @@ use ring::{GroupId, Point, Ring};
 use storage::Direction;
 
 /// The part of a scan that falls to one arc of one group.
+#[derive(Clone)]
 pub struct Stretch {
     pub group: GroupId,
     pub points: RangeInclusive<Point>,

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use commands::acl::User;
 use commands::rows::{self, KeyId};
 use commands::{Counts, Event, Interest, ReadSurroundings, ReadView, Surroundings, TopicKind, View};
-use protocol::{Caller, Halt, ProtocolVersion, Wait, WriteSet};
+use protocol::{Access, Caller, Halt, ProtocolVersion, Wait, WriteSet};
 use ring::{Arcs, Point};
 use storage::{Direction, Interrupt, Layer, ReadRows, Result, Visitor};
 
@@ -53,6 +53,10 @@ impl<'a, B: ?Sized> Staged<'a, B> {
     /// For many, each of which keeps to the limit by itself.
     pub fn unlimited(below: &'a mut B) -> Self {
         Self { limit_bytes: usize::MAX, ..Self::new(below) }
+    }
+
+    pub fn below(&mut self) -> &mut B {
+        self.below
     }
 
     pub fn written_bytes(&self) -> usize {
@@ -248,8 +252,8 @@ impl<B: ReadView + ?Sized> View for Staged<'_, B> {
 }
 
 impl<B: ReadKeyspace + ?Sized> ReadKeyspace for Staged<'_, B> {
-    fn admit(&mut self, point: Point) -> std::result::Result<(), Halt> {
-        self.below.admit(point)
+    fn admit(&mut self, db: u8, key: &[u8], access: Access) -> std::result::Result<(), Halt> {
+        self.below.admit(db, key, access)
     }
 
     fn allow_interruption(&mut self, allowed: bool) {

@@ -1,7 +1,7 @@
 //! What the worker tells the frontend in each turn.
 
 use control::Peers;
-use protocol::Topology;
+use protocol::{Frontier, Topology};
 use pubsub::SharedSubscriptions;
 
 use crate::config::Config;
@@ -11,6 +11,8 @@ pub struct FrontendContext<'a> {
     pub config: &'a Config,
     pub topology: Option<&'a Topology>,
     pub peers: &'a Peers,
+    /// How far the groups are known to have committed.
+    pub committed: &'a Frontier,
     pub subscriptions: &'a SharedSubscriptions,
     /// How long a request waits for a leader, or for a replica to catch up.
     pub patience_ms: u64,

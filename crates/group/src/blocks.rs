@@ -26,7 +26,7 @@ impl Evaluation<'_, '_> {
             return Ok(BlockResult::NotHere(self.shard.new_owner_of(point)));
         }
         // Writes wait from this group's snapshot until all have theirs, so that a backup has one instant.
-        if !task.is_read() && self.shard.locks().is_pinning() {
+        if !task.is_read() && self.shard.pins.are_being_taken(self.shard.locks()) {
             return Ok(BlockResult::NotHere(None));
         }
         // A host must claim a volume before it can discard blocks.

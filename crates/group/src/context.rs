@@ -1,8 +1,10 @@
 //! What a leader is given for a turn.
 
-use control::{Peers, Timekeeper, Timeouts};
+use control::{Leader, Peers, Timekeeper, Timeouts};
 use protocol::{Outbox, Topology};
 use pubsub::SharedSubscriptions;
+use ring::GroupId;
+use txn::Directory;
 
 use crate::walk::WalkJob;
 
@@ -22,4 +24,18 @@ pub struct LeaderContext<'a> {
     pub timekeeper: &'a Timekeeper,
     /// When this node last evaluated a client's command, for any group.
     pub busy_ms: &'a mut u64,
+}
+
+impl Directory for LeaderContext<'_> {
+    fn leader(&self, group: GroupId) -> Option<Leader> {
+        self.peers.leader(group)
+    }
+
+    fn has_erased(&self, group: GroupId) -> bool {
+        self.topology.has_erased(group)
+    }
+
+    fn is_any_disk_full(&self) -> bool {
+        self.peers.iter().any(|peer| self.peers.is_disk_full(peer.member.id))
+    }
 }

@@ -3,8 +3,8 @@
 use control::Decision;
 use execution::{RowKeys, Runner, WriteRefusal};
 use protocol::{
-    Batch, CONTROL_GROUP, Declined, Import, NodeId, Operation, Outcome, PREFETCHED_REQUESTS, Rpc, Topology,
-    op,
+    Batch, CONTROL_GROUP, ClientRequests, Declined, Halt, Import, NodeId, Operation, Outcome,
+    PREFETCHED_REQUESTS, Replies, Rpc, Topology, op,
 };
 use replication::{Fault, Overlay, Replica};
 use storage::ReadRows;
@@ -14,7 +14,7 @@ use crate::overlay::{fresh_overlay, overlay_of};
 use crate::receipts::{Found, ReceiptSlot};
 use crate::shard::Shard;
 use crate::topology_row::change_topology;
-use crate::view::OverlayView;
+use crate::view::{Guard, OverlayView};
 
 pub(crate) struct Evaluation<'a, 'b> {
     pub shard: &'a mut Shard,
@@ -48,10 +48,7 @@ impl Evaluation<'_, '_> {
             }
             *self.context.busy_ms = self.context.now_ms;
             let mut overlay = overlay_of(self.replica);
-            // Each reading moves it on a little. If it is further ahead than that, the time was set back.
-            if !(self.context.wall_us..self.context.wall_us + 1_000_000).contains(&self.shard.clock_us) {
-                self.shard.clock_us = self.context.wall_us;
-            }
+            self.shard.set_clock(self.context.wall_us);
             let doubt_ms = self.context.timekeeper.doubt_ms();
             let mut view = OverlayView::guarded(
                 &mut overlay,
@@ -63,9 +60,15 @@ impl Evaluation<'_, '_> {
             let mut prefetched = 0;
             for (index, operation) in operations.iter().enumerate() {
                 if index == prefetched {
-                    prefetched += prefetch_first(&operations[index..], view.overlay);
+                    prefetched += prefetch_first(
+                        operations[index..].iter().filter_map(Operation::client_requests),
+                        view.overlay,
+                    );
                 }
-                outcomes.push(runner.run(operation, &mut view)?);
+                outcomes.push(match operation {
+                    Operation::ReadPart(read) => read.respond(read_part(read, &mut runner, &mut view)?),
+                    _ => runner.run(operation, &mut view)?,
+                });
             }
             view.finish()?;
         }
@@ -129,16 +132,45 @@ impl Evaluation<'_, '_> {
     }
 }
 
+fn read_part(read: &op::ReadPart, runner: &mut Runner, view: &mut OverlayView) -> storage::Result<Replies> {
+    let earlier_bytes = view.overlay.written_bytes();
+    view.guard = Guard::UnchangedSince(read.since);
+    let ran = runner.run_part(&read.part, view)?;
+    view.guard = Guard::Unlocked;
+    let halt = match ran {
+        // It has deleted a key that expired, perhaps only after the others were read.
+        Ok(_) if view.overlay.written_bytes() > earlier_bytes => Halt::Conflict,
+        Ok(replies) if replies.bytes.len() <= most_part_bytes() && replies.messages.is_empty() => {
+            return Ok(replies);
+        }
+        Ok(_) => Halt::NeedsTransaction { is_long: false },
+        Err(halt) => halt,
+    };
+    // The answer then tells an index that is late enough for the next try.
+    view.overlay.note_cached_read();
+    Ok(halt.into())
+}
+
+/// Of a part's replies, and of its writes. All parts together so stay below the limits of one request.
+pub(crate) fn most_part_bytes() -> usize {
+    resp::size_limit(2 << 20)
+}
+
 /// Returns how many of the operations it covered.
-fn prefetch_first(operations: &[Operation], overlay: &Overlay) -> usize {
+pub(crate) fn prefetch_first<'a>(
+    operations: impl Iterator<Item = &'a dyn ClientRequests>,
+    overlay: &Overlay,
+) -> usize {
     let (mut keys, mut requests) = (RowKeys::default(), 0);
-    let is_within = |operation: &&Operation| {
+    let is_within = |operation: &&dyn ClientRequests| {
         let earlier = requests;
-        requests += operation.request_count();
+        requests += operation.reply_count();
         earlier < PREFETCHED_REQUESTS
     };
-    let covered = operations.iter().take_while(is_within);
-    let count = covered.map(|operation| operation.for_each_row_key(&mut |key| keys.push(key))).count();
+    let count = operations
+        .take_while(is_within)
+        .map(|operation| operation.for_each_row_key(&mut |key| keys.push(key)))
+        .count();
     keys.prefetch_with(|keys| overlay.prefetch(keys));
     count
 }

@@ -5,6 +5,7 @@ use commands::rows::point_of_row;
 use protocol::{CONTROL_GROUP, PREFETCHED_REQUESTS};
 use replication::{Fault, Overlay, Replica};
 use storage::ReadRows;
+use txn::Target;
 
 use crate::context::LeaderContext;
 use crate::expiry_index::Hint;
@@ -134,7 +135,7 @@ fn check(row_key: &[u8], view: &mut OverlayView, wall_ms: u64) -> storage::Resul
     let (point, Some(overdue_ms)) = (point_of_row(row_key), wall_ms.checked_sub(at_ms)) else {
         return Ok(Some(at_ms));
     };
-    if !view.shard.is_free(point..=point) {
+    if !view.shard.is_free(Target::of_row(row_key)) {
         // The rows of a move that was given up may stay for long.
         let backoff_ms = if view.shard.ownership.arcs.contains(point) { 0 } else { overdue_ms / 2 };
         return Ok(Some(wall_ms + backoff_ms.clamp(RETRY_MS, LONGEST_RETRY_MS)));

@@ -262,7 +262,7 @@ impl Shard {
             return Ok(());
         }
         let Move { to, arcs, .. } = export.planned.clone();
-        if arcs.ranges().any(|points| self.locks().blocks(points)) {
+        if arcs.ranges().any(|points| self.locks().held(points.into()).is_some()) {
             // The freeze keeps further transactions out, but not for as long as a stuck one might take.
             let since_ms = if let Freeze::AwaitingLocks { since_ms } = export.freeze {
                 since_ms

@@ -44,6 +44,7 @@ impl Shard {
                 self.ownership.arcs = self.ownership.arcs.union(&arcs);
                 self.add_counts(**counts);
                 self.code.update(|code| code.clear());
+                self.recent_writes.forget();
                 self.save_after(after, overlay);
                 self.save_ownership(overlay);
             }

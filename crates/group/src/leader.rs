@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use commands::rows::{self, KeyId};
+use commands::rows::KeyId;
 use protocol::{
     Attempt, Batch, BatchAnswer, CONTROL_GROUP, Caller, Completion, Lane, NodeId, NodeMessage, Operation,
     Outbox, Outcome, Term, Ticket, TxnMessage, Wait,
 };
 use replication::{Fault, Host, Replica};
 use ring::GroupId;
+use txn::Target;
 
 use crate::context::LeaderContext;
 use crate::evaluate::Evaluation;
@@ -16,6 +17,7 @@ use crate::expiry;
 use crate::full_disk::{Allowance, write_refusal};
 use crate::outgoing::{Outgoing, full_barrier};
 use crate::overlay::{fresh_overlay, overlay_of};
+use crate::ownership::fault_of;
 use crate::shard::Shard;
 use crate::topology_row::Reconciler;
 use crate::transactions::{TransactionTurn, Transactions};
@@ -29,7 +31,7 @@ const BATCHES_PER_TURN: usize = 16;
 const SETTLING_TIMEOUTS: u64 = 4;
 
 pub struct GroupLeader {
-    group: GroupId,
+    pub group: GroupId,
     pub term: Term,
     /// Loaded once the replica offers an overlay.
     shard: Option<Shard>,
@@ -42,8 +44,6 @@ pub struct GroupLeader {
     outgoing: Outgoing,
     allowance: Allowance,
     expiry: expiry::Schedule,
-    /// Until when writes that nobody waits for stay unproposed, to share an entry with a prepare that is expected.
-    lingers_until_ms: Option<u64>,
 }
 
 impl GroupLeader {
@@ -60,7 +60,6 @@ impl GroupLeader {
             outgoing: Outgoing::default(),
             allowance: Allowance::default(),
             expiry: expiry::Schedule::default(),
-            lingers_until_ms: None,
         }
     }
 
@@ -73,7 +72,7 @@ impl GroupLeader {
             match (batch.lane, batch.receipt_slot) {
                 (Lane::SingleGroup, None) => self.reads.push_back((from, batch)),
                 (Lane::SingleGroup, Some(_)) => self.writes.push_back((from, batch)),
-                (Lane::MultiGroup | Lane::Exclusive, _) => self.transactions.coordinator.enqueue(from, batch),
+                _ => self.transactions.coordinator.enqueue(from, batch),
             }
         }
     }
@@ -96,7 +95,7 @@ impl GroupLeader {
 
     pub fn unpin(&mut self, caller: Caller) {
         if let Some(shard) = &mut self.shard {
-            shard.pins.0.remove(&caller);
+            shard.pins.by_caller.remove(&caller);
         }
     }
 
@@ -107,9 +106,16 @@ impl GroupLeader {
         }
     }
 
-    /// The group whose decision a prepared transaction waits for. `None` until that is known.
-    pub fn awaited_home(&self) -> Option<Option<GroupId>> {
-        Some(self.shard.as_ref()?.locks().awaited_home())
+    /// The groups that its transactions still need an answer from. `None` until that is known.
+    pub fn awaited_groups(&self) -> Option<Vec<GroupId>> {
+        let shard = self.shard.as_ref()?;
+        Some(
+            shard
+                .participant
+                .awaited_groups()
+                .chain(self.transactions.coordinator.awaited_groups())
+                .collect(),
+        )
     }
 
     /// Ends the term. Batches that did not run are refused. Those that did are left to their receipts.
@@ -145,10 +151,7 @@ impl GroupLeader {
         }
         let export_ms = shard.and_then(|shard| shard.export.as_ref()?.due_ms(replica));
         let expiry_ms = self.expiry.due_ms.filter(|_| !replica.is_saturated());
-        [export_ms, expiry_ms, self.transactions.due_ms(shard, replica), self.lingers_until_ms]
-            .into_iter()
-            .flatten()
-            .min()
+        [export_ms, expiry_ms, self.transactions.due_ms(shard, replica)].into_iter().flatten().min()
     }
 
     /// Does the work that waits.
@@ -178,9 +181,6 @@ impl GroupLeader {
         }
         self.expiry.run(shard, &mut self.allowance, replica, context)?;
         outgoing.publish(std::mem::take(&mut shard.events), replica);
-        self.lingers_until_ms =
-            shard.participant.prepare_expected_ms().filter(|&at_ms| context.now_ms < at_ms);
-        replica.linger(self.lingers_until_ms.is_some());
         shard.wait_queues.wake(context.outbox, context.now_ms);
         shard.advance_export(replica, context)
     }
@@ -204,13 +204,12 @@ impl GroupLeader {
         context: &mut LeaderContext,
     ) -> Result<(), Fault> {
         self.grant_wish(replica, host, context);
-        self.transactions.coordinator.tick(context.peers);
         if !self.load_shard(replica, host, context)? {
             return Ok(());
         }
         let (shard, outgoing) = (self.shard.as_mut().expect("just loaded"), &mut self.outgoing);
         TransactionTurn { state: &mut self.transactions, shard, outgoing, replica, context }.tick()?;
-        shard.pins.expire(context.now_ms);
+        shard.pins.expire(shard.participant.locks(), context.now_ms);
         shard.wait_queues.tick(context.now_ms);
         if replica.is_saturated() {
             return Ok(());
@@ -232,7 +231,7 @@ impl GroupLeader {
         if let (Some(mut overlay), Some(shard)) = (replica.overlay(), &mut self.shard) {
             let mut view = OverlayView::new(&mut overlay, shard, walk.now_ms);
             for row in walk.expired {
-                if rows::place(&row).is_some_and(|(_, point)| view.shard.is_free(point..=point)) {
+                if view.shard.is_free(Target::of_row(&row)) {
                     commands::expire_row_if_due(&mut view, &row)?;
                 }
             }
@@ -264,12 +263,14 @@ impl GroupLeader {
         if self.shard.is_none() {
             let mut shard = Shard::load(
                 self.group,
+                self.term,
                 &mut overlay,
                 context.topology.cluster,
                 context.subscriptions.clone(),
                 host.rng.fork(),
             )?;
             shard.plan_repair(&mut overlay, context.topology)?;
+            self.transactions.coordinator.load(&mut overlay, &shard.after).map_err(fault_of)?;
             self.shard = Some(shard);
         }
         self.shard.as_mut().expect("just loaded").advance_repair(replica, context.topology)
@@ -297,7 +298,7 @@ fn run_batch(
     context: &mut LeaderContext,
 ) -> Result<(), Fault> {
     if let [Operation::ListKeys(request)] = &batch.operations[..]
-        && let Some(pin) = shard.pins.0.remove(&request.client.caller(from))
+        && let Some(pin) = shard.pins.by_caller.remove(&request.client.caller(from))
     {
         context.walks.push(walk(from, batch.ticket, request.clone(), pin));
         return Ok(());

@@ -24,6 +24,7 @@ mod overlay;
 mod ownership;
 mod pins;
 mod receipts;
+mod recent_writes;
 mod repair;
 mod router;
 mod row_ranges;

@@ -1,7 +1,8 @@
 //! What a leader has to tell, held until it is true.
 //!
 //! A [`Barrier`] passes once the entries that were seen are committed, and a majority has confirmed this leader
-//! since the request arrived: by a new entry, or else by a ReadIndex round. Nothing gets in here without one.
+//! since the request arrived: by a new entry, or else by a ReadIndex round. Nothing gets in here without one, but the
+//! answers of transactions whose records have each passed theirs.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use protocol::{Batch, BatchAnswer, Frontier, NodeId, NodeMessage, Outbox, Outcom
 use pubsub::SharedSubscriptions;
 use replication::{Barrier, Replica};
 
+use crate::overlay::overlay_of;
 use crate::windows::Windows;
 
 /// Waits for all that is pending, whatever was read.
@@ -19,6 +21,12 @@ pub(crate) fn full_barrier(replica: &mut Replica) -> Barrier {
         overlay.note_cached_read();
     }
     replica.barrier(None)
+}
+
+/// The same, for what can wait until another write ends the open entry.
+pub(crate) fn lazy_barrier(replica: &mut Replica) -> Barrier {
+    overlay_of(replica).note_cached_read();
+    replica.lazy_barrier()
 }
 
 #[derive(Default)]
@@ -43,6 +51,12 @@ impl Outgoing {
             self.windows.note_made(to, answer);
         }
         self.messages.push((barrier, to, message));
+    }
+
+    pub fn send_committed(&mut self, to: NodeId, mut answer: BatchAnswer, outbox: &mut Outbox) {
+        self.windows.note_made(to, &answer);
+        self.windows.note_sent(to, &mut answer);
+        outbox.send(to, NodeMessage::Answer(answer));
     }
 
     pub fn publish(&mut self, events: Vec<Event>, replica: &mut Replica) {

@@ -78,7 +78,7 @@ pub(crate) struct Holdings {
     pub counts: DatabaseCounts,
     /// How far other groups had come with the transactions that this one shows.
     pub after: Frontier,
-    /// The points of a transaction that is prepared here, and may have committed.
+    /// The points that prepared transactions write. Those may have committed.
     pub locked: Arcs,
 }
 
@@ -112,7 +112,7 @@ pub(crate) fn fault_of(error: RecordError) -> Fault {
     match error {
         RecordError::Storage(error) => error.into(),
         RecordError::Malformed(cause) => {
-            Inconsistency::Record { name: "a prepared transaction", cause }.into()
+            Inconsistency::Record { name: "the record of a transaction", cause }.into()
         }
     }
 }

@@ -8,6 +8,7 @@ use protocol::{Caller, PinRead, TransactionId};
 use replication::ChunkCursor;
 use ring::Arcs;
 use storage::Snapshot;
+use txn::LockTable;
 
 /// A pin holds files and memory, so one that nobody reads for this long is dropped.
 const IDLE_MS: u64 = 60_000;
@@ -23,16 +24,26 @@ pub(crate) struct Pin {
 }
 
 #[derive(Default)]
-pub(crate) struct Pins(pub BTreeMap<Caller, Pin>);
+pub(crate) struct Pins {
+    pub by_caller: BTreeMap<Caller, Pin>,
+    /// The transactions that have asked for one.
+    pub takers: Vec<TransactionId>,
+}
 
 impl Pins {
-    pub fn expire(&mut self, now_ms: u64) {
-        self.0.retain(|_, pin| now_ms - pin.used_ms < IDLE_MS);
+    /// Whether a transaction has asked for one, and may still be waiting for those of other groups.
+    pub fn are_being_taken(&self, locks: &LockTable) -> bool {
+        self.takers.iter().any(|&id| locks.knows(id))
+    }
+
+    pub fn expire(&mut self, locks: &LockTable, now_ms: u64) {
+        self.takers.retain(|&id| locks.knows(id));
+        self.by_caller.retain(|_, pin| now_ms - pin.used_ms < IDLE_MS);
     }
 
     /// Keeps the caller's pin from expiring, and reads the piece that starts at `from`, if that is given.
     pub fn read(&mut self, caller: Caller, from: &Option<Bytes>, now_ms: u64) -> storage::Result<PinRead> {
-        let Some(pin) = self.0.get_mut(&caller) else { return Ok(PinRead::Gone) };
+        let Some(pin) = self.by_caller.get_mut(&caller) else { return Ok(PinRead::Gone) };
         pin.used_ms = now_ms;
         let Some(from) = from else { return Ok(PinRead::Kept) };
         let (mut piece, mut cursor) = (Vec::new(), ChunkCursor::starting_at(from));

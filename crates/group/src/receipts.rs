@@ -10,6 +10,7 @@ use std::cmp::Ordering;
 use protocol::{Batch, NodeId, Operation, Outcome, StoredOutcome};
 use replication::{Fault, Overlay, read_record};
 use storage::record_bytes;
+use txn::BatchName;
 
 pub(crate) use self::collector::Collector;
 
@@ -35,13 +36,13 @@ pub(crate) struct ReceiptSlot<'a> {
 
 impl<'a> ReceiptSlot<'a> {
     pub fn of(origin: NodeId, batch: &'a Batch) -> Self {
-        let row = batch.receipt_slot.map(|slot| [PREFIX, &origin.to_bytes(), &[slot]].concat());
-        Self {
-            row,
-            origin,
-            batch: (batch.ticket.incarnation, batch.ticket.number),
-            operations: &batch.operations,
-        }
+        Self { operations: &batch.operations, ..Self::named(BatchName::of(origin, batch)) }
+    }
+
+    /// It finds no outcomes, only whether there are any.
+    pub fn named(BatchName { origin, incarnation, number, receipt_slot }: BatchName) -> Self {
+        let row = receipt_slot.map(|slot| [PREFIX, &origin.to_bytes(), &[slot]].concat());
+        Self { row, origin, batch: (incarnation, number), operations: &[] }
     }
 
     pub fn look_up(&self, overlay: &mut Overlay) -> Result<Found, Fault> {

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use control::{Leader, Peers};
 use protocol::{
-    Access, Batch, BatchAnswer, Completion, Lane, NoAnswer, NodeMessage, Operation, Outbox, Outcome,
-    Requester, RouterRequest, Submission, Term, Ticket,
+    Access, Batch, BatchAnswer, Completion, Frontier, Lane, NoAnswer, NodeId, NodeMessage, Operation, Outbox,
+    Outcome, Requester, RouterRequest, Submission, Term, Ticket,
 };
 use replication::{Replica, Replicas};
 use ring::GroupId;
@@ -66,6 +66,8 @@ pub struct Router {
     unflushed: bool,
     /// [`Peers::revision`] as of the last flush.
     peers_revision: u64,
+    /// How far the groups are known to have committed.
+    pub committed: Frontier,
     pub completed: Vec<(Requester, Completion)>,
 }
 
@@ -79,6 +81,7 @@ impl Router {
             window_starts: BTreeMap::new(),
             unflushed: false,
             peers_revision: 0,
+            committed: Frontier::default(),
             completed: Vec::new(),
         }
     }
@@ -90,6 +93,13 @@ impl Router {
 
     pub fn is_idle(&self) -> bool {
         self.routes.values().all(Route::is_empty)
+    }
+
+    /// How many operations are on their way to leaders on other nodes, or back.
+    pub fn forwarded(&self, me: NodeId) -> usize {
+        let remote =
+            self.routes.values().filter(|route| route.leader.is_some_and(|leader| leader.node != me));
+        remote.flat_map(|route| route.flights.values()).map(|flight| flight.requesters.len()).sum()
     }
 
     /// Batches with lower numbers are answered or given up.
@@ -190,6 +200,7 @@ impl Router {
         let Some(route) = self.routes.get_mut(&group).filter(|_| incarnation == self.incarnation) else {
             return;
         };
+        answer.seen.iter().for_each(|seen| self.committed.merge(seen));
         let window_start = self.window_starts.entry(group).or_default();
         *window_start = (term, answer.window_start).max(*window_start);
         let Some(flight) = route.flights.get_mut(&number) else { return };

@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 
 use commands::{Counts, Event};
-use protocol::{ClusterId, DatabaseCounts, Frontier, LogIndex};
+use protocol::{ClusterId, DatabaseCounts, Frontier, LogIndex, Term};
 use pubsub::SharedSubscriptions;
 use replication::{Fault, Overlay};
 use ring::{GroupId, Point};
 use storage::{ReadRows, record_bytes};
-use txn::{CodeCache, LockTable, Participant, PrepareRecord};
+use txn::{CodeCache, LockTable, Participant, Target};
 
 use crate::expiry_index::{ExpiryIndex, KeyCounts};
 use crate::export::Export;
@@ -16,6 +16,7 @@ use crate::overlay::Uncommitted;
 use crate::ownership::{AFTER_ROW, COUNTS_ROW, Holdings, OWNERSHIP_ROW, Ownership, fault_of};
 use crate::pins::Pins;
 use crate::receipts::Collector;
+use crate::recent_writes::RecentWrites;
 use crate::repair::Repair;
 use crate::wait_queues::WaitQueues;
 use crate::watches::Watches;
@@ -29,6 +30,7 @@ pub(crate) struct Shard {
     pub after: Frontier,
     cluster: ClusterId,
     pub participant: Participant,
+    pub recent_writes: RecentWrites,
     pub watches: Uncommitted<Watches>,
     pub wait_queues: WaitQueues,
     pub pins: Pins,
@@ -53,6 +55,7 @@ pub(crate) struct Shard {
 impl Shard {
     pub fn load(
         group: GroupId,
+        term: Term,
         rows: &mut dyn ReadRows,
         cluster: ClusterId,
         subscriptions: SharedSubscriptions,
@@ -67,7 +70,8 @@ impl Shard {
             saved_counts: counts,
             after,
             cluster,
-            participant: Participant::new(group, PrepareRecord::load(rows).map_err(fault_of)?),
+            participant: Participant::load(group, term, rows).map_err(fault_of)?,
+            recent_writes: RecentWrites::default(),
             watches: Uncommitted::default(),
             wait_queues: WaitQueues::default(),
             pins: Pins::default(),
@@ -93,9 +97,9 @@ impl Shard {
         self.participant.locks()
     }
 
-    /// Whether commands may run on the points without a lock.
-    pub fn is_free(&self, points: RangeInclusive<Point>) -> bool {
-        self.serves(points.clone()) && !self.locks().blocks(points)
+    /// Whether commands may do anything to it without a lock.
+    pub fn is_free(&self, target: Target) -> bool {
+        target.points().is_none_or(|points| self.serves(points)) && self.locks().held(target).is_none()
     }
 
     /// What a reader of this group, as of `index`, has seen.
@@ -109,6 +113,13 @@ impl Shard {
     pub fn save_after(&mut self, after: &Frontier, overlay: &mut Overlay) {
         self.after.merge(after);
         overlay.put(AFTER_ROW.into(), record_bytes(&(self.cluster, &self.after)));
+    }
+
+    pub fn set_clock(&mut self, wall_us: u64) {
+        // Each reading moves it on a little. If it is further ahead than that, the time was set back.
+        if !(wall_us..wall_us + 1_000_000).contains(&self.clock_us) {
+            self.clock_us = wall_us;
+        }
     }
 
     pub fn is_frozen(&self) -> bool {

@@ -1,17 +1,18 @@
 //! How commands see a leader's overlay.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use bytes::Bytes;
-use commands::rows::{self, KeyId, point_of_row};
+use commands::rows::{self, KeyId};
 use commands::{
     Counts, DATABASES, Event, Interest, ReadSurroundings, ReadView, Surroundings, TopicKind, View, code,
 };
 use execution::{Keyspace, PAUSE_ROWS, ROW_BYTES, ReadKeyspace, rows_in, span};
-use protocol::{Caller, Halt, ProtocolVersion, Wait};
+use protocol::{Access, Caller, Halt, LockMode, LogIndex, ProtocolVersion, TransactionId, Wait};
 use replication::Overlay;
 use ring::{Arcs, Point};
 use storage::{Direction, Interrupt, ReadRows, StorageError, Visitor};
+use txn::Target;
 
 use crate::row_ranges::row_ranges;
 use crate::shard::Shard;
@@ -19,14 +20,27 @@ use crate::shard::Shard;
 /// A command that reads more rows than this starts over in a transaction, which can pause.
 const ROW_BUDGET: usize = 10_000;
 
+const NEEDS_TRANSACTION: Halt = Halt::NeedsTransaction { is_long: false };
+
+/// What a view lets commands touch.
+pub(crate) enum Guard {
+    /// Anything. The group's own work knows what it may touch. In all other cases the view poses as the whole keyspace.
+    None,
+    /// The group's keys that are not locked.
+    Unlocked,
+    /// Of those, the ones that were not written after this entry.
+    UnchangedSince(LogIndex),
+    /// The group's keys that a transaction can lock at once, or that `holder` has. They are collected.
+    Lockable { holder: Option<TransactionId>, keys: Vec<KeyId> },
+}
+
 pub(crate) struct OverlayView<'a, 'b> {
     pub overlay: &'a mut Overlay<'b>,
     pub shard: &'a mut Shard,
     now_ms: u64,
     doubt_ms: u64,
     cluster_version: ProtocolVersion,
-    /// Whether it poses as the whole keyspace, to a client's command that holds no lock.
-    guarded: bool,
+    pub guard: Guard,
     pub rows_seen: usize,
     interrupt_at_rows: usize,
     halt: Option<Halt>,
@@ -35,7 +49,6 @@ pub(crate) struct OverlayView<'a, 'b> {
 }
 
 impl<'a, 'b> OverlayView<'a, 'b> {
-    /// For the group's own work, which knows what it may touch.
     pub fn new(overlay: &'a mut Overlay<'b>, shard: &'a mut Shard, now_ms: u64) -> Self {
         Self {
             overlay,
@@ -43,7 +56,7 @@ impl<'a, 'b> OverlayView<'a, 'b> {
             now_ms,
             doubt_ms: 0,
             cluster_version: ProtocolVersion::BASE,
-            guarded: false,
+            guard: Guard::None,
             rows_seen: 0,
             interrupt_at_rows: usize::MAX,
             halt: None,
@@ -58,7 +71,7 @@ impl<'a, 'b> OverlayView<'a, 'b> {
         doubt_ms: u64,
         cluster_version: ProtocolVersion,
     ) -> Self {
-        Self { guarded: true, doubt_ms, cluster_version, ..Self::new(overlay, shard, now_ms) }
+        Self { guard: Guard::Unlocked, doubt_ms, cluster_version, ..Self::new(overlay, shard, now_ms) }
     }
 
     pub fn finish(self) -> storage::Result<()> {
@@ -71,6 +84,7 @@ impl<'a, 'b> OverlayView<'a, 'b> {
     fn follow(&mut self, key: &[u8], value: Option<&[u8]>) {
         self.shard.watches.update(|watches| watches.touch(key));
         self.shard.wait_queues.touch(key, value.is_some());
+        self.shard.recent_writes.record(key, self.overlay.open_index());
         if let Some(export) = self.shard.export.as_mut().filter(|export| export.stream.has_copied(key)) {
             // The old value is only wanted for counting keys, and a member's may be large.
             match KeyId::of_row(key).map_or(Ok(None), |_| self.overlay.get(key)) {
@@ -81,11 +95,61 @@ impl<'a, 'b> OverlayView<'a, 'b> {
     }
 
     /// The keys of a bounded command were admitted before it began, so only the others are checked.
-    fn reach(&mut self, points: RangeInclusive<Point>) -> storage::Result<()> {
-        if self.guarded && self.interrupt_at_rows < usize::MAX && !self.shard.is_free(points) {
-            self.halt.get_or_insert(Halt::NeedsTransaction { is_long: false });
+    fn reach(&mut self, target: impl FnOnce() -> Target) -> storage::Result<()> {
+        if self.interrupt_at_rows < usize::MAX && self.halt.is_none() {
+            // Such a command holds no place in a queue, so it would not get its turn by trying elsewhere.
+            self.halt = self.check(target(), Access::Write).err().map(|halt| match halt {
+                Halt::Elsewhere(_) => NEEDS_TRANSACTION,
+                halt => halt,
+            });
         }
         self.spend(1)
+    }
+
+    fn check(&mut self, target: Target, access: Access) -> Result<(), Halt> {
+        let points = target.points().expect("commands touch keys");
+        if self.is_guarded() && !self.shard.serves(points.clone()) {
+            return Err(Halt::Elsewhere(self.shard.new_owner_of(*points.start())));
+        }
+        match (&mut self.guard, target) {
+            (Guard::None, _) => Ok(()),
+            // A transaction waits its turn for the lock, where a retry could starve.
+            (Guard::Unlocked, _) => self.passes_locks(target, access).then_some(()).ok_or(NEEDS_TRANSACTION),
+            (&mut Guard::UnchangedSince(since), Target::Key(key)) => {
+                let is_unchanged =
+                    self.shard.recent_writes.last_write(key, self.overlay.newest_index()) <= since;
+                (is_unchanged && self.passes_locks(target, Access::Read)).then_some(()).ok_or(Halt::Conflict)
+            }
+            (Guard::Lockable { holder, keys }, Target::Key(key)) => {
+                self.shard.locks().is_open(key, *holder).then(|| keys.push(key)).ok_or(Halt::Conflict)
+            }
+            _ => Err(NEEDS_TRANSACTION),
+        }
+    }
+
+    /// A read may share a key with readers, unless it would delete the key as expired.
+    fn passes_locks(&mut self, target: Target, access: Access) -> bool {
+        match (self.shard.locks().held(target), target) {
+            (None, _) => true,
+            (Some(mode), Target::Key(key)) if mode < LockMode::Exclusive && access == Access::Read => {
+                let (own, latest_ms, mut is_due) = (key.key_rows(), self.now_ms + self.doubt_ms, false);
+                let scanned = self.overlay.scan(
+                    &own.start[..]..&own.end[..],
+                    Direction::Forward,
+                    &mut |row_key, value| {
+                        is_due |= rows::expiry(row_key, value).is_some_and(|at_ms| at_ms <= latest_ms);
+                        true
+                    },
+                );
+                self.failure = self.failure.take().or(scanned.err());
+                !is_due
+            }
+            _ => false,
+        }
+    }
+
+    fn is_guarded(&self) -> bool {
+        !matches!(self.guard, Guard::None)
     }
 
     fn spend(&mut self, rows: usize) -> storage::Result<()> {
@@ -105,15 +169,14 @@ impl ReadRows for OverlayView<'_, '_> {
     fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
         let is_code = code::is_code_row(key)
             && !self.shard.ownership.arcs.is_empty()
-            && !self.shard.locks().awaits_flush();
+            && self.shard.locks().held(Target::CodeCopies) != Some(LockMode::Exclusive);
         if is_code && let Some(copy) = self.shard.code.read(self.overlay).get(key) {
             return self.spend(1).map(|()| Some(copy));
         }
-        let point = point_of_row(key);
-        self.reach(point..=point)?;
+        self.reach(|| Target::of_row(key))?;
         let value = self.overlay.get(key)?;
         if is_code
-            && self.guarded
+            && self.is_guarded()
             && let Some(value) = &value
         {
             self.shard.code.update(|code| code.insert(key, value));
@@ -132,7 +195,9 @@ impl ReadRows for OverlayView<'_, '_> {
         direction: Direction,
         visit: &mut Visitor,
     ) -> storage::Result<()> {
-        self.reach(span(&range).map_or(0..=Point::MAX, |(_, points)| points))?;
+        self.reach(|| {
+            span(&range).map_or(Target::Whole, |(_, points)| Target::of_rows(range.clone(), points))
+        })?;
         let (mut rows, most_rows) = (0, self.interrupt_at_rows.saturating_sub(self.rows_seen));
         self.overlay.scan(range, direction, &mut |key, value| {
             rows += rows_in(value);
@@ -173,12 +238,12 @@ impl ReadView for OverlayView<'_, '_> {
     }
 
     fn arcs(&self) -> &Arcs {
-        if self.guarded { Arcs::whole_ring() } else { &self.shard.ownership.arcs }
+        if self.is_guarded() { Arcs::whole_ring() } else { &self.shard.ownership.arcs }
     }
 
     fn counts(&mut self, db: u8) -> Counts {
         // The halt is kept, and is noticed when the command ends.
-        drop(self.reach(0..=Point::MAX));
+        drop(self.reach(|| Target::Whole));
         self.shard.counts.read(self.overlay)[usize::from(db)]
     }
 
@@ -187,7 +252,7 @@ impl ReadView for OverlayView<'_, '_> {
     }
 
     fn expect_long_work(&mut self) -> storage::Result<()> {
-        if self.guarded && self.interrupt_at_rows == usize::MAX {
+        if self.is_guarded() && self.interrupt_at_rows == usize::MAX {
             self.halt.get_or_insert(Halt::NeedsTransaction { is_long: true });
         }
         self.spend(0)
@@ -248,6 +313,7 @@ impl View for OverlayView<'_, '_> {
         if let Some(export) = &mut self.shard.export {
             export.stream.follow_flush(db);
         }
+        self.shard.recent_writes.forget();
         if usize::from(db) >= DATABASES {
             return self.shard.code.update(|code| code.clear());
         }
@@ -263,15 +329,15 @@ impl View for OverlayView<'_, '_> {
 }
 
 impl ReadKeyspace for OverlayView<'_, '_> {
-    fn admit(&mut self, point: Point) -> Result<(), Halt> {
-        if self.shard.is_free(point..=point) {
-            Ok(())
-        } else if self.shard.serves(point..=point) {
-            // A transaction waits its turn for the lock, where a retry could starve.
-            Err(Halt::NeedsTransaction { is_long: false })
-        } else {
-            Err(Halt::Elsewhere(self.shard.new_owner_of(point)))
+    fn admit(&mut self, db: u8, key: &[u8], access: Access) -> Result<(), Halt> {
+        // Mostly nothing is locked, and the key needn't be hashed twice.
+        if matches!(self.guard, Guard::Unlocked) && self.shard.locks().is_empty() {
+            let point = ring::point_of(key);
+            if self.shard.serves(point..=point) {
+                return Ok(());
+            }
         }
+        self.check(Target::Key(rows::key_id(db, key)), access)
     }
 
     fn allow_interruption(&mut self, allowed: bool) {
@@ -287,7 +353,7 @@ impl ReadKeyspace for OverlayView<'_, '_> {
     }
 
     fn is_watched(&mut self, key: KeyId, caller: Caller) -> storage::Result<bool> {
-        self.reach(key.point()..=key.point())?;
+        self.reach(|| Target::Key(key))?;
         Ok(self.shard.watches.read(self.overlay).is_intact(key, caller))
     }
 

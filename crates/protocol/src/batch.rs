@@ -14,8 +14,14 @@ pub enum Lane {
     /// At once, on its own overlay.
     #[default]
     SingleGroup,
-    /// In a transaction with other batches.
+    /// Each [`crate::op::Split`] by itself, unless it meets a lock.
+    Optimistic,
+    /// All [`crate::op::Split`]s that wait there in order, as one transaction that waits for its locks.
+    Ordered,
+    /// In a transaction with other batches, on rows that it fetches.
     MultiGroup,
+    /// The same, and it waits for the locks of long work.
+    Patient,
     /// As one operation, in a transaction of its own.
     Exclusive,
 }

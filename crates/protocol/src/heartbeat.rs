@@ -50,7 +50,7 @@ pub struct Progress {
     /// What the node's own clock showed within the last second.
     pub wall_ms: u64,
     /// The groups whose decisions those led here wait for. `None` while a new leader does not know yet.
-    pub awaited_homes: Option<Vec<GroupId>>,
+    pub awaited_groups: Option<std::collections::BTreeSet<GroupId>>,
     /// The node sends no batch with a lower number again.
     pub oldest_batch: u64,
     pub traffic: Traffic,

@@ -4,10 +4,11 @@ use bytes::Bytes;
 use commands::Classes;
 use commands::acl::UserChange;
 use commands::blocks::Task;
+use ring::GroupId;
 use serde::{Deserialize, Serialize};
 use volume::VolumeKey;
 
-use crate::{Attempt, Change, ClientContext, Import, VolumeChange};
+use crate::{Attempt, Change, ClientContext, Import, LogIndex, VolumeChange};
 
 /// One connection's commands, to be run in order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +46,26 @@ impl Exec {
             Step::Reply(_) => None,
         })
     }
+}
+
+/// What one group runs of a pipeline or a `MULTI` that spans several.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Part {
+    Commands(Commands),
+    Exec(Exec),
+}
+
+/// Has each group run its part, atomically. The response counts as one reply, and holds the parts' in their order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Split(pub Vec<(GroupId, Part)>);
+
+/// A part that only reads. It ends in [`crate::Halt::Conflict`] if one of its keys was written after entry `since`.
+///
+/// If all groups had committed their `since` before the parts were sent, the replies are all true of that instant.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadPart {
+    pub since: LogIndex,
+    pub part: Part,
 }
 
 /// Has all groups keep a snapshot of one instant for the client. The response names the groups.

@@ -6,15 +6,14 @@
 //! To add a request, give it a type in [`crate::op`] and a row in the table. If it writes, its response also needs
 //! a form on disk, in [`crate::StoredOutcome`].
 
-use bytes::Bytes;
-use commands::{Listing, rows};
+use commands::Listing;
 use ids::ReplicaId;
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Accepted, BlockResult, DatabaseCounts, ExecReplies, Import, PinRead, Refusal, Replies, SettingsChanged,
-    Step, VolumeList, op,
+    Accepted, BlockResult, ClientRequests, DatabaseCounts, ExecReplies, Halt, Import, PinRead, Refusal,
+    Replies, SettingsChanged, VolumeList, op,
 };
 
 /// Makes [`Operation`], [`Response`] and each request's [`Rpc`] of rows like `Requests => Variant(ResponseType);`.
@@ -72,7 +71,7 @@ macro_rules! operations {
 }
 
 operations! {
-    Commands, Watch => Replies(Replies);
+    Commands, Watch, Split, ReadPart => Replies(Replies);
     Exec => Exec(ExecReplies);
     Pin => Pinned(Vec<GroupId>);
     ListKeys => Keys(Listing);
@@ -124,6 +123,12 @@ impl From<Declined> for Outcome {
     }
 }
 
+impl From<Replies> for Outcome {
+    fn from(replies: Replies) -> Self {
+        Self(Ok(Response::Replies(replies)))
+    }
+}
+
 impl Outcome {
     pub const REJECTED: Self = Self(Err(Declined::Rejected));
 
@@ -142,21 +147,29 @@ impl Outcome {
 
 impl Operation {
     pub fn is_for_client(&self) -> bool {
-        matches!(self, Self::Commands(_) | Self::Exec(_) | Self::Watch(_))
+        matches!(self, Self::Commands(_) | Self::Exec(_) | Self::Watch(_) | Self::ReadPart(_))
     }
 
-    /// How many replies it makes.
-    pub fn request_count(&self) -> usize {
-        if let Self::Commands(commands) = self { commands.frames.len() } else { 1 }
+    /// Says that nothing of it ran.
+    pub fn halted(&self, halt: Halt) -> Outcome {
+        match self {
+            Self::Commands(_) | Self::Watch(_) | Self::Split(_) | Self::ReadPart(_) => {
+                Replies::from(halt).into()
+            }
+            Self::Exec(exec) => exec.respond(ExecReplies { replies: halt.into(), is_committed: false }),
+            _ => Outcome::REJECTED,
+        }
     }
 
     pub fn payload_bytes(&self) -> usize {
         match self {
-            Self::Commands(op::Commands { frames: parts, .. })
-            | Self::Watch(op::Watch { keys: parts, .. }) => parts.iter().map(Bytes::len).sum(),
-            Self::Exec(exec) => {
-                exec.steps.iter().map(|(Step::Command(_, bytes) | Step::Reply(bytes))| bytes.len()).sum()
+            Self::Commands(commands) => commands.payload_bytes(),
+            Self::Exec(exec) => exec.payload_bytes(),
+            Self::Watch(watch) => watch.payload_bytes(),
+            Self::Split(op::Split(parts)) => {
+                parts.iter().map(|(_, part)| part.requests().payload_bytes()).sum()
             }
+            Self::ReadPart(read) => read.part.requests().payload_bytes(),
             Self::BlockIo(op::BlockIo(task)) => task.payload_bytes(),
             Self::ListKeys(list) => list.pattern.len(),
             Self::ImportKeys(op::ImportKeys { step: Import::Effects(effects), .. }) => effects.len(),
@@ -164,35 +177,14 @@ impl Operation {
         }
     }
 
-    /// Visits the row key of each key that it names, and of each row that it carries.
-    pub fn for_each_row_key(&self, visit: &mut dyn FnMut(&[u8])) {
-        self.for_each_request(&mut |db, command, args| {
-            command.keys(args).for_each(|key| visit(&rows::key_row(db, key)));
-            command.packed_rows(args).for_each(|row| visit(row.key));
-        });
+    /// `None` unless it [`Self::is_for_client`].
+    pub fn client_requests(&self) -> Option<&dyn ClientRequests> {
         match self {
-            Self::Exec(exec) => exec.watched.iter().for_each(|(db, key)| visit(&rows::key_row(*db, key))),
-            Self::Watch(watch) => {
-                watch.keys.iter().for_each(|key| visit(&rows::key_row(watch.client.db, key)))
-            }
-            _ => {}
-        }
-    }
-
-    /// Gives the database, command and arguments of each request that is well formed.
-    pub fn for_each_request(&self, visit: &mut impl FnMut(u8, &commands::Command, &[&[u8]])) {
-        let mut visit_request = |db, args: resp::Arguments| {
-            if let Ok(command) = commands::resolve(&args) {
-                visit(db, command, &args);
-            }
-        };
-        match self {
-            Self::Commands(op::Commands { client, frames }) => frames
-                .iter()
-                .filter_map(|frame| resp::arguments(frame))
-                .for_each(|args| visit_request(client.db, args)),
-            Self::Exec(exec) => exec.requests().for_each(|(db, args)| visit_request(db, args)),
-            _ => {}
+            Self::Commands(commands) => Some(commands),
+            Self::Exec(exec) => Some(exec),
+            Self::Watch(watch) => Some(watch),
+            Self::ReadPart(read) => Some(read.part.requests()),
+            _ => None,
         }
     }
 }

@@ -61,6 +61,8 @@ enum StoredHalt {
     Blocked { timeout_ms: Option<u64>, retry: Option<Bytes> },
     Yield,
     NoRoom { reply_bytes: usize },
+    Conflict,
+    Busy,
 }
 
 /// Each with its channel and payload.
@@ -116,6 +118,11 @@ impl<'a> From<&'a Outcome> for StoredOutcome<'a> {
 }
 
 impl StoredOutcome<'_> {
+    /// For an outcome that answered no `EXEC`, or that is only stored again.
+    pub fn into_plain_outcome(self) -> Outcome {
+        self.into_outcome(&Operation::Withdrawn)
+    }
+
     /// `operation` is the one that it answered.
     pub fn into_outcome(self, operation: &Operation) -> Outcome {
         Outcome(Ok(match self.0 {
@@ -200,6 +207,8 @@ convert! { Halt, StoredHalt:
     [Halt::Elsewhere(group)] = [StoredHalt::Elsewhere(group)],
     [Halt::NeedsTransaction { is_long }] = [StoredHalt::NeedsTransaction { is_long }],
     [Halt::Blocked(Block { timeout_ms, retry })] = [StoredHalt::Blocked { timeout_ms, retry }],
+    [Halt::Conflict] = [StoredHalt::Conflict],
+    [Halt::Busy] = [StoredHalt::Busy],
     [Halt::Yield] = [StoredHalt::Yield],
     [Halt::NoRoom { reply_bytes }] = [StoredHalt::NoRoom { reply_bytes }],
 }

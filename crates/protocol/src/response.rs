@@ -28,10 +28,20 @@ pub enum Halt {
     NeedsTransaction { is_long: bool },
     /// It found nothing, and is woken when that may have changed.
     Blocked(Block),
-    /// A client that has waited longer goes first, or long work has a group that it needs.
+    /// A client that has waited longer goes first.
     Yield,
     /// It was undone, because the client's node may have no room for its reply.
     NoRoom { reply_bytes: usize },
+    /// It was split over groups, and another request used one of its keys meanwhile.
+    Conflict,
+    /// Long work has locked one of its keys.
+    Busy,
+}
+
+impl From<Halt> for Replies {
+    fn from(halt: Halt) -> Self {
+        Self { halt: Some(halt), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

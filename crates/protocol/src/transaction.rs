@@ -1,4 +1,4 @@
-//! The messages of two-phase commit, which the leaders of a transaction's groups send each other.
+//! The messages of atomic commit, which the leaders of a transaction's groups send each other.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -7,21 +7,25 @@ use commands::rows::KeyId;
 use ring::{Arcs, GroupId, Point};
 use serde::{Deserialize, Serialize};
 
-use crate::{Caller, Claim, DatabaseCounts, Frontier, Term, WriteSet};
+use crate::{Caller, Claim, DatabaseCounts, Frontier, Halt, NodeId, Outcome, Part, Term, WriteSet};
 
 /// One try at a transaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TransactionId {
-    /// The group whose leader coordinates it, and that leader's term.
+    /// The group whose leader began it, and that leader's term.
     pub home: GroupId,
     pub term: Term,
     pub number: u64,
 }
 
+/// Numbers the requests of a transaction that commit or abort each as a whole. Most transactions have only unit 0.
+pub type Unit = u32;
+
 /// From the leader of one group to the leader of another. It is dropped unless that one leads in `term`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TxnMessage {
     pub from: GroupId,
+    pub from_term: Term,
     pub to: GroupId,
     pub term: Term,
     pub id: TransactionId,
@@ -32,22 +36,31 @@ pub struct TxnMessage {
 pub enum TxnBody {
     ToParticipant(TxnRequest),
     ToCoordinator(TxnReply),
-    /// A participant asks the home for `Commit` or `Abort`. A transaction that still runs gets no answer.
+    /// A participant has heard nothing for long. If the home knows nothing of the transaction, it answers `Abort`.
     Inquire,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TxnRequest {
-    /// Takes the group's lock, then reads.
-    Acquire(LockRequest),
-    Read(Vec<Fetch>),
-    /// A write set that changes no row releases the lock at once.
-    Prepare {
-        writes: Box<WriteSet>,
-        only_frees_room: bool,
+    /// Locks and reads. Answered by `Read` or `Restart`.
+    Read(LockRequest, Vec<Fetch>),
+    /// Makes the home's locks exclusive, for a transaction that needs no other group. Answered by `Vote`.
+    Upgrade(LockRequest, Vec<KeyId>),
+    /// Ends a transaction that changes no row: proves that its locks were held, and releases them. Answered by `Vote`.
+    Confirm(Box<WriteSet>),
+    /// Answered by `Vote` or `DiskFull`. It is never sent twice.
+    Prepare(Box<Prepare>),
+    /// Refuses the transaction's request, if that waits for a lock.
+    Withdraw,
+    /// From a later leader of the home. Answered by `Vote`, and no `Prepare` of an earlier one is accepted after it.
+    Query,
+    /// Applies these units, in rising order, and releases the locks. The prepare record stays until a commit
+    /// `is_final`, which says that the home has logged its decision, and is answered by `Forgotten`.
+    Commit {
+        units: Vec<Unit>,
+        after: Frontier,
+        is_final: bool,
     },
-    /// With how far the transaction's groups had come.
-    Commit(Frontier),
     Abort,
 }
 
@@ -55,28 +68,82 @@ pub enum TxnRequest {
 pub enum TxnReply {
     /// One for each [`Fetch`].
     Read(Vec<Fetched>),
-    /// The lock is held, but the group does not serve those points now.
-    NotServed,
-    /// With where the group stood, which for a logged write set is after that entry.
-    Prepared(Frontier),
-    /// The lock was refused or lost, so the transaction must start over.
+    /// A lock was refused or lost.
     Restart,
-    /// The lock is held by a prepared transaction whose home has no leader.
-    InDoubt,
-    /// The lock is held by long work.
-    Busy,
+    Vote(Vote),
     DiskFull(String),
+    /// An older transaction waits for a lock of this one, which therefore must not wait any more.
+    Wound,
+    Forgotten,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Vote {
+    /// By rising unit. One is prepared if it is listed without a halt.
+    pub outcomes: Vec<(Unit, Outcome)>,
+    /// Where the group stood, which is after the entry with the prepare record.
+    pub frontier: Frontier,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prepare {
+    pub locks: LockRequest,
+    /// All that get a `Prepare`.
+    pub groups: Vec<GroupId>,
+    pub work: PrepareWork,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum PrepareWork {
+    /// What the coordinator has evaluated, on rows that it has locked here.
+    Writes { writes: WriteSet, only_frees_room: bool },
+    /// Commands for the participant to evaluate.
+    Parts(Parts),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Parts {
+    pub parts: Vec<UnitPart>,
+    /// Whether they run in order, each on the writes of those before, and so commit or abort together.
+    pub are_chained: bool,
+    /// The time for all groups, in microseconds since 1970.
+    pub now_us: u64,
+    /// For replies that exceed their client's own room.
+    pub room_bytes: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnitPart {
+    pub unit: Unit,
+    /// The client's node.
+    pub origin: NodeId,
+    pub part: Part,
+    /// Only one part of a unit may, because messages keep their order.
+    pub may_publish: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LockMode {
+    Shared,
+    /// Lets readers in, until it is made exclusive for the commit.
+    Update,
+    Exclusive,
+}
+
+/// When a transaction was first tried, in microseconds since 1970, and where. Lower is older.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Age(pub u64, pub GroupId);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LockRequest {
-    /// When the transaction was first tried, in Unix milliseconds. Only an older one may wait for a younger.
-    pub started_ms: u64,
-    /// Whether it holds no lock and asks for no other, so that its waiting can't close a cycle.
-    pub holds_no_other: bool,
-    /// Whether it has done too much work to give up easily, or is known to need that much.
+    pub age: Age,
+    pub mode: LockMode,
+    /// If not, it is refused where it would have to wait.
+    pub may_wait: bool,
+    /// Whether it may hold its locks for long, and in turn waits for others that do.
     pub is_long: bool,
-    pub fetches: Vec<Fetch>,
+    /// Whether the group has had no request of it before. Otherwise it must still have its locks there.
+    pub is_first: bool,
 }
 
 /// Something to lock and read.
@@ -95,22 +162,13 @@ pub enum Fetch {
     Watched(KeyId, Caller),
     /// Keeps a snapshot for the caller. Comes alone, after `Whole`.
     Pin(Caller),
+    /// Keeps flushes away from the group's copies of scripts.
+    CodeCopies,
 }
 
 impl Fetch {
     pub fn row(&self) -> Option<&[u8]> {
         if let Self::Row(key) = self { Some(key) } else { None }
-    }
-
-    /// What it locks. `None` for the whole group.
-    pub fn points(&self) -> Option<RangeInclusive<Point>> {
-        let point = match self {
-            Self::Row(key) => commands::rows::place(key)?.1,
-            Self::Watched(key, _) => key.point(),
-            Self::Page { points, .. } => return Some(points.clone()),
-            Self::Whole | Self::Pin(_) => return None,
-        };
-        Some(point..=point)
     }
 }
 
@@ -124,4 +182,22 @@ pub enum Fetched {
     },
     Whole(Arcs, Box<DatabaseCounts>),
     Flag(bool),
+    Unavailable(Unavailable),
+}
+
+/// Why a lock can't be had now. The transaction goes on with its other requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unavailable {
+    /// The keys are not the group's, or are about to move.
+    NotServed,
+    /// A prepared transaction has it, one of whose groups has no leader.
+    InDoubt,
+    /// Long work has it.
+    Busy,
+}
+
+impl From<Unavailable> for Halt {
+    fn from(cause: Unavailable) -> Self {
+        if cause == Unavailable::Busy { Self::Busy } else { Self::Elsewhere(None) }
+    }
 }

@@ -1,10 +1,11 @@
 //! Writes that are held back, and all that goes with them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use commands::rows::point_of_row;
 use commands::{Counts, Event, rows};
-use ring::{Arcs, GroupId, Point, Ring};
+use ring::{GroupId, Point, Ring};
 use serde::{Deserialize, Serialize};
 use storage::Layer;
 
@@ -70,17 +71,20 @@ impl WriteSet {
         parts
     }
 
-    /// The points that must stay locked until these changes are applied.
-    pub fn points(&self) -> Arcs {
-        if !self.flushed.is_empty() {
-            return Arcs::whole_ring().clone();
-        }
-        let keys = self.layer.rows.keys().chain(self.layer.deleted.keys());
-        let registered =
-            self.watches.iter().map(|watch| watch.0).chain(self.waits.iter().map(|wait| wait.0.key));
-        keys.map(|key| point_of_row(key))
-            .chain(registered.map(rows::KeyId::point))
-            .map(|point| point..=point)
+    /// The points whose rows change. Some may come twice.
+    pub fn points(&self) -> impl Iterator<Item = RangeInclusive<Point>> {
+        let all = (!self.flushed.is_empty()).then_some(0..=Point::MAX);
+        let rows = self.layer.rows.keys().chain(self.layer.deleted.keys());
+        rows.map(|key| point_of_row(key)).map(|point| point..=point).chain(all)
+    }
+
+    /// The scripts and functions that it stores.
+    pub fn code_keys(&self) -> Vec<rows::KeyId> {
+        self.layer
+            .rows
+            .keys()
+            .filter_map(|key| rows::KeyId::of_member_row(key))
+            .filter(|key| key.is_code())
             .collect()
     }
 

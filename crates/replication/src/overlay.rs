@@ -154,6 +154,8 @@ impl PendingEffects {
 pub struct Overlay<'a> {
     pub(crate) pending: &'a mut PendingEffects,
     pub(crate) applied: &'a mut dyn ReadRows,
+    /// Of the last entry that was proposed.
+    pub(crate) last_index: LogIndex,
 }
 
 impl Overlay<'_> {
@@ -176,6 +178,16 @@ impl Overlay<'_> {
         if !self.pending.origins.contains(&node) {
             self.pending.origins.push(node);
         }
+    }
+
+    /// The entry that takes writes now.
+    pub fn open_index(&self) -> LogIndex {
+        self.last_index.next()
+    }
+
+    /// The entry that holds, or will hold, the latest write.
+    pub fn newest_index(&self) -> LogIndex {
+        self.last_index + u64::from(self.pending.has_open_effects())
     }
 
     /// The size of the effects since the last barrier.

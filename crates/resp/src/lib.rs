@@ -15,7 +15,7 @@ mod writer;
 pub use error::ProtocolError;
 pub use framer::{Framer, MAX_ARGUMENTS, MAX_BULK_BYTES, MAX_INLINE_BYTES, MAX_REQUEST_BYTES};
 pub use line::parse_integer;
-pub use reply::{Value, parse_reply};
+pub use reply::{Value, parse_reply, take_array_start, take_reply};
 pub use request::{Arguments, arguments, encode_request};
 pub use size_limits::{MAX_HALVINGS, halve_size_limits, size_limit};
 pub use writer::{Protocol, Writer};

@@ -60,6 +60,31 @@ pub fn parse_reply(input: &[u8]) -> Result<Option<(Value, usize)>, ProtocolError
     }
 }
 
+/// Cuts the first reply off `input` without decoding it. `None` if that is not there, whole and well framed.
+pub fn take_reply<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (mut reader, mut awaited) = (Reader { rest: input }, 1usize);
+    while awaited > 0 {
+        let (&kind, line) = reader.line().ok()?.split_first()?;
+        let elements = match kind {
+            _ if line == b"-1" => 0,
+            b'$' | b'!' | b'=' => reader.blob(line).map(|_| 0).ok()?,
+            b'*' | b'~' | b'>' => length(line).ok()?,
+            b'%' => length(line).ok()?.checked_mul(2)?,
+            _ => 0,
+        };
+        awaited = (awaited - 1).checked_add(elements)?;
+    }
+    input.split_off(..input.len() - reader.rest.len())
+}
+
+/// Cuts off the line that begins an array, and leaves its elements.
+pub fn take_array_start(input: &mut &[u8]) -> Option<usize> {
+    let mut reader = Reader { rest: input };
+    let elements = length(reader.line().ok()?.strip_prefix(b"*")?).ok()?;
+    *input = reader.rest;
+    Some(elements)
+}
+
 enum Stop {
     Incomplete,
     Malformed,

@@ -1,7 +1,7 @@
 //! A leader's copies of the rows of scripts and functions, wherever those live.
 //!
 //! Such a row changes only by a flush, which takes the lock of every group that owns arcs. So the copies hold
-//! for as long as this group owns some and has prepared no flush.
+//! for as long as this group owns some and is not locked whole for a write.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -1,20 +1,21 @@
 //! Operations that span groups, meet a lock, or are too long for one turn of the event loop.
 //!
-//! They run under two-phase locking, and end in two-phase commit. The leader of one group, the transaction's *home*,
-//! is its [`Coordinator`]. It runs one transaction at a time, made of all such batches that wait there. The leader of
-//! every group whose rows it needs, the home included, is a [`Participant`].
+//! They run under two-phase locking. The leader of one group, the transaction's *home*, is its [`Coordinator`]. The
+//! leader of every group whose keys it needs, the home included, is a [`Participant`] with a [`LockTable`].
 //!
-//! 1. **Lock and read.** The commands run in a coroutine, which stops at each row that it lacks. A group's
-//!    [`LockTable`] lets in one transaction at a time, which then locks the ring points that it reads. Commands on
-//!    other points go on. Conflicts end by wait-die, so there is no deadlock and none starves.
-//! 2. **Prepare.** Locks are in memory, and end with the leader's term. Every other group confirms that it held them
-//!    throughout. One that is written logs its write set with its locks, as a *prepare record*.
-//! 3. **Commit.** One entry at home holds its own write set, the receipts, and a *commit record* for each group that
-//!    has a prepare record.
-//! 4. **Resolve.** The participants apply their write sets. One that hears nothing asks the home's leader. No commit
-//!    record means abort (presumed abort): only the leader of the transaction's own term could have written one.
+//! 1. **Evaluate.** Where each command needs one group, the participants evaluate them as they prepare. Otherwise the
+//!    coordinator does, in a coroutine that locks and fetches the rows which it lacks.
+//! 2. **Prepare.** Each participant logs a *prepare record* with its locks, writes and replies. At the same time the
+//!    home logs a *staging record*, which names the participants.
+//! 3. **Commit.** Once all those records are durable the transaction has committed, and the clients are answered.
+//!    This is two-phase commit with one sync, as in CockroachDB's *parallel commits*. A later leader of the home that
+//!    finds a staging record asks the participants, and so comes to the same decision.
+//! 4. **Resolve.** The participants apply their writes. They keep their records until the home has logged its
+//!    decision, and the home keeps that until they have erased theirs. Without any record at home, a transaction is
+//!    aborted (*presumed abort*).
 //!
 //! Neither role sees a replica or a socket. Each takes a message and gives actions, which `group` carries out.
+//! `docs/internals/transactions.md` has the reasons, and `tests/transcripts` examples.
 
 mod code_cache;
 mod coordinator;
@@ -25,9 +26,9 @@ mod program;
 mod records;
 
 pub use self::code_cache::CodeCache;
-pub use self::coordinator::{Commit, Coordinator, CoordinatorAction, Progress};
+pub use self::coordinator::{Concluded, Conclusion, Coordinator, CoordinatorAction, Logged, Start};
 pub use self::directory::Directory;
-pub use self::lock_table::LockTable;
-pub use self::participant::{Conditions, Participant, ParticipantAction, ReplyTo};
+pub use self::lock_table::{LockTable, Target};
+pub use self::participant::{Conditions, Evaluated, Participant, ParticipantAction, ReplyTo};
 pub use self::program::Setting;
-pub use self::records::{PrepareRecord, RecordError, RowChanges, commit_record_row, locked_points};
+pub use self::records::{BatchName, RecordError, RowChanges, has_format_1_commit, locked_points};

@@ -1,215 +1,281 @@
-//! Which transaction may use a group, which points it has locked, and who waits for it.
+//! Which transactions hold or want which keys of one group.
 //!
-//! One transaction at a time holds the group's lock. Others follow *wait-die*: an older one waits for a younger
-//! holder, and a younger one starts over and keeps its age. So waits form no cycle, and each gets its turn.
+//! Conflicts end by *wound-wait*. A transaction waits for holders, and for older ones that wait too. If a holder is
+//! younger it is *wounded*: it may go on, but is refused wherever it would wait. So waits form no cycle. A transaction
+//! that starts over keeps its age, so each gets its turn.
 
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::{Range, RangeInclusive};
 
-use fixedbitset::FixedBitSet;
-use protocol::{Fetch, LockRequest, NodeId, TransactionId, TxnReply};
-use ring::{Arcs, GroupId, POINTS, Point};
+use commands::rows::KeyId;
+use foldhash::fast::FixedState;
+use protocol::{Age, Fetch, LockMode, LockRequest, TransactionId, Unavailable};
+use ring::Point;
+use smallvec::SmallVec;
 
-/// Behind one that has held the lock this long, a short transaction waits only for [`PATIENCE_MS`], and then goes on
-/// without this group. Waiting longer would hold up its other groups, and the transactions behind it at its home.
-const LONG_HOLD_MS: u64 = 100;
-const PATIENCE_MS: u64 = 40;
+/// A short transaction goes on without a lock that long work has had for this long. Waiting would hold up the
+/// requests that share the transaction, and those behind it.
+const LONG_HOLD_MS: u64 = 20;
+
+/// What is locked. A key need not exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Target {
+    Key(KeyId),
+    /// All keys from one point to another.
+    Points(Point, Point),
+    /// All keys that the group has, whichever those are, and its copies of scripts.
+    Whole,
+    /// The leader's copies of scripts. Only a flush, which locks the whole group, outdates them.
+    CodeCopies,
+}
+
+impl Target {
+    pub fn of_row(row_key: &[u8]) -> Self {
+        KeyId::of_any_row(row_key).map_or(Self::Whole, Self::Key)
+    }
+
+    /// `points` are where the rows lie.
+    pub fn of_rows(rows: Range<&[u8]>, points: RangeInclusive<Point>) -> Self {
+        let holds_all =
+            |key: &KeyId| KeyId::of_member_row(rows.end) == Some(*key) || key.member_rows().end == rows.end;
+        KeyId::of_member_row(rows.start).filter(holds_all).map_or_else(|| points.into(), Self::Key)
+    }
+
+    pub(crate) fn of_fetch(fetch: &Fetch) -> Self {
+        match fetch {
+            Fetch::Row(row_key) => Self::of_row(row_key),
+            Fetch::Page { rows, points, .. } => Self::of_rows(&rows.start[..]..&rows.end[..], points.clone()),
+            Fetch::Watched(key, _) => Self::Key(*key),
+            Fetch::Whole | Fetch::Pin(_) => Self::Whole,
+            Fetch::CodeCopies => Self::CodeCopies,
+        }
+    }
+
+    pub fn points(self) -> Option<RangeInclusive<Point>> {
+        match self {
+            Self::Key(key) => Some(key.point()..=key.point()),
+            Self::Points(first, last) => Some(first..=last),
+            Self::Whole => Some(0..=Point::MAX),
+            Self::CodeCopies => None,
+        }
+    }
+
+    /// Many transactions run the same script, and hardly any changes it.
+    pub(crate) fn is_code(self) -> bool {
+        self == Self::CodeCopies || matches!(self, Self::Key(key) if key.is_code())
+    }
+
+    fn overlaps(self, other: Self) -> bool {
+        match self.points().zip(other.points()) {
+            Some((own, other)) => own.start() <= other.end() && other.start() <= own.end(),
+            None => self == other || self == Self::Whole || other == Self::Whole,
+        }
+    }
+}
+
+impl From<RangeInclusive<Point>> for Target {
+    fn from(points: RangeInclusive<Point>) -> Self {
+        Self::Points(*points.start(), *points.end())
+    }
+}
 
 #[derive(Default)]
 pub struct LockTable {
-    holder: Option<Holder>,
-    /// The next transaction of a prepared holder's home. It locks and reads rows as if the holder had committed, and
-    /// so runs while that commit is being synced. It gets the lock if the holder does commit.
-    successor: Option<Holder>,
-    waiters: Vec<Waiter>,
+    /// Nothing depends on its order.
+    keys: HashMap<KeyId, SmallVec<[Lock; 1]>, FixedState>,
+    /// The locks on other targets, which are few.
+    others: Vec<(Target, Lock)>,
+    owners: BTreeMap<TransactionId, Owner>,
 }
 
-pub(crate) struct Holder {
-    pub id: TransactionId,
-    started_ms: u64,
-    /// Since when it holds the lock.
-    pub since_ms: u64,
-    points: FixedBitSet,
-    pub phase: Phase,
+#[derive(Clone, Copy)]
+struct Lock {
+    owner: TransactionId,
+    mode: LockMode,
+    /// Otherwise it is waited for.
+    is_held: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Phase {
-    /// Its locks are only in memory, and may be dropped at any time: its prepare then fails.
-    Reading,
-    /// The same, and it has asked for a snapshot.
-    Pinning,
-    /// Its locks are logged, and stay until its home has decided.
-    Prepared { flushes: bool },
+struct Owner {
+    age: Age,
+    is_long: bool,
+    /// Whether it could wait somewhere. If not, nobody needs to wound it.
+    may_wait: bool,
+    since_ms: u64,
+    held: Vec<Target>,
+    wanted: Vec<Target>,
 }
 
-pub(crate) struct Waiter {
-    pub id: TransactionId,
-    /// Its coordinator's node.
-    pub node: NodeId,
-    pub since_ms: u64,
-    pub request: LockRequest,
-}
-
-impl Holder {
-    fn new(id: TransactionId, started_ms: u64, since_ms: u64) -> Self {
-        Self { id, started_ms, since_ms, points: FixedBitSet::with_capacity(POINTS), phase: Phase::Reading }
-    }
-
-    pub fn lock(&mut self, points: RangeInclusive<Point>) {
-        self.points.insert_range(bits(points));
-    }
-
-    pub fn is_prepared(&self) -> bool {
-        matches!(self.phase, Phase::Prepared { .. })
-    }
-}
-
-impl Waiter {
-    /// Lower is older. The home breaks ties.
-    fn age(&self) -> (u64, GroupId) {
-        (self.request.started_ms, self.id.home)
-    }
-
-    /// Why it must stop waiting for a holder that is not prepared, if it must.
-    fn refusal(&self, holder: &Holder, now_ms: u64) -> Option<TxnReply> {
-        if !self.request.is_long && now_ms - holder.since_ms > LONG_HOLD_MS {
-            return (now_ms - self.since_ms > PATIENCE_MS).then_some(TxnReply::Busy);
-        }
-        // Nobody waits for a transaction that holds no lock, so it can't be part of a deadlock, whatever its age.
-        let may_wait = self.age() < (holder.started_ms, holder.id.home) || self.request.holds_no_other;
-        (!may_wait).then_some(TxnReply::Restart)
-    }
+/// What came of asking for locks.
+#[derive(Default)]
+pub(crate) struct Acquisition {
+    /// If so, it has none of the new locks yet.
+    pub must_wait: bool,
+    /// The locks that it must do without.
+    pub unavailable: Vec<(Target, Unavailable)>,
+    pub wounded: Vec<TransactionId>,
 }
 
 impl LockTable {
-    /// For a new leader, which has found a prepare record.
-    pub(crate) fn prepared(id: TransactionId, points: &Arcs, flushes: bool) -> Self {
-        let mut holder = Holder { phase: Phase::Prepared { flushes }, ..Holder::new(id, 0, 0) };
-        points.ranges().for_each(|points| holder.lock(points));
-        Self { holder: Some(holder), ..Self::default() }
+    pub fn is_empty(&self) -> bool {
+        self.owners.is_empty()
     }
 
-    /// Whether any of the points is locked.
-    pub fn blocks(&self, points: RangeInclusive<Point>) -> bool {
-        let bits = bits(points);
-        self.holder
-            .iter()
-            .chain(&self.successor)
-            .any(|holder| holder.points.contains_any_in_range(bits.clone()))
+    /// The strongest lock that is held on any of it.
+    pub fn held(&self, target: Target) -> Option<LockMode> {
+        self.locks_on(target).filter(|lock| lock.is_held).map(|lock| lock.mode).max()
     }
 
-    pub fn is_held_by(&self, id: TransactionId) -> bool {
-        self.holder.as_ref().is_some_and(|holder| holder.id == id)
+    /// Whether a transaction that does not wait can have the key: `holder` has it already, or nobody holds or wants it.
+    pub fn is_open(&self, key: KeyId, holder: Option<TransactionId>) -> bool {
+        self.locks_on(Target::Key(key)).next().is_none()
+            || holder.is_some_and(|id| self.holds(id, Target::Key(key), LockMode::Exclusive))
     }
 
-    /// Whether a flush is prepared, and so may have been acknowledged.
-    pub fn awaits_flush(&self) -> bool {
-        self.phase() == Some(Phase::Prepared { flushes: true })
+    pub fn knows(&self, id: TransactionId) -> bool {
+        self.owners.contains_key(&id)
     }
 
-    pub fn is_pinning(&self) -> bool {
-        self.phase() == Some(Phase::Pinning)
+    pub(crate) fn held_by(&self, id: TransactionId) -> &[Target] {
+        self.owners.get(&id).map_or(&[], |owner| &owner.held)
     }
 
-    /// The group whose decision this one waits for.
-    pub fn awaited_home(&self) -> Option<GroupId> {
-        self.holder.as_ref().filter(|holder| holder.is_prepared()).map(|holder| holder.id.home)
+    /// Call before a transaction's first lock.
+    pub(crate) fn admit(&mut self, id: TransactionId, request: &LockRequest, now_ms: u64) {
+        let &LockRequest { age, is_long, may_wait, .. } = request;
+        let (held, wanted) = Default::default();
+        self.owners.entry(id).or_insert(Owner { age, is_long, may_wait, since_ms: now_ms, held, wanted });
     }
 
-    /// Whether the lock is free, and somebody waits for it.
-    pub fn can_grant(&self) -> bool {
-        self.holder.is_none() && !self.waiters.is_empty()
-    }
-
-    pub(crate) fn holder(&self) -> Option<&Holder> {
-        self.holder.as_ref()
-    }
-
-    pub(crate) fn is_successor(&self, id: TransactionId) -> bool {
-        self.successor.as_ref().is_some_and(|successor| successor.id == id)
-    }
-
-    /// The locks of `id`, if it is the one that may read now.
-    pub(crate) fn reader(&mut self, id: TransactionId) -> Option<&mut Holder> {
-        self.successor.as_mut().or(self.holder.as_mut()).filter(|reader| reader.id == id)
-    }
-
-    pub(crate) fn enqueue(&mut self, waiter: Waiter) {
-        self.waiters.push(waiter);
-    }
-
-    /// Gives a free lock to the oldest waiter, or lets the only waiter be the holder's successor.
-    pub(crate) fn grant(&mut self, now_ms: u64) -> Option<Waiter> {
-        let oldest = (0..self.waiters.len()).min_by_key(|&at| self.waiters[at].age())?;
-        let Waiter { id, request, .. } = &self.waiters[oldest];
-        let follows = |holder: &Holder| {
-            holder.phase == Phase::Prepared { flushes: false }
-                && (holder.id.home, holder.id.term) == (id.home, id.term)
-                && are_rows(&request.fetches)
-        };
-        let place = match &self.holder {
-            None => &mut self.holder,
-            Some(holder) if self.waiters.len() == 1 && self.successor.is_none() && follows(holder) => {
-                &mut self.successor
-            }
-            Some(_) => return None,
-        };
-        *place = Some(Holder::new(*id, request.started_ms, now_ms));
-        Some(self.waiters.swap_remove(oldest))
-    }
-
-    /// Removes the waiters that must not wait for the holder, each with what to tell it. `is_in_doubt` says that a
-    /// prepared holder's home has no leader.
-    pub(crate) fn turn_away(
+    /// Takes all of the locks, or else a place in their queues. Call again, whenever some may have become free.
+    pub(crate) fn acquire(
         &mut self,
-        is_in_doubt: bool,
+        id: TransactionId,
+        locks: &[(Target, LockMode)],
+        is_in_doubt: impl Fn(TransactionId) -> bool,
         now_ms: u64,
-    ) -> Vec<(NodeId, TransactionId, TxnReply)> {
-        let mut refused = Vec::new();
-        let Some(holder) = &self.holder else { return refused };
-        self.waiters.retain(|waiter| {
-            // A prepared holder waits for no lock, so anybody may wait for it.
-            let refusal = match holder.is_prepared() {
-                true => is_in_doubt.then_some(TxnReply::InDoubt),
-                false => waiter.refusal(holder, now_ms),
+    ) -> Acquisition {
+        self.stop_waiting(id);
+        let (owner, mut result, mut needed) = (&self.owners[&id], Acquisition::default(), Vec::new());
+        let why_not_to_wait = |other: &Lock| match &self.owners[&other.owner] {
+            _ if is_in_doubt(other.owner) => Some(Unavailable::InDoubt),
+            other => (other.is_long && !owner.is_long && now_ms >= other.since_ms + LONG_HOLD_MS)
+                .then_some(Unavailable::Busy),
+        };
+        for &(target, mode) in locks.iter().filter(|&&(target, mode)| !self.holds(id, target, mode)) {
+            let goes_first = |other: &Lock| other.is_held || self.owners[&other.owner].age < owner.age;
+            let blockers = || {
+                self.locks_on(target)
+                    .filter(|other| other.owner != id && conflict(mode, other.mode) && goes_first(other))
             };
-            refusal.map(|reply| refused.push((waiter.node, waiter.id, reply))).is_none()
+            if let Some(cause) = blockers().find_map(why_not_to_wait) {
+                result.unavailable.push((target, cause));
+                continue;
+            }
+            for blocker in blockers() {
+                let other = &self.owners[&blocker.owner];
+                result.must_wait = true;
+                result.wounded.extend((other.may_wait && other.age > owner.age).then_some(blocker.owner));
+            }
+            needed.push((target, mode));
+        }
+        needed.into_iter().for_each(|(target, mode)| {
+            self.insert(target, Lock { owner: id, mode, is_held: !result.must_wait })
         });
-        refused
+        result
+            .wounded
+            .retain(|id| self.owners.get_mut(id).is_some_and(|other| std::mem::take(&mut other.may_wait)));
+        result
     }
 
-    pub(crate) fn mark_prepared(&mut self, id: TransactionId, flushes: bool) {
-        let holder = self.holder.as_mut().filter(|holder| holder.id == id).expect("only the holder prepares");
-        holder.phase = Phase::Prepared { flushes };
+    /// Takes an exclusive lock that is known to be free.
+    pub(crate) fn take(&mut self, id: TransactionId, target: Target) {
+        self.insert(target, Lock { owner: id, mode: LockMode::Exclusive, is_held: true });
     }
 
-    /// Takes `id` out as the holder or as a waiter. A successor stays until [`Self::end_succession`].
-    pub(crate) fn release(&mut self, id: TransactionId) {
-        self.waiters.retain(|waiter| waiter.id != id);
-        self.holder.take_if(|holder| holder.id == id);
-    }
-
-    /// Gives the lock to the successor if the holder has committed. Otherwise what it has read is void, and so are
-    /// its locks.
-    pub(crate) fn end_succession(&mut self, has_committed: bool, now_ms: u64) {
-        if let Some(successor) = self.successor.take().filter(|_| has_committed) {
-            assert!(self.holder.is_none(), "a successor comes after the holder has gone");
-            self.holder = Some(Holder { since_ms: now_ms, ..successor });
+    pub(crate) fn stop_waiting(&mut self, id: TransactionId) {
+        if let Some(owner) = self.owners.get_mut(&id) {
+            let wanted = std::mem::take(&mut owner.wanted);
+            self.remove(&wanted, |lock| lock.owner == id && !lock.is_held);
         }
     }
 
-    fn phase(&self) -> Option<Phase> {
-        self.holder.as_ref().map(|holder| holder.phase)
+    pub(crate) fn release(&mut self, id: TransactionId) {
+        self.stop_waiting(id);
+        if let Some(owner) = self.owners.remove(&id) {
+            self.remove(&owner.held, |lock| lock.owner == id);
+        }
+    }
+
+    /// A lock on more than the target counts too.
+    fn holds(&self, id: TransactionId, target: Target, mode: LockMode) -> bool {
+        let suffices = |lock: &Lock| lock.owner == id && lock.is_held && lock.mode >= mode;
+        match target {
+            Target::Key(_) => self.locks_on(target).any(suffices),
+            _ => self
+                .others
+                .iter()
+                .any(|(held, lock)| [target, Target::Whole].contains(held) && suffices(lock)),
+        }
+    }
+
+    fn locks_on(&self, target: Target) -> impl Iterator<Item = &Lock> {
+        let own = if let Target::Key(key) = target { self.keys.get(&key) } else { None };
+        let all = matches!(target, Target::Points(..) | Target::Whole)
+            .then(|| self.keys.iter())
+            .into_iter()
+            .flatten();
+        let within = all.filter(move |(key, _)| target.overlaps(Target::Key(**key))).map(|(_, locks)| locks);
+        let others =
+            self.others.iter().filter(move |(other, _)| target.overlaps(*other)).map(|(_, lock)| lock);
+        own.into_iter().chain(within).flatten().chain(others)
+    }
+
+    fn insert(&mut self, target: Target, lock: Lock) {
+        let is_alike = |other: &&mut Lock| (other.owner, other.is_held) == (lock.owner, lock.is_held);
+        let earlier = match target {
+            Target::Key(key) => self.keys.entry(key).or_default().iter_mut().find(is_alike),
+            _ => self
+                .others
+                .iter_mut()
+                .filter(|(other, _)| *other == target)
+                .map(|(_, lock)| lock)
+                .find(is_alike),
+        };
+        if let Some(earlier) = earlier {
+            earlier.mode = earlier.mode.max(lock.mode);
+            return;
+        }
+        match target {
+            Target::Key(key) => self.keys.entry(key).or_default().push(lock),
+            _ => self.others.push((target, lock)),
+        }
+        let owner = self.owners.get_mut(&lock.owner).expect("it was admitted");
+        if lock.is_held { &mut owner.held } else { &mut owner.wanted }.push(target);
+    }
+
+    fn remove(&mut self, targets: &[Target], goes: impl Fn(&Lock) -> bool) {
+        for target in targets {
+            if let Target::Key(key) = target
+                && let Entry::Occupied(mut locks) = self.keys.entry(*key)
+            {
+                locks.get_mut().retain(|lock| !goes(lock));
+                if locks.get().is_empty() {
+                    locks.remove();
+                }
+            }
+        }
+        self.others.retain(|(_, lock)| !goes(lock));
+        // Looking through the keys takes as long as the map has room for.
+        if self.keys.capacity() > 4096.max(16 * self.keys.len()) {
+            self.keys.shrink_to(2048);
+        }
     }
 }
 
-/// Only single rows can be read through a prepared write set.
-pub(crate) fn are_rows(fetches: &[Fetch]) -> bool {
-    fetches.iter().all(|fetch| fetch.row().is_some())
-}
-
-fn bits(points: RangeInclusive<Point>) -> Range<usize> {
-    usize::from(*points.start())..usize::from(*points.end()) + 1
+fn conflict(one: LockMode, other: LockMode) -> bool {
+    one.max(other) == LockMode::Exclusive || one.min(other) == LockMode::Update
 }
 
 #[cfg(test)]

@@ -35,7 +35,7 @@ pub(crate) fn collect(
     let HostedGroups { replicas, leaderships, rebuilder, .. } = groups;
     let indexes =
         replicas.iter().map(|(group, replica)| (group, replica.committed_index(), replica.applied_index()));
-    let awaited_homes: Option<Vec<_>> = leaderships.iter().map(GroupLeader::awaited_home).collect();
+    let awaited_groups: Option<Vec<_>> = leaderships.iter().map(GroupLeader::awaited_groups).collect();
     Heartbeat {
         revision: Default::default(),
         topology: cluster.topology().map(|topology| (topology.cluster, topology.version)),
@@ -56,7 +56,7 @@ pub(crate) fn collect(
         attached: condition.attached.clone(),
         progress: Progress {
             indexes: indexes.collect(),
-            awaited_homes: awaited_homes.map(|homes| homes.into_iter().flatten().collect()),
+            awaited_groups: awaited_groups.map(|groups| groups.into_iter().flatten().collect()),
             stale_ms: groups.staleness_ms(cluster).map(|stale_ms| stale_ms - stale_ms % STALENESS_STEP_MS),
             leaderless_groups: cluster.leaderless_groups().count(),
             clock: cluster.timekeeper.health(),

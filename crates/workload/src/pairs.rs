@@ -1,6 +1,6 @@
 //! All kinds of commands on a few pairs of keys, whose histories must be linearizable.
 //!
-//! The keys of a pair share a hash tag. A pair gives way to a fresh one before its history is too hard to check.
+//! The keys of every other pair share a hash tag, and the rest lie anywhere. A pair gives way to a fresh one before its history is too hard to check.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -28,7 +28,11 @@ struct Pair {
 }
 
 fn name(pair: usize) -> String {
-    if pair.is_multiple_of(4) { format!("{}pair{pair}:", *EDGE_TAG) } else { format!("{{pair{pair}}}") }
+    match pair % 4 {
+        0 => format!("{}pair{pair}:", *EDGE_TAG),
+        2 => format!("{{pair{pair}}}"),
+        _ => format!("pair{pair}:"),
+    }
 }
 
 impl Pairs {

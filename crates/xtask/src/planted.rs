@@ -1,5 +1,5 @@
 //! `cargo xtask planted`: plants known bugs in a copy of the source, one at a time, and expects the
-//! simulation's random seeds to find each.
+//! simulation's random seeds to find each. A bug that only costs time, or needs a rare order of events, names its test.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -44,6 +44,13 @@ pub fn run(options: Options) -> Result<()> {
     println!("| Bug | First seed to fail | Its complaint |\n| --- | --- | --- |");
     for bug in &bugs {
         bed.plant(bug)?;
+        if let Some(test) = bed.named_test(bug)? {
+            match bed.fails(&test)? {
+                true => println!("| {bug} | | `cargo test {test}` fails |"),
+                false => missed.push(bug),
+            }
+            continue;
+        }
         match first_failure(&bed.build()?, &format!("0..{}", options.seeds))? {
             Some((seed, complaint)) => {
                 let control = first_failure(&healthy, &format!("{seed}..{}", seed + 1))?;
@@ -53,7 +60,7 @@ pub fn run(options: Options) -> Result<()> {
             None => missed.push(bug),
         }
     }
-    ensure!(missed.is_empty(), "{} seeds did not find {missed:?}", options.seeds);
+    ensure!(missed.is_empty(), "neither {} seeds nor a named test found {missed:?}", options.seeds);
     Ok(())
 }
 
@@ -91,10 +98,26 @@ impl Bed {
         run_tool(&mut patch).with_context(|| format!("mend {PATCHES}/{bug}.patch"))
     }
 
-    fn build(&self) -> Result<PathBuf> {
+    /// The arguments of `cargo test` in a line that starts with `Test:`.
+    fn named_test(&self, bug: &str) -> Result<Option<String>> {
+        let patch = fs::read_to_string(self.workspace.join(format!("{PATCHES}/{bug}.patch")))?;
+        Ok(patch.lines().find_map(|line| line.strip_prefix("Test: ")).map(str::to_owned))
+    }
+
+    fn fails(&self, test: &str) -> Result<bool> {
+        run_tool(self.cargo("test").args(test.split(' ')).arg("--no-run"))?;
+        Ok(!self.cargo("test").args(test.split(' ')).output()?.status.success())
+    }
+
+    fn cargo(&self, subcommand: &str) -> Command {
         let mut cargo = crate::cargo();
-        cargo.args(["build", "--quiet", "--package", "ringleader-sim", "--target-dir", "target"]);
-        run_tool(cargo.env("RUSTFLAGS", "--cap-lints allow").current_dir(&self.source))?;
+        cargo.args([subcommand, "--quiet", "--target-dir", "target"]);
+        cargo.env("RUSTFLAGS", "--cap-lints allow").current_dir(&self.source);
+        cargo
+    }
+
+    fn build(&self) -> Result<PathBuf> {
+        run_tool(self.cargo("build").args(["--package", "ringleader-sim"]))?;
         Ok(self.source.join("target/debug/ringleader-sim"))
     }
 }

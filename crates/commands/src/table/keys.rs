@@ -16,15 +16,15 @@ const REWRITES: &str = "It rewrites the whole value, so the limit on what one co
 
 #[rustfmt::skip]
 const COMMANDS: &[Command] = &[
-    row!("exists", -2, READ | KEYSPACE | FAST | METADATA, Keys(ALL_KEYS, keys::exists),
+    row!("exists", -2, READ | KEYSPACE | FAST | METADATA | PER_KEY, Keys(ALL_KEYS, keys::exists),
         "key...", "Counts the keys that exist."),
-    row!("touch", -2, READ | KEYSPACE | FAST | METADATA, Keys(ALL_KEYS, keys::exists),
+    row!("touch", -2, READ | KEYSPACE | FAST | METADATA | PER_KEY, Keys(ALL_KEYS, keys::exists),
         "key...", "Counts the keys that exist."),
     row!("type", 2, READ | KEYSPACE | FAST | METADATA, Keys(ONE_KEY, keys::kind),
         "key", "Gives a key's type."),
-    row!("del", -2, WRITE | KEYSPACE | FREES, Keys(ALL_KEYS, keys::del),
+    row!("del", -2, WRITE | KEYSPACE | FREES | PER_KEY, Keys(ALL_KEYS, keys::del),
         "key...", "Deletes keys."),
-    row!("unlink", -2, WRITE | KEYSPACE | FREES | FAST, Keys(ALL_KEYS, keys::del),
+    row!("unlink", -2, WRITE | KEYSPACE | FREES | FAST | PER_KEY, Keys(ALL_KEYS, keys::del),
         "key...", "Deletes keys."),
     row!("rename", 3, WRITE | KEYSPACE | FETCHES, Keys(TWO_KEYS, keys::rename),
         "key, newkey", "Renames a key.")
@@ -41,7 +41,7 @@ const COMMANDS: &[Command] = &[
         Keys(ONE_KEY.and(sort::target), with!(sort::sort, true)),
         "key, [BY pattern], [LIMIT offset count], [GET pattern]..., [ASC|DESC], [ALPHA], [STORE destination]",
         "Sorts a list, set or sorted set.")
-        .differs("Patterns reach the keys of every group, at one round trip for each key of another group. A user \
+        .differs("Patterns reach the keys of every group. A user \
             who lacks full access to all keys gets `NOPERM` for them. ALPHA orders by bytes, whatever the locale."),
     row!("sort_ro", -2, READ | LIST | SET | SORTED_SET | DANGEROUS | MAY_LOOK_UP,
         Keys(ONE_KEY, with!(sort::sort, false)),

@@ -10,7 +10,7 @@ pub(super) const FAMILY: Family = Family { title: "Strings", notes: "", commands
 const COMMANDS: &[Command] = &[
     row!("get", 2, READ | STRING | FAST, Keys(ONE_KEY, strings::get),
         "key", "Reads a string."),
-    row!("mget", -2, READ | STRING | FAST, Keys(ALL_KEYS, strings::mget),
+    row!("mget", -2, READ | STRING | FAST | PER_KEY, Keys(ALL_KEYS, strings::mget),
         "key...", "Reads several strings."),
     row!("strlen", 2, READ | STRING | FAST | METADATA, Keys(ONE_KEY, strings::strlen),
         "key", "Gives a string's length."),
@@ -32,7 +32,7 @@ const COMMANDS: &[Command] = &[
         "key, milliseconds, value", "Writes a string that lasts some milliseconds."),
     row!("getset", 3, WRITE | GROWS | STRING | BOUNDED | FAST | FETCHES, Keys(ONE_KEY, set::getset),
         "key, value", "Writes a string and gives the old one."),
-    row!("mset", -3, WRITE | GROWS | STRING | BOUNDED, Keys(PAIRS, set::mset),
+    row!("mset", -3, WRITE | GROWS | STRING | BOUNDED | PER_KEY, Keys(PAIRS, set::mset),
         "key value...", "Writes several strings."),
     row!("msetnx", -3, WRITE | GROWS | STRING | BOUNDED, Keys(PAIRS, set::msetnx),
         "key value...", "Writes several strings if all keys are free."),

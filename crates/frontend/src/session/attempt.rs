@@ -2,6 +2,7 @@
 
 use protocol::Lane;
 
+use super::across::Split;
 use crate::redirect::Redirects;
 
 #[derive(Default)]
@@ -13,6 +14,10 @@ pub(super) struct Attempt {
     pub redirects: Redirects,
     /// The lane that it needs at least.
     pub lane: Lane,
+    /// How often it was split over groups, or counts as that.
+    pub split_tries: Option<u8>,
+    /// While such a try is under way.
+    pub split: Option<Box<Split>>,
     /// The room that it needs for its reply, or for what the session keeps of it.
     pub reserved_bytes: usize,
     /// Other clients used up its batch or went first, so it leads the next one.

@@ -7,6 +7,7 @@ use protocol::{ClientContext, Completion};
 use resp::Writer;
 
 use super::attempt::Attempt;
+use super::contention::Contention;
 use super::local_reads::LocalReads;
 use super::pins::Pins;
 use super::pushes::Pushes;
@@ -27,6 +28,8 @@ pub(crate) struct Client {
     pub(super) transaction: Transaction,
     pub(super) local_reads: LocalReads,
     pub(super) pins: Pins,
+    /// Of its reads, and of its writes.
+    pub(super) contention: [Contention; 2],
     /// A request timed out for lack of a leader, so those that were queued behind it fail without waiting.
     pub(super) fails_fast: bool,
 }

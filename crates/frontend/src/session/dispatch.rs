@@ -4,7 +4,7 @@ use bytes::Bytes;
 use commands::acl::UserChange;
 use commands::{Classes, Command, ConnectionCommand, NodeCommand, RequestError, Scope, Server};
 use control::no_cluster;
-use protocol::{Access, CONTROL_GROUP, Frontier, SMALL_BYTES, Topology, op};
+use protocol::{Access, CONTROL_GROUP, Frontier, Part, SMALL_BYTES, Topology, op};
 use resp::Writer;
 
 use super::broadcast::{Broadcast, run_broadcast};
@@ -254,7 +254,7 @@ fn exec(
     let exec = client.transaction.exec(&client.connection, client.context(), server);
     let exec = exec.inspect_err(|_| client.end_transaction(server))?;
     if let Some(span) = Span::of_exec(&exec, topology) {
-        return Ok(forward::submit(client, Purpose::Exec, 1, span, exec, server));
+        return Ok(forward::submit_commands(client, Part::Exec(exec), 1, span, server));
     }
     transaction::reply_without_leader(&exec, out);
     client.end_exec(true, server);

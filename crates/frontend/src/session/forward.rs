@@ -1,9 +1,10 @@
 //! Submitting a client's requests to the router, which takes them to leaders.
 
 use bytes::Bytes;
-use protocol::{Access, ClientContext, Lane, Requester, Rpc, Submission, Topology, op};
+use protocol::{Access, ClientContext, Lane, Part, Requester, Rpc, Submission, Topology, op};
 use ring::GroupId;
 
+use super::across;
 use super::client::Client;
 use super::pushes::track_reads;
 use super::requests::arguments;
@@ -58,7 +59,22 @@ pub(super) fn pipeline(
         frames.push(frame);
     }
     let (commands, request) = (frames.len(), op::Commands { client: client.context(), frames });
-    submit(client, Purpose::Commands, commands, span, request, server)
+    submit_commands(client, Part::Commands(request), commands, span, server)
+}
+
+/// Submits a pipeline or a `MULTI`, in parts where that is possible.
+pub(super) fn submit_commands(
+    client: &mut Client,
+    request: Part,
+    commands: usize,
+    span: Span,
+    server: &mut NodeServer,
+) -> Step {
+    match (across::submit(client, &request, commands, span, server), request) {
+        (Some(in_flight), _) => Step::Forwarded(in_flight),
+        (None, Part::Commands(request)) => submit(client, Purpose::Commands, commands, span, request, server),
+        (None, Part::Exec(request)) => submit(client, Purpose::Exec, commands, span, request, server),
+    }
 }
 
 /// Submits one operation for the first `commands` requests.

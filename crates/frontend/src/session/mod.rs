@@ -4,10 +4,12 @@
 //! [`responses::conclude`] takes what leaders have answered. Both give a [`Step`], and [`Session::apply`] makes
 //! the transition. A SET goes from `Ready` to `Forwarded` and back. A local GET never leaves `Ready`.
 
+mod across;
 mod attempt;
 mod blocking;
 mod broadcast;
 mod client;
+mod contention;
 mod dispatch;
 mod forward;
 mod local_reads;
@@ -17,6 +19,7 @@ mod requests;
 mod responses;
 mod routing;
 mod settings;
+mod split;
 mod state;
 mod transaction;
 

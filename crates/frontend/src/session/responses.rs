@@ -4,6 +4,7 @@ use commands::{Counts, DATABASES};
 use protocol::{Completion, DatabaseCounts, Failure, Halt, Lane, PinRead, Replies, Rpc, op};
 use resp::Writer;
 
+use super::across;
 use super::client::Client;
 use super::forward::{self, CLUSTER_DOWN};
 use super::requests::arguments;
@@ -50,6 +51,12 @@ fn take_response(
     out: &mut Writer,
 ) -> Result<Step, Failure> {
     let InFlight { purpose, commands, .. } = in_flight;
+    if client.attempt.split.is_some() {
+        let replies = across::conclude(client, commands)?;
+        return Ok(replies.map_or(Step::Retry(Next::Continue), |replies| {
+            take_replies(client, replies, purpose, true, server, out)
+        }));
+    }
     let completions = &mut client.completions;
     Ok(match purpose {
         Purpose::Commands => {
@@ -152,7 +159,11 @@ pub(super) fn follow_halt(
             attempt.expect_reply(reply_bytes);
             Next::Continue
         }
-        Halt::Yield => Next::Until(now_ms + RETRY_MS),
+        Halt::Busy => {
+            attempt.lane = attempt.lane.max(Lane::Patient);
+            Next::Continue
+        }
+        Halt::Yield | Halt::Conflict => Next::Until(now_ms + RETRY_MS),
         Halt::Elsewhere(owner) => match attempt.redirects.follow(owner, now_ms, server.context.patience_ms) {
             Retry::Now => Next::Continue,
             Retry::At(due_ms) => Next::Until(due_ms),

@@ -1,7 +1,10 @@
 //! Where a request runs.
 
+use std::hash::BuildHasher;
+
 use commands::{Command, Connection, NodeCommand, RequestError, Scope};
-use protocol::{Access, Lane, Topology, op};
+use foldhash::fast::FixedState;
+use protocol::{Access, Lane, NodeId, Topology, op};
 use ring::{GroupId, Point};
 
 use crate::context::FrontendContext;
@@ -111,6 +114,25 @@ impl Span {
             .map(|(group, _)| group)
             .find(|&group| context.peers.leader(group).is_some())
             .unwrap_or(self.home)
+    }
+
+    /// For requests that meet no contention. Nodes choose their own groups, or else differently, to spread the work.
+    pub fn nearest_coordinator(self, me: NodeId, context: &FrontendContext) -> GroupId {
+        let is_candidate =
+            |group| self.others == Others::Many || group == self.home || self.others == Others::One(group);
+        let groups = context.topology.into_iter().flat_map(Topology::data_groups).map(|(group, _)| group);
+        let rank = |group| {
+            Some((
+                context.peers.leader(group)?.node != me,
+                FixedState::default().hash_one((me.to_bytes(), group)),
+                group,
+            ))
+        };
+        groups
+            .filter(|&group| is_candidate(group))
+            .filter_map(rank)
+            .min()
+            .map_or(self.home, |(.., group)| group)
     }
 
     fn including(self, group: GroupId) -> Self {

@@ -108,6 +108,7 @@ impl Node {
             config: &self.config,
             topology: Some(&self.topology),
             peers: &self.peers,
+            committed: &protocol::Frontier::default(),
             subscriptions: &self.subscriptions,
             patience_ms: TIMEOUT_MS,
             now_ms: self.now_ms,
@@ -194,7 +195,7 @@ fn a_pipeline_is_forwarded_as_one_operation_and_later_requests_wait_for_it() {
     let mut node = Node::new();
     assert_eq!(node.send(&["SET a 1", "GET a", "SELECT 1"]), "");
     assert_eq!(node.send(&["PING"]), "");
-    assert_eq!(node.submitted().operation.request_count(), 2);
+    assert_eq!(node.submitted().operation.client_requests().unwrap().reply_count(), 2);
     assert_eq!(node.reply(2, "+set\r\n+got\r\n", None), "+set\r\n+got\r\n+OK\r\n+PONG\r\n");
     assert!(node.is_router_idle());
 }
@@ -204,7 +205,10 @@ fn a_halt_concerns_only_the_first_request_that_did_not_run() {
     let mut node = Node::new();
     node.send(&["SET a 1", "SET b 1", "SET c 1"]);
     assert_eq!(node.reply(1, "+a\r\n", Some(Halt::NeedsTransaction { is_long: true })), "+a\r\n");
-    assert_eq!((node.submitted().lane, node.submitted().operation.request_count()), (Lane::Exclusive, 1));
+    assert_eq!(
+        (node.submitted().lane, node.submitted().operation.client_requests().unwrap().reply_count()),
+        (Lane::Exclusive, 1)
+    );
     assert_eq!(node.reply(1, "+b\r\n", None), "+b\r\n");
     assert_eq!(node.submitted().lane, Lane::SingleGroup);
 }

@@ -1,47 +1,94 @@
-//! Beginning and committing the transactions that a group is the home of.
+//! Beginning and ending the transactions that a group is the home of.
 
 use std::sync::Arc;
 
-use control::Leader;
-use protocol::{BatchAnswer, NodeId, NodeMessage, TransactionId, TxnBody, TxnMessage, TxnRequest};
-use replication::{Barrier, Fault, read_record};
+use protocol::{
+    Batch, BatchAnswer, NodeId, NodeMessage, Term, TransactionId, TxnBody, TxnMessage, TxnRequest,
+};
+use replication::Fault;
 use ring::GroupId;
-use storage::record_bytes;
-use txn::{Commit, CoordinatorAction, Progress, Setting, commit_record_row};
+use txn::{Concluded, Conclusion, CoordinatorAction, Setting, has_format_1_commit};
 
 use super::TransactionTurn;
 use crate::full_disk::write_refusal;
-use crate::outgoing::full_barrier;
+use crate::outgoing::{full_barrier, lazy_barrier};
 use crate::overlay::overlay_of;
 use crate::receipts::{Found, ReceiptSlot};
 
 impl TransactionTurn<'_, '_> {
-    /// Takes one step of the coordinator, and carries out what comes of it.
-    pub(super) fn coordinate(&mut self) -> Result<Progress, Fault> {
-        if self.state.coordinator.running().is_none() {
-            return self.begin().map(|()| Progress::Stepped);
+    /// Begins a transaction and takes a step with one, as far as there are any. Returns whether there were.
+    pub(super) fn coordinate(&mut self) -> Result<bool, Fault> {
+        let has_begun = !self.replica.is_saturated() && self.begin()?;
+        let has_stepped = self.state.coordinator.step(self.context, self.context.now_ms)?;
+        self.act_for_coordinator()?;
+        Ok(has_begun || has_stepped)
+    }
+
+    pub(super) fn report_logged_records(&mut self) -> Result<(), Fault> {
+        let Self { state, shard, replica, context, .. } = self;
+        for (barrier, id, record) in
+            state.awaited_records.extract_if(.., |(barrier, ..)| replica.has_passed(barrier))
+        {
+            state.coordinator.logged(id, record, &shard.frontier(barrier.index()), *context, context.now_ms);
         }
-        let progress = self.state.coordinator.step(self.context.peers, self.context.now_ms)?;
-        if progress == Progress::Prepared {
-            match self.can_commit()? {
-                true => self.commit()?,
-                false => self.state.coordinator.restart(self.context.now_ms),
-            }
-        }
+        self.act_for_coordinator()
+    }
+
+    pub(super) fn act_for_coordinator(&mut self) -> Result<(), Fault> {
         for action in self.state.coordinator.take_actions() {
             match action {
                 CoordinatorAction::Send(to, message) => self.send(to, message),
-                CoordinatorAction::Refuse(to, ticket, outcomes) => {
-                    self.outgoing.answer(full_barrier(self.replica), to, ticket, outcomes)
+                CoordinatorAction::Store(changes) => self.store(changes),
+                CoordinatorAction::CacheCode(rows) => self
+                    .shard
+                    .code
+                    .update(|code| rows.iter().for_each(|(key, value)| code.insert(key, value))),
+                CoordinatorAction::CommitAtHome(id, writes) => {
+                    self.shard.participant.release(id);
+                    self.apply(*writes)?;
+                }
+                CoordinatorAction::Conclude(conclusion) => self.conclude(conclusion)?,
+                CoordinatorAction::AwaitLog { id, record, is_urgent } => {
+                    let barrier =
+                        if is_urgent { full_barrier(self.replica) } else { lazy_barrier(self.replica) };
+                    self.state.awaited_records.push((barrier, id, record));
                 }
             }
         }
-        Ok(progress)
+        Ok(())
     }
 
-    fn begin(&mut self) -> Result<(), Fault> {
-        let Self { state, shard, outgoing, replica, context } = self;
-        let batches = state.coordinator.next_batches(context.now_ms, |origin, batch| {
+    /// Only a home that has no record of a transaction answers.
+    pub(super) fn answer_inquiry(
+        &mut self,
+        node: NodeId,
+        group: GroupId,
+        term: Term,
+        id: TransactionId,
+    ) -> Result<(), Fault> {
+        if self.state.coordinator.will_tell(id, group) {
+            return Ok(());
+        }
+        let has_committed = has_format_1_commit(id, group, &mut overlay_of(self.replica))?;
+        let barrier = full_barrier(self.replica);
+        let decision = match has_committed {
+            true => TxnRequest::Commit {
+                units: vec![0],
+                after: self.shard.frontier(barrier.index()),
+                is_final: true,
+            },
+            false => TxnRequest::Abort,
+        };
+        let body = TxnBody::ToParticipant(decision);
+        let message =
+            TxnMessage { from: self.shard.group, from_term: self.state.term, to: group, term, id, body };
+        self.outgoing.send(barrier, node, NodeMessage::Transaction(message));
+        Ok(())
+    }
+
+    fn begin(&mut self) -> Result<bool, Fault> {
+        let Self { state, outgoing, replica, context, .. } = self;
+        let start = state.coordinator.next_start(context.now_ms, context.wall_us, |origin, batch| {
             let found = ReceiptSlot::of(origin, batch).look_up(&mut overlay_of(replica))?;
             let is_new = matches!(found, Found::Nothing);
             // A receipt does not say how far the other groups had come, but the home's frontier does.
@@ -50,14 +97,19 @@ impl TransactionTurn<'_, '_> {
             }
             Ok::<_, Fault>(is_new)
         })?;
-        if batches.is_empty() {
-            return Ok(());
-        }
+        let Some(start) = start else { return Ok(false) };
+        let setting = self.setting(&start.batches);
+        self.state.coordinator.begin(start, setting, self.context, self.context.now_ms);
+        Ok(true)
+    }
+
+    fn setting(&mut self, batches: &[(NodeId, Batch)]) -> Setting {
+        let Self { shard, outgoing, replica, context, .. } = self;
         let request_bytes = || batches.iter().map(|(_, batch)| batch.payload_bytes()).sum();
         // Only a group that owns arcs hears of the flushes that outdate its copies.
         let code =
             Some(shard.code.read(&mut overlay_of(replica))).filter(|_| !shard.ownership.arcs.is_empty());
-        let setting = Setting {
+        Setting {
             ring: context.topology.ring.clone(),
             users: context.topology.users.clone(),
             cluster_version: context.topology.cluster_version,
@@ -71,90 +123,33 @@ impl TransactionTurn<'_, '_> {
                 .iter()
                 .map(|(origin, batch)| (*origin, outgoing.room_bytes(*origin, batch)))
                 .collect(),
-        };
-        state.coordinator.begin(batches, setting);
-        Ok(())
-    }
-
-    /// The home's own vote.
-    fn can_commit(&mut self) -> Result<bool, Fault> {
-        let coordinator = &self.state.coordinator;
-        let (id, batches) = coordinator.running().expect("it is prepared");
-        for (origin, batch) in batches {
-            // A router that gave a batch up may have used its slot again since.
-            if !matches!(
-                ReceiptSlot::of(*origin, batch).look_up(&mut overlay_of(self.replica))?,
-                Found::Nothing
-            ) {
-                return Ok(false);
-            }
         }
-        Ok(!coordinator.involves(self.shard.group) || self.shard.locks().is_held_by(id))
     }
 
-    /// The transaction has committed once this entry has.
-    fn commit(&mut self) -> Result<(), Fault> {
-        let Commit { id, batches, own_writes, prepared, mut frontier, fetched_code } =
-            self.state.coordinator.commit();
-        let has_effects = own_writes.is_durable() || !prepared.is_empty();
-        self.shard.participant.release_at_home(id);
-        self.shard.code.update(|code| fetched_code.iter().for_each(|(key, value)| code.insert(key, value)));
-        self.apply(own_writes)?;
+    fn conclude(&mut self, conclusion: Conclusion) -> Result<(), Fault> {
+        let Conclusion { batches, mut frontier, has_effects, is_certain } = conclusion;
         if has_effects {
             let mut overlay = overlay_of(self.replica);
             self.shard.save_after(&frontier, &mut overlay);
-            prepared.iter().for_each(|&(group, _)| overlay.put(commit_record_row(group), record_bytes(&id)));
-            for (origin, batch, outcomes) in &batches {
-                ReceiptSlot::of(*origin, batch).store(outcomes, &mut overlay, &mut self.shard.receipts);
+            for Concluded { name, outcomes, .. } in &batches {
+                // A router that has the answer, or gave the batch up, may have used its slot again since.
+                let slot = ReceiptSlot::named(*name);
+                if matches!(slot.look_up(&mut overlay)?, Found::Nothing) {
+                    slot.store(outcomes, &mut overlay, &mut self.shard.receipts);
+                }
             }
         }
-        let barrier = full_barrier(self.replica);
-        frontier.merge(&self.shard.frontier(barrier.index()));
-        for (group, leader) in prepared {
-            self.tell_decision(barrier, id, group, leader, TxnRequest::Commit(frontier.clone()));
-        }
+        let barrier = (!is_certain).then(|| full_barrier(self.replica));
+        barrier.inspect(|barrier| frontier.merge(&self.shard.frontier(barrier.index())));
         let seen = Some(Arc::new(frontier));
-        for (origin, batch, outcomes) in batches {
-            let answer = BatchAnswer { seen: seen.clone(), ..BatchAnswer::new(batch.ticket, Some(outcomes)) };
-            self.outgoing.send(barrier, origin, NodeMessage::Answer(answer));
+        for Concluded { name, ticket, outcomes } in batches {
+            let Some(ticket) = ticket else { continue };
+            let answer = BatchAnswer { seen: seen.clone(), ..BatchAnswer::new(ticket, Some(outcomes)) };
+            match barrier {
+                Some(barrier) => self.outgoing.send(barrier, name.origin, NodeMessage::Answer(answer)),
+                None => self.outgoing.send_committed(name.origin, answer, self.context.outbox),
+            }
         }
         Ok(())
-    }
-
-    pub(super) fn answer_inquiry(
-        &mut self,
-        node: NodeId,
-        group: GroupId,
-        id: TransactionId,
-    ) -> Result<(), Fault> {
-        let leader = self.context.peers.leader(group).filter(|leader| leader.node == node);
-        let Some(leader) = leader.filter(|_| !self.state.coordinator.is_undecided(id)) else { return Ok(()) };
-        let has_committed =
-            read_record(&mut overlay_of(self.replica), &commit_record_row(group))? == Some(id);
-        let barrier = full_barrier(self.replica);
-        let decision = match has_committed {
-            true => TxnRequest::Commit(self.shard.frontier(barrier.index())),
-            false => TxnRequest::Abort,
-        };
-        self.tell_decision(barrier, id, group, leader, decision);
-        Ok(())
-    }
-
-    fn tell_decision(
-        &mut self,
-        barrier: Barrier,
-        id: TransactionId,
-        to: GroupId,
-        leader: Leader,
-        decision: TxnRequest,
-    ) {
-        let message = TxnMessage {
-            from: self.shard.group,
-            to,
-            term: leader.term,
-            id,
-            body: TxnBody::ToParticipant(decision),
-        };
-        self.outgoing.send(barrier, leader.node, NodeMessage::Transaction(message));
     }
 }

@@ -2,13 +2,14 @@
 
 mod coordinating;
 mod participating;
+mod parts;
 
 use std::collections::VecDeque;
 
-use protocol::{Caller, NodeId, NodeMessage, Term, TxnBody, TxnMessage, WriteSet};
+use protocol::{Caller, NodeId, NodeMessage, Term, TransactionId, TxnBody, TxnMessage, WriteSet};
 use replication::{Barrier, Fault, Replica};
 use ring::GroupId;
-use txn::{Coordinator, Progress, ReplyTo};
+use txn::{Coordinator, Logged, ReplyTo};
 
 use crate::context::LeaderContext;
 use crate::outgoing::Outgoing;
@@ -18,19 +19,31 @@ use crate::view::OverlayView;
 
 /// After this many steps, the event loop gets a turn.
 const STEPS_PER_TURN: usize = 256;
+/// How long writes that no client waits for stay in the open entry, to share a sync with the next that one does.
+const LINGER_MS: u64 = 3;
 
 /// What a leader keeps for transactions, besides the participant, which is loaded with its [`Shard`].
 pub(crate) struct Transactions {
     term: Term,
     pub coordinator: Coordinator,
     inbox: VecDeque<(NodeId, TxnMessage)>,
+    awaited_records: Vec<(Barrier, TransactionId, Logged)>,
     /// A snapshot is of applied rows, so it waits until all that was pending is applied.
-    pending_pin: Option<(Barrier, ReplyTo, Caller)>,
+    pending_pins: Vec<(Barrier, ReplyTo, Caller)>,
+    lingers_until_ms: Option<u64>,
 }
 
 impl Transactions {
     pub fn new(group: GroupId, term: Term) -> Self {
-        Self { term, coordinator: Coordinator::new(group, term), inbox: VecDeque::new(), pending_pin: None }
+        let (inbox, awaited_records, pending_pins, lingers_until_ms) = Default::default();
+        Self {
+            term,
+            coordinator: Coordinator::new(group, term),
+            inbox,
+            awaited_records,
+            pending_pins,
+            lingers_until_ms,
+        }
     }
 
     pub fn enqueue(&mut self, from: NodeId, message: TxnMessage) {
@@ -39,9 +52,16 @@ impl Transactions {
 
     pub fn due_ms(&self, shard: Option<&Shard>, replica: &Replica) -> Option<u64> {
         let has_work = !self.inbox.is_empty()
-            || shard.is_some_and(|shard| shard.locks().can_grant())
-            || self.pending_pin.as_ref().is_some_and(|(barrier, ..)| replica.has_passed(barrier));
-        if has_work { Some(0) } else { self.coordinator.due_ms(!replica.is_saturated()) }
+            || self.awaited_records.iter().any(|(barrier, ..)| replica.has_passed(barrier))
+            || self.pending_pins.iter().any(|(barrier, ..)| replica.has_passed(barrier));
+        let waiters_ms = shard.and_then(|shard| shard.participant.due_ms());
+        let due = [
+            has_work.then_some(0),
+            waiters_ms,
+            self.coordinator.due_ms(!replica.is_saturated()),
+            self.lingers_until_ms,
+        ];
+        due.into_iter().flatten().min()
     }
 }
 
@@ -56,42 +76,46 @@ pub(crate) struct TransactionTurn<'a, 'b> {
 
 impl TransactionTurn<'_, '_> {
     pub fn run(&mut self) -> Result<(), Fault> {
-        let (peers, now_ms) = (self.context.peers, self.context.now_ms);
-        for _ in 0..STEPS_PER_TURN {
-            while let Some((from, message)) = self.state.inbox.pop_front() {
-                self.receive(from, message)?;
+        let now_ms = self.context.now_ms;
+        if self.state.due_ms(Some(self.shard), self.replica).is_some_and(|due_ms| due_ms <= now_ms) {
+            self.state.coordinator.begin_turn();
+            self.report_logged_records()?;
+            self.take_pins();
+            for _ in 0..STEPS_PER_TURN {
+                while let Some((from, message)) = self.state.inbox.pop_front() {
+                    self.receive(from, message)?;
+                }
+                let has_granted = self
+                    .participate(|participant, conditions| participant.review_waiters(conditions, now_ms))?;
+                if !(has_granted | self.coordinate()?) && self.state.inbox.is_empty() {
+                    break;
+                }
             }
-            self.participate(|participant, conditions| {
-                participant.review_waiters(conditions, peers, now_ms)
-            })?;
-            self.take_pin();
-            let due_ms = self.state.coordinator.due_ms(!self.replica.is_saturated());
-            let goes_on = match due_ms.is_some_and(|due_ms| due_ms <= now_ms) {
-                true => self.coordinate()? != Progress::Paused,
-                false => !self.state.inbox.is_empty(),
-            };
-            if !goes_on {
-                break;
-            }
+            self.state.lingers_until_ms.take_if(|until_ms| *until_ms <= now_ms);
         }
+        self.replica.linger(self.state.lingers_until_ms.is_some());
         Ok(())
     }
 
     pub fn tick(&mut self) -> Result<(), Fault> {
-        let (peers, now_ms) = (self.context.peers, self.context.now_ms);
-        self.participate(|participant, _| participant.tick(peers, now_ms))
+        let now_ms = self.context.now_ms;
+        self.state.coordinator.tick(self.context, now_ms);
+        self.act_for_coordinator()?;
+        self.participate(|participant, conditions| participant.tick(conditions, now_ms))
     }
 
     fn receive(&mut self, node: NodeId, message: TxnMessage) -> Result<(), Fault> {
-        let (TxnMessage { from, id, body, .. }, now_ms) = (message, self.context.now_ms);
+        let (TxnMessage { from, from_term, id, body, .. }, now_ms) = (message, self.context.now_ms);
         match body {
             TxnBody::ToParticipant(request) => self.participate(|participant, conditions| {
-                participant.receive(ReplyTo { node, id }, request, conditions, now_ms)
-            })?,
-            TxnBody::ToCoordinator(reply) => self.state.coordinator.receive(from, id, reply),
-            TxnBody::Inquire => self.answer_inquiry(node, from, id)?,
+                participant.receive(ReplyTo { node, term: from_term, id }, request, conditions, now_ms)
+            }),
+            TxnBody::ToCoordinator(reply) => {
+                self.state.coordinator.receive(from, id, reply, self.context, now_ms);
+                self.act_for_coordinator()
+            }
+            TxnBody::Inquire => self.answer_inquiry(node, from, from_term, id),
         }
-        Ok(())
     }
 
     /// A message to this very leader skips the outbox, so that its own rows cost a transaction no turn.
@@ -101,6 +125,11 @@ impl TransactionTurn<'_, '_> {
         } else {
             self.context.outbox.send(to, NodeMessage::Transaction(message));
         }
+    }
+
+    fn store(&mut self, changes: txn::RowChanges) {
+        self.state.lingers_until_ms.get_or_insert(self.context.now_ms + LINGER_MS);
+        crate::overlay::store(changes, &mut overlay_of(self.replica));
     }
 
     fn apply(&mut self, writes: WriteSet) -> storage::Result<()> {

@@ -4,20 +4,20 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use commands::rows::KeyId;
-use protocol::{
-    Fetch, Fetched, NodeMessage, PREFETCHED_REQUESTS, TransactionId, TxnBody, TxnMessage, TxnReply, WriteSet,
-};
-use replication::{Fault, Overlay, Replica};
+use control::Leader;
+use protocol::{Fetch, Fetched, NodeMessage, PREFETCHED_REQUESTS, TxnReply, Unavailable, Vote, WriteSet};
+use replication::{Barrier, Fault, Overlay, Replica};
+use ring::GroupId;
 use smallvec::SmallVec;
 use storage::{Direction, ReadRows};
-use txn::{Conditions, Participant, ParticipantAction, ReplyTo};
+use txn::{Conditions, Directory, Participant, ParticipantAction, ReplyTo, Target};
 
 use super::TransactionTurn;
 use crate::context::LeaderContext;
 use crate::export::Export;
 use crate::full_disk::{full_disk, takes_write_set};
-use crate::outgoing::full_barrier;
-use crate::overlay::{overlay_of, store};
+use crate::outgoing::{full_barrier, lazy_barrier};
+use crate::overlay::overlay_of;
 use crate::ownership::Ownership;
 use crate::pins::Pin;
 use crate::shard::{Shard, serves};
@@ -26,66 +26,98 @@ const PAGE_BYTES: usize = 1 << 20;
 
 impl TransactionTurn<'_, '_> {
     /// Gives the participant an input, and carries out what comes of it.
-    pub(super) fn participate(
+    pub(super) fn participate<T>(
         &mut self,
-        input: impl FnOnce(&mut Participant, &dyn Conditions),
-    ) -> Result<(), Fault> {
+        input: impl FnOnce(&mut Participant, &dyn Conditions) -> T,
+    ) -> Result<T, Fault> {
         let Shard { participant, ownership, export, .. } = &mut *self.shard;
-        input(
-            participant,
-            &GroupConditions {
-                ownership,
-                export: export.as_ref(),
-                replica: self.replica,
-                context: self.context,
-            },
-        );
-        let group = self.shard.group;
+        let conditions = GroupConditions {
+            ownership,
+            export: export.as_ref(),
+            replica: self.replica,
+            context: self.context,
+        };
+        let result = input(participant, &conditions);
+        self.act_for_participant().map(|()| result)
+    }
+
+    pub(super) fn take_pins(&mut self) {
+        let due: Vec<_> = self
+            .state
+            .pending_pins
+            .extract_if(.., |(barrier, ..)| self.replica.has_passed(barrier))
+            .collect();
+        for (_, to, caller) in due {
+            let is_locked = self.shard.locks().knows(to.id);
+            if is_locked {
+                let pin = Pin {
+                    rows: self.replica.snapshot(),
+                    arcs: self.shard.ownership.arcs.clone(),
+                    taken_by: to.id,
+                    wall_ms: self.context.wall_ms,
+                    used_ms: self.context.now_ms,
+                };
+                self.shard.pins.by_caller.insert(caller, pin);
+            }
+            self.reply(
+                to,
+                if is_locked { TxnReply::Read(vec![Fetched::Flag(true)]) } else { TxnReply::Restart },
+            );
+        }
+    }
+
+    fn act_for_participant(&mut self) -> Result<(), Fault> {
         for action in self.shard.participant.take_actions() {
             match action {
                 ParticipantAction::Send(to, message) => self.send(to, message),
                 // No barrier is needed yet: that of the vote covers what was read.
                 ParticipantAction::Read(to, fetches) => {
-                    let fetched = read(self.shard, to.id, &fetches, &mut overlay_of(self.replica))?;
+                    let fetched = read(self.shard, &fetches, &mut overlay_of(self.replica))?;
                     *self.context.busy_ms = self.context.now_ms;
-                    self.send(to.node, to.message(group, TxnReply::Read(fetched)));
+                    self.reply(to, TxnReply::Read(fetched));
                 }
                 ParticipantAction::Pin(to, caller) => {
-                    self.state.pending_pin = Some((full_barrier(self.replica), to, caller))
+                    self.shard.pins.takers.push(to.id);
+                    self.state.pending_pins.push((full_barrier(self.replica), to, caller))
                 }
-                ParticipantAction::Store(changes) => store(changes, &mut overlay_of(self.replica)),
-                ParticipantAction::Apply(writes, after) => {
-                    self.apply(writes)?;
-                    after.inspect(|after| self.shard.save_after(after, &mut overlay_of(self.replica)));
+                ParticipantAction::Evaluate(to, groups, parts) => {
+                    let evaluated = self.evaluate(to.id, &parts)?;
+                    self.shard.participant.prepare(to, groups, evaluated);
+                    self.act_for_participant()?;
                 }
-                ParticipantAction::Vote { to, is_logged } => {
+                ParticipantAction::Store(changes) => self.store(changes),
+                ParticipantAction::Apply(writes) => self.apply(writes)?,
+                ParticipantAction::Observe(after) => {
+                    self.shard.save_after(&after, &mut overlay_of(self.replica))
+                }
+                ParticipantAction::Vote { to, outcomes, is_logged } => {
                     let barrier = full_barrier(self.replica);
-                    let barrier = if is_logged { barrier.paced() } else { barrier };
-                    let vote = to.message(group, TxnReply::Prepared(self.shard.frontier(barrier.index())));
-                    self.outgoing.send(barrier, to.node, NodeMessage::Transaction(vote));
+                    let vote = Vote { outcomes, frontier: self.shard.frontier(barrier.index()) };
+                    self.reply_after(
+                        if is_logged { barrier.paced() } else { barrier },
+                        to,
+                        TxnReply::Vote(vote),
+                    );
                 }
-                ParticipantAction::Requeue(ReplyTo { node, id }, request) => {
-                    let (term, body) = (self.state.term, TxnBody::ToParticipant(request));
-                    self.state.enqueue(node, TxnMessage { from: id.home, to: group, term, id, body });
+                ParticipantAction::Acknowledge(to) => {
+                    let barrier = lazy_barrier(self.replica);
+                    self.reply_after(barrier, to, TxnReply::Forgotten);
                 }
             }
         }
         Ok(())
     }
 
-    pub(super) fn take_pin(&mut self) {
-        let due = self.state.pending_pin.take_if(|(barrier, ..)| self.replica.has_passed(barrier));
-        if let Some((_, to, caller)) = due.filter(|(_, to, _)| self.shard.locks().is_held_by(to.id)) {
-            let pin = Pin {
-                rows: self.replica.snapshot(),
-                arcs: self.shard.ownership.arcs.clone(),
-                taken_by: to.id,
-                wall_ms: self.context.wall_ms,
-                used_ms: self.context.now_ms,
-            };
-            self.shard.pins.0.insert(caller, pin);
-            self.send(to.node, to.message(self.shard.group, TxnReply::Read(vec![Fetched::Flag(true)])));
-        }
+    fn reply(&mut self, to: ReplyTo, reply: TxnReply) {
+        self.send(to.node, self.shard.participant.message(to, reply));
+    }
+
+    fn reply_after(&mut self, barrier: Barrier, to: ReplyTo, reply: TxnReply) {
+        self.outgoing.send(
+            barrier,
+            to.node,
+            NodeMessage::Transaction(self.shard.participant.message(to, reply)),
+        );
     }
 }
 
@@ -96,11 +128,25 @@ struct GroupConditions<'a> {
     context: &'a LeaderContext<'a>,
 }
 
+impl Directory for GroupConditions<'_> {
+    fn leader(&self, group: GroupId) -> Option<Leader> {
+        self.context.leader(group)
+    }
+
+    fn has_erased(&self, group: GroupId) -> bool {
+        self.context.has_erased(group)
+    }
+
+    fn is_any_disk_full(&self) -> bool {
+        self.context.is_any_disk_full()
+    }
+}
+
 impl Conditions for GroupConditions<'_> {
-    fn can_serve(&self, fetch: &Fetch) -> bool {
-        match fetch.points() {
-            Some(points) => serves(self.ownership, self.export, points),
-            None => !self.export.is_some_and(Export::is_frozen),
+    fn can_serve(&self, target: Target) -> bool {
+        match target {
+            Target::Whole => !self.export.is_some_and(Export::is_frozen),
+            _ => target.points().is_none_or(|points| serves(self.ownership, self.export, points)),
         }
     }
 
@@ -116,31 +162,29 @@ impl Conditions for GroupConditions<'_> {
 
 fn read(
     shard: &Shard,
-    id: TransactionId,
-    fetches: &[Fetch],
+    fetches: &[Result<Fetch, Unavailable>],
     overlay: &mut Overlay,
 ) -> storage::Result<Vec<Fetched>> {
-    let prepared = shard.participant.prepared_rows_for(id);
     let mut fetched = Vec::with_capacity(fetches.len());
     for some in fetches.chunks(PREFETCHED_REQUESTS) {
-        overlay.prefetch(&some.iter().filter_map(Fetch::row).collect::<SmallVec<[_; 16]>>());
+        overlay.prefetch(&some.iter().flatten().filter_map(Fetch::row).collect::<SmallVec<[_; 16]>>());
         for fetch in some {
             fetched.push(match fetch {
-                Fetch::Row(key) => {
+                Ok(Fetch::Row(key)) => {
                     let claims = KeyId::of_row(key).into_iter().flat_map(|key| shard.wait_queues.claims(key));
-                    let value = prepared.and_then(|prepared| prepared.get(key)).map(Option::<&Bytes>::cloned);
-                    Fetched::Row(value.map_or_else(|| overlay.get(key), Ok)?, claims.collect())
+                    Fetched::Row(overlay.get(key)?, claims.collect())
                 }
-                Fetch::Page { rows, backward, most_rows, .. } => {
+                Ok(Fetch::Page { rows, backward, most_rows, .. }) => {
                     read_page(rows, *backward, *most_rows, overlay)?
                 }
-                Fetch::Whole => {
+                Ok(Fetch::Whole) => {
                     Fetched::Whole(shard.ownership.arcs.clone(), Box::new(*shard.counts.read(overlay)))
                 }
-                Fetch::Watched(key, caller) => {
+                Ok(Fetch::Watched(key, caller)) => {
                     Fetched::Flag(shard.watches.read(overlay).is_intact(*key, *caller))
                 }
-                Fetch::Pin(_) => Fetched::Flag(false),
+                Ok(Fetch::Pin(_) | Fetch::CodeCopies) => Fetched::Flag(false),
+                Err(cause) => Fetched::Unavailable(*cause),
             });
         }
     }

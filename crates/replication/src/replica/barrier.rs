@@ -84,6 +84,15 @@ impl Replica {
         barrier
     }
 
+    /// Like [`Self::barrier`], but it does not end [`Self::linger`].
+    pub fn lazy_barrier(&mut self) -> Barrier {
+        let awaited_index =
+            self.leadership.as_ref().map_or(LogIndex::ZERO, |leadership| leadership.awaited_index);
+        let barrier = self.barrier(None);
+        self.leadership.iter_mut().for_each(|leadership| leadership.awaited_index = awaited_index);
+        barrier
+    }
+
     /// Ends work with the overlay that nobody is told of, in place of [`Self::barrier`].
     pub fn forget_reads(&mut self) {
         if let Some(leadership) = &mut self.leadership {

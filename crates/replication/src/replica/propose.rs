@@ -26,7 +26,11 @@ impl Replica {
     pub fn overlay(&mut self) -> Option<Overlay<'_>> {
         let can_evaluate = self.can_evaluate();
         let leadership = self.leadership.as_mut().filter(|_| can_evaluate)?;
-        Some(Overlay { pending: &mut leadership.pending, applied: self.store.as_mut() })
+        Some(Overlay {
+            pending: &mut leadership.pending,
+            applied: self.store.as_mut(),
+            last_index: self.consensus.last_index(),
+        })
     }
 
     /// While it lingers, effects that no barrier waits for stay in the open entry, to share a sync with the next ones.

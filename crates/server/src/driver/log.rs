@@ -1,7 +1,7 @@
 //! Decides where the log is written.
 //!
 //! On a fast disk, handing a batch to a thread and back costs more than the loop could do meanwhile, so
-//! the loop writes it. Otherwise the writer is lent to a thread, and the loop goes on.
+//! the loop writes it, unless the node has other work for that time. Otherwise the writer is lent to a thread, and the loop goes on.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -120,11 +120,15 @@ impl Log {
     }
 
     /// Starts what is due. Returns the position of a batch that is already synced.
-    pub fn write(&mut self, now_ms: u64) -> Result<Option<Position>> {
+    pub fn write(&mut self, now_ms: u64, has_other_work: impl FnOnce() -> bool) -> Result<Option<Position>> {
         let Some(writer) = &mut self.writer else { return Ok(None) };
         let seal = || self.seal_at_ms.take_if(|&mut at_ms| at_ms <= now_ms).map(|_| Task::Seal);
         let Some(task) = self.waiting.take().or_else(seal) else { return Ok(None) };
-        if writer.average_sync < MAX_INLINE_SYNC && task.is_small() && writer.log.has_room() {
+        if writer.average_sync < MAX_INLINE_SYNC
+            && task.is_small()
+            && writer.log.has_room()
+            && !has_other_work()
+        {
             match writer.perform(&task) {
                 Err(error) if error.is_disk_full() => {}
                 outcome => return outcome,

@@ -177,7 +177,7 @@ impl Driver {
         self.clients.read(&mut self.scratch, &mut self.node);
         self.volumes.read(&mut self.scratch, &mut self.node, || self.handle.steady_ms());
         self.turn()?;
-        if let Some(position) = self.log.write(self.now_ms)? {
+        if let Some(position) = self.log.write(self.now_ms, || self.node.leads_and_forwards())? {
             self.node.log_synced(position);
             self.turn()?;
         }

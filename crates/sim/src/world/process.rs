@@ -17,7 +17,7 @@ const MAX_TURNS_AT_ONCE: u32 = 5_000;
 /// Inputs that come within this time may share a turn.
 const WAKE_US: u64 = 60;
 /// Other work takes no time, but an endless script must let the clock move.
-const SCRIPT_SLICE_US: u64 = 2_000;
+const SCRIPT_SLICE_US: u64 = 125;
 const STALLED_SYNC_RETRY_US: u64 = 5_000;
 
 type Input = Box<dyn FnOnce(&mut Node) -> Result<(), Fault>>;

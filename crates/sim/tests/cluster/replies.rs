@@ -213,17 +213,27 @@ fn an_acknowledged_flush_never_reaches_an_empty_group_late() {
 
 #[test]
 fn a_pipeline_across_groups_keeps_its_order() {
-    check(Shape { groups: 2, ..TRIO }, async |sim| {
-        let (slow, quick) = (sim.leader(1).await, sim.leader(2).await);
-        let (first, second) = (key_in(1, 2), key_in(2, 2));
-        sim.world().congest(ROUTER, slow);
-        let mut client = sim.connect(ROUTER);
-        client.send(&[format!("SET {first} 1"), format!("INCR {second}")]);
-        sim.sleep_ms(100).await;
-        assert_eq!(sim.call(quick, &format!("GET {second}")).await, Value::Null);
-        sim.world().heal_network();
-        assert_eq!([client.receive().await, client.receive().await], [Some(ok()), Some(Value::Integer(1))]);
-    });
+    for is_coordinator_cut_off in [false, true] {
+        check(Shape { groups: 2, ..TRIO }, async move |sim| {
+            let (slow, quick) = (sim.leader(1).await, sim.leader(2).await);
+            let (first, second) = (key_in(1, 2), key_in(2, 2));
+            sim.world().congest(ROUTER, slow);
+            if is_coordinator_cut_off {
+                sim.world().congest(quick, slow);
+            }
+            let mut client = sim.connect(ROUTER);
+            client.send(&[format!("SET {first} 1"), format!("INCR {second}")]);
+            sim.sleep_ms(50).await;
+            if sim.within(50, sim.call(quick, &format!("GET {second}"))).await == Some(bulk("1")) {
+                assert_eq!(sim.call(slow, &format!("GET {first}")).await, bulk("1"));
+            }
+            sim.world().heal_network();
+            assert_eq!(
+                [client.receive().await, client.receive().await],
+                [Some(ok()), Some(Value::Integer(1))]
+            );
+        });
+    }
 }
 
 #[test]

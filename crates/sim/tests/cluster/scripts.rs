@@ -124,14 +124,16 @@ fn an_endless_script_holds_only_its_own_keys_until_it_is_killed() {
 }
 
 #[test]
-fn fetches_from_other_groups_count_towards_the_time_limit() {
-    check_with(Tuning::default(), 0..1, THREE_GROUPS, async |sim| {
-        let script = lua("for key = 1, 100000 do redis.call('SET', key, 1) end");
-        assert_error(
-            sim.call(ROUTER, &format!("EVAL {script} 0")).await,
-            "ERR Script exceeded the time limit",
-        );
-        assert_eq!(sim.call(ROUTER, "DBSIZE").await, Value::Integer(0));
+fn a_script_on_many_undeclared_keys_has_the_same_limit_as_on_one_group_and_needs_few_round_trips() {
+    let tuning = Tuning { latency_us: 500..=500, ..Tuning::default() };
+    check_with(tuning, 0..1, THREE_GROUPS, async |sim| {
+        let fill = lua("for key = 1, 120000 do redis.call('SET', key, 2) end");
+        let sum =
+            lua("local sum = 0 for key = 1, 120000 do sum = sum + redis.call('GET', key) end return sum");
+        let start_ms = sim.now_ms();
+        assert_eq!(sim.call(ROUTER, &format!("EVAL {fill} 0")).await, Value::Null);
+        assert_eq!(sim.call(ROUTER, &format!("EVAL {sum} 0")).await, Value::Integer(240_000));
+        assert!(sim.now_ms() - start_ms < 2_000, "it took {} ms", sim.now_ms() - start_ms);
     });
 }
 

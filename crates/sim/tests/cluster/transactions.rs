@@ -113,9 +113,11 @@ fn long_work_in_one_group_does_not_hold_up_the_others_through_a_transaction_that
         let ([a, b, c, d], mut long) = ([1, 2, 3, 4].map(|group| key_in(group, 4)), sim.connect(ROUTER));
         set_leader(sim, 3, 0).await;
         set_leader(sim, 4, 1).await;
-        // Work takes no simulated time, but each of these undeclared keys takes a round trip.
-        long.send(&[format!("EVAL for\ti=1,1500\tdo\tredis.call('GET','{{{d}}}'..i)end 1 {c}")]);
-        sim.sleep_ms(20).await;
+        // Work takes no simulated time, but each of these keys names the next, and so takes a round trip.
+        sim.call(ROUTER, &format!("EVAL for\ti=1,2000\tdo\tredis.call('SET','{{{d}}}'..i,i+1)end 1 {d}"))
+            .await;
+        long.send(&[format!("EVAL local\ti=1\twhile(i)do\ti=redis.call('GET','{{{d}}}'..i)end 1 {c}")]);
+        sim.sleep_ms(500).await;
         let mut bridge = sim.connect(ROUTER);
         bridge.send(&[format!("MSET {a} 1 {c} 1")]);
         sim.sleep_ms(20).await;
@@ -128,7 +130,7 @@ fn long_work_in_one_group_does_not_hold_up_the_others_through_a_transaction_that
 }
 
 #[test]
-fn a_transaction_that_read_a_prepared_share_commits_only_if_that_did() {
+fn transactions_on_the_same_keys_run_once_each_through_a_crash() {
     let tuning = Tuning { sync_us: 1_000..=3_000, ..Tuning::default() };
     check_with(tuning, 0..30, THREE_GROUPS, async |sim| {
         let ([a, b, c], mut rng) = (spread(sim).await, sim.rng());
@@ -151,5 +153,44 @@ fn a_transaction_that_read_a_prepared_share_commits_only_if_that_did() {
         counts.sort();
         expected.sort();
         assert_eq!(counts, expected);
+    });
+}
+
+/// `KEYS` lists the same snapshots that a backup reads.
+#[test]
+fn a_snapshot_has_one_instant_across_groups() {
+    let tuning = Tuning { latency_us: 100..=3_000, ..Tuning::default() };
+    check_with(tuning, 0..10, THREE_GROUPS, async |sim| {
+        let keys = spread(sim).await;
+        assert_eq!(sim.call(ROUTER, &format!("SET {} 1", keys[0])).await, ok());
+        let rename = async {
+            for round in 0..30 {
+                let command = format!("RENAME {} {}", keys[round % 3], keys[(round + 1) % 3]);
+                assert_eq!(sim.call(round % 3, &command).await, ok());
+            }
+        };
+        let list = async {
+            for _ in 0..20 {
+                let found = words(&sim.call(ROUTER, "KEYS *").await);
+                assert!(keys.contains(&found), "{found}");
+            }
+        };
+        join(rename, list).await;
+    });
+}
+
+#[test]
+fn round_trips_follow_the_bytes_and_not_the_rows_or_the_arcs() {
+    let tuning = Tuning { latency_us: 500..=500, ..Tuning::default() };
+    check_with(tuning, 0..1, Shape { groups: 16, ..TRIO }, async |sim| {
+        let [small, large, result] = [2, 3, 4].map(|group| key_in(group, 16));
+        for (key, members) in [(&small, 2_000), (&large, 20_000)] {
+            let fill = format!("EVAL for\ti=1,{members}\tdo\tredis.call('ZADD',KEYS[1],i,i*7)end 1 {key}");
+            assert_eq!(sim.call(ROUTER, &fill).await, Value::Null);
+        }
+        for command in [format!("ZINTERSTORE {result} 2 {small} {large}"), "SCAN 0 COUNT 100".into()] {
+            let reply = sim.within(100, sim.call(ROUTER, &command)).await;
+            assert!(matches!(reply, Some(Value::Integer(2_000) | Value::Array(_))), "{command}: {reply:?}");
+        }
     });
 }

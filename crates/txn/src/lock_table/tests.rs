@@ -1,76 +1,91 @@
+use commands::rows::key_id;
+use protocol::LockMode::{Exclusive, Shared, Update};
+use protocol::Term;
+
 use super::*;
 
-fn id(home: GroupId) -> TransactionId {
-    TransactionId { home, term: protocol::Term(1), number: 1 }
+fn id(age: u64) -> TransactionId {
+    TransactionId { home: 1, term: Term(1), number: age }
 }
 
-fn ask(locks: &mut LockTable, home: GroupId, started_ms: u64, now_ms: u64) -> &mut LockRequest {
-    let request =
-        LockRequest { started_ms, holds_no_other: false, is_long: false, fetches: vec![Fetch::Whole] };
-    locks.enqueue(Waiter { id: id(home), node: NodeId::MIN, since_ms: now_ms, request });
-    &mut locks.waiters.last_mut().unwrap().request
+fn key(name: &str) -> Target {
+    Target::Key(key_id(0, name.as_bytes()))
 }
 
-/// Held by a transaction of group 1 that started at 50.
-fn held() -> LockTable {
-    let mut locks = LockTable::default();
-    ask(&mut locks, 1, 50, 0);
-    locks.grant(0).unwrap();
-    locks
+fn admit(locks: &mut LockTable, age: u64, is_long: bool) {
+    locks.admit(
+        id(age),
+        &LockRequest { age: Age(age, 1), mode: Shared, may_wait: true, is_long, is_first: true },
+        0,
+    );
 }
 
-fn refusals(locks: &mut LockTable, is_in_doubt: bool, now_ms: u64) -> Vec<String> {
-    locks
-        .turn_away(is_in_doubt, now_ms)
-        .iter()
-        .map(|(_, id, reply)| format!("{} {reply:?}", id.home))
-        .collect()
+fn ask(locks: &mut LockTable, age: u64, mode: LockMode, targets: &[Target]) -> Acquisition {
+    admit(locks, age, false);
+    locks.acquire(
+        id(age),
+        &targets.iter().map(|&target| (target, mode)).collect::<Vec<_>>(),
+        |_| false,
+        LONG_HOLD_MS,
+    )
 }
 
 #[test]
-fn an_older_transaction_waits_and_a_younger_one_dies() {
-    let mut locks = held();
-    for (home, started_ms) in [(2, 60), (3, 40), (4, 30)] {
-        ask(&mut locks, home, started_ms, 0);
+fn only_readers_share_a_key_and_they_do_so_with_one_updater() {
+    for (first, second) in
+        [Shared, Update, Exclusive].into_iter().flat_map(|a| [Shared, Update, Exclusive].map(|b| (a, b)))
+    {
+        let mut locks = LockTable::default();
+        assert!(!ask(&mut locks, 1, first, &[key("a")]).must_wait);
+        let is_shared = matches!((first, second), (Shared, Shared | Update) | (Update, Shared));
+        assert_eq!(ask(&mut locks, 2, second, &[key("a")]).must_wait, !is_shared, "{first:?} {second:?}");
+        assert!(!ask(&mut locks, 3, Exclusive, &[key("{a}b")]).must_wait);
     }
-    assert_eq!(refusals(&mut locks, false, 1), ["2 Restart"]);
-    assert!(locks.grant(1).is_none());
-    locks.release(id(1));
-    assert_eq!(locks.grant(2).unwrap().id, id(4));
-    assert_eq!(refusals(&mut locks, false, 2), ["3 Restart"]);
 }
 
 #[test]
-fn a_younger_transaction_that_holds_no_lock_may_wait() {
-    let mut locks = held();
-    ask(&mut locks, 2, 60, 0).holds_no_other = true;
-    assert!(refusals(&mut locks, false, 1).is_empty());
+fn an_older_transaction_wounds_a_younger_holder_once() {
+    let mut locks = LockTable::default();
+    ask(&mut locks, 5, Exclusive, &[key("a"), key("b")]);
+    assert_eq!(ask(&mut locks, 6, Exclusive, &[key("a")]).wounded, []);
+    assert_eq!(ask(&mut locks, 4, Exclusive, &[key("a"), key("b")]).wounded, [id(5)]);
+    assert_eq!(ask(&mut locks, 3, Exclusive, &[key("a")]).wounded, []);
 }
 
 #[test]
-fn only_long_work_keeps_waiting_behind_long_work() {
-    let mut locks = held();
-    ask(&mut locks, 2, 10, LONG_HOLD_MS);
-    ask(&mut locks, 3, 10, LONG_HOLD_MS).is_long = true;
-    assert!(refusals(&mut locks, false, LONG_HOLD_MS + PATIENCE_MS).is_empty());
-    assert_eq!(refusals(&mut locks, false, LONG_HOLD_MS + PATIENCE_MS + 1), ["2 Busy"]);
+fn a_waiter_keeps_younger_ones_from_all_that_it_wants() {
+    let mut locks = LockTable::default();
+    ask(&mut locks, 1, Shared, &[key("a")]);
+    assert!(ask(&mut locks, 3, Exclusive, &[key("a"), key("b")]).must_wait);
+    assert_eq!(locks.held(key("b")), None);
+    assert!(!locks.is_open(key_id(0, b"b"), None));
+    assert!(ask(&mut locks, 4, Shared, &[key("a")]).must_wait);
+    assert!(!ask(&mut locks, 2, Shared, &[key("a")]).must_wait);
+    [1, 2].into_iter().for_each(|age| locks.release(id(age)));
+    assert!(!ask(&mut locks, 3, Exclusive, &[key("a"), key("b")]).must_wait);
+    [3, 4].into_iter().for_each(|age| locks.release(id(age)));
+    assert!(locks.is_empty() && locks.keys.is_empty());
 }
 
 #[test]
-fn anybody_waits_for_a_prepared_holder_until_its_home_has_no_leader() {
-    let mut locks = held();
-    locks.mark_prepared(id(1), false);
-    ask(&mut locks, 2, 60, 0);
-    assert!(refusals(&mut locks, false, 10 * LONG_HOLD_MS).is_empty());
-    assert_eq!(refusals(&mut locks, true, 10 * LONG_HOLD_MS), ["2 InDoubt"]);
+fn only_long_work_waits_for_long_work() {
+    let mut locks = LockTable::default();
+    [1, 3].into_iter().for_each(|age| admit(&mut locks, age, true));
+    ask(&mut locks, 1, Update, &[key("a")]);
+    let short = ask(&mut locks, 2, Exclusive, &[key("a"), key("b")]);
+    assert_eq!((short.must_wait, short.unavailable), (false, vec![(key("a"), Unavailable::Busy)]));
+    assert_eq!(locks.held_by(id(2)), [key("b")]);
+    assert!(ask(&mut locks, 3, Update, &[key("a")]).must_wait);
 }
 
 #[test]
-fn only_the_points_that_were_read_are_locked() {
-    let mut locks = held();
-    locks.reader(id(1)).unwrap().lock(10..=Point::MAX);
-    assert!(locks.blocks(0..=10) && locks.blocks(Point::MAX..=Point::MAX) && !locks.blocks(0..=9));
-    assert!(locks.reader(id(2)).is_none());
-    locks.release(id(1));
-    assert!(!locks.blocks(0..=Point::MAX));
+fn a_lock_on_the_whole_group_meets_every_other() {
+    for target in [key("a"), Target::Points(7, 9), Target::CodeCopies] {
+        for (first, second) in [(target, Target::Whole), (Target::Whole, target)] {
+            let mut locks = LockTable::default();
+            ask(&mut locks, 1, Shared, &[first]);
+            assert_eq!(locks.held(second), Some(Shared));
+            assert!(ask(&mut locks, 2, Exclusive, &[second]).must_wait);
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! A transaction's batches, run on a stack of their own so that they can stop anywhere.
 
 mod fetcher;
+mod guesses;
 mod remote_rows;
 mod row_cache;
 mod stacks;
@@ -16,10 +17,10 @@ use execution::{Runner, Staged, WriteRefusal};
 use protocol::{Batch, Lane, NodeId, Operation, Outcome, ProtocolVersion, Rpc, WriteSet};
 use pubsub::SharedSubscriptions;
 use ring::{GroupId, Ring};
-use storage::Interrupt;
+use storage::{Interrupt, StorageError};
 
 use self::fetcher::Fetcher;
-pub(crate) use self::fetcher::{Fetches, Findings};
+pub(crate) use self::fetcher::{Answers, Fetches};
 use self::remote_rows::RemoteRows;
 use self::stacks::Stack;
 pub(crate) use self::stacks::is_one_free as can_start;
@@ -55,22 +56,22 @@ pub(crate) enum Yielded {
 type Requests = Vec<(NodeId, Arc<Vec<Operation>>)>;
 
 /// The coroutine's input is `None` when it is to give up.
-pub(crate) struct Program(Option<Coroutine<Option<Findings>, Fetches, storage::Result<Evaluated>, Stack>>);
+pub(crate) struct Program(Option<Coroutine<Option<Answers>, Fetches, storage::Result<Evaluated>, Stack>>);
 
 impl Program {
     pub fn new(home: GroupId, batches: &[(NodeId, Batch)], setting: Setting) -> Self {
         let requests: Requests =
             batches.iter().map(|(origin, batch)| (*origin, batch.operations.clone())).collect();
         let is_long = batches.iter().any(|(_, batch)| batch.lane == Lane::Exclusive);
-        Self(Some(Coroutine::with_stack(stacks::take(), move |yielder, start: Option<Findings>| {
+        Self(Some(Coroutine::with_stack(stacks::take(), move |yielder, start: Option<Answers>| {
             start.ok_or(Interrupt::Cancelled)?;
             let remote = RemoteRows::new(Fetcher::new(yielder), home, is_long, &setting);
             evaluate(&requests, setting, remote)
         })))
     }
 
-    pub fn resume(&mut self, findings: Findings) -> Yielded {
-        match self.0.as_mut().expect("only dropping takes it").resume(Some(findings)) {
+    pub fn resume(&mut self, answers: Answers) -> Yielded {
+        match self.0.as_mut().expect("only dropping takes it").resume(Some(answers)) {
             CoroutineResult::Yield(fetches) => Yielded::Fetches(fetches),
             CoroutineResult::Return(evaluated) => Yielded::Evaluated(evaluated.map(Box::new)),
         }
@@ -89,7 +90,6 @@ impl Drop for Program {
 }
 
 fn evaluate(requests: &Requests, setting: Setting, mut remote: RemoteRows) -> storage::Result<Evaluated> {
-    let Setting { users, write_refusal, mut rooms, .. } = setting;
     if let [(origin, operations)] = &requests[..]
         && let [Operation::Pin(request)] = &operations[..]
     {
@@ -105,7 +105,9 @@ fn evaluate(requests: &Requests, setting: Setting, mut remote: RemoteRows) -> st
     let (mut key_rows, mut watches) = (Vec::new(), Vec::new());
     for (origin, operations) in requests {
         for operation in operations.iter() {
-            operation.for_each_row_key(&mut |key| key_rows.push(Bytes::copy_from_slice(key)));
+            if let Some(requests) = operation.client_requests() {
+                requests.for_each_row_key(&mut |key| key_rows.push(Bytes::copy_from_slice(key)));
+            }
             if let Operation::Exec(exec) = operation {
                 watches.extend(
                     exec.watched.iter().map(|(db, key)| (key_id(*db, key), exec.client.caller(*origin))),
@@ -117,19 +119,40 @@ fn evaluate(requests: &Requests, setting: Setting, mut remote: RemoteRows) -> st
     key_rows.dedup();
     remote.prefetch(key_rows, watches);
     remote.prefetch_strings(requests.iter().flat_map(|(_, operations)| operations.iter()));
-    let mut staged = Staged::unlimited(&mut remote);
-    let mut outcomes = Vec::new();
+    loop {
+        let run = run_all(requests, &setting, &mut remote)?;
+        if remote.end_run() {
+            let (outcomes, writes) = run;
+            return Ok(Evaluated { outcomes, writes, fetched_code: remote.into_fetched_code() });
+        }
+    }
+}
+
+fn run_all(
+    requests: &Requests,
+    setting: &Setting,
+    remote: &mut RemoteRows,
+) -> storage::Result<(Vec<Vec<Outcome>>, WriteSet)> {
+    let (mut staged, mut rooms, mut outcomes) =
+        (Staged::unlimited(remote), setting.rooms.clone(), Vec::new());
     for (origin, operations) in requests {
         let room_bytes = rooms.entry(*origin).or_default();
-        let mut runner = Runner::new(*origin, &users, write_refusal.clone(), *room_bytes);
-        outcomes.push(
-            operations
-                .iter()
-                .map(|operation| runner.run(operation, &mut staged))
-                .collect::<Result<_, _>>()?,
-        );
+        let mut runner = Runner::new(*origin, &setting.users, setting.write_refusal.clone(), *room_bytes);
+        let mut own = Vec::with_capacity(operations.len());
+        for operation in operations.iter() {
+            staged.below().begin_request();
+            match runner.run(operation, &mut staged) {
+                // This run only looks for rows now. A command may have stopped halfway, so its writes must go.
+                Err(StorageError::Interrupted(cause))
+                    if cause != Interrupt::Cancelled && staged.below().has_missed() =>
+                {
+                    staged.undo()
+                }
+                outcome => own.push(outcome?),
+            }
+        }
+        outcomes.push(own);
         *room_bytes = runner.room_bytes;
     }
-    let writes = staged.into_write_set();
-    Ok(Evaluated { outcomes, writes, fetched_code: remote.into_fetched_code() })
+    Ok((outcomes, staged.into_write_set()))
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 
 use bytes::Bytes;
+use storage::key_after;
 
 /// Past this, all is dropped and fetched again as it is needed.
 const CACHE_BYTES: usize = 32 << 20;
@@ -22,19 +23,17 @@ pub(super) struct RowCache {
 impl RowCache {
     /// Call before a fetch, so that what the fetch brings is there afterwards.
     pub fn make_room(&mut self) {
-        if self.bytes > resp::size_limit(CACHE_BYTES) {
+        if self.is_full() {
             *self = Self { has_overflowed: true, ..Self::default() };
         }
     }
 
-    pub fn has_overflowed(&self) -> bool {
-        self.has_overflowed
+    pub fn is_full(&self) -> bool {
+        self.bytes > resp::size_limit(CACHE_BYTES)
     }
 
-    /// Cuts a range short where rows begin that are all known.
-    pub fn unknown_start_of(&self, range: Range<Bytes>) -> Range<Bytes> {
-        let known_start = self.complete.range(range.clone()).next().map(|(start, _)| start.clone());
-        range.start..known_start.unwrap_or(range.end)
+    pub fn has_overflowed(&self) -> bool {
+        self.has_overflowed
     }
 
     pub fn insert(&mut self, key: Bytes, value: Option<Bytes>) {
@@ -42,7 +41,24 @@ impl RowCache {
         self.rows.insert(key, value);
     }
 
-    pub fn mark_complete(&mut self, mut range: Range<Bytes>) {
+    /// `rows` are the first of `range`, or all of it if the page `is_last`.
+    pub fn insert_page(
+        &mut self,
+        mut range: Range<Bytes>,
+        rows: Vec<(Bytes, Bytes)>,
+        backward: bool,
+        is_last: bool,
+    ) {
+        match rows.last().filter(|_| !is_last) {
+            Some((key, _)) if backward => range.start = key.clone(),
+            Some((key, _)) => range.end = key_after(key).into(),
+            None => {}
+        }
+        rows.into_iter().for_each(|(key, value)| self.insert(key, Some(value)));
+        self.mark_complete(range);
+    }
+
+    fn mark_complete(&mut self, mut range: Range<Bytes>) {
         self.bytes += ROW_OVERHEAD_BYTES;
         while let Some(touching) =
             self.last_range(Bound::Included(&range.end)).filter(|known| known.end >= range.start)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use commands::acl::Users;
 use control::Leader;
-use protocol::{Batch, ClientContext, Lane, NodeId, Term, Ticket, TxnMessage, op};
+use protocol::{Batch, ClientContext, Lane, NodeId, Operation, Part, Term, Ticket, TxnMessage, op};
 use pubsub::Subscriptions;
 use ring::{GroupId, Ring, point_of};
 use ringleader_txn::{Directory, Setting};
@@ -20,6 +20,7 @@ pub struct Cluster {
     groups: BTreeMap<GroupId, Group>,
     surroundings: Surroundings,
     output: Output,
+    held: Vec<TxnMessage>,
     requests: u64,
 }
 
@@ -32,6 +33,10 @@ pub struct Surroundings {
 impl Directory for Surroundings {
     fn leader(&self, group: GroupId) -> Option<Leader> {
         Some(Leader { node: NodeId::MIN, term: *self.leaders.get(&group)?, link: 0 })
+    }
+
+    fn has_erased(&self, _: GroupId) -> bool {
+        false
     }
 
     fn is_any_disk_full(&self) -> bool {
@@ -68,6 +73,7 @@ impl Cluster {
             groups,
             surroundings: Surroundings { ring, now_ms: 0, leaders },
             output: Output::default(),
+            held: Vec::new(),
             requests: 0,
         }
     }
@@ -76,29 +82,64 @@ impl Cluster {
         self.output.lines.drain(..).map(|line| line + "\n").collect()
     }
 
-    pub fn submit(&mut self, home: GroupId, request: &str) {
+    /// `words` are one command, for the coordinator to evaluate.
+    pub fn submit(&mut self, home: GroupId, words: &[&str]) {
+        self.enqueue(home, Lane::MultiGroup, commands_of(words).into());
+        self.run(home);
+    }
+
+    /// Each request has commands for different groups, with `;` between them. They share a transaction.
+    pub fn submit_split(&mut self, home: GroupId, lane: Lane, requests: &[String]) {
+        for request in requests {
+            let part = |command: &str| {
+                let words: Vec<_> = command.split_whitespace().collect();
+                (
+                    self.surroundings.ring.owner(point_of(words[1].as_bytes())),
+                    Part::Commands(commands_of(&words)),
+                )
+            };
+            self.enqueue(home, lane, op::Split(request.split(';').map(part).collect()).into());
+        }
+        self.run(home);
+    }
+
+    fn enqueue(&mut self, home: GroupId, lane: Lane, operation: Operation) {
         self.requests += 1;
-        let (group, number) = (self.groups.get_mut(&home).unwrap(), self.requests);
-        let words: Vec<_> = request.split(' ').map(str::as_bytes).collect();
-        let client = ClientContext {
-            db: 0,
-            protocol: resp::Protocol::Resp2,
-            client: 0,
-            serial: 0,
-            user: 0,
-            reserved_bytes: 0,
-        };
+        let (group, number, mut writes) =
+            (self.groups.get_mut(&home).unwrap(), self.requests, lane != Lane::MultiGroup);
+        if let Some(requests) = operation.client_requests() {
+            requests.for_each_request(&mut |_, command, _| writes |= command.is_write());
+        }
         group.submit(Batch {
             ticket: Ticket { group: home, term: group.term, incarnation: 0, number, sequence: number },
-            lane: Lane::MultiGroup,
-            receipt_slot: None,
+            lane,
+            receipt_slot: writes.then_some(number as u8),
             witness: None,
             window_end: 0,
-            operations: Arc::new(vec![
-                op::Commands { client, frames: vec![resp::encode_request(&words)] }.into(),
-            ]),
+            operations: Arc::new(vec![operation]),
         });
-        group.run(&self.surroundings, &mut self.output);
+    }
+
+    fn run(&mut self, id: GroupId) {
+        self.groups.get_mut(&id).unwrap().run(&self.surroundings, &mut self.output);
+    }
+
+    pub fn stall(&mut self, id: GroupId, is_stalled: bool) {
+        self.groups.get_mut(&id).unwrap().stall(is_stalled);
+        self.run(id);
+    }
+
+    /// Sets aside the messages on their way whose text has these words.
+    pub fn hold(&mut self, words: &str) {
+        let before = self.held.len();
+        self.held.extend(
+            self.output.messages.extract_if(.., |message| describe::message(message).contains(words)),
+        );
+        assert!(self.held.len() > before, "no message had {words:?}");
+    }
+
+    pub fn release_held(&mut self) {
+        self.output.messages.append(&mut self.held);
     }
 
     pub fn deliver_until(&mut self, words: Option<&str>) {
@@ -150,10 +191,23 @@ impl Cluster {
     }
 
     pub fn fill_disk(&mut self, id: GroupId) {
-        self.groups.get_mut(&id).unwrap().disk.is_full = true;
+        self.groups.get_mut(&id).unwrap().is_disk_full = true;
     }
 
     pub fn show(&mut self) {
         self.output.lines.extend(self.groups.values_mut().zip(KEYS).map(|(group, key)| group.state_of(key)));
     }
+}
+
+fn commands_of(words: &[&str]) -> op::Commands {
+    let client = ClientContext {
+        db: 0,
+        protocol: resp::Protocol::Resp2,
+        client: 0,
+        serial: 0,
+        user: 0,
+        reserved_bytes: 0,
+    };
+    let words: Vec<_> = words.iter().map(|word| word.as_bytes()).collect();
+    op::Commands { client, frames: vec![resp::encode_request(&words)] }
 }

@@ -1,17 +1,22 @@
-//! A group whose log commits at once. It carries out the actions of its coordinator and participant.
+//! A group whose log commits at once, unless it is stalled. It carries out the actions of its coordinator and participant.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
 
 use bytes::Bytes;
 use commands::MemoryView;
+use commands::rows::{KeyId, key_id};
+use control::Leader;
+use execution::Staged;
 use protocol::{
-    Batch, Fetch, Fetched, Frontier, NodeId, Term, TransactionId, TxnBody, TxnMessage, TxnReply, TxnRequest,
-    WriteSet,
+    Batch, Fetch, Fetched, Frontier, Halt, NodeId, Part, Parts, Replies, Term, TransactionId, TxnBody,
+    TxnMessage, TxnReply, TxnRequest, Unavailable, Vote, WriteSet,
 };
-use ring::{GroupId, point_of};
+use ring::GroupId;
 use ringleader_txn::{
-    Conditions, Coordinator, CoordinatorAction, Directory, Participant, ParticipantAction, PrepareRecord,
-    Progress, ReplyTo, RowChanges, commit_record_row,
+    Conditions, Coordinator, CoordinatorAction, Directory, Evaluated, Logged, Participant, ParticipantAction,
+    ReplyTo, RowChanges, Target,
 };
-use storage::record_bytes;
 
 use crate::cluster::Surroundings;
 use crate::describe;
@@ -22,40 +27,83 @@ pub struct Output {
     pub lines: Vec<String>,
 }
 
-pub struct Disk {
-    pub is_full: bool,
+struct GroupConditions<'a> {
+    surroundings: &'a Surroundings,
+    is_disk_full: bool,
 }
 
-impl Conditions for Disk {
-    fn can_serve(&self, _: &Fetch) -> bool {
+impl Directory for GroupConditions<'_> {
+    fn leader(&self, group: GroupId) -> Option<Leader> {
+        self.surroundings.leader(group)
+    }
+
+    fn has_erased(&self, group: GroupId) -> bool {
+        self.surroundings.has_erased(group)
+    }
+
+    fn is_any_disk_full(&self) -> bool {
+        self.is_disk_full
+    }
+}
+
+impl Conditions for GroupConditions<'_> {
+    fn can_serve(&self, _: Target) -> bool {
         true
     }
 
     fn full_disk(&self, _: &WriteSet, _: bool) -> Option<String> {
-        self.is_full.then(|| "the disk is full".into())
+        self.is_disk_full.then(|| "the disk is full".into())
     }
+}
+
+/// What happens once the log has committed all before it.
+enum Awaited {
+    Message(TxnMessage),
+    Answer(String),
+    Record(TransactionId, Logged),
 }
 
 pub struct Group {
     id: GroupId,
     pub term: Term,
-    pub disk: Disk,
+    pub is_disk_full: bool,
     view: MemoryView,
+    /// While the log is stalled: the rows as they were committed last.
+    committed: Option<BTreeMap<Bytes, Bytes>>,
+    awaited: Vec<Awaited>,
     coordinator: Coordinator,
     participant: Participant,
 }
 
 impl Group {
     pub fn new(id: GroupId) -> Self {
-        let term = Term(1);
-        let (coordinator, participant) = (Coordinator::new(id, term), Participant::new(id, None));
-        Self { id, term, disk: Disk { is_full: false }, view: MemoryView::new(0), coordinator, participant }
+        Self::load(id, Term(1), MemoryView::new(0))
+    }
+
+    fn load(id: GroupId, term: Term, mut view: MemoryView) -> Self {
+        let mut coordinator = Coordinator::new(id, term);
+        coordinator.load(&mut view, &Frontier::default()).unwrap();
+        let participant = Participant::load(id, term, &mut view).unwrap();
+        Self {
+            id,
+            term,
+            is_disk_full: false,
+            view,
+            committed: None,
+            awaited: Vec::new(),
+            coordinator,
+            participant,
+        }
     }
 
     pub fn begin_next_term(&mut self) {
-        self.term = self.term.next();
-        self.coordinator = Coordinator::new(self.id, self.term);
-        self.participant = Participant::new(self.id, PrepareRecord::load(&mut self.view).unwrap());
+        let mut view = MemoryView::new(0);
+        view.rows = self.committed.take().unwrap_or_else(|| self.view.rows.clone());
+        *self = Self::load(self.id, self.term.next(), view);
+    }
+
+    pub fn stall(&mut self, is_stalled: bool) {
+        self.committed = is_stalled.then(|| self.view.rows.clone());
     }
 
     pub fn submit(&mut self, batch: Batch) {
@@ -63,87 +111,104 @@ impl Group {
     }
 
     pub fn receive(&mut self, message: TxnMessage, surroundings: &Surroundings, out: &mut Output) {
-        let TxnMessage { from, id, body, .. } = message;
+        let (TxnMessage { from, from_term, id, body, .. }, now_ms) = (message, surroundings.now_ms);
         match body {
-            TxnBody::ToParticipant(request) => self.participant.receive(
-                ReplyTo { node: NodeId::MIN, id },
-                request,
-                &self.disk,
-                surroundings.now_ms,
-            ),
-            TxnBody::ToCoordinator(reply) => self.coordinator.receive(from, id, reply),
-            TxnBody::Inquire if self.coordinator.is_undecided(id) => {}
+            TxnBody::ToParticipant(request) => {
+                let coordinator = ReplyTo { node: NodeId::MIN, term: from_term, id };
+                self.participant.receive(coordinator, request, &self.conditions(surroundings), now_ms)
+            }
+            TxnBody::ToCoordinator(reply) => self.coordinator.receive(from, id, reply, surroundings, now_ms),
+            TxnBody::Inquire if self.coordinator.will_tell(id, from) => {}
             TxnBody::Inquire => {
-                let has_committed = self.view.rows.get(&commit_record_row(from)) == Some(&record_bytes(&id));
-                let decision =
-                    if has_committed { TxnRequest::Commit(Frontier::default()) } else { TxnRequest::Abort };
-                out.messages.extend(
-                    surroundings.leader(from).map(|leader| self.request(from, leader.term, id, decision)),
-                );
+                let body = TxnBody::ToParticipant(TxnRequest::Abort);
+                let abort =
+                    TxnMessage { from: self.id, from_term: self.term, to: from, term: from_term, id, body };
+                self.awaited.push(Awaited::Message(abort));
             }
         }
         self.run(surroundings, out);
     }
 
     pub fn tick(&mut self, surroundings: &Surroundings, out: &mut Output) {
-        self.coordinator.tick(surroundings);
+        self.coordinator.tick(surroundings, surroundings.now_ms);
         self.participant.tick(surroundings, surroundings.now_ms);
         self.run(surroundings, out);
     }
 
     pub fn run(&mut self, surroundings: &Surroundings, out: &mut Output) {
-        self.participate(out);
-        while self.coordinator.due_ms(true).is_some_and(|due_ms| due_ms <= surroundings.now_ms) {
-            self.coordinate(surroundings, out);
-        }
-        self.participant.review_waiters(&self.disk, surroundings, surroundings.now_ms);
-        self.participate(out);
-    }
-
-    pub fn state_of(&mut self, key: &str) -> String {
-        let (args, mut reply) = ([b"GET", key.as_bytes()], Vec::new());
-        let mut writer = resp::Writer::new(&mut reply, resp::Protocol::Resp2);
-        commands::execute(commands::resolve(&args).unwrap(), &args, 0, &mut self.view, &mut writer).unwrap();
-        let (point, locks) = (point_of(key.as_bytes()), self.participant.locks());
-        let lock = match (locks.blocks(point..=point), locks.awaited_home()) {
-            (false, _) => "",
-            (true, None) => ", locked",
-            (true, Some(_)) => ", locked and prepared",
-        };
-        format!("{}: {key} is {}{lock}", self.id, describe::replies(&reply))
-    }
-
-    fn coordinate(&mut self, surroundings: &Surroundings, out: &mut Output) {
         let now_ms = surroundings.now_ms;
-        let Some((id, _)) = self.coordinator.running() else {
-            let Ok(batches) =
-                self.coordinator.next_batches(now_ms, |_, _| Ok::<_, std::convert::Infallible>(true));
-            return self.coordinator.begin(batches, surroundings.setting());
-        };
-        if self.coordinator.step(surroundings, now_ms).unwrap() == Progress::Prepared {
-            self.commit(id, out);
-        }
-        for action in self.coordinator.take_actions() {
-            match action {
-                CoordinatorAction::Send(_, message) => out.messages.push(message),
-                CoordinatorAction::Refuse(_, ticket, outcomes) => {
-                    out.lines.push(describe::answer(ticket, &outcomes))
-                }
+        loop {
+            self.participate(out);
+            self.coordinator.begin_turn();
+            let has_granted = self.participant.review_waiters(&self.conditions(surroundings), now_ms);
+            let Ok(start) =
+                self.coordinator.next_start(now_ms, now_ms * 1000, |_, _| Ok::<_, Infallible>(true));
+            let has_begun = start
+                .map(|start| self.coordinator.begin(start, surroundings.setting(), surroundings, now_ms));
+            let has_stepped = self.coordinator.step(surroundings, now_ms).unwrap();
+            self.coordinate(out);
+            if !(self.commit_log(surroundings, out) || has_granted || has_begun.is_some() || has_stepped) {
+                return self.participate(out);
             }
         }
     }
 
-    fn commit(&mut self, id: TransactionId, out: &mut Output) {
-        let commit = self.coordinator.commit();
-        self.participant.release_at_home(id);
-        self.store(commit.own_writes.layer.rows.into_iter().collect());
-        for (group, leader) in commit.prepared {
-            self.view.rows.insert(commit_record_row(group), record_bytes(&id));
-            out.messages.push(self.request(group, leader.term, id, TxnRequest::Commit(Frontier::default())));
+    pub fn state_of(&mut self, key: &str) -> String {
+        let value = describe::replies(&execute(&[b"GET", key.as_bytes()], &mut self.view));
+        let lock = self.participant.locks().held(Target::Key(key_id(0, key.as_bytes())));
+        let remarks = [
+            lock.map(|mode| format!(", locked ({mode:?})")),
+            self.participant.awaited_groups().next().map(|_| ", with a prepare record".into()),
+        ];
+        format!("{}: {key} is {value}{}", self.id, remarks.into_iter().flatten().collect::<String>())
+    }
+
+    fn conditions<'a>(&self, surroundings: &'a Surroundings) -> GroupConditions<'a> {
+        GroupConditions { surroundings, is_disk_full: self.is_disk_full }
+    }
+
+    /// Returns whether anything waited for it.
+    fn commit_log(&mut self, surroundings: &Surroundings, out: &mut Output) -> bool {
+        let due = if self.committed.is_some() { Vec::new() } else { std::mem::take(&mut self.awaited) };
+        let has_any = !due.is_empty();
+        for awaited in due {
+            match awaited {
+                Awaited::Message(message) => out.messages.push(message),
+                Awaited::Answer(line) => out.lines.push(line),
+                Awaited::Record(id, record) => self.coordinator.logged(
+                    id,
+                    record,
+                    &Frontier::default(),
+                    surroundings,
+                    surroundings.now_ms,
+                ),
+            }
         }
-        out.lines.extend(
-            commit.batches.iter().map(|(_, batch, outcomes)| describe::answer(batch.ticket, outcomes)),
-        );
+        has_any
+    }
+
+    fn coordinate(&mut self, out: &mut Output) {
+        for action in self.coordinator.take_actions() {
+            match action {
+                CoordinatorAction::Send(_, message) => out.messages.push(message),
+                CoordinatorAction::Store(changes) => self.store(changes),
+                CoordinatorAction::CacheCode(_) => {}
+                CoordinatorAction::CommitAtHome(id, writes) => {
+                    self.participant.release(id);
+                    self.store(writes.layer.rows.into_iter().collect());
+                }
+                CoordinatorAction::Conclude(conclusion) => {
+                    let lines = conclusion.batches.iter().map(describe::answer);
+                    match conclusion.is_certain {
+                        true => out.lines.extend(lines),
+                        false => self.awaited.extend(lines.map(Awaited::Answer)),
+                    }
+                }
+                CoordinatorAction::AwaitLog { id, record, .. } => {
+                    self.awaited.push(Awaited::Record(id, record))
+                }
+            }
+        }
     }
 
     fn participate(&mut self, out: &mut Output) {
@@ -151,28 +216,61 @@ impl Group {
             match action {
                 ParticipantAction::Send(_, message) => out.messages.push(message),
                 ParticipantAction::Read(to, fetches) => {
-                    let rows =
-                        fetches.iter().map(|fetch| Fetched::Row(self.row_for(to.id, fetch), Vec::new()));
-                    out.messages.push(to.message(self.id, TxnReply::Read(rows.collect())));
+                    let rows = fetches.iter().map(|fetch| self.read(fetch)).collect();
+                    out.messages.push(self.participant.message(to, TxnReply::Read(rows)));
+                }
+                ParticipantAction::Evaluate(to, groups, parts) => {
+                    let evaluated = self.evaluate(to.id, &parts);
+                    self.participant.prepare(to, groups, evaluated);
+                    self.participate(out);
                 }
                 ParticipantAction::Store(changes) => self.store(changes),
-                ParticipantAction::Apply(writes, _) => self.store(writes.layer.rows.into_iter().collect()),
-                ParticipantAction::Vote { to, .. } => {
-                    out.messages.push(to.message(self.id, TxnReply::Prepared(Frontier::default())))
+                ParticipantAction::Apply(writes) => self.store(writes.layer.rows.into_iter().collect()),
+                ParticipantAction::Observe(_) => {}
+                ParticipantAction::Vote { to, outcomes, .. } => {
+                    self.reply_once_logged(to, TxnReply::Vote(Vote { outcomes, ..Vote::default() }))
                 }
-                ParticipantAction::Requeue(from, request) => {
-                    let message = self.request(self.id, self.term, from.id, request);
-                    out.messages.push(TxnMessage { from: from.id.home, ..message });
-                }
+                ParticipantAction::Acknowledge(to) => self.reply_once_logged(to, TxnReply::Forgotten),
                 ParticipantAction::Pin(..) => unreachable!("no script takes a snapshot"),
             }
         }
     }
 
-    fn row_for(&self, id: TransactionId, fetch: &Fetch) -> Option<Bytes> {
-        let key = fetch.row().expect("the scripts use only strings");
-        let prepared = self.participant.prepared_rows_for(id).and_then(|rows| rows.get(key));
-        prepared.unwrap_or_else(|| self.view.rows.get(key)).cloned()
+    fn reply_once_logged(&mut self, to: ReplyTo, reply: TxnReply) {
+        self.awaited.push(Awaited::Message(self.participant.message(to, reply)));
+    }
+
+    fn read(&self, fetch: &Result<Fetch, Unavailable>) -> Fetched {
+        match fetch {
+            Ok(Fetch::Row(key)) => Fetched::Row(self.view.rows.get(key).cloned(), Vec::new()),
+            Ok(_) => Fetched::Flag(false),
+            Err(cause) => Fetched::Unavailable(*cause),
+        }
+    }
+
+    fn evaluate(&mut self, id: TransactionId, parts: &Parts) -> Evaluated {
+        let mut evaluated = Evaluated::default();
+        for chain in parts.parts.chunks(if parts.are_chained { usize::MAX } else { 1 }) {
+            let (mut keys, holder) = (Vec::new(), parts.are_chained.then_some(id));
+            for part in chain {
+                part.part.requests().for_each_row_key(&mut |row| keys.extend(KeyId::of_row(row)));
+            }
+            if !keys.iter().all(|&key| self.participant.locks().is_open(key, holder)) {
+                evaluated.outcomes.push((chain[0].unit, Replies::from(Halt::Conflict).into()));
+                continue;
+            }
+            self.participant.lock(id, keys);
+            let mut staged = Staged::unlimited(&mut self.view);
+            for part in chain {
+                let Part::Commands(commands) = &part.part else { unreachable!("no script has a MULTI") };
+                let bytes = execute(&resp::arguments(&commands.frames[0]).unwrap(), &mut staged).into();
+                evaluated
+                    .outcomes
+                    .push((part.unit, Replies { count: 1, bytes, ..Replies::default() }.into()));
+            }
+            evaluated.writes.push((chain[0].unit, staged.into_write_set()));
+        }
+        evaluated
     }
 
     fn store(&mut self, changes: RowChanges) {
@@ -183,8 +281,11 @@ impl Group {
             };
         }
     }
+}
 
-    fn request(&self, to: GroupId, term: Term, id: TransactionId, request: TxnRequest) -> TxnMessage {
-        TxnMessage { from: self.id, to, term, id, body: TxnBody::ToParticipant(request) }
-    }
+fn execute(args: &[&[u8]], view: &mut dyn commands::View) -> Vec<u8> {
+    let mut reply = Vec::new();
+    let mut writer = resp::Writer::new(&mut reply, resp::Protocol::Resp2);
+    commands::execute(commands::resolve(args).unwrap(), args, 0, view, &mut writer).unwrap();
+    reply
 }

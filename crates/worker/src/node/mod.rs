@@ -169,6 +169,14 @@ impl Node {
         self.cluster.clock.to_steady(due.into_iter().flatten().fold(self.next_tick_ms, u64::min))
     }
 
+    /// Whether it is busy both as a leader and with forwarding. The two wait for different syncs, so a driver that
+    /// stops for each would have them wait for one another.
+    pub fn leads_and_forwards(&self) -> bool {
+        const BUSY_OPERATIONS: usize = 4;
+        self.groups.leaderships.iter().any(|leader| leader.group != CONTROL_GROUP)
+            && self.router.forwarded(self.outbox.me) >= BUSY_OPERATIONS
+    }
+
     fn advance_time(&mut self, now: Now) {
         self.cluster.advance_time(now, &mut self.outbox);
         let (host, timekeeper) = (&mut self.groups.replicas.host, &self.cluster.timekeeper);
@@ -237,6 +245,7 @@ impl Node {
             config: &self.frontend_config,
             topology,
             peers,
+            committed: &self.router.committed,
             subscriptions,
             patience_ms: cluster.timeouts.leaderless_ms,
             now_ms,

@@ -199,7 +199,7 @@ fn writers_stop_waiting_for_a_follower_that_dies_or_hangs() {
 }
 
 #[test]
-fn a_new_voter_that_the_writers_outrun_gets_its_seat() {
+fn a_new_voter_that_the_writers_outrun_gets_its_vote() {
     check_with(tuning(), 0..1, Shape { voters: 4, routers: 0, ..TRIO }, async |sim| {
         let status = sim.until_settled().await;
         let votes = |id: &MachineId| status.groups[0].voters.contains(&name_of(*id));
@@ -300,7 +300,7 @@ fn a_follower_with_less_memory_than_its_leader_is_sent_no_more_than_it_has_room_
 }
 
 #[test]
-fn groups_that_cannot_apply_share_one_bound_on_their_drafts() {
+fn groups_that_cannot_apply_share_one_bound_on_their_overlays() {
     const GROUPS: usize = 4;
     check_with(tuning(), 0..1, Shape { groups: GROUPS, ..TRIO }, async |sim| {
         for group in 1..=GROUPS {
