@@ -1,6 +1,7 @@
 //! Nodes that belong together.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
@@ -17,6 +18,7 @@ pub struct Builder {
     groups: usize,
     replicas: Option<usize>,
     observers: Vec<Site>,
+    voter_round_trip: Option<Duration>,
     serves_volumes: bool,
     certificate: Option<String>,
     args: Vec<String>,
@@ -41,6 +43,11 @@ impl Builder {
     pub fn observers(mut self, count: usize, site: Site) -> Self {
         self.observers.extend(std::iter::repeat_n(site, count));
         self
+    }
+
+    /// Gives each voter a site of its own.
+    pub fn voter_round_trip(self, voter_round_trip: Option<Duration>) -> Self {
+        Self { voter_round_trip, ..self }
     }
 
     /// Has every node listen at its [`crate::Ports::nvme`].
@@ -78,8 +85,8 @@ impl Builder {
         }
         let join = cluster.join_line();
         cluster.nodes.iter_mut().for_each(|node| node.join.clone_from(&join));
-        if !cluster.settings.observers.is_empty() {
-            cluster.place_observers()?;
+        if !cluster.settings.observers.is_empty() || cluster.settings.voter_round_trip.is_some() {
+            cluster.place_in_sites()?;
         }
         Ok(cluster)
     }
@@ -113,6 +120,7 @@ impl Cluster {
             groups: 1,
             replicas: None,
             observers: Vec::new(),
+            voter_round_trip: None,
             serves_volumes: false,
             certificate: None,
             args: Vec::new(),
@@ -146,9 +154,11 @@ impl Cluster {
         self.wan.as_ref().expect("the cluster has observers")
     }
 
-    fn place_observers(&mut self) -> Result<()> {
-        let Builder { nodes: voters, ref observers, .. } = self.settings;
-        let sites = std::iter::repeat_n(Site::home(), voters).chain(observers.iter().cloned());
+    fn place_in_sites(&mut self) -> Result<()> {
+        let Builder { nodes: voters, voter_round_trip, ref observers, .. } = self.settings;
+        let site_of =
+            |voter| voter_round_trip.map_or_else(Site::home, |round_trip| Site::zone(voter, round_trip));
+        let sites = (0..voters).map(site_of).chain(observers.iter().cloned());
         let placed: Vec<_> = sites.zip(self.nodes.iter().map(|node| node.ports.peer())).collect();
         let wan = self.wan.insert(Wan::start(&placed)?);
         for (index, (node, (site, _))) in self.nodes.iter_mut().zip(placed).enumerate() {

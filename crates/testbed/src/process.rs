@@ -1,5 +1,7 @@
 //! A child process that does not outlive its handle.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -78,6 +80,19 @@ impl Process {
         let utime_and_stime = after_name.split_whitespace().skip(11).take(2);
         let ticks = utime_and_stime.map(str::parse::<u64>).sum::<Result<u64, _>>()?;
         Ok(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))
+    }
+
+    /// The CPU time of each of its threads so far, by the thread's id. Linux only.
+    pub fn thread_times(&self) -> Result<BTreeMap<OsString, Duration>> {
+        let mut times = BTreeMap::new();
+        for thread in fs::read_dir(format!("/proc/{}/task", self.id()))? {
+            let thread = thread?;
+            // It may have ended meanwhile.
+            let Ok(stat) = fs::read_to_string(thread.path().join("schedstat")) else { continue };
+            let (nanoseconds, _) = stat.split_once(' ').context("unreadable thread statistics")?;
+            times.insert(thread.file_name(), Duration::from_nanos(nanoseconds.parse()?));
+        }
+        Ok(times)
     }
 
     /// What it has written to files so far. Linux only.

@@ -4,6 +4,7 @@
 //! to dial those. Links inside a site are direct. A proxy adds delay only: no loss, and no limit on the rate.
 
 mod proxy;
+mod timer;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -26,6 +27,11 @@ impl Site {
         Self { name: name.to_owned(), round_trip }
     }
 
+    /// The zone of a voter. Any two zones are `round_trip` apart.
+    pub fn zone(voter: usize, round_trip: Duration) -> Self {
+        Self::new(&format!("zone{voter}"), round_trip / 2)
+    }
+
     /// The site of a node that names none.
     pub fn home() -> Self {
         Self::new("default", Duration::ZERO)
@@ -42,8 +48,8 @@ struct Gateway {
 /// Dropping it ends the proxies.
 pub struct Wan {
     gateways: BTreeMap<String, Arc<Gateway>>,
-    /// By site, each as `NODE=PROXY`.
-    detours: BTreeMap<String, Vec<String>>,
+    /// By site, the proxy for each node of another.
+    detours: BTreeMap<String, BTreeMap<SocketAddr, SocketAddr>>,
     _stop: oneshot::Sender<()>,
 }
 
@@ -58,11 +64,11 @@ impl Wan {
         let gateways: BTreeMap<_, _> =
             nodes.iter().map(|(site, _)| (site.name.clone(), Arc::new(gateway(site)))).collect();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut detours = BTreeMap::<_, Vec<_>>::new();
+        let mut detours = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (name, near) in &gateways {
             for (site, node) in nodes.iter().filter(|(site, _)| site.name != *name) {
                 let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-                detours.entry(name.clone()).or_default().push(format!("{node}={}", listener.local_addr()?));
+                detours.entry(name.clone()).or_default().insert(*node, listener.local_addr()?);
                 listener.set_nonblocking(true)?;
                 let _context = runtime.enter();
                 tokio::spawn(proxy::serve(
@@ -80,8 +86,18 @@ impl Wan {
 
     /// The arguments of `ringleader serve` that put a node into `site`.
     pub fn serve_args(&self, site: &str) -> Vec<String> {
-        let detours = self.detours.get(site).into_iter().flatten().map(|detour| format!("--detour={detour}"));
+        let detours = self
+            .detours
+            .get(site)
+            .into_iter()
+            .flatten()
+            .map(|(node, proxy)| format!("--detour={node}={proxy}"));
         detours.chain([format!("--site={site}")]).collect()
+    }
+
+    /// Where `site` must connect to reach `node`.
+    pub fn route(&self, site: &str, node: SocketAddr) -> SocketAddr {
+        self.detours.get(site).and_then(|detours| detours.get(&node)).copied().unwrap_or(node)
     }
 
     /// While a site is cut off, its links to the others are silent. Panics if there is no such site.
@@ -111,7 +127,7 @@ mod tests {
             (Site::home(), near.local_addr()?),
             (Site::new("us", round_trip), far.local_addr()?),
         ])?;
-        let mut dialer = TcpStream::connect(wan.detours["default"][0].split_once('=').unwrap().1)?;
+        let mut dialer = TcpStream::connect(wan.route("default", far.local_addr()?))?;
         let (mut acceptor, start) = (far.accept()?.0, Instant::now());
         dialer.write_all(b"ping")?;
         acceptor.read_exact(&mut [0; 4])?;

@@ -4,14 +4,15 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
 
 use crate::Gateway;
+use crate::timer::Timer;
 
 const CHUNK_BYTES: usize = 64 << 10;
 const CHUNKS_IN_FLIGHT: usize = 4096;
@@ -45,7 +46,7 @@ async fn carry(
     from: &Gateway,
     to: &Gateway,
 ) -> io::Result<()> {
-    let delay = (from.round_trip + to.round_trip) / 2;
+    let (delay, mut timer) = ((from.round_trip + to.round_trip) / 2, Timer::new()?);
     let (sender, mut in_flight) = mpsc::channel(CHUNKS_IN_FLIGHT);
     let read = async move {
         let mut buffer = vec![0; CHUNK_BYTES];
@@ -58,7 +59,7 @@ async fn carry(
     };
     let write = async {
         while let Some((due, chunk)) = in_flight.recv().await {
-            sleep_until(due).await;
+            timer.sleep_until(due).await?;
             for gateway in [from, to] {
                 gateway.is_cut.subscribe().wait_for(|is_cut| !is_cut).await.map_err(io::Error::other)?;
             }

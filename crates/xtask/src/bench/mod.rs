@@ -39,12 +39,15 @@ pub struct Options {
     /// How many keys set and get choose from
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u64).range(1..))]
     keys: u64,
-    /// Run only the loads of families, values, ycsb or sweep that have one of these in their name
+    /// Run only the loads of families, values, ycsb, sweep, across or beside that have one of these in their name
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// Ringleader's data groups
     #[arg(long, default_value_t = 1)]
     groups: usize,
+    /// Milliseconds of a round trip between any two replicas of Ringleader, Valkey or Kvrocks, such as 0.5
+    #[arg(long, value_name = "MS", value_parser = |text: &str| parse_seconds(text).map(|time| time / 1000))]
+    apart: Option<Duration>,
     /// The memory of Ringleader and Kvrocks [default: their own, and 128MiB for spill and footprint]
     #[arg(long)]
     memory: Option<ByteSize>,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use tempfile::TempDir;
-use testbed::{Client, Ports, Process, Value};
+use testbed::{Client, Ports, Process, Site, Value, Wan};
 
 use crate::run_tool;
 
@@ -23,10 +23,12 @@ pub struct Size {
     pub observers: u16,
     /// For Kvrocks: half for its block cache, and half for its four write buffers.
     pub memory: Option<ByteSize>,
+    /// Between any two replicas.
+    pub round_trip: Option<Duration>,
 }
 
 impl Size {
-    pub const TRIO: Self = Self { voters: REPLICAS, observers: 0, memory: None };
+    pub const TRIO: Self = Self { voters: REPLICAS, observers: 0, memory: None, round_trip: None };
 }
 
 const ZOOKEEPER_PACKAGES: &str = "libzookeeper-java libcommons-cli-java libcommons-io-java libnetty-java \
@@ -87,12 +89,13 @@ impl Peer {
     }
 
     /// Writes the configuration of replica `index` into `data`, and returns what starts it there.
-    fn configure(self, index: usize, size: Size, ports: &[Ports], data: &Path) -> Result<Command> {
+    fn configure(self, index: usize, size: Size, ports: &[Ports], wan: &Wan, data: &Path) -> Result<Command> {
         let prefix = self.prefix()?;
+        let route = |addr| wan.route(&site_of(index, size).name, addr);
         match self {
             Self::Valkey => {
                 let mut valkey = Command::new(prefix.join("bin/valkey-server"));
-                valkey.arg(write_resp_config(index, ports, data, VALKEY_SETTINGS)?);
+                valkey.arg(write_resp_config(index, ports, route(ports[0].client()), data, VALKEY_SETTINGS)?);
                 Ok(valkey)
             }
             Self::Kvrocks => {
@@ -103,7 +106,13 @@ impl Peer {
                     settings +=
                         &format!("rocksdb.block_cache_size {cache}\nrocksdb.write_buffer_size {buffer}\n");
                 }
-                kvrocks.arg("-c").arg(write_resp_config(index, ports, data, &settings)?);
+                kvrocks.arg("-c").arg(write_resp_config(
+                    index,
+                    ports,
+                    route(ports[0].client()),
+                    data,
+                    &settings,
+                )?);
                 Ok(kvrocks)
             }
             Self::Etcd => Ok(etcd(&prefix, index, ports, data)),
@@ -148,8 +157,19 @@ fn install_from_debian(packages: &str, prefix: &Path) -> Result<()> {
     Ok(())
 }
 
-fn write_resp_config(index: usize, ports: &[Ports], data: &Path, settings: &str) -> Result<PathBuf> {
-    let (own, primary) = (ports[index].client(), ports[0].client());
+/// Without a round trip, all are at one site.
+fn site_of(replica: usize, size: Size) -> Site {
+    size.round_trip.map_or_else(Site::home, |round_trip| Site::zone(replica, round_trip))
+}
+
+fn write_resp_config(
+    index: usize,
+    ports: &[Ports],
+    primary: SocketAddr,
+    data: &Path,
+    settings: &str,
+) -> Result<PathBuf> {
+    let own = ports[index].client();
     let mut config =
         format!("bind {}\nport {}\ndir \"{}\"\n{settings}", own.ip(), own.port(), data.display());
     if own != primary {
@@ -228,6 +248,7 @@ pub struct PeerCluster {
     pub processes: Vec<Process>,
     pub leader: SocketAddr,
     ports: Vec<Ports>,
+    _wan: Wan,
     pub root: TempDir,
 }
 
@@ -240,20 +261,30 @@ impl PeerCluster {
     pub fn start(peer: Peer, size: Size, parent_dir: &Path) -> Result<Self> {
         let root = tempfile::Builder::new().prefix(peer.name()).tempdir_in(parent_dir)?;
         let ports = Ports::reserve_consecutive(size.voters + size.observers)?;
+        ensure!(
+            size.round_trip.is_none() || matches!(peer, Peer::Valkey | Peer::Kvrocks),
+            "--apart can't delay {}: choose other stores with --stores",
+            peer.name()
+        );
+        let placed: Vec<_> =
+            ports.iter().enumerate().map(|(at, ports)| (site_of(at, size), ports.client())).collect();
+        let wan = Wan::start(&placed)?;
         let log = root.path().join("replicas.log");
         let mut processes = Vec::new();
         for index in 0..ports.len() {
             let data = root.path().join(index.to_string());
             fs::create_dir(&data)?;
-            processes
-                .push(Process::spawn(peer.configure(index, size, &ports, &data)?.current_dir(&data), &log)?);
+            processes.push(Process::spawn(
+                peer.configure(index, size, &ports, &wan, &data)?.current_dir(&data),
+                &log,
+            )?);
         }
         let started = testbed::retry("a leader", || {
             let all_run = processes.iter_mut().all(|process| matches!(process.exit_status(), Ok(None)));
             all_run.then(|| peer.find_leader(&ports)).transpose()
         });
         match started.and_then(|leader| leader.context("a replica exited")) {
-            Ok(leader) => Ok(Self { processes, leader, ports, root }),
+            Ok(leader) => Ok(Self { processes, leader, ports, _wan: wan, root }),
             Err(error) => bail!("{} did not start: {error:#}\n{}", peer.name(), fs::read_to_string(log)?),
         }
     }

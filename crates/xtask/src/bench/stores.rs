@@ -107,15 +107,23 @@ impl Bench {
     pub fn start_with(&self, kind: Kind, memory: Option<ByteSize>) -> Result<Store> {
         Ok(match kind {
             Kind::Ringleader => self.ringleader(memory).start()?.into(),
-            Kind::Peer(peer) => {
-                Store::Peer(peer, PeerCluster::start(peer, Size { memory, ..Size::TRIO }, &self.dir)?)
-            }
+            Kind::Peer(peer) => Store::Peer(
+                peer,
+                PeerCluster::start(
+                    peer,
+                    Size { memory, round_trip: self.options.apart, ..Size::TRIO },
+                    &self.dir,
+                )?,
+            ),
             Kind::Target(addr) => Store::Target(addr),
         })
     }
 
     pub fn ringleader(&self, memory: Option<ByteSize>) -> testbed::Builder {
-        let mut builder = Cluster::builder(&self.binary).parent_dir(&self.dir).groups(self.options.groups);
+        let mut builder = Cluster::builder(&self.binary)
+            .parent_dir(&self.dir)
+            .groups(self.options.groups)
+            .voter_round_trip(self.options.apart);
         if let Some(memory) = memory {
             builder = builder.args(&["--memory", &format!("{}MiB", memory.as_u64() >> 20)]);
         }

@@ -2,6 +2,7 @@
 
 mod across;
 mod backup;
+mod beside;
 mod expiry;
 mod failover;
 mod families;
@@ -12,6 +13,7 @@ mod long;
 mod metadata;
 mod moving;
 mod paths;
+mod scaling;
 mod sizes;
 mod space;
 mod spill;
@@ -67,8 +69,12 @@ pub enum Scenario {
     SetEx,
     /// Commands that need no value, on 10 MiB values against small ones
     Metadata,
-    /// A transaction over two groups against one
+    /// Pipelines, transactions and scripts over three groups against one
     Across,
+    /// What long work and walks over all groups cost requests on other keys
+    Beside,
+    /// The CPU time of nine nodes with three groups against three with one
+    Scaling,
     /// Kill and hang the leader under a client of another node
     Failover,
     /// Count elections under full load
@@ -113,7 +119,7 @@ impl Scenario {
             Self::Expiry | Self::SetEx | Self::Metadata => &[],
             Self::Sizes => &[ZooKeeper],
             Self::Wan | Self::Across | Self::Volumes | Self::Paths | Self::Long | Self::Failover => &[],
-            Self::Space | Self::SmallDisk | Self::Deletions => &[],
+            Self::Space | Self::SmallDisk | Self::Deletions | Self::Beside | Self::Scaling => &[],
             Self::Elections | Self::Footprint | Self::Move | Self::Groups | Self::Backup => &[],
         };
         [Kind::Ringleader].into_iter().chain(peers.iter().copied().map(Kind::Peer)).collect()
@@ -141,6 +147,8 @@ impl Scenario {
             Self::SetEx => expiry::set_ex(bench),
             Self::Metadata => metadata::metadata(bench),
             Self::Across => across::across(bench),
+            Self::Beside => beside::beside(bench),
+            Self::Scaling => scaling::scaling(bench),
             Self::Wan => wan::wan(bench),
             Self::Sizes => sizes::sizes(bench, &stores),
             Self::LocalGet => wan::local_get(bench),

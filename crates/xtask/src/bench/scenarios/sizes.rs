@@ -53,7 +53,7 @@ pub fn sizes(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
                 let figure = if nodes == 3 {
                     three
                 } else {
-                    measure(Size { voters, observers: nodes - voters, memory: None })?
+                    measure(Size { voters, observers: nodes - voters, ..Size::TRIO })?
                 };
                 eprintln!("{}, {nodes} nodes: {}/s", line.name, count(figure.per_second));
                 table.row([line.name.clone(), nodes.to_string()].into_iter().chain(figure.cells(three)));
