@@ -126,7 +126,8 @@ fn build(cargo_options: &[&str]) -> Result<()> {
 /// Runs in the workspace, without the variables that `cargo run` gives to this program. The build script of `ring`
 /// watches those, so with them cargo would build it and all that depends on it again.
 fn cargo() -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
+    // Through rustup, which pins the toolchain. Otherwise a dependency's own `rust-toolchain` file chooses another.
+    let mut cargo = Command::new("cargo");
     for (name, _) in std::env::vars_os() {
         if name
             .to_str()
