@@ -132,8 +132,6 @@ pub fn freeing_room(setting: &Setting) -> Result<()> {
     }
     leave_room(&cluster, 0);
     filler.store_until_refused()?;
-    // Less than the flushes that wait, but enough to record a deletion.
-    leave_room(&cluster, 256 << 10);
     let client = &mut filler.client;
     let keys: Vec<_> = (0..10).map(|index| format!("key{index}")).collect();
     for keys in [&keys[..1], &keys[1..]] {
@@ -152,6 +150,45 @@ pub fn freeing_room(setting: &Setting) -> Result<()> {
     let count = cluster.admin.client(0)?.call(&["DBSIZE"])?;
     ensure!(count == Value::Integer(1), "DBSIZE got {count:?}");
     cluster.admin.verify()
+}
+
+/// Deleting every other key frees no table whole, so the room must come from rewriting them.
+pub fn deleting_half(setting: &Setting) -> Result<()> {
+    let mut cluster = Cluster::found(setting, Shape { voters: 1, ..TRIO })?;
+    let mut filler = Filler::new(&cluster, setting)?;
+    for is_filled_by_data in [true, false] {
+        let first = filler.stored;
+        leave_room(&cluster, if is_filled_by_data { 128 << 20 } else { 1 << 30 });
+        // A refusal may pass when the log is trimmed.
+        while filler.stored < first + 1_000 {
+            wait_until("room", || Ok(filler.store()?.is_none()))?;
+        }
+        if !is_filled_by_data {
+            leave_room(&cluster, 0);
+        }
+        filler.store_until_refused()?;
+        let doomed = (first..filler.stored).step_by(2).map(|index| format!("key{index}"));
+        let request: Vec<_> = ["DEL".into()].into_iter().chain(doomed).collect();
+        let (full_bytes, start) = (cluster.machines[0].stored_bytes()?, Instant::now());
+        wait_until("a deletion", || {
+            Ok(filler.client.call(&request)? == Value::Integer(request.len() as i64 - 1))
+        })?;
+        let wanted_bytes = full_bytes - request.len() * filler.value.len() / 2;
+        wait_until("the tables to shrink", || Ok(cluster.machines[0].stored_bytes()? < wanted_bytes))?;
+        retry("a write", || filler.client.set("room", "again"))?;
+        println!("  deleting half made room in {:.1?}", start.elapsed());
+        cluster.black_out(|| ONLY_NAMES)?;
+        cluster.settle()?;
+        filler.client = cluster.admin.client(0)?;
+        for index in first..filler.stored {
+            let found = retry("a read", || filler.client.get(&format!("key{index}")))?;
+            ensure!(
+                found.as_ref() == ((index - first) % 2 == 1).then_some(&filler.value),
+                "key{index} is wrong"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Even an overwrite needs room there, and another program takes all of it.

@@ -34,6 +34,8 @@ enum Scenario {
     FullDisks,
     /// With every disk full, deleting keys makes room
     FreeingRoom,
+    /// Deleting every other key makes room on a full disk
+    DeletingHalf,
     /// Nodes go on, start and recover on full disks that copy on write
     CopyOnWrite,
     /// A leader whose clock is a day off neither expires keys nor stamps them by it
@@ -97,6 +99,7 @@ fn main() -> Result<()> {
             Scenario::FailedSyncs => disks::failed_syncs(&setting),
             Scenario::FullDisks => disks::full_disks(&setting),
             Scenario::FreeingRoom => disks::freeing_room(&setting),
+            Scenario::DeletingHalf => disks::deleting_half(&setting),
             Scenario::CopyOnWrite => disks::copy_on_write(&setting),
             Scenario::WrongClock => clocks::wrong_clock(&setting),
             Scenario::Upgrade => upgrade::run(&setting),

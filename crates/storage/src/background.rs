@@ -53,7 +53,11 @@ pub struct Janitor(Sender<Task>);
 impl Janitor {
     pub fn discard(&self, garbage: impl Send + 'static) {
         // After the thread has stopped, the garbage is dropped here.
-        let _ = self.0.send(Task::Run(Box::new(move || drop(garbage))));
+        self.run(move || drop(garbage));
+    }
+
+    pub fn run(&self, task: impl FnOnce() + Send + 'static) {
+        let _ = self.0.send(Task::Run(Box::new(task)));
     }
 }
 

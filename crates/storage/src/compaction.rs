@@ -5,6 +5,7 @@
 //! have gathered garbage for longest, about twice the average. So it keeps the files at 1.5 times the live rows for
 //! half the writes that merging whole runs would take.
 
+use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
@@ -70,6 +71,8 @@ enum Kind {
     Sweep,
     /// Rewrites a table without its masked rows.
     Trim,
+    /// Rewrites a table without the rows that newer runs hide. It is the one way to free those on a full disk.
+    Purge,
     Tier(usize),
 }
 
@@ -77,6 +80,7 @@ pub struct Planner {
     /// Newest first.
     tiers: Vec<Tier>,
     sweep_cursor: Bytes,
+    purge_cursor: Bytes,
     /// Whether the store is quiet, and gives back nearly all its garbage.
     is_tidying: bool,
     /// What the last step was. Tiers and sweeps take turns, so that neither starves.
@@ -92,6 +96,7 @@ impl Planner {
         Self {
             tiers: Vec::new(),
             sweep_cursor: empty_key(),
+            purge_cursor: empty_key(),
             is_tidying: false,
             was_tier: true,
             allowed_bytes: f64::MAX,
@@ -102,27 +107,37 @@ impl Planner {
     /// The most urgent step that conflicts with none of `busy`. The next call goes on after it, even if it fails.
     ///
     /// One that would not fit on the disk is passed over: it would stop all writes, deletions too, on a disk that has
-    /// room for them.
+    /// room for them. A step over several runs frees their tables only later, so it must leave room for a purge.
     pub fn next(&mut self, version: &Version, space: &Space, mut busy: Vec<Extent>) -> Option<Step> {
         let (garbage, debt) = (&version.garbage, space.debt(version));
         let tolerated_bytes = space.tolerated_when_quiet(version) / if self.is_tidying { 4 } else { 1 };
         self.is_tidying = space.is_quiet && garbage.bytes() > tolerated_bytes;
         self.review_tiers(version, &space.budget, debt > 0.0, &busy);
 
-        let mut kinds: Vec<_> = (0..self.tiers.len()).map(Kind::Tier).collect();
+        let mut kinds: VecDeque<_> = (0..self.tiers.len()).map(Kind::Tier).collect();
         if self.is_tidying || debt > 0.0 {
             let kind = if garbage.masked_bytes > garbage.dead_bytes { Kind::Trim } else { Kind::Sweep };
             kinds.insert(if self.was_tier { 0 } else { kinds.len() }, kind);
         }
         let live_share = version.live_bytes() as f64 / version.file_bytes().max(1) as f64;
-        for kind in kinds {
+        while let Some(kind) = kinds.pop_front() {
             let Some(step) = self.step_of(kind, version, space.step_bytes()) else { continue };
+            let needed_bytes = match step.inputs.len() {
+                1 => (step.input_bytes() as f64 * live_share) as u64,
+                _ => step.input_bytes() + space.largest_table_bytes,
+            };
             if busy.iter().any(|extent| extent.conflicts(&step.extent)) {
                 // Less urgent steps must not keep it waiting.
                 busy.push(step.extent);
-            } else if step.input_bytes() as f64 * live_share <= space.free_bytes as f64 {
+            } else if needed_bytes <= space.free_bytes {
                 self.pass(kind, &step);
                 return Some(step);
+            } else if matches!(kind, Kind::Sweep) {
+                kinds.push_back(Kind::Trim);
+                // The filters make a few live rows look hidden, which must not keep it going.
+                if garbage.hidden_bytes() > space.tolerated_when_quiet(version) {
+                    kinds.push_back(Kind::Purge);
+                }
             }
         }
         None
@@ -165,6 +180,7 @@ impl Planner {
         match kind {
             Kind::Tier(at) => self.tiers[at].cursor = step.keys.end.clone(),
             Kind::Sweep => self.sweep_cursor = if is_last { empty_key() } else { step.keys.end.clone() },
+            Kind::Purge => self.purge_cursor = step.keys.end.clone(),
             Kind::Trim => {}
         }
     }
@@ -189,6 +205,10 @@ impl Planner {
                 let (at, run) = runs.iter().enumerate().max_by_key(|(_, run)| run.masked_bytes)?;
                 let table = run.tables.iter().find(|table| run.masked.overlaps(&table.keys()))?;
                 Some(Step::new(version, at..=at, table.keys().start, 0))
+            }
+            Kind::Purge => {
+                let (at, key) = version.garbage.next_hidden(&self.purge_cursor)?;
+                Some(Step::purge(version, at, runs[at].table_for(key)?))
             }
             Kind::Tier(at) => {
                 let (positions, start) = self.tiers[at].rest(version)?;

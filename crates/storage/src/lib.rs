@@ -4,6 +4,7 @@
 //! crash is replayed from the write-ahead log.
 
 mod background;
+pub mod ballast;
 mod budget;
 mod builder;
 mod compaction;

@@ -188,6 +188,11 @@ impl<'a> Merge<'a> {
         if std::mem::take(&mut cursor.is_rewound) { cursor.entries.next().transpose() } else { Ok(head) }
     }
 
+    /// Whether the last entry came from the last layer.
+    pub fn was_from_oldest(&self) -> bool {
+        self.spent.first() == Some(&(self.cursors.len() - 1))
+    }
+
     /// Visits the rows. If many tombstones came before the first, returns the empty range that they lie in.
     pub fn visit(mut self, visit: &mut Visitor) -> Result<Option<KeyRange>> {
         const MANY_TOMBSTONES: usize = 64;

@@ -15,6 +15,9 @@ const QUIET_PARTS: u64 = 25;
 /// The log takes and gives back about this much between two flushes.
 const MOST_MARGIN_BYTES: u64 = 512 << 20;
 
+/// For the table and the manifest that record a deletion.
+const LEAST_BALLAST_BYTES: u64 = 256 << 10;
+
 /// What a node's stores take, and what the disk has left.
 #[derive(Clone, Copy)]
 pub struct Space {
@@ -63,6 +66,17 @@ impl Space {
     /// What the smallest step may need. Writers must leave it, or deleting keys could free nothing.
     pub fn reserve_bytes(&self) -> u64 {
         2 * self.largest_table_bytes
+    }
+
+    /// What is kept back in a file, for when the log or another program has taken the reserve.
+    pub fn ballast_bytes(&self) -> u64 {
+        self.reserve_bytes().min(2 * self.budget.table_bytes as u64) + LEAST_BALLAST_BYTES
+    }
+
+    /// Whether there is much garbage, and too little room for a step that frees some.
+    pub fn is_stuck(&self) -> bool {
+        self.spare_bytes() < self.largest_table_bytes + LEAST_BALLAST_BYTES
+            && self.garbage_bytes > self.file_bytes / QUIET_PARTS
     }
 
     /// What garbage must leave free for steps, flushes and the log.

@@ -13,6 +13,7 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use crate::background::{Background, Event, Threads};
+use crate::ballast::Ballast;
 use crate::budget::{Budget, Meter};
 use crate::builder::LsmBuilder;
 use crate::compaction::Demand;
@@ -30,6 +31,8 @@ use crate::{
 const QUIET_TICKS: u8 = 2;
 const QUIET_BYTES: u64 = 64 << 10;
 
+const LEAST_REVIEW_BYTES: u64 = 256 << 10;
+
 /// The stores in one directory. Dropping it gives up unfinished flushes and waits for its threads.
 pub struct LsmStores {
     node: Rc<Node>,
@@ -41,6 +44,9 @@ pub struct LsmStores {
     is_disk_full: bool,
     /// Whether writers would take the room that merges need.
     lacks_reserve: bool,
+    ballast: Arc<Ballast>,
+    /// The intake at which writers may have come close to the reserve.
+    review_at_bytes: u64,
     /// The intake at the last tick.
     ticked_bytes: u64,
     quiet_ticks: u8,
@@ -85,6 +91,8 @@ impl LsmStores {
             failure: None,
             is_disk_full: false,
             lacks_reserve: false,
+            ballast: Arc::new(Ballast::find(dir)),
+            review_at_bytes: 0,
             ticked_bytes: 0,
             quiet_ticks: 0,
             _threads: threads,
@@ -181,11 +189,34 @@ impl LsmStores {
 
         // Writers must not be let in and out at every step.
         let reserve_bytes = space.reserve_bytes() + u64::from(self.lacks_reserve) * space.reserve_bytes() / 2;
-        self.lacks_reserve = space.spare_bytes() < reserve_bytes + self.node.unflushed_bytes() as u64;
-        self.is_disk_full = self.lacks_reserve || stores.values().any(|state| state.borrow().is_disk_full());
+        let is_stalled = stores.values().any(|state| state.borrow().is_disk_full());
+        let needed_bytes =
+            reserve_bytes + self.keep_ballast(&space, is_stalled) + self.node.unflushed_bytes() as u64;
+        self.lacks_reserve = space.spare_bytes() < needed_bytes;
+        self.is_disk_full = self.lacks_reserve || is_stalled;
+        // A write takes room in the log too, and more than its rows.
+        let room_bytes = space.spare_bytes().saturating_sub(needed_bytes) / 4;
+        self.review_at_bytes = space.intake_bytes + room_bytes.max(LEAST_REVIEW_BYTES);
         if self.is_disk_full {
             self.node.tick_soon();
         }
+    }
+
+    /// Gives the ballast up when work can't go on without its room. Returns how much of it is missing.
+    fn keep_ballast(&self, space: &Space, is_stalled: bool) -> u64 {
+        let (held_bytes, wanted_bytes) = (self.ballast.bytes(), space.ballast_bytes());
+        let missing_bytes = wanted_bytes.saturating_sub(held_bytes);
+        let has_room = missing_bytes > 0 && space.free_bytes >= missing_bytes + space.reserve_bytes();
+        let bytes = match is_stalled || space.is_stuck() {
+            true => 0,
+            false if has_room || held_bytes > 2 * wanted_bytes => wanted_bytes,
+            false => held_bytes,
+        };
+        if bytes != held_bytes {
+            let ballast = self.ballast.clone();
+            self.node.background.janitor.run(move || ballast.resize(bytes));
+        }
+        missing_bytes
     }
 }
 
@@ -247,7 +278,7 @@ impl Stores for LsmStores {
                 outcome => self.failure = outcome.err(),
             }
         }
-        if self.node.has_work_changed.take() {
+        if self.node.has_work_changed.take() || self.directory.intake.bytes() >= self.review_at_bytes {
             self.review();
         }
         self.node.throttle.borrow_mut().poll(Instant::now);

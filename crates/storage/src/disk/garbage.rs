@@ -15,11 +15,14 @@ const AVERAGED_VERSIONS: f64 = 8.0;
 /// A stretch of keys is judged by so many samples that this many of them are dead on average.
 const DEAD_PER_STRETCH: usize = 8;
 
-struct Verdict {
+/// What became of a sample.
+struct Finding {
     key: Bytes,
     /// The bytes that it stands for.
     bytes: u64,
     is_dead: bool,
+    /// The position of its run, if a newer run hides it.
+    hidden_in: Option<usize>,
 }
 
 #[derive(Default)]
@@ -31,37 +34,38 @@ pub struct Garbage {
     /// The part of the unmasked bytes that is dead.
     dead_share: f64,
     /// By key.
-    verdicts: Vec<Verdict>,
+    findings: Vec<Finding>,
 }
 
 impl Garbage {
     pub fn estimate(runs: &[Arc<Run>], previous: Option<&Self>) -> Result<Self> {
         let step_bytes = runs.iter().map(|run| run.unmasked_bytes()).sum::<u64>() / SAMPLES;
-        let (mut verdicts, mut bytes) = (Vec::new(), 0);
+        let (mut findings, mut bytes) = (Vec::new(), 0);
         for (position, run) in runs.iter().enumerate() {
             let samples = run.tables.iter().flat_map(|table| table.samples());
             for (sample, sample_bytes) in samples.filter(|(sample, _)| !run.masked.covers(&sample.key)) {
                 bytes += sample_bytes;
                 if bytes > step_bytes {
-                    let is_dead = sample.is_tombstone || is_replaced(sample, &runs[..position])?;
-                    verdicts.push(Verdict {
+                    let is_hidden = !sample.is_tombstone && is_replaced(sample, &runs[..position])?;
+                    findings.push(Finding {
                         key: sample.key.clone(),
                         bytes: std::mem::take(&mut bytes),
-                        is_dead,
+                        is_dead: sample.is_tombstone || is_hidden,
+                        hidden_in: is_hidden.then_some(position),
                     });
                 }
             }
         }
-        verdicts.sort_unstable_by(|a, b| a.key.cmp(&b.key));
-        let all_bytes: u64 = verdicts.iter().map(|verdict| verdict.bytes).sum();
-        let dead_bytes: u64 = verdicts.iter().filter(|verdict| verdict.is_dead).map(|it| it.bytes).sum();
+        findings.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        let all_bytes: u64 = findings.iter().map(|finding| finding.bytes).sum();
+        let dead_bytes: u64 = findings.iter().filter(|finding| finding.is_dead).map(|it| it.bytes).sum();
         let sampled = dead_bytes as f64 / all_bytes.max(1) as f64;
         let dead_share = previous.map_or(sampled, |previous| smooth(previous.dead_share, sampled));
         Ok(Self {
             dead_bytes: (dead_share * all_bytes as f64) as u64,
             dead_share,
             masked_bytes: runs.iter().map(|run| run.masked_bytes).sum(),
-            verdicts,
+            findings,
         })
     }
 
@@ -71,18 +75,29 @@ impl Garbage {
 
     /// What would be garbage too, if the keys for which `is_replaced` holds were written again.
     pub fn bytes_under(&self, is_replaced: impl Fn(&[u8]) -> bool) -> u64 {
-        let live = self.verdicts.iter().filter(|verdict| !verdict.is_dead);
-        live.filter(|verdict| is_replaced(&verdict.key)).map(|verdict| verdict.bytes).sum()
+        let live = self.findings.iter().filter(|finding| !finding.is_dead);
+        live.filter(|finding| is_replaced(&finding.key)).map(|finding| finding.bytes).sum()
+    }
+
+    /// The rows that newer runs hide.
+    pub fn hidden_bytes(&self) -> u64 {
+        self.findings.iter().filter(|finding| finding.hidden_in.is_some()).map(|finding| finding.bytes).sum()
+    }
+
+    /// The next such row, going round the keys from `cursor`: the position of its run, and its key.
+    pub fn next_hidden(&self, cursor: &Bytes) -> Option<(usize, &Bytes)> {
+        let (before, from) = self.findings.split_at(self.findings.partition_point(|it| it.key < *cursor));
+        from.iter().chain(before).find_map(|finding| Some((finding.hidden_in?, &finding.key)))
     }
 
     /// Goes round the keys from `cursor`, past the stretches with under half the average share of garbage.
     /// Returns where the next one begins, which may be the cursor, or `None` if nothing is dead.
     pub fn next_stretch(&self, cursor: &Bytes) -> Option<Bytes> {
-        let count = self.verdicts.len();
-        let dead = self.verdicts.iter().filter(|verdict| verdict.is_dead).count();
+        let count = self.findings.len();
+        let dead = self.findings.iter().filter(|finding| finding.is_dead).count();
         let length = (DEAD_PER_STRETCH * count).checked_div(dead)?.min(count);
-        let first = self.verdicts.partition_point(|verdict| verdict.key < *cursor);
-        let is_dead = |at: usize| self.verdicts[at % count].is_dead;
+        let first = self.findings.partition_point(|finding| finding.key < *cursor);
+        let is_dead = |at: usize| self.findings[at % count].is_dead;
         let is_rich =
             |start| 2 * (start..start + length).filter(|&at| is_dead(at)).count() * count >= dead * length;
         let next_dead = |from| (from..).find(|&at| is_dead(at));
@@ -91,7 +106,7 @@ impl Garbage {
         }
         let start =
             (first..first + count).find(|&start| is_dead(start) && is_rich(start)).or(next_dead(first))?;
-        Some(self.verdicts[start % count].key.clone())
+        Some(self.findings[start % count].key.clone())
     }
 }
 
@@ -120,8 +135,9 @@ mod tests {
     use super::*;
 
     fn next_stretch(cursor: u8, is_dead: impl Fn(u8) -> bool) -> Option<u8> {
-        let verdict = |key| Verdict { key: vec![key].into(), bytes: 1, is_dead: is_dead(key) };
-        let garbage = Garbage { verdicts: (0..=255).map(verdict).collect(), ..Garbage::default() };
+        let finding =
+            |key| Finding { key: vec![key].into(), bytes: 1, is_dead: is_dead(key), hidden_in: None };
+        let garbage = Garbage { findings: (0..=255).map(finding).collect(), ..Garbage::default() };
         garbage.next_stretch(&vec![cursor].into()).map(|key| key[0])
     }
 

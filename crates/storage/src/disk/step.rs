@@ -38,6 +38,8 @@ pub struct Step {
     pub keys: KeyRange,
     /// The parts of the runs that it reads, newest first.
     pub inputs: Vec<Run>,
+    /// Parts of still newer runs, which it leaves as they are. It drops the rows that they hide.
+    pub hiding: Vec<Run>,
     /// The oldest run has nothing to hide, so it gets no tombstones.
     pub is_into_oldest: bool,
     /// About how large the target will be when all keys are merged.
@@ -59,11 +61,19 @@ impl Step {
         };
         Self {
             inputs: newer.iter().map(|run| run.within(&keys)).chain([target.within(&rewritten)]).collect(),
+            hiding: Vec::new(),
             is_into_oldest: version.runs.last().is_some_and(|oldest| oldest.id == target.id),
             run_bytes: runs.iter().map(|run| run.unmasked_bytes()).sum(),
             extent: Extent { runs: target.id..=runs[0].id, rewritten },
             keys,
         }
+    }
+
+    /// Rewrites one table of `version.runs[at]`, without the rows that are masked or that newer runs hide.
+    pub fn purge(version: &Version, at: usize, table: &Table) -> Self {
+        let step = Self::new(version, at..=at, table.keys().start, 0);
+        let hiding = version.runs[..at].iter().map(|run| run.within(&step.extent.rewritten)).collect();
+        Self { hiding, ..step }
     }
 
     pub fn rewritten(&self) -> KeyRange {

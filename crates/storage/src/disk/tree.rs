@@ -12,7 +12,7 @@ use super::run::{Run, Version, prune};
 use super::step::Step;
 use super::table::Table;
 use super::writer::{RunWriter, TABLES_PER_RUN};
-use crate::keys::{DeletedRanges, KeyRange, all_keys};
+use crate::keys::{DeletedRanges, all_keys};
 use crate::merge::{Layer, Merge};
 use crate::{Direction, Inspection, Result, StorageError, StoreId};
 
@@ -222,11 +222,18 @@ impl Session {
         self.tree.ensure_manifest()?;
         let Directory { intake, flush_cost, flush_progress_bytes, .. } = self.directory();
         let (mut pace, mut progress_bytes) = (Pace::new(intake), 0);
-        let written = self.write(buffers, all_keys(), bytes as u64 / TABLES_PER_FLUSH, is_oldest, |bytes| {
-            progress_bytes += bytes as u64 + BUFFERED_ROW_BYTES;
-            flush_progress_bytes.store(progress_bytes, Relaxed);
-            pace.spend(bytes, || FLUSH_SHARE);
-        });
+        let rows = Merge::new(buffers.iter().copied(), all_keys(), Direction::Forward);
+        let written = self.write(
+            rows,
+            |_| true,
+            bytes as u64 / TABLES_PER_FLUSH,
+            is_oldest,
+            |bytes| {
+                progress_bytes += bytes as u64 + BUFFERED_ROW_BYTES;
+                flush_progress_bytes.store(progress_bytes, Relaxed);
+                pace.spend(bytes, || FLUSH_SHARE);
+            },
+        );
         let Some((tables, bytes)) = written? else { return Ok(None) };
         let mut deleted = DeletedRanges::default();
         buffers.iter().for_each(|buffer| deleted.extend(buffer.deleted()));
@@ -239,13 +246,13 @@ impl Session {
     }
 
     pub fn merge(&self, step: &Step) -> Result<Option<Arc<Version>>> {
-        let layers: Vec<_> = step.inputs.iter().map(|run| run as &dyn Layer).collect();
+        let layers = step.hiding.iter().chain(&step.inputs).map(|run| run as &dyn Layer);
         let Directory { intake, merge_share, merge_cost, .. } = self.directory();
         let (mut pace, _running) = (Pace::new(intake), merge_share.join());
         let spend = |bytes| pace.spend(bytes, || merge_share.each());
         let Some((tables, bytes)) = self.write(
-            &layers,
-            step.rewritten(),
+            Merge::new(layers, step.rewritten(), Direction::Forward),
+            |rows| step.hiding.is_empty() || rows.was_from_oldest(),
             step.run_bytes / TABLES_PER_RUN,
             step.is_into_oldest,
             spend,
@@ -261,19 +268,18 @@ impl Session {
     /// Returns the tables and the bytes of their rows. The oldest run has nothing to hide, so it gets no tombstones.
     fn write(
         &self,
-        layers: &[&dyn Layer],
-        keys: KeyRange,
+        mut rows: Merge,
+        is_wanted: impl Fn(&Merge) -> bool,
         table_bytes: u64,
         is_oldest: bool,
         mut before_row: impl FnMut(usize),
     ) -> Result<Option<(Vec<Arc<Table>>, u64)>> {
         let mut writer = RunWriter::new(self.tree.directory.clone(), self.store(), table_bytes);
-        let mut merge = Merge::new(layers.iter().copied(), keys, Direction::Forward);
-        while let Some(entry) = merge.next_entry()? {
+        while let Some(entry) = rows.next_entry()? {
             if self.is_over() {
                 return Ok(None);
             }
-            if entry.value.is_some() || !is_oldest {
+            if (entry.value.is_some() || !is_oldest) && is_wanted(&rows) {
                 before_row(entry.bytes());
                 writer.add(entry)?;
             }

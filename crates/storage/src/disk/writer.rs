@@ -16,8 +16,8 @@ use crate::{Result, StoreId};
 /// Only a block of one row is larger, so reading a large row's neighbours stays cheap.
 const BLOCK_BYTES: usize = 4096;
 const BLOCKS_PER_PAGE: usize = 128;
-/// After a block that does not compress, this many are not even tried.
-const UNTRIED_BLOCKS: usize = 32;
+/// After a block that does not compress, this many times its bytes are not even tried.
+const UNTRIED_PER_BYTE: usize = 32;
 /// The write-ahead log's syncs queue behind ours, so ours are kept small.
 const SYNC_INTERVAL_BYTES: usize = 512 << 10;
 /// Beside large rows the log's own syncs are large, and so many of ours would only cost time.
@@ -92,7 +92,7 @@ struct TableWriter {
     pages: Vec<(Vec<u8>, Place)>,
     first_key: Vec<u8>,
     last_key: Bytes,
-    untried_blocks: usize,
+    untried_bytes: usize,
     hashes: Vec<u64>,
     sampler: Sampler,
     /// Of keys and values.
@@ -110,7 +110,7 @@ impl TableWriter {
             pages: Vec::new(),
             first_key: first_key.into(),
             last_key: Bytes::new(),
-            untried_blocks: 0,
+            untried_bytes: 0,
             hashes: Vec::new(),
             sampler: Sampler { samples: Vec::new(), interval_bytes: 16 },
             bytes: 0,
@@ -139,9 +139,10 @@ impl TableWriter {
 
     /// Without a next key, it also ends the page.
     fn end_block(&mut self, next_key: Option<&[u8]>) {
-        let (place, is_compressed) = self.output.seal(&mut self.block, self.untried_blocks == 0);
-        let skipped = if is_compressed { 0 } else { UNTRIED_BLOCKS };
-        self.untried_blocks = self.untried_blocks.checked_sub(1).unwrap_or(skipped);
+        let bytes = self.block.bytes();
+        let (place, is_compressed) = self.output.seal(&mut self.block, bytes > self.untried_bytes);
+        let untried_bytes = if is_compressed { 0 } else { UNTRIED_PER_BYTE * bytes };
+        self.untried_bytes = self.untried_bytes.checked_sub(bytes).unwrap_or(untried_bytes);
         let bound = next_key.map_or(&self.last_key[..], |next_key| separator(&self.last_key, next_key));
         self.page.add(bound, Some(&place.encode()));
         if next_key.is_none() || self.page.len() == BLOCKS_PER_PAGE {
