@@ -121,6 +121,11 @@ impl GroupPlan {
         self.goal.voters.iter().map(|id| id.node())
     }
 
+    pub fn has_nodes_of(&self, other: &Self) -> bool {
+        self.goal.voters.len() == other.goal.voters.len()
+            && other.voter_nodes().all(|node| self.voter_nodes().any(|own| own == node))
+    }
+
     pub fn observer_replica(&self, node: NodeId) -> ReplicaId {
         ReplicaId::new(node, self.observer_serial)
     }

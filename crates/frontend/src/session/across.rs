@@ -41,7 +41,6 @@ pub(super) fn submit(
     let (parts, layout) = split::split(request, span.home, access, &context.topology?.ring)?;
     layout.groups().try_for_each(|group| context.peers.leader(group).map(drop))?;
     *tries += 1;
-    attempt.split = Some(Box::new(Split { layout, access }));
     let operations = if access == Access::Read { parts.0.len() } else { 1 };
     match access {
         Access::Read => parts.0.into_iter().for_each(|(group, part)| {
@@ -50,13 +49,14 @@ pub(super) fn submit(
         }),
         Access::Write => {
             let home = if lane == Lane::Optimistic {
-                span.nearest_coordinator(server.outbox.me, context)
+                span.nearest_coordinator(&layout, server.outbox.me, context)
             } else {
                 span.coordinator(context)
             };
             server.outbox.submit(Submission { lane, ..Submission::new(requester, home, access, parts) });
         }
     }
+    attempt.split = Some(Box::new(Split { layout, access }));
     Some(InFlight {
         purpose: if matches!(request, Part::Exec(_)) { Purpose::Exec } else { Purpose::Commands },
         commands,

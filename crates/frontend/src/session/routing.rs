@@ -4,9 +4,10 @@ use std::hash::BuildHasher;
 
 use commands::{Command, Connection, NodeCommand, RequestError, Scope};
 use foldhash::fast::FixedState;
-use protocol::{Access, Lane, NodeId, Topology, op};
+use protocol::{Access, GroupPlan, Lane, NodeId, Topology, op};
 use ring::{GroupId, Point};
 
+use super::split::Layout;
 use crate::context::FrontendContext;
 
 #[derive(Clone, Copy)]
@@ -117,19 +118,28 @@ impl Span {
     }
 
     /// For requests that meet no contention. Nodes choose their own groups, or else differently, to spread the work.
-    pub fn nearest_coordinator(self, me: NodeId, context: &FrontendContext) -> GroupId {
-        let is_candidate =
-            |group| self.others == Others::Many || group == self.home || self.others == Others::One(group);
-        let groups = context.topology.into_iter().flat_map(Topology::data_groups).map(|(group, _)| group);
-        let rank = |group| {
+    ///
+    /// A home that fails leaves the keys locked. So it is one of the `named` groups, or fails only when one of them does.
+    pub fn nearest_coordinator(self, named: &Layout, me: NodeId, context: &FrontendContext) -> GroupId {
+        let Some(topology) = context.topology else { return self.home };
+        let is_candidate = |(group, plan): &(GroupId, &GroupPlan)| {
+            named.groups().any(|named| named == *group)
+                || (self.others == Others::Many
+                    && named
+                        .groups()
+                        .filter_map(|named| topology.groups.get(&named))
+                        .any(|it| it.has_nodes_of(plan)))
+        };
+        let rank = |(group, _)| {
             Some((
                 context.peers.leader(group)?.node != me,
                 FixedState::default().hash_one((me.to_bytes(), group)),
                 group,
             ))
         };
-        groups
-            .filter(|&group| is_candidate(group))
+        topology
+            .data_groups()
+            .filter(is_candidate)
             .filter_map(rank)
             .min()
             .map_or(self.home, |(.., group)| group)

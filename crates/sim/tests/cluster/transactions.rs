@@ -130,6 +130,39 @@ fn long_work_in_one_group_does_not_hold_up_the_others_through_a_transaction_that
 }
 
 #[test]
+fn long_work_does_not_wait_for_longer_work_on_other_keys() {
+    let tuning = Tuning { latency_us: 1_000..=2_000, ..Tuning::default() };
+    check_with(tuning, 0..2, THREE_GROUPS, async |sim| {
+        let ([a, b, _], mut longer) = (spread(sim).await, sim.connect(ROUTER));
+        // Each of these keys names the next, and so takes a round trip.
+        sim.call(ROUTER, &format!("EVAL for\ti=1,2000\tdo\tredis.call('SET','{{{b}}}'..i,i+1)end 1 {b}"))
+            .await;
+        let follow = |first: u32| {
+            format!("EVAL local\ti={first}\twhile(i)do\ti=redis.call('GET','{{{b}}}'..i)end 1 {{{a}}}{first}")
+        };
+        longer.send(&[follow(1)]);
+        sim.sleep_ms(500).await;
+        assert_eq!(sim.within(2_000, sim.call(ROUTER, &follow(1_800))).await, Some(Value::Null));
+        assert_eq!(next_within(sim, 1, &mut longer).await, "nothing");
+        assert_eq!(longer.receive().await, Some(Value::Null));
+    });
+}
+
+#[test]
+fn a_transaction_without_contention_needs_no_group_that_it_does_not_name() {
+    check_with(Tuning::default(), 0..20, Shape { voters: 4, groups: 4, replicas: 1, ..TRIO }, async |sim| {
+        // Its clients' node leads group 1 alone, and would be the nearest coordinator.
+        let (node, [b, c, d]) = (sim.leader(1).await, [2, 3, 4].map(|group| key_in(group, 4)));
+        let (mut client, survivor) = (sim.connect(node), sim.leader(2).await);
+        client.send(&[format!("MSET {b} 1 {c} 1 {d} 1")]);
+        sim.sleep_us(sim.rng().u64(..3_000)).await;
+        sim.world().crash(node, Crash::Kill);
+        let values = words(&sim.call(survivor, &format!("MGET {b} {c} {d}")).await);
+        assert!(values == "1 1 1" || values == "nil nil nil", "{values}");
+    });
+}
+
+#[test]
 fn transactions_on_the_same_keys_run_once_each_through_a_crash() {
     let tuning = Tuning { sync_us: 1_000..=3_000, ..Tuning::default() };
     check_with(tuning, 0..30, THREE_GROUPS, async |sim| {

@@ -28,8 +28,11 @@ use crate::records::{BatchName, HomeRecords, RecordError};
 
 /// While this many optimistic transactions wait for votes, requests gather for a larger one.
 const OPTIMISTIC_TRANSACTIONS: usize = 2;
-/// One that has waited this long does not count, so that a slow group holds up no others.
+/// A transaction that has waited this long for votes does not count, so that a slow group holds up no others.
 const SLOW_VOTE_MS: u64 = 10;
+/// How many long requests of a queue are evaluated at once, so that one does not hold up those for other keys. Each may
+/// take a script's whole memory.
+const LONG_EVALUATIONS: usize = 4;
 
 /// Lasts for one term of its group's leader.
 pub struct Coordinator {
@@ -200,16 +203,19 @@ impl Coordinator {
                 Lane::Optimistic => newest_first
                     .nth(OPTIMISTIC_TRANSACTIONS - 1)
                     .map_or(0, |commit| commit.sent_ms + SLOW_VOTE_MS),
-                _ if newest_first.next().is_some()
-                    || self.evaluations.iter().any(|evaluation| evaluation.start.queue == queue) =>
-                {
-                    return None;
-                }
+                _ if newest_first.next().is_some() || !self.may_evaluate_more(queue) => return None,
                 _ => 0,
             };
             Some((resume_ms.max(free_ms), queue))
         };
         self.queues.waiting().filter_map(due_ms).min()
+    }
+
+    fn may_evaluate_more(&self, queue: QueueId) -> bool {
+        let running = || self.evaluations.iter().map(|it| &it.start).filter(|start| start.queue == queue);
+        let most = if queue.lane == Lane::Exclusive { resp::size_limit(LONG_EVALUATIONS).max(1) } else { 1 };
+        // A batch that was sent again must wait for the receipt of its first run.
+        running().count() < most && !running().any(|start| self.queues.is_repeated_next(start))
     }
 
     fn propose(&mut self, proposal: Proposal, directory: &dyn Directory, now_ms: u64) {

@@ -30,8 +30,8 @@ pub struct Start {
 #[derive(Default)]
 struct Queue {
     batches: VecDeque<(NodeId, Batch)>,
-    /// Of the transaction that has started over, and whose batches are at the front.
-    age: Option<Age>,
+    /// Of the transactions that have started over. The batches of the last are at the front.
+    ages: Vec<Age>,
     resume_ms: u64,
 }
 
@@ -56,6 +56,13 @@ impl Queues {
             .map(|(&id, queue)| (id, queue.resume_ms))
     }
 
+    /// Whether the next batch of its queue takes the place of one in `start`.
+    pub fn is_repeated_next(&self, start: &Start) -> bool {
+        self.by_id.get(&start.queue).and_then(|queue| queue.batches.front()).is_some_and(|(origin, next)| {
+            start.batches.iter().any(|(node, earlier)| node == origin && earlier.is_superseded_by(next))
+        })
+    }
+
     pub fn into_batches(self) -> impl Iterator<Item = (NodeId, Batch)> {
         self.by_id.into_values().flat_map(|queue| queue.batches)
     }
@@ -76,18 +83,22 @@ impl Queues {
                 self.repeats.retain(|earlier| !is_superseded(earlier));
                 self.repeats.push((origin, batch));
             } else if is_new(origin, &batch)? {
-                bytes += if id.lane == Lane::Exclusive { REQUEST_BYTES } else { batch.payload_bytes() + 1 };
+                bytes += batch.payload_bytes() + 1;
                 batches.retain(|earlier| !is_superseded(earlier));
                 batches.push((origin, batch));
             }
+            if id.lane == Lane::Exclusive {
+                return Ok(Start { batches, queue: id, age: queue.ages.pop().unwrap_or(new_age) });
+            }
         }
-        Ok(Start { batches, queue: id, age: queue.age.take().unwrap_or(new_age) })
+        Ok(Start { batches, queue: id, age: queue.ages.drain(..).min().unwrap_or(new_age) })
     }
 
     pub fn start_over(&mut self, start: Start, now_ms: u64) {
         let queue = self.by_id.entry(start.queue).or_default();
         start.batches.into_iter().rev().for_each(|batch| queue.batches.push_front(batch));
-        (queue.age, queue.resume_ms) = (Some(start.age), now_ms + RESTART_MS);
+        queue.ages.push(start.age);
+        queue.resume_ms = now_ms + RESTART_MS;
     }
 
     pub fn postpone(&mut self, id: QueueId, now_ms: u64) {

@@ -11,7 +11,7 @@ pub(crate) type Fetches = BTreeMap<GroupId, Vec<Fetch>>;
 /// A group that has no leader is left out.
 pub(crate) type Answers = BTreeMap<GroupId, Vec<Fetched>>;
 
-/// It has no yielder once the transaction has ended.
+/// Suspends the coroutine. `None` once the transaction has ended, when nothing can be fetched any more.
 pub(super) struct Fetcher<'a>(Option<&'a Yielder<Option<Answers>, Fetches>>);
 
 impl<'a> Fetcher<'a> {
