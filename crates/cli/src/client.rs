@@ -175,3 +175,14 @@ impl Client {
 pub fn json(body: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(body).expect("the bodies are plain")
 }
+
+#[test]
+fn the_status_of_the_first_release_is_read() {
+    let text = r#"{"node":"n1","cluster":"6a0687af1be357c8","version":2,"nodes":[{"name":"n1","id":"08c2cf4489",
+        "addr":"127.0.0.1:6379","http_addr":"127.0.0.1:8379","peer_addr":"127.0.0.1:16379","site":"default",
+        "role":"voter","up":true,"transport":"tcp","disk_full":false,"damaged_groups":[],"replaces_damaged":false,
+        "damage_count":0,"stale_ms":0}],"groups":[{"id":1,"leader":"n1","term":2,"voters":["n1"],"observers":[],
+        "lag":{"n1":0},"keys":0,"points":65536}],"control":{"id":0,"leader":"n1","term":2,"voters":["n1"],
+        "observers":[],"lag":{"n1":0},"keys":null,"points":0},"ring":[{"point":65535,"group":1}],"work":[]}"#;
+    assert!(serde_json::from_str::<Status>(text).unwrap().is_serving());
+}

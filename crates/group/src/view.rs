@@ -97,7 +97,7 @@ impl<'a, 'b> OverlayView<'a, 'b> {
     /// The keys of a bounded command were admitted before it began, so only the others are checked.
     fn reach(&mut self, target: impl FnOnce() -> Target) -> storage::Result<()> {
         if self.interrupt_at_rows < usize::MAX && self.halt.is_none() {
-            // Such a command holds no place in a queue, so it would not get its turn by trying elsewhere.
+            // Its keys are not known ahead, so no other group could run it whole either.
             self.halt = self.check(target(), Access::Write).err().map(|halt| match halt {
                 Halt::Elsewhere(_) => NEEDS_TRANSACTION,
                 halt => halt,

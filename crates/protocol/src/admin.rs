@@ -100,6 +100,7 @@ pub enum Refusal {
     Unavailable(String),
 }
 
+// The CLI reads this from nodes of earlier releases too, so each new field needs a default.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     /// The node whose view this is.
@@ -128,6 +129,7 @@ pub struct Status {
     /// What the cluster is still carrying out.
     pub work: Vec<Work>,
     /// What an operator should mend, in whole sentences.
+    #[serde(default)]
     pub warnings: Vec<String>,
 }
 
@@ -177,8 +179,10 @@ pub struct NodeStatus {
     /// How far its stalest replica is behind, in steps of 250 ms. `None` if that is not known.
     pub stale_ms: Option<u64>,
     /// Whether most voters disagree with its clock. It then goes by their time.
+    #[serde(default)]
     pub wrong_clock: bool,
     /// Whether its clock differs from another node's, and no majority says which is right.
+    #[serde(default)]
     pub disputed_clock: bool,
     /// How far its clock is ahead of the time that it goes by. `None` if there is nothing to judge it by.
     pub clock_offset_ms: Option<i64>,

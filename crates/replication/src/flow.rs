@@ -83,11 +83,11 @@ impl Link {
     }
 }
 
-/// A mark that has come in.
+/// A peer's [`Body::Mark`]. Sending it back tells the peer that the entries before it are synced here.
 struct Mark {
     back: Route,
     bytes: u64,
-    /// It returns once this many batches of the log are synced. `None` until the entries before it are in one.
+    /// Send it back once this many batches of the log are synced. `None` until those entries are in a batch.
     batches: Option<u64>,
 }
 
@@ -182,7 +182,7 @@ impl Flow {
             }
             Body::MarkReturned { bytes, window_bytes } => {
                 let link = self.links.get_mut(&from.node())?;
-                // It may be a mark of an earlier link.
+                // A mark from before the link was reset may count more bytes than this link has carried.
                 link.returned_bytes = link.returned_bytes.max(bytes.min(link.marked_bytes));
                 link.peer_window_bytes = window_bytes;
             }

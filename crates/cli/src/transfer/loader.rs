@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use api::bodies::{Compared, LOAD_MARK, LoadState, NewLoad};
 use commands::packed;
 use commands::rows::{self, RowKey};
+use protocol::ProtocolVersion;
 use ring::{GroupId, Ring};
 use serde::de::DeserializeOwned;
 use ureq::http::Method;
@@ -28,6 +29,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
 /// The cluster that is written to.
 pub struct Target {
     pub client: Client,
+    pub cluster_version: ProtocolVersion,
     ring: Ring,
 }
 
@@ -36,7 +38,10 @@ impl Target {
         let client = options.client()?;
         let status = Waiter::new(options.timeout).until_ready(&client)?;
         let virtual_nodes: Vec<_> = status.ring.iter().map(|node| (node.point, node.group)).collect();
-        Ok(Self { client, ring: virtual_nodes.try_into().ok().context("the node's ring is invalid")? })
+        let ring = virtual_nodes.try_into().ok().context("the node's ring is invalid")?;
+        let cluster_version =
+            status.cluster_version.context("the node runs version 0.1.0: use that version's binary")?;
+        Ok(Self { client, cluster_version, ring })
     }
 
     pub fn state(&self) -> Result<LoadState> {

@@ -9,7 +9,7 @@ use api::bodies::{LoadState, VolumeSummary};
 use backup_file::{Contents, Reader, SavedVolume};
 use clap::Args;
 use commands::packed;
-use protocol::VolumeState;
+use protocol::{ProtocolVersion, VolumeState};
 use ureq::http::Method;
 
 use super::loader::{RowBatcher, Target};
@@ -35,17 +35,25 @@ pub struct RestoreArgs {
 pub fn restore(args: RestoreArgs, options: &Options) -> Result<()> {
     let refused = || format!("cannot use {}, so nothing was written", args.file.display());
     let file = open(&args.file).with_context(refused)?;
-    let mut has_members = false;
-    let look_for_members = |rows: &[u8]| {
-        has_members = has_members || packed::unpack(rows).flatten().any(|row| !row.is_key());
+    let (mut has_members, mut needed_version) = (false, ProtocolVersion::BASE);
+    let inspect = |rows: &[u8]| {
+        for row in packed::unpack(rows).flatten() {
+            has_members |= !row.is_key();
+            needed_version = needed_version.max(commands::rows::since(row.key, row.value));
+        }
         Ok(())
     };
-    let (contents, saved) = read(&file, "Checking", look_for_members).with_context(refused)?;
+    let (contents, saved) = read(&file, "Checking", inspect).with_context(refused)?;
     let summary = Summary::from(contents);
     if args.check {
         return options.print(&summary, &format!("The backup is whole, and holds {}.", summary.describe()));
     }
     let (target, source) = (Target::connect(options)?, format!("{RESTORE_MARK} {}", summary.checksum));
+    ensure!(
+        needed_version <= target.cluster_version,
+        "nothing was written: the backup needs cluster version {needed_version}, and this cluster is at {}",
+        target.cluster_version
+    );
     let found = target.state()?;
     ensure_no_other_data(&target, &found, &source, &file)?;
     let begun = begun_volumes(&target, found.unfinished.as_ref() == Some(&source), &saved)?;

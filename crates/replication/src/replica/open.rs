@@ -18,7 +18,7 @@ use crate::members::Members;
 use crate::rows::{APPLIED_ROW, MEMBERS_ROW, read_record};
 use crate::snapshot::SnapshotReceiver;
 
-/// It is in no log: every founder builds its rows.
+/// This entry is in no log. Each of a group's first replicas builds the same rows for it.
 const FIRST_ENTRY: EntryId = EntryId { index: LogIndex(1), term: Term(1) };
 
 /// The state at index 1, which every founder of a group builds alike.

@@ -43,6 +43,18 @@ fn the_cluster_version_rises_only_with_every_node_and_a_confirmation() -> Result
     assert_eq!(upgrade(&mut cluster)?, json!({"previous_version": 2, "cluster_version": 1000}));
     assert_eq!(cluster.status()?.cluster_version, Some(1000));
 
+    let file = cluster.dir().join("newer.rlb").display().to_string();
+    retry("a row of the new format", || {
+        let mut client = cluster.nodes[0].client()?;
+        client.set("key", "value")?;
+        ensure!(client.call(&["RL.ROWVERSION", "key"])? == testbed::Value::Integer(1000));
+        Ok(())
+    })?;
+    cluster.cli(&["backup", &file])?.success()?;
+    let older = Cluster::builder(BINARY).nodes(1).replicas(1).start()?;
+    until_refused(&older.nodes[0], &["restore", &file], "the backup needs cluster version 1000")?;
+    assert_eq!(older.nodes[0].client()?.call(&["DBSIZE"])?, testbed::Value::Integer(0));
+
     let member = &mut cluster.nodes[2];
     install(member, false);
     member.spawn()?;
