@@ -39,7 +39,7 @@ pub struct Options {
     /// How many keys set and get choose from
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u64).range(1..))]
     keys: u64,
-    /// Run only the loads of families, values, ycsb, sweep, across or beside that have one of these in their name
+    /// Run only the loads of families, values, ycsb, sweep, across, beside or baseline that have one of these in their name
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// Ringleader's data groups
@@ -81,6 +81,9 @@ pub struct Options {
     /// Run this ringleader instead of building one
     #[arg(long)]
     binary: Option<PathBuf>,
+    /// Another ringleader, for baseline to compare with
+    #[arg(long, value_name = "BINARY")]
+    baseline: Option<PathBuf>,
     /// Where the stores keep their data, on a real disk, and where the charts go [default: target/bench]
     #[arg(long)]
     dir: Option<PathBuf>,
@@ -140,7 +143,9 @@ impl Options {
             return Ok(<Scenario as clap::ValueEnum>::value_variants()
                 .iter()
                 .copied()
-                .filter(|scenario| applies(scenario) && *scenario != Scenario::SmallDisk)
+                .filter(|scenario| {
+                    applies(scenario) && !matches!(scenario, Scenario::SmallDisk | Scenario::Baseline)
+                })
                 .collect());
         }
         ensure!(

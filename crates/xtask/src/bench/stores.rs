@@ -120,7 +120,11 @@ impl Bench {
     }
 
     pub fn ringleader(&self, memory: Option<ByteSize>) -> testbed::Builder {
-        let mut builder = Cluster::builder(&self.binary)
+        self.ringleader_from(&self.binary, memory)
+    }
+
+    pub fn ringleader_from(&self, binary: &Path, memory: Option<ByteSize>) -> testbed::Builder {
+        let mut builder = Cluster::builder(binary)
             .parent_dir(&self.dir)
             .groups(self.options.groups)
             .voter_round_trip(self.options.apart);

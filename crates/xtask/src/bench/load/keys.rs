@@ -40,6 +40,10 @@ pub fn random_keys(count: u64) -> impl Iterator<Item = u64> {
     std::iter::repeat_with(move || rng.u64(..count))
 }
 
+pub fn random_or_skewed_keys(count: u64, is_skewed: bool) -> Box<dyn Iterator<Item = u64>> {
+    if is_skewed { Box::new(skewed_keys(count)) } else { Box::new(random_keys(count)) }
+}
+
 /// Endless keys out of the first `count`, by Zipf's law: key 0 is the most common.
 pub fn skewed_keys(count: u64) -> impl Iterator<Item = u64> {
     let (mut rng, mut total) = (fastrand::Rng::new(), 0.0);

@@ -18,7 +18,7 @@ use rustls::ClientConfig;
 use testbed::PATIENCE;
 
 use connection::{Connection, Values};
-pub use keys::{KEY_BYTES, Pick, key_name, random_keys, scatter, skewed_keys};
+pub use keys::{KEY_BYTES, Pick, key_name, random_keys, random_or_skewed_keys, scatter, skewed_keys};
 pub use outcome::Outcome;
 pub use work::{Shape, VALUE_BYTES, Work};
 

@@ -5,11 +5,12 @@ use ring::{GroupId, Ring};
 
 use crate::bench::Bench;
 use crate::bench::drivers::Operation;
-use crate::bench::load::{Shape, Work, random_keys, skewed_keys};
+use crate::bench::load::{Shape, Work, random_or_skewed_keys};
 use crate::bench::stores::Store;
 use crate::bench::table::{Table, count, millis, ratio};
 use crate::jobs::{Jobs, Program};
 
+pub(super) const HOT_KEY: &str = "INCR @1 ; SET $next $value ; SET $next $value ; SET $next $value";
 const COUNT_EACH: &str = "EVAL for%20_,key%20in%20ipairs(ARGV)do%20redis.call('INCR',key)end;return(1) 0";
 
 /// `@1`, `@2` and `@3` are keys of those groups.
@@ -53,10 +54,7 @@ fn cases() -> Vec<Case> {
             ..Case::new("MGET of 20", format!("MGET{}", " $next".repeat(20)))
         },
         Case::new("MSET of 5", format!("MSET{}", " $next $value".repeat(5))),
-        Case::new(
-            "Pipeline with a hot key",
-            "INCR @1 ; SET $next $value ; SET $next $value ; SET $next $value",
-        ),
+        Case::new("Pipeline with a hot key", HOT_KEY),
         Case {
             shape: Shape::PIPELINED,
             is_skewed: true,
@@ -88,13 +86,9 @@ pub fn across(bench: &Bench) -> Result<Table> {
         let operation =
             if case.is_write { Operation::writes } else { Operation::reads }(&name_keys(&case.commands));
         let keys = case.fills.first().map_or(bench.options.keys, |&(_, keys)| keys.min(bench.options.keys));
-        let figures = bench.figures(
-            &mut stores,
-            Work::new(operation, case.shape),
-            |_| -> Box<dyn Iterator<Item = u64>> {
-                if case.is_skewed { Box::new(skewed_keys(keys)) } else { Box::new(random_keys(keys)) }
-            },
-        )?;
+        let figures = bench.figures(&mut stores, Work::new(operation, case.shape), |_| {
+            random_or_skewed_keys(keys, case.is_skewed)
+        })?;
         let cells = figures.iter().flat_map(|figure| {
             [
                 count(figure.rate()),

@@ -18,12 +18,14 @@ use crate::bench::table::{Table, count, millis, ratio};
 /// Between two requests of the one client.
 const PAUSE: Duration = Duration::from_millis(10);
 
-const DISTURBANCES: [(&str, &[&str]); 5] = [
+/// Commands, or with no words `ringleader backup`.
+const DISTURBANCES: [(&str, &[&str]); 6] = [
     ("Nothing", &["PING"]),
     ("A long script", &["EVAL", "redis.call('INCR',KEYS[1]) for i=1,3e7 do end", "1", "@1"]),
     ("DBSIZE", &["DBSIZE"]),
     ("INFO", &["INFO"]),
     ("SCAN", &["SCAN", "0", "COUNT", "100"]),
+    ("Backups", &[]),
 ];
 
 pub fn beside(bench: &Bench) -> Result<Table> {
@@ -43,9 +45,9 @@ pub fn beside(bench: &Bench) -> Result<Table> {
             &DISTURBANCES.map(|(_, words)| (0, words)),
             p99,
             |_, store, words| {
-                let client = Client::connect(store.leaders()?[0])?;
+                let disturb = if words.is_empty() { backups(bench, store)? } else { commands(store, words)? };
                 let keys = || random_keys(bench.options.keys - 3);
-                while_repeating(client, words, || {
+                while_repeating(disturb, || {
                     bench.warm_round(store, Work::new(operation, Shape::CONCURRENT), keys)
                 })
             },
@@ -59,17 +61,37 @@ pub fn beside(bench: &Bench) -> Result<Table> {
     Ok(table)
 }
 
-fn while_repeating<T>(mut client: Client, words: &[&str], measure: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (words, is_done): (Vec<_>, _) =
-        (words.iter().map(|word| name_keys(word)).collect(), AtomicBool::new(false));
+type Disturb = Box<dyn FnMut() -> Result<()> + Send>;
+
+fn commands(store: &mut Store, words: &[&str]) -> Result<Disturb> {
+    let mut client = Client::connect(store.leaders()?[0])?;
+    let words: Vec<_> = words.iter().map(|word| name_keys(word)).collect();
+    Ok(Box::new(move || {
+        let reply = client.call(&words)?;
+        anyhow::ensure!(!matches!(reply, testbed::Value::Error(_)), "{words:?} got {reply:?}");
+        Ok(())
+    }))
+}
+
+fn backups(bench: &Bench, store: &mut Store) -> Result<Disturb> {
+    let (file, mut backup) = (store.dir()?.join("backup.rlb"), testbed::command(&bench.binary));
+    let api = format!("http://{}", store.ringleader()?.nodes[0].ports.http());
+    backup.arg("backup").arg(&file).args(["--api", &api]);
+    Ok(Box::new(move || {
+        testbed::run(&mut backup)?.success()?;
+        Ok(std::fs::remove_file(&file)?)
+    }))
+}
+
+fn while_repeating<T>(mut disturb: Disturb, measure: impl FnOnce() -> Result<T>) -> Result<T> {
+    let is_done = AtomicBool::new(false);
     thread::scope(|scope| {
         let repeater = scope.spawn(|| {
             while !is_done.load(Ordering::Relaxed) {
-                let reply = client.call(&words)?;
-                anyhow::ensure!(!matches!(reply, testbed::Value::Error(_)), "{words:?} got {reply:?}");
+                disturb()?;
                 thread::sleep(PAUSE);
             }
-            Ok(())
+            anyhow::Ok(())
         });
         let measured = measure();
         is_done.store(true, Ordering::Relaxed);

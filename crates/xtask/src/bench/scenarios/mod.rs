@@ -2,6 +2,7 @@
 
 mod across;
 mod backup;
+mod baseline;
 mod beside;
 mod expiry;
 mod failover;
@@ -73,6 +74,8 @@ pub enum Scenario {
     Across,
     /// What long work and walks over all groups cost requests on other keys
     Beside,
+    /// This build against the one given as --baseline. Runs only if it is named
+    Baseline,
     /// The CPU time of nine nodes with three groups against three with one
     Scaling,
     /// Kill and hang the leader under a client of another node
@@ -120,6 +123,7 @@ impl Scenario {
             Self::Sizes => &[ZooKeeper],
             Self::Wan | Self::Across | Self::Volumes | Self::Paths | Self::Long | Self::Failover => &[],
             Self::Space | Self::SmallDisk | Self::Deletions | Self::Beside | Self::Scaling => &[],
+            Self::Baseline => &[],
             Self::Elections | Self::Footprint | Self::Move | Self::Groups | Self::Backup => &[],
         };
         [Kind::Ringleader].into_iter().chain(peers.iter().copied().map(Kind::Peer)).collect()
@@ -147,6 +151,7 @@ impl Scenario {
             Self::SetEx => expiry::set_ex(bench),
             Self::Metadata => metadata::metadata(bench),
             Self::Across => across::across(bench),
+            Self::Baseline => baseline::baseline(bench),
             Self::Beside => beside::beside(bench),
             Self::Scaling => scaling::scaling(bench),
             Self::Wan => wan::wan(bench),
