@@ -22,4 +22,6 @@ pub struct FrontendContext<'a> {
     /// Whether `wall_us` is still being checked against the clocks of other nodes.
     pub is_time_unsure: bool,
     pub stopping: bool,
+    /// Whether many of this node's writes span groups at present.
+    pub is_crowded: bool,
 }

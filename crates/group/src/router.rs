@@ -22,6 +22,10 @@ const BATCH_OPERATIONS: usize = 1024;
 /// A queue sends no further batch while this much of it is unanswered. That bounds what a leader holds for a node.
 const FLYING_BYTES: usize = 16 << 20;
 
+/// With this many writes across groups under way, the router counts as crowded for a while.
+const CROWD_OPERATIONS: usize = 8;
+const CROWD_MS: u64 = 100;
+
 struct Queued {
     requester: Requester,
     operation: Operation,
@@ -66,6 +70,7 @@ pub struct Router {
     unflushed: bool,
     /// [`Peers::revision`] as of the last flush.
     peers_revision: u64,
+    crowded_until_ms: u64,
     /// How far the groups are known to have committed.
     pub committed: Frontier,
     pub completed: Vec<(Requester, Completion)>,
@@ -81,6 +86,7 @@ impl Router {
             window_starts: BTreeMap::new(),
             unflushed: false,
             peers_revision: 0,
+            crowded_until_ms: 0,
             committed: Frontier::default(),
             completed: Vec::new(),
         }
@@ -100,6 +106,11 @@ impl Router {
         let remote =
             self.routes.values().filter(|route| route.leader.is_some_and(|leader| leader.node != me));
         remote.flat_map(|route| route.flights.values()).map(|flight| flight.requesters.len()).sum()
+    }
+
+    /// Whether so many writes span groups that they would gain by sharing their transactions.
+    pub fn is_crowded(&self, now_ms: u64) -> bool {
+        now_ms < self.crowded_until_ms
     }
 
     /// Batches with lower numbers are answered or given up.
@@ -162,6 +173,7 @@ impl Router {
         if !std::mem::take(&mut self.unflushed) && !leaders_changed {
             return;
         }
+        let mut has_split_writes = false;
         let window_bytes = (window_bytes / self.routes.len().max(1)) as u64;
         let has_work = |route: &Route| route.has_queued() || (leaders_changed && !route.flights.is_empty());
         for (&group, route) in self.routes.iter_mut().filter(|(_, route)| has_work(route)) {
@@ -171,6 +183,7 @@ impl Router {
             let window_end = window_start.map_or(0, |&(_, start)| start).saturating_add(window_bytes);
             let resend_from = if route.leader.replace(leader) == Some(leader) { self.counter + 1 } else { 0 };
             while let Some(flight) = route.next_flight() {
+                has_split_writes |= flight.has_split_writes();
                 self.counter += 1;
                 route.flights.insert(self.counter, flight);
             }
@@ -192,6 +205,11 @@ impl Router {
                 };
                 outbox.send(leader.node, NodeMessage::Batch(batch));
             }
+        }
+        let flights = self.routes.values().flat_map(|route| route.flights.values());
+        let split = flights.filter(|flight| flight.has_split_writes()).map(|flight| flight.requesters.len());
+        if has_split_writes && split.sum::<usize>() >= CROWD_OPERATIONS {
+            self.crowded_until_ms = now_ms + CROWD_MS;
         }
     }
 
@@ -294,6 +312,10 @@ impl Route {
 }
 
 impl Flight {
+    fn has_split_writes(&self) -> bool {
+        matches!(self.lane, Lane::Optimistic | Lane::Ordered)
+    }
+
     /// Takes at least one operation from a queue that is not empty.
     fn board(queue: &mut VecDeque<Queued>, access: Access, lane: Lane, receipt_slot: Option<u8>) -> Self {
         let since_ms = queue[0].since_ms;

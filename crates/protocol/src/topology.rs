@@ -140,6 +140,12 @@ impl Topology {
         self.live_groups().filter(|(group, _)| *group != CONTROL_GROUP)
     }
 
+    /// Whether all data groups have their voters on the same nodes.
+    pub fn is_replicated_alike(&self) -> bool {
+        let mut plans = self.data_groups().map(|(_, plan)| plan);
+        plans.next().is_some_and(|first| plans.all(|plan| plan.has_nodes_of(first)))
+    }
+
     pub fn live_groups(&self) -> impl Iterator<Item = (GroupId, &GroupPlan)> {
         self.groups.iter().filter(|(_, plan)| !plan.retired).map(|(&group, plan)| (group, plan))
     }

@@ -2,7 +2,7 @@
 //!
 //! Parts that only read go straight to their groups. Others go by way of a coordinator, which commits them atomically.
 
-use protocol::{Access, Failure, Halt, Lane, Part, Replies, Requester, Role, Submission, op};
+use protocol::{Access, Failure, Halt, Lane, Part, Replies, Requester, Role, Submission, Topology, op};
 
 use super::client::Client;
 use super::contention::lane_after;
@@ -36,7 +36,15 @@ pub(super) fn submit(
     let (access, requester) = (span.access, Requester::Client(connection.id));
     // An observer may be far away, where a second try costs more than any lock.
     let is_far = context.peers.get(server.outbox.me).is_some_and(|me| me.member.role == Role::Observer);
-    let tries = attempt.split_tries.get_or_insert_with(|| contention[access as usize].begin(is_far));
+    // Where every voter applies every write anyway, one large commit saves more than several coordinators gain.
+    let gains_by_sharing = || {
+        access == Access::Write
+            && context.is_crowded
+            && context.topology.is_some_and(Topology::is_replicated_alike)
+    };
+    let tries = attempt
+        .split_tries
+        .get_or_insert_with(|| contention[access as usize].begin(is_far || gains_by_sharing()));
     let lane = lane_after(*tries, access)?;
     let (parts, layout) = split::split(request, span.home, access, &context.topology?.ring)?;
     layout.groups().try_for_each(|group| context.peers.leader(group).map(drop))?;

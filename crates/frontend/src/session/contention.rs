@@ -17,10 +17,10 @@ pub(super) struct Contention {
 
 impl Contention {
     /// The tries that a new request counts as having had.
-    pub fn begin(&mut self, is_far: bool) -> u8 {
+    pub fn begin(&mut self, is_optimism_useless: bool) -> u8 {
         let skips = self.requests_to_skip > 0;
         self.requests_to_skip -= u16::from(skips);
-        if skips || is_far { OPTIMISTIC_TRIES } else { 0 }
+        if skips || is_optimism_useless { OPTIMISTIC_TRIES } else { 0 }
     }
 
     /// `tries` includes the one that has ended.

@@ -116,6 +116,7 @@ impl Node {
             wall_us: self.now_ms * 1000,
             is_time_unsure: false,
             stopping: false,
+            is_crowded: false,
         };
         self.sessions.begin_turn(self.now_ms);
         self.sessions.run(&context, &mut self.replicas, &mut self.outbox);

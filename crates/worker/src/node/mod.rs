@@ -253,6 +253,7 @@ impl Node {
             wall_us,
             is_time_unsure: cluster.timekeeper.is_checking(),
             stopping: self.condition.stopping,
+            is_crowded: self.router.is_crowded(now_ms),
         };
         let mut reader = LocalReader { reads, replicas, topology, subscriptions, steady_ms, wall_us };
         self.sessions.run(&context, &mut reader, outbox);
