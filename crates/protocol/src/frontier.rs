@@ -43,7 +43,13 @@ impl Frontier {
 
     pub fn merge(&mut self, other: &Self) {
         self.move_id = self.move_id.max(other.move_id);
-        other.indexes.iter().for_each(|&(group, index)| self.advance(group, index));
+        for (at, &(group, index)) in other.indexes.iter().enumerate() {
+            // Both mostly have the same groups, which saves the search.
+            match self.indexes.get_mut(at).filter(|(own, _)| *own == group) {
+                Some((_, own)) => *own = index.max(*own),
+                None => self.advance(group, index),
+            }
+        }
     }
 
     pub fn token(&self, cluster: ClusterId) -> String {

@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 use crate::background::MERGE_THREADS;
 use crate::budget::Budget;
-use crate::disk::{Extent, Run, RunId, Step, Version, table_boundary};
+use crate::disk::{Extent, Run, RunId, SPARE_TIME, Step, Version, table_boundary};
 use crate::keys::{all_keys, empty_key};
 use crate::space::Space;
 
@@ -153,7 +153,8 @@ impl Planner {
         let for_garbage = rewrites * excess * (1.0 + 2.0 * excess);
         let slowdown = for_garbage.max(TIER_REWRITES * (runs - SLOW_RUNS) / USUAL_RUNS);
         if self.is_tidying || debt > 1.0 {
-            return Demand { share: f64::MAX, slowdown };
+            let is_urgent = debt > 1.0 || space.is_short();
+            return Demand { share: if is_urgent { f64::MAX } else { SPARE_TIME }, slowdown };
         }
         let for_tiers = if self.tiers.is_empty() { 0.0 } else { TIER_SHARE * (runs / USUAL_RUNS).max(1.0) };
         let share = (for_tiers + SWEEP_GAIN * rewrites * debt.max(0.0)).max(LEAST_SHARE);

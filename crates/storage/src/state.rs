@@ -101,6 +101,7 @@ impl State {
 
     #[inline]
     pub fn get(&mut self, key: &[u8], node: &Node) -> Result<Option<Bytes>> {
+        node.directory.intake.count_read();
         if let Lookup::Known(value) = self.memtable.get(key, node.clock()) {
             return Ok(value);
         }
@@ -130,6 +131,7 @@ impl State {
     }
 
     pub fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
+        self.session.directory().intake.count_read();
         let buffers: Vec<_> = self.memtable.layers().collect();
         let layers = buffers.iter().map(|buffer| buffer as &dyn Layer).chain(self.version.layers());
         // Deleting a range that is empty changes no row, but spares the next scan its tombstones. Without

@@ -15,6 +15,7 @@ mod tree;
 mod writer;
 
 pub use directory::{Directory, FileKind, FileName, Remains, free_bytes, io_error};
+pub use pace::SPARE_TIME;
 pub use reader::Patience;
 pub use run::{Run, RunId, Version};
 pub use step::{Extent, Step, table_boundary};

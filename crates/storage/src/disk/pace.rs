@@ -18,20 +18,35 @@ const LEAST_BYTES_PER_SECOND: f64 = (12 << 20) as f64;
 /// After this long without a write, it has nobody to make way for.
 const IDLE: Duration = Duration::from_millis(20);
 
-/// The bytes that were ever applied to a node's stores.
+/// The share of work that nobody waits for. It runs at full speed, unless readers are busy.
+pub const SPARE_TIME: f64 = f64::INFINITY;
+/// They are if this many reads come between two looks, which are at most a [`REST`] apart.
+const BUSY_READS: u64 = 16;
+
+/// What was ever asked of a node's stores.
 #[derive(Default)]
-pub struct Intake(AtomicU64);
+pub struct Intake {
+    bytes: AtomicU64,
+    reads: AtomicU64,
+}
 
 impl Intake {
     /// Only the event loop calls this.
     #[inline]
     pub fn add(&self, bytes: usize) {
-        self.0.store(self.bytes() + bytes as u64, Relaxed);
+        self.bytes.store(self.bytes() + bytes as u64, Relaxed);
     }
 
+    /// Only the event loop calls this.
+    #[inline]
+    pub fn count_read(&self) {
+        self.reads.store(self.reads.load(Relaxed) + 1, Relaxed);
+    }
+
+    /// The bytes that were applied.
     #[inline]
     pub fn bytes(&self) -> u64 {
-        self.0.load(Relaxed)
+        self.bytes.load(Relaxed)
     }
 }
 
@@ -89,6 +104,8 @@ pub struct Pace<'a> {
     credit_bytes: f64,
     written_bytes: f64,
     seen_intake: u64,
+    seen_reads: u64,
+    readers_busy_until: Instant,
     seen_at: Instant,
     busy_at: Instant,
     started_at: Instant,
@@ -103,6 +120,8 @@ impl<'a> Pace<'a> {
             credit_bytes: 0.0,
             written_bytes: 0.0,
             seen_intake: intake.bytes(),
+            seen_reads: intake.reads.load(Relaxed),
+            readers_busy_until: now,
             seen_at: now,
             busy_at: now,
             started_at: now,
@@ -130,7 +149,13 @@ impl<'a> Pace<'a> {
         let intake = self.intake.bytes();
         let applied_bytes = intake - std::mem::replace(&mut self.seen_intake, intake);
         self.seen_at = now;
-        if applied_bytes > 0 {
+        let reads = self.intake.reads.load(Relaxed);
+        if reads - std::mem::replace(&mut self.seen_reads, reads) >= BUSY_READS {
+            self.readers_busy_until = now + IDLE;
+        }
+        if share == SPARE_TIME && now < self.readers_busy_until {
+            self.busy_at = now;
+        } else if applied_bytes > 0 {
             self.busy_at = now;
             self.credit_bytes = MOST_CREDIT_BYTES.min(self.credit_bytes + share * applied_bytes as f64);
         }
@@ -164,6 +189,17 @@ mod tests {
         pace.credit_bytes = -f64::from(8 << 20);
         assert!(!pace.catch_up(start + IDLE, 2.0));
         assert!(pace.catch_up(start + 2 * IDLE, 2.0));
+    }
+
+    #[test]
+    fn only_work_that_nobody_waits_for_makes_way_for_readers() {
+        let intake = Intake::default();
+        let may_go_on = [(2.0, 1_000), (SPARE_TIME, 1), (SPARE_TIME, 1_000)].map(|(share, reads)| {
+            let mut pace = ahead(&intake);
+            (0..reads).for_each(|_| intake.count_read());
+            pace.catch_up(pace.started_at + 2 * IDLE, share)
+        });
+        assert_eq!(may_go_on, [true, true, false]);
     }
 
     #[test]

@@ -11,11 +11,14 @@ pub(super) struct Votes {
     pub staging: Staging,
     pub missing: BTreeSet<GroupId>,
     cast: BTreeMap<GroupId, Vec<(Unit, Outcome)>>,
+    /// The units that a vote has not prepared.
+    refused: BTreeSet<Unit>,
 }
 
 impl Votes {
     pub fn new(staging: Staging) -> Self {
-        Self { missing: staging.units.iter().flatten().copied().collect(), staging, cast: BTreeMap::new() }
+        let missing = staging.units.iter().flatten().copied().collect();
+        Self { missing, staging, cast: BTreeMap::new(), refused: BTreeSet::new() }
     }
 
     pub fn groups(&self) -> impl Iterator<Item = GroupId> {
@@ -26,23 +29,23 @@ impl Votes {
     pub fn cast(&mut self, group: GroupId, outcomes: Vec<(Unit, Outcome)>) {
         if self.missing.remove(&group) {
             self.cast.insert(group, outcomes);
+            for (unit, _) in (0..).zip(&self.staging.units).filter(|(_, groups)| groups.contains(&group)) {
+                if self.part(unit, group).is_none_or(|part| part.halt.is_some()) {
+                    self.refused.insert(unit);
+                }
+            }
         }
     }
 
     /// `None` while it depends on a missing vote.
     pub fn decision(&self) -> Option<Decision> {
-        let is_refused = |&(unit, groups): &(Unit, &Vec<GroupId>)| {
-            groups.iter().any(|&group| {
-                !self.missing.contains(&group)
-                    && self.part(unit, group).is_none_or(|part| part.halt.is_some())
-            })
-        };
-        let tried = || (0..).zip(&self.staging.units).filter(|(_, groups)| !groups.is_empty());
-        if !matches!(self.staging.plan, Plan::Independent) && tried().any(|unit| is_refused(&unit)) {
+        if !matches!(self.staging.plan, Plan::Independent) && !self.refused.is_empty() {
             return Some(Decision::default());
         }
         self.missing.is_empty().then(|| {
-            let committed: Vec<_> = tried().filter(|unit| !is_refused(unit)).collect();
+            let units = (0..).zip(&self.staging.units);
+            let committed: Vec<_> =
+                units.filter(|(unit, groups)| !groups.is_empty() && !self.refused.contains(unit)).collect();
             let groups: BTreeSet<_> =
                 committed.iter().flat_map(|(_, groups)| groups.iter().copied()).collect();
             Decision {
