@@ -70,7 +70,8 @@ impl Space {
 
     /// What is kept back in a file, for when the log or another program has taken the reserve.
     pub fn ballast_bytes(&self) -> u64 {
-        self.reserve_bytes().min(2 * self.budget.table_bytes as u64) + LEAST_BALLAST_BYTES
+        let least_bytes = if self.stores == 0 { 0 } else { LEAST_BALLAST_BYTES };
+        self.reserve_bytes().min(2 * self.budget.table_bytes as u64) + least_bytes
     }
 
     /// Whether there is much garbage, and too little room for a step that frees some.

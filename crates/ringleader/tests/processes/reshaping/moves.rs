@@ -85,7 +85,10 @@ fn the_disk_space_of_moved_keys_comes_back() -> Result<()> {
     wait_until("the data to reach the stores", || Ok(stored_bytes()? > DATA_BYTES * 3 / 4))?;
 
     operate(source, "group add --nodes n2")?;
-    let shrunk = wait_until("half the space", || Ok(stored_bytes()? < DATA_BYTES * 6 / 10));
+    // The ballast keeps its size for as long as there are whole tables.
+    let ballast_bytes = || Ok::<_, anyhow::Error>(source.dir.join("stores/ballast").metadata()?.len());
+    let shrunk =
+        wait_until("half the space", || Ok(stored_bytes()? < DATA_BYTES * 6 / 10 + ballast_bytes()?));
     shrunk.with_context(|| format!("{:?} bytes are left", stored_bytes()))?;
     operate(source, "group remove 1")?;
     let shrunk = wait_until("all the space", || Ok(stored_bytes()? < DATA_BYTES / 20));
