@@ -98,9 +98,10 @@ async fn run(sim: Sim, weather: Weather, length: Length) -> Summary {
     for _ in 0..recoveries {
         disaster::strike(&sim, shape).await;
     }
+    // Before the load: behind writes on the slowest disks, a count of keys takes longer than `status` waits for it.
+    let volume = sim.create_volume().await;
     let load_percent = pick(&mut rng, [100, 60, 30]);
     let load = Load::start_some(&sim, weather, pick(&mut rng, [10, 10, 1_000, 20_000]), load_percent).await;
-    let volume = sim.create_volume().await;
 
     let end_ms = sim.now_ms() + length.faulty_ms();
     let faults = Faults::new(&sim, shape, weather).no_longer_than(length.faulty_ms());
