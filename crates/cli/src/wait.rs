@@ -16,6 +16,8 @@ const API_START_TIMEOUT: Duration = Duration::from_secs(5);
 /// A node that restarts during a change is waited for this long.
 const API_RESTART_TIMEOUT: Duration = Duration::from_secs(30);
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
+/// A dead leader is forgotten sooner. One that is still known, but gives `status` no answer in time, is far or busy.
+const SLOW_LEADER_WAIT: Duration = Duration::from_secs(3);
 /// Without a terminal, nothing is printed about a shorter wait.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 
@@ -80,7 +82,7 @@ impl Waiter {
         loop {
             let status = client.status()?;
             ensure!(status.cluster.is_some(), why_no_cluster(status.waits_for.as_deref()));
-            if status.is_serving() {
+            if status.is_serving() || status.is_led() && self.start.elapsed() >= SLOW_LEADER_WAIT {
                 return Ok(status);
             }
             ensure!(

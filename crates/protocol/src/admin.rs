@@ -145,10 +145,14 @@ impl Status {
         self.version >= accepted.version && self.work.iter().all(|work| work.version != accepted.version)
     }
 
-    /// Whether every data group has a leader that answered.
+    /// Whether every data group has a known leader.
+    pub fn is_led(&self) -> bool {
+        !self.groups.is_empty() && self.groups.iter().all(|group| group.leader.is_some())
+    }
+
+    /// Whether every data group has a leader that answered in time.
     pub fn is_serving(&self) -> bool {
-        !self.groups.is_empty()
-            && self.groups.iter().all(|group| group.leader.is_some() && group.keys.is_some())
+        self.is_led() && self.groups.iter().all(|group| group.keys.is_some())
     }
 }
 

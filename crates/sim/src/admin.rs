@@ -81,9 +81,8 @@ impl Sim {
                 .is_none_or(|other| (&other.cluster, other.version) == (&status.cluster, status.version));
             // Over the slowest far links, a count of keys takes longer than `status` waits for it.
             let is_far = self.world().site(machine) > 0;
-            let is_led = status.groups.iter().all(|group| group.leader.is_some());
-            if !((status.is_serving() || is_far && is_led) && has_control && status.work.is_empty() && agrees)
-            {
+            let serves = status.is_serving() || is_far && status.is_led();
+            if !(serves && has_control && status.work.is_empty() && agrees) {
                 let Status { version, groups, control, work, .. } = status;
                 return Err(format!("n{machine} is at version {version}: {work:?} {groups:?} {control:?}"));
             }

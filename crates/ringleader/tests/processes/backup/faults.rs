@@ -2,6 +2,9 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
+
+use testbed::Site;
 
 use super::valve::Valve;
 use super::*;
@@ -9,6 +12,20 @@ use super::*;
 /// More than the sockets and the node's queue hold, so a download that is held up is not read to its end.
 fn write_more_than_buffers_hold(node: &Node) -> Result<()> {
     write_many_keys(node, 500, 64 << 10)
+}
+
+/// The round trip is longer than `status` waits for a group's count of keys.
+#[test]
+fn a_leader_that_answers_slowly_is_not_taken_for_none() -> Result<()> {
+    let cluster = one_node().observers(1, Site::new("far", Duration::from_millis(600))).start()?;
+    let (mut client, far, file) =
+        (cluster.nodes[0].client()?, &cluster.nodes[1], path_in(&cluster, "far.rlb"));
+    client.set("key", "value")?;
+    far.cli(&["backup", &file])?.success()?;
+    client.run(&["FLUSHALL"])?;
+    far.cli(&["restore", &file])?.success()?;
+    assert_eq!(client.get("key")?.as_deref(), Some("value"));
+    Ok(())
 }
 
 #[test]
