@@ -75,7 +75,9 @@ fn source_for(
 ) -> Result<Option<ReplicaId>, Fault> {
     let rebuild = replicas.rebuilds().find(|(damaged, _)| *damaged == group);
     let Some((topology, (_, rebuild))) = cluster.topology().zip(rebuild) else { return Ok(None) };
-    if other_replicas(topology, group, rebuild).next().is_none() {
+    // A replica that is no longer planned only waits to be erased, until that topology is on disk.
+    let is_planned = topology.replica_for(group, cluster.peers.me()) == Some(rebuild.id());
+    if is_planned && other_replicas(topology, group, rebuild).next().is_none() {
         return Err(Fault::OnlyCopy { group, cause: rebuild.cause().to_owned() });
     }
     let leader = cluster.peers.leader(group).map(|leader| leader.node);

@@ -234,3 +234,23 @@ fn a_group_is_not_handed_to_a_replica_that_waits_for_its_rebuild() {
         assert_eq!(sim.leader(1).await, 0);
     });
 }
+
+#[test]
+fn a_damaged_replica_of_a_group_that_is_gone_is_not_taken_for_the_only_copy() {
+    check(Shape { groups: 2, ..TRIO }, async |sim| {
+        carry_out(sim, Change::RemoveGroup { group: 2 }).await;
+        let (damaged, stores) = (2, sim.world().store_count(0));
+        sim.world().damage_store(damaged, 2, Damage::Manifest);
+        sim.world().partition(&[damaged]);
+        restart(sim, damaged);
+        sim.until("the others erase the group", |world| world.store_count(0) < stores).await;
+        // It hears that the group is gone, but may erase its replica only once that is on disk.
+        sim.world().set_log_stalled(damaged, true);
+        sim.world().heal_network();
+        sim.sleep_ms(2_000).await;
+        assert!(sim.world().is_damaged(damaged));
+        sim.world().set_log_stalled(damaged, false);
+        sim.until("it erases its replica", |world| world.store_count(damaged) < stores).await;
+        sim.check_at_rest().await;
+    });
+}
