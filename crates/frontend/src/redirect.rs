@@ -12,6 +12,8 @@ pub(crate) const RETRY_MS: u64 = 2;
 pub(crate) struct Redirects {
     owner: Option<GroupId>,
     since_ms: Option<u64>,
+    /// The last move that was known to have ended, at an earlier redirect.
+    last_move: Option<u64>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -31,6 +33,13 @@ impl Redirects {
         }
         self.owner = owner;
         if is_first && owner.is_some() { Retry::Now } else { Retry::At(now_ms + RETRY_MS) }
+    }
+
+    /// Starts the timeout over if a further move has ended. A request for many keys can meet each move of a series.
+    pub fn renew_after_move(&mut self, last_move: u64, now_ms: u64) {
+        if self.last_move.replace(last_move).is_some_and(|earlier| earlier != last_move) {
+            self.since_ms = Some(now_ms);
+        }
     }
 
     pub fn has_owner(&self) -> bool {
@@ -67,5 +76,18 @@ mod tests {
         redirects.follow(None, 10, 100);
         assert_eq!(redirects.follow(None, 110, 100), Retry::At(110 + RETRY_MS));
         assert_eq!(redirects.follow(Some(2), 111, 100), Retry::TimedOut);
+    }
+
+    #[test]
+    fn only_the_end_of_a_further_move_renews_the_timeout() {
+        let mut redirects = Redirects::default();
+        let mut redirect = |last_move, now_ms| {
+            redirects.renew_after_move(last_move, now_ms);
+            redirects.follow(None, now_ms, 100)
+        };
+        redirect(5, 10);
+        redirect(6, 90);
+        assert_eq!(redirect(6, 190), Retry::At(190 + RETRY_MS));
+        assert_eq!(redirect(6, 191), Retry::TimedOut);
     }
 }

@@ -164,11 +164,19 @@ pub(super) fn follow_halt(
             Next::Continue
         }
         Halt::Yield | Halt::Conflict => Next::Until(now_ms + RETRY_MS),
-        Halt::Elsewhere(owner) => match attempt.redirects.follow(owner, now_ms, server.context.patience_ms) {
-            Retry::Now => Next::Continue,
-            Retry::At(due_ms) => Next::Until(due_ms),
-            Retry::TimedOut => return fail(client, purpose, 1, CLUSTER_DOWN, server, out),
-        },
+        Halt::Elsewhere(owner) => {
+            // Moves between other groups must not prolong the wait for one that is down.
+            if let Some(topology) = server.context.topology
+                && topology.data_groups().all(|(group, _)| server.context.peers.leader(group).is_some())
+            {
+                attempt.redirects.renew_after_move(topology.last_move, now_ms);
+            }
+            match attempt.redirects.follow(owner, now_ms, server.context.patience_ms) {
+                Retry::Now => Next::Continue,
+                Retry::At(due_ms) => Next::Until(due_ms),
+                Retry::TimedOut => return fail(client, purpose, 1, CLUSTER_DOWN, server, out),
+            }
+        }
     })
 }
 

@@ -170,3 +170,24 @@ fn a_node_that_missed_the_end_of_a_group_serves_its_keys_without_an_error() {
         assert_eq!(sim.call(ROUTER, &format!("INCR {key}")).await, Value::Integer(1));
     });
 }
+
+/// Each move is over in about the time of one try, so try after try finds some keys between two groups.
+#[test]
+fn a_request_for_all_keys_outlasts_a_long_series_of_moves() {
+    let tuning = Tuning { latency_us: 15_000..=30_000, sync_us: 500..=1_000, ..Tuning::default() };
+    check_with(tuning, 0..2, Shape { voters: 5, groups: 16, ..TRIO }, async |sim| {
+        let mut client = sim.connect(0);
+        assert_eq!(last_reply(&mut client, &["MSET a 1 b 2 c 3"]).await, "OK");
+        let operator = sim.clone();
+        let changes = async move {
+            for group in 15..=16 {
+                carry_out(&operator, Change::RemoveGroup { group }).await;
+            }
+        };
+        let mut changes = sim.spawn(changes);
+        while changes.try_recv().unwrap().is_none() {
+            assert_eq!(client.call("DBSIZE").await, Value::Integer(3));
+            assert_eq!(client.call("KEYS a").await, Value::Array(vec![bulk("a")]));
+        }
+    });
+}
