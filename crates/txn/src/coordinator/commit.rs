@@ -45,6 +45,8 @@ enum State {
         to_abort: Vec<GroupId>,
         /// What is tried again then.
         restart: Option<Start>,
+        /// The batches for which the decision counts only then. A later leader that lacks it may still commit them.
+        undecided: Vec<BatchName>,
     },
     /// `groups` are those that have yet to forget it.
     Finishing(Decision),
@@ -131,7 +133,11 @@ impl Commit {
     }
 
     pub fn is_undecided(&self, batch: BatchName) -> bool {
-        matches!(&self.state, State::Voting(voting) if voting.votes.staging.batches.iter().any(|(name, _)| *name == batch))
+        match &self.state {
+            State::Voting(voting) => voting.votes.batches().any(|name| name == batch),
+            State::Logging { undecided, .. } => undecided.contains(&batch),
+            State::Finishing(_) | State::Ended => false,
+        }
     }
 
     /// The groups that it may still ask or tell something.
@@ -177,7 +183,10 @@ impl Commit {
                 self.frontier.merge(frontier);
                 self.state = State::Voting(voting);
             }
-            State::Logging { decision, to_abort, restart } if record == Logged::Decision => {
+            State::Logging { decision, to_abort, restart, undecided } if record == Logged::Decision => {
+                if !undecided.is_empty() {
+                    context.queues.retry_repeats();
+                }
                 self.tell(&to_abort, || TxnRequest::Abort, context);
                 restart.into_iter().for_each(|start| context.queues.start_over(start, context.now_ms));
                 self.tell_commit(&decision, true, context);
@@ -255,7 +264,8 @@ impl Commit {
             record: Logged::Decision,
             is_urgent: needs_logged_decision,
         });
-        State::Logging { decision, to_abort, restart }
+        let undecided = if needs_logged_decision { votes.batches().collect() } else { Vec::new() };
+        State::Logging { decision, to_abort, restart, undecided }
     }
 
     /// Answers the batches and keeps their receipts, or else returns them to be tried again.

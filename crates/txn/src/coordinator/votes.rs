@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use protocol::{Halt, Outcome, Replies, Unit};
 use ring::GroupId;
 
-use crate::records::{Decision, Plan, Staging};
+use crate::records::{BatchName, Decision, Plan, Staging};
 
 pub(super) struct Votes {
     pub staging: Staging,
@@ -23,6 +23,10 @@ impl Votes {
 
     pub fn groups(&self) -> impl Iterator<Item = GroupId> {
         self.missing.iter().chain(self.cast.keys()).copied()
+    }
+
+    pub fn batches(&self) -> impl Iterator<Item = BatchName> {
+        self.staging.batches.iter().map(|&(name, _)| name)
     }
 
     /// Only a group's first vote counts.

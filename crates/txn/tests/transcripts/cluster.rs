@@ -22,6 +22,7 @@ pub struct Cluster {
     output: Output,
     held: Vec<TxnMessage>,
     requests: u64,
+    last_batch: Option<Batch>,
 }
 
 pub struct Surroundings {
@@ -75,6 +76,7 @@ impl Cluster {
             output: Output::default(),
             held: Vec::new(),
             requests: 0,
+            last_batch: None,
         }
     }
 
@@ -110,14 +112,22 @@ impl Cluster {
         if let Some(requests) = operation.client_requests() {
             requests.for_each_request(&mut |_, command, _| writes |= command.is_write());
         }
-        group.submit(Batch {
+        let batch = Batch {
             ticket: Ticket { group: home, term: group.term, incarnation: 0, number, sequence: number },
             lane,
             receipt_slot: writes.then_some(number as u8),
             witness: None,
             window_end: 0,
             operations: Arc::new(vec![operation]),
-        });
+        };
+        group.submit(self.last_batch.insert(batch).clone());
+    }
+
+    pub fn resend(&mut self) {
+        let batch = self.last_batch.clone().expect("a request was submitted");
+        let home = batch.ticket.group;
+        self.groups.get_mut(&home).unwrap().submit(batch);
+        self.run(home);
     }
 
     fn run(&mut self, id: GroupId) {

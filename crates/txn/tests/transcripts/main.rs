@@ -24,6 +24,8 @@ pub enum Command {
     Optimistic(GroupId, Vec<String>),
     /// The same in the lane that waits for locks.
     Ordered(GroupId, Vec<String>),
+    /// Submits the last request again, as its node does over a new link.
+    Resend,
     /// Keeps a group's log from committing. What it has not committed is lost with its leader.
     Stall(GroupId),
     Resume(GroupId),
@@ -57,6 +59,7 @@ impl goldenscript::Runner for Cluster {
             Command::Eval(home, script) => self.submit(*home, &["EVAL", script, "0"]),
             Command::Optimistic(home, requests) => self.submit_split(*home, Lane::Optimistic, requests),
             Command::Ordered(home, requests) => self.submit_split(*home, Lane::Ordered, requests),
+            Command::Resend => self.resend(),
             Command::Stall(group) => self.stall(*group, true),
             Command::Resume(group) => self.stall(*group, false),
             Command::Hold(words) => self.hold(words),
