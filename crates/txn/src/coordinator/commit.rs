@@ -79,6 +79,20 @@ pub(super) struct Context<'a> {
     pub now_ms: u64,
 }
 
+impl Voting {
+    /// Those to which this leader has sent prepares.
+    fn leaders(&self) -> impl Iterator<Item = (GroupId, Leader)> {
+        self.own.iter().flat_map(|own| &own.leaders).map(|(&group, &leader)| (group, leader))
+    }
+
+    /// Has the participants that still wait for locks refuse instead.
+    fn stop_waiting(&self, id: TransactionId, output: &mut Output) {
+        for (group, leader) in self.leaders().filter(|(group, _)| self.votes.missing.contains(group)) {
+            output.request(id, group, leader, TxnRequest::Withdraw);
+        }
+    }
+}
+
 impl Commit {
     pub fn begin(proposal: Proposal, context: &mut Context) -> Self {
         let Proposal { id, start, locks, units, plan, work, fetched_code } = proposal;
@@ -161,12 +175,7 @@ impl Commit {
                 voting.own.iter_mut().for_each(|own| own.full_disk = Some(cause.clone()));
                 voting.votes.cast(from, Vec::new());
             }
-            (TxnReply::Wound, State::Voting(voting)) => {
-                let leaders = voting.own.iter().flat_map(|own| &own.leaders);
-                for (&group, &leader) in leaders.filter(|(group, _)| voting.votes.missing.contains(group)) {
-                    context.output.request(self.id, group, leader, TxnRequest::Withdraw);
-                }
-            }
+            (TxnReply::Wound, State::Voting(voting)) => voting.stop_waiting(self.id, context.output),
             (TxnReply::Forgotten, State::Finishing(decision)) => {
                 decision.groups.retain(|&group| group != from)
             }
@@ -210,6 +219,10 @@ impl Commit {
                 for group in voting.votes.missing.iter().copied().filter(is_lost).collect::<Vec<_>>() {
                     voting.votes.cast(group, Vec::new());
                     voting.needs_logged_decision = true;
+                }
+                // A wound is lost with the link of a group that has voted, and its next leader sends none.
+                if voting.leaders().any(|(group, leader)| directory.leader(group) != Some(leader)) {
+                    voting.stop_waiting(self.id, context.output);
                 }
             }
             State::Finishing(decision) => decision.groups.retain(|&group| !directory.has_erased(group)),
