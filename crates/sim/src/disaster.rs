@@ -137,7 +137,7 @@ fn choose_lost(sim: &Sim, laggards: &[MachineId], status: &Status, rng: &mut Rng
 fn newest_surviving_values(sim: &Sim, survivors: &[MachineId]) -> [i64; WITNESSES] {
     let (world, mut newest) = (sim.world(), [0; WITNESSES]);
     let imports = world.imports();
-    for rows in survivors.iter().flat_map(|&id| world.last_rows(id)) {
+    for rows in survivors.iter().flat_map(|&id| world.surviving_rows(id)) {
         let Some(ownership) = rows.get(OWNERSHIP_ROW).map(|row| Ownership::parse(row)) else { continue };
         for (index, newest) in newest.iter_mut().enumerate() {
             let (name, point) = (witness(index), ring::point_of(witness(index).as_bytes()));

@@ -144,8 +144,8 @@ impl Shelf {
         self.0.borrow().installs
     }
 
-    pub fn last_rows(&self) -> Vec<Rows> {
-        self.0.borrow().last_rows.values().cloned().collect()
+    pub fn last_rows(&self) -> BTreeMap<StoreId, Rows> {
+        self.0.borrow().last_rows.clone()
     }
 
     pub fn imports(&self) -> Vec<(u64, Arcs)> {

@@ -1,7 +1,7 @@
 //! `ringleader recover` on a stopped machine, and what the machines' replicas held when they stopped.
 
 use disaster_recovery::{RecoveryPlan, plan_recovery};
-use protocol::Refusal;
+use protocol::{Refusal, StoredMembership};
 use ring::Arcs;
 
 use super::{MachineId, World, name_of};
@@ -29,7 +29,17 @@ impl World {
 
     /// The applied rows of each replica of a stopped machine.
     pub(crate) fn last_rows(&self, id: MachineId) -> Vec<Rows> {
-        self.machines[id].shelf.last_rows()
+        self.machines[id].shelf.last_rows().into_values().collect()
+    }
+
+    /// The same after `recover`, without replicas that its log says are replaced. A crash can come just before they are erased.
+    pub(crate) fn surviving_rows(&self, id: MachineId) -> Vec<Rows> {
+        let (machine, node) = (&self.machines[id], self.node_id(id));
+        let stored =
+            StoredMembership::decode(machine.log.recover(&mut self.rng.clone()).node_state(), machine.build);
+        let Ok(StoredMembership::Recovering { held, .. }) = stored else { panic!("n{id} was not recovered") };
+        let mut stores = machine.shelf.last_rows();
+        held.groups.keys().filter_map(|&group| stores.remove(&held.replica_for(group, node)?.0)).collect()
     }
 
     /// The id and the arcs of each move that a replica has seen arrive, on any disk that was not wiped since.
