@@ -167,7 +167,7 @@ pub(super) fn follow_halt(
         Halt::Elsewhere(owner) => {
             // Moves between other groups must not prolong the wait for one that is down.
             if let Some(topology) = server.context.topology
-                && topology.data_groups().all(|(group, _)| server.context.peers.leader(group).is_some())
+                && server.context.peers.are_all_led(topology)
             {
                 attempt.redirects.renew_after_move(topology.last_move, now_ms);
             }
