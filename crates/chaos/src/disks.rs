@@ -210,6 +210,10 @@ pub fn copy_on_write(setting: &Setting) -> Result<()> {
     cluster.black_out(|| ONLY_NAMES)?;
     leave_room(&cluster, 0);
     cluster.machines.iter_mut().try_for_each(Machine::start)?;
+    // A majority is enough for the next checks, but one that is late would lose its room below.
+    for node in 0..TRIO.voters {
+        retry("every node to start", || cluster.admin.status(node))?;
+    }
     filler.check(&cluster)?;
     delete(&cluster, "after-a-restart")?;
 

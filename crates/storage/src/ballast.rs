@@ -23,12 +23,14 @@ pub fn allocate(dir: &Path, bytes: u64, needed_bytes: u64) -> io::Result<()> {
     }
 }
 
-pub fn remove(dir: &Path) {
-    // If this fails, the next refused write asks again.
-    if fs::remove_file(path(dir)).is_ok() {
+/// Returns whether it did. If not, the next refused write asks again.
+pub fn remove(dir: &Path) -> bool {
+    let is_removed = fs::remove_file(path(dir)).is_ok();
+    if is_removed {
         // btrfs frees the room only with its next commit, which may be half a minute away.
         let _ = File::open(dir).map(syncfs);
     }
+    is_removed
 }
 
 /// The stores' ballast. Freeing space takes some first, and the log or another program may have left none.

@@ -25,6 +25,8 @@ pub fn create(dir: &Path) -> Result<()> {
 }
 
 /// Frees the room that the log in `dir` holds for a full disk. The log takes it again when there is enough.
-pub fn drop_ballast(dir: &Path) {
-    ballast::remove(dir);
+///
+/// Returns whether there was any to free.
+pub fn drop_ballast(dir: &Path) -> bool {
+    ballast::remove(dir)
 }

@@ -22,8 +22,10 @@ pub fn retry<T>(dir: &Path, mut open: impl FnMut() -> Result<T>) -> Result<T> {
         if !std::mem::replace(&mut has_logged, true) {
             tracing::error!("{error:#}; this node starts as soon as there is room");
         }
-        wal::drop_ballast(&dir.join(data_dir::LOG));
-        thread::sleep(RETRY);
+        // A pause would give whatever fills the disk the time to take that room too.
+        if !wal::drop_ballast(&dir.join(data_dir::LOG)) {
+            thread::sleep(RETRY);
+        }
     }
 }
 
