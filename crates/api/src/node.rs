@@ -39,7 +39,7 @@ pub trait NodeHandle: Send + Sync {
 
     fn readiness(&self) -> Readiness;
 
-    /// Whether the node's event loop or its log has made no progress for too long.
+    /// Whether one of the node's event loops or its log has made no progress for too long.
     fn is_stuck(&self) -> bool;
 
     fn users(&self) -> Arc<Users>;

@@ -22,6 +22,8 @@ pub struct Machine {
     /// How many syncs had failed when the process started. A later failure excuses its exit.
     failed_syncs: u64,
     arguments: Vec<String>,
+    /// Chooses the number of workers at each start.
+    rng: fastrand::Rng,
     log: PathBuf,
     _mount: Mount,
 }
@@ -57,6 +59,7 @@ impl Machine {
             process: None,
             failed_syncs: 0,
             arguments,
+            rng: fastrand::Rng::with_seed(setting.seed ^ node as u64),
             log,
             _mount,
         })
@@ -78,6 +81,7 @@ impl Machine {
         self.failed_syncs = self.disk.tally().failed_syncs;
         let mut nsenter = testbed::command("nsenter");
         nsenter.args(&self.arguments).envs(SECRETS).envs(self.clock.variables());
+        nsenter.arg(format!("--workers={}", self.rng.usize(1..=4)));
         nsenter.envs(self.has_new_build.then_some(testbed::NEXT_RELEASE));
         self.process = Some(Process::spawn(&mut nsenter, &self.log)?);
         Ok(())

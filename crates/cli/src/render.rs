@@ -14,7 +14,7 @@ pub fn escaped(text: &str) -> String {
 
 pub fn status(status: &Status) -> String {
     let nodes = table(
-        ["NODE", "STATE", "ROLE", "SITE", "STALE", "CLIENTS", "PEERS", "LINK", "PROTOCOL"],
+        ["NODE", "STATE", "ROLE", "SITE", "STALE", "CLIENTS", "PEERS", "LINK", "PROTOCOL", "WORKERS BUSY"],
         status.nodes.iter().map(node_row),
     );
     let Some(cluster) = &status.cluster else {
@@ -44,7 +44,7 @@ pub fn status(status: &Status) -> String {
     text
 }
 
-fn node_row(node: &NodeStatus) -> [String; 9] {
+fn node_row(node: &NodeStatus) -> [String; 10] {
     let state = match (node.up, node.disk_full) {
         (false, _) => "down",
         (true, true) => "disk full",
@@ -54,6 +54,8 @@ fn node_row(node: &NodeStatus) -> [String; 9] {
     };
     let stale = or_dash(node.stale_ms.map(|stale_ms| format!("{:.1}s", stale_ms as f64 / 1000.0)));
     let version = or_dash(node.newest_version);
+    let busy: Vec<_> = node.workers.iter().map(|worker| format!("{}%", worker.busy_percent)).collect();
+    let busy = or_dash((!busy.is_empty()).then(|| busy.join(" ")));
     [
         &node.name,
         state,
@@ -64,6 +66,7 @@ fn node_row(node: &NodeStatus) -> [String; 9] {
         &node.peer_addr,
         &node.transport,
         &version,
+        &busy,
     ]
     .map(String::from)
 }

@@ -218,9 +218,9 @@ pub trait Server: Surroundings {
     /// Unix time.
     fn now_us(&self) -> u64;
     fn random(&mut self) -> u64;
-    /// All but the connection whose command is running.
+    /// Those of this worker, but for the one whose command is running.
     fn other_connections(&self) -> Vec<&Connection>;
-    /// Of any connection of this node.
+    /// Of any connection of this worker.
     fn buffers(&self, id: u64) -> Buffers;
     /// Acts on one of the other connections.
     fn interrupt(&mut self, id: u64, interruption: Interruption);
@@ -241,7 +241,7 @@ pub trait Server: Surroundings {
     /// The default user's.
     fn password(&self) -> Option<&str>;
     fn users(&self) -> &Users;
-    fn slowlog(&mut self) -> &mut Slowlog;
+    fn slowlog(&self) -> &Slowlog;
     fn slot_map(&self) -> SlotMap;
 }
 

@@ -92,6 +92,14 @@ pub struct Classes(u16);
 impl Classes {
     pub const SETTING: &str = "notify-keyspace-events";
 
+    pub fn bits(self) -> u16 {
+        self.0
+    }
+
+    pub fn from_bits(bits: u16) -> Self {
+        Self(bits)
+    }
+
     /// One for each bit. `A` stands for the first ten.
     const LETTERS: &[u8] = b"g$lshzxetdnKE";
     const ALL: Self = Self((1 << 10) - 1);

@@ -9,6 +9,8 @@ use crate::peers::{Leader, Peers};
 use crate::timekeeper::Timekeeper;
 use crate::timer_clock::TimerClock;
 
+/// The main worker keeps it up. The others have copies, which [`Self::follow`] it.
+#[derive(Clone)]
 pub struct ClusterView {
     me: Member,
     pub timeouts: Timeouts,
@@ -59,6 +61,20 @@ impl ClusterView {
     pub fn advance_time(&mut self, now: Now, outbox: &mut Outbox) {
         self.clock.advance(now);
         self.timekeeper.advance(now, self.membership.topology(), &self.peers, outbox);
+    }
+
+    /// Makes this copy equal to the main worker's view, but for its own timers. Returns the peers that it had.
+    pub fn follow(&mut self, main: &Self) -> Peers {
+        self.clock.follow(&main.clock);
+        self.timekeeper.clone_from(&main.timekeeper);
+        self.membership.clone_from(&main.membership);
+        std::mem::replace(&mut self.peers, main.peers.copy_to_clock(main.now_ms(), self.clock.now_ms))
+    }
+
+    /// In place of [`Self::advance_time`], for a copy.
+    pub fn advance_copy(&mut self, now: Now) {
+        self.clock.advance(now);
+        self.timekeeper.notice_jumps(now);
     }
 
     pub fn link_up(&mut self, peer: Member, versions: VersionRange) {

@@ -43,5 +43,5 @@ pub use self::membership::Membership;
 pub use self::own_heartbeat::{HeartbeatChange, OwnHeartbeat};
 pub use self::peers::{Leader, Peer, Peers};
 pub use self::readiness::ReadinessCheck;
-pub use self::timekeeper::Timekeeper;
+pub use self::timekeeper::{TimeBasis, Timekeeper};
 pub use self::timer_clock::TimerClock;

@@ -8,6 +8,7 @@ use protocol::{NodeId, NodeMessage, Outbox, StoredMembership, Topology, VersionR
 use crate::peers::Peers;
 
 /// After a change, the caller writes [`Self::encode`] to the log, and calls [`Self::synced`] once that is on disk.
+#[derive(Clone)]
 pub struct Membership {
     me: NodeId,
     build: VersionRange,

@@ -1,6 +1,7 @@
 //! Which nodes are alive and which groups they lead, as their heartbeats say.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use protocol::{GroupPlan, Heartbeat, LeaderClaim, LogIndex, Member, NodeId, Term, Topology, VersionRange};
 use ring::GroupId;
@@ -14,12 +15,13 @@ pub struct Leader {
     pub link: u64,
 }
 
+#[derive(Clone)]
 pub struct Peer {
     pub member: Member,
     /// Those that its build supports.
     pub versions: VersionRange,
     /// `None` until the first one comes.
-    pub heartbeat: Option<Heartbeat>,
+    pub heartbeat: Option<Arc<Heartbeat>>,
     /// The version of the last topology that was sent over this link.
     pub topology_sent: u64,
     link: u64,
@@ -28,6 +30,7 @@ pub struct Peer {
 }
 
 /// The newest claim that was seen for a group.
+#[derive(Clone)]
 struct KnownLeader {
     node: NodeId,
     term: Term,
@@ -35,6 +38,7 @@ struct KnownLeader {
 }
 
 /// The linked nodes. This node is among them.
+#[derive(Clone)]
 pub struct Peers {
     me: NodeId,
     linked: BTreeMap<NodeId, Peer>,
@@ -108,14 +112,14 @@ impl Peers {
                         .insert(claim.group, KnownLeader { node, term: claim.term, refused: false });
                 }
             }
-            peer.heartbeat = Some(heartbeat);
+            peer.heartbeat = Some(Arc::new(heartbeat));
             self.revision += 1;
         }
-        peer.heartbeat.as_ref()
+        peer.heartbeat.as_deref()
     }
 
-    /// Decides anew who is alive, and returns those nodes.
-    pub fn detect_failures(&mut self, now_ms: u64, patience_ms: u64) -> BTreeSet<NodeId> {
+    /// Decides anew who is alive.
+    pub fn detect_failures(&mut self, now_ms: u64, patience_ms: u64) {
         self.revision += 1;
         for (&node, peer) in &mut self.linked {
             let alive = node == self.me || now_ms - peer.heard_ms <= patience_ms;
@@ -123,7 +127,24 @@ impl Peers {
                 self.changed_ms.insert(node, now_ms);
             }
         }
+    }
+
+    pub fn alive(&self) -> BTreeSet<NodeId> {
         self.linked.iter().filter(|(_, peer)| peer.alive).map(|(&node, _)| node).collect()
+    }
+
+    /// The number of the present link to the node.
+    pub fn link_to(&self, node: NodeId) -> Option<u64> {
+        self.linked.get(&node).map(|peer| peer.link)
+    }
+
+    /// A copy for a worker whose timers show `to_ms` when the original's show `from_ms`.
+    pub(crate) fn copy_to_clock(&self, from_ms: u64, to_ms: u64) -> Self {
+        let mut copy = self.clone();
+        let times =
+            copy.linked.values_mut().map(|peer| &mut peer.heard_ms).chain(copy.changed_ms.values_mut());
+        times.for_each(|at_ms| *at_ms = to_ms.saturating_sub(from_ms - *at_ms));
+        copy
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Peer> {
@@ -221,7 +242,7 @@ impl Peers {
 
     /// The latest heartbeat of a node that is alive.
     pub fn heartbeat_of(&self, node: NodeId) -> Option<&Heartbeat> {
-        self.linked.get(&node).filter(|peer| peer.alive)?.heartbeat.as_ref()
+        self.linked.get(&node).filter(|peer| peer.alive)?.heartbeat.as_deref()
     }
 }
 

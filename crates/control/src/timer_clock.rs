@@ -5,6 +5,7 @@ use protocol::Now;
 /// Time that stands still while the node itself is stalled.
 ///
 /// A node that was paused has heard nothing from anyone, and must not take its peers for dead because of that.
+#[derive(Clone)]
 pub struct TimerClock {
     /// Starts at 0, and advances by at most `longest_step_ms` in a turn.
     pub now_ms: u64,
@@ -13,16 +14,29 @@ pub struct TimerClock {
     longest_step_ms: u64,
     /// When the last stall ended.
     resumed_ms: Option<u64>,
+    /// Other workers hear only what the main one passes on, so their time stands still with its.
+    stops_at_steady_ms: u64,
 }
 
 impl TimerClock {
     pub(crate) fn new(now: Now, longest_step_ms: u64) -> Self {
-        Self { now_ms: 0, steady_ms: now.steady_ms, longest_step_ms, resumed_ms: None }
+        Self {
+            now_ms: 0,
+            steady_ms: now.steady_ms,
+            longest_step_ms,
+            resumed_ms: None,
+            stops_at_steady_ms: u64::MAX,
+        }
+    }
+
+    pub(crate) fn follow(&mut self, main: &Self) {
+        self.stops_at_steady_ms = main.steady_ms + self.longest_step_ms;
     }
 
     pub(crate) fn advance(&mut self, now: Now) {
         let step_ms = now.steady_ms.saturating_sub(self.steady_ms);
-        self.now_ms += step_ms.min(self.longest_step_ms);
+        self.now_ms +=
+            step_ms.min(self.longest_step_ms).min(self.stops_at_steady_ms.saturating_sub(self.steady_ms));
         if step_ms > 4 * self.longest_step_ms {
             self.resumed_ms = Some(self.now_ms);
         }

@@ -11,6 +11,10 @@ pub trait ReadKeyspace: ReadView {
     fn admit(&mut self, db: u8, key: &[u8], access: Access) -> Result<(), Halt>;
     /// Says whether the work that follows may be interrupted for taking too long. It may if its writes are held back.
     fn allow_interruption(&mut self, allowed: bool);
+    /// Call before each command. One that finds rows on disk is interrupted for that only until its first write.
+    ///
+    /// Returns whether that is likely, and so its writes had better be held back.
+    fn begin_command(&mut self) -> bool;
     /// Why a read was interrupted, or a call without a result could not be served.
     fn take_halt(&mut self) -> Option<Halt>;
     /// How much the current batch has cost so far, in bytes written or their like.

@@ -193,12 +193,14 @@ impl<'a> Runner<'a> {
             command.is_bounded(&args) && args.len() <= BOUNDED_WORDS && frame.len() <= BOUNDED_BYTES;
         let refusal = self.write_refusal.as_mut().filter(|_| command.is_write());
         // A write that is not held back can't be undone. Its reply may overstep the room, and then none is left.
-        if is_bounded && refusal.is_none() && (self.room_bytes > 0 || !command.is_write()) {
+        let is_cold = keyspace.begin_command();
+        if is_bounded && refusal.is_none() && (!command.is_write() || (self.room_bytes > 0 && !is_cold)) {
             if let Err(error) = run(keyspace, &mut out).map(|ended| executed = ended) {
-                // Only `ReadView::expect_long_work` asks for a transaction here, and that comes before the first write.
+                // Only `ReadView::expect_long_work` asks for a transaction here. Both halts come before the first write.
+                out.rewind(start);
                 return keyspace
                     .take_halt()
-                    .filter(|halt| matches!(halt, Halt::NeedsTransaction { .. }))
+                    .filter(|halt| matches!(halt, Halt::NeedsTransaction { .. } | Halt::Cold))
                     .map(Err)
                     .ok_or(error);
             }
@@ -339,6 +341,7 @@ fn atomically(
     work: impl FnOnce(&mut Staged, &mut Writer) -> storage::Result<()>,
 ) -> storage::Result<Ran<bool>> {
     let start = out.position();
+    keyspace.begin_command();
     keyspace.allow_interruption(true);
     let mut staged = <Staged>::new(keyspace).with_rights(rights);
     let result = work(&mut staged, out);

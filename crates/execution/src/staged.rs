@@ -260,6 +260,10 @@ impl<B: ReadKeyspace + ?Sized> ReadKeyspace for Staged<'_, B> {
         self.below.allow_interruption(allowed);
     }
 
+    fn begin_command(&mut self) -> bool {
+        self.below.begin_command()
+    }
+
     fn take_halt(&mut self) -> Option<Halt> {
         self.below.take_halt()
     }

@@ -7,11 +7,16 @@
 //!
 //! When memory is short, clients that hold much and have stopped reading or sending are closed.
 
+mod pool;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 use protocol::{ClientId, SMALL_BYTES};
+
+pub(crate) use self::pool::Pool;
 
 /// The most that is read at once, and the most that waits for a client before its commands stop.
 pub(super) const READ_BYTES: usize = 256 << 10;
@@ -30,6 +35,8 @@ const OVERDRAFT_MS: u64 = 60_000;
 /// How long those that read slowly may hold up the messages of all.
 const DELIVERY_MS: u64 = 2 * STALL_MS;
 const REVIEW_MS: u64 = 50;
+/// Nothing tells a worker when the clients of others free memory, so it looks this often while its own wait.
+const POLL_MS: u64 = 1;
 
 #[derive(Clone, Copy, Default)]
 struct Account {
@@ -74,8 +81,11 @@ impl Account {
     }
 }
 
+/// The accounts of one worker's clients.
 #[derive(Default)]
 pub(super) struct Budget {
+    pool: Arc<Pool>,
+    worker: usize,
     limit_bytes: usize,
     now_ms: u64,
     /// Most clients have none.
@@ -86,7 +96,6 @@ pub(super) struct Budget {
     /// The clients that wait, by what they would then hold and by arrival.
     by_size: BTreeSet<(usize, ClientId)>,
     by_arrival: BTreeSet<(u64, ClientId)>,
-    arrivals: u64,
     overdrawer: Option<ClientId>,
     /// Since when others have waited for the overdraft.
     contested_ms: Option<u64>,
@@ -96,8 +105,8 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, ..Self::default() }
+    pub fn new(pool: Arc<Pool>, worker: usize) -> Self {
+        Self { limit_bytes: pool.limit_bytes, pool, worker, ..Self::default() }
     }
 
     /// By now the driver has reported what it could not write of the last turn's replies.
@@ -138,8 +147,8 @@ impl Budget {
     /// The room to ask for in case long work has a large reply, which spares it a second run. It is offered only
     /// while nobody needs much, and only if it would be granted at once.
     pub fn advance_bytes(&self, client: ClientId) -> usize {
-        let is_calm = self.overdrawer.is_none()
-            && self.by_arrival.is_empty()
+        let is_calm = !self.pool.is_overdrawn()
+            && !self.is_anyone_waiting()
             && self.pooled_bytes() < self.limit_bytes / 8;
         Some(self.spare_bytes() / 3).filter(|&bytes| is_calm && self.fits(client, bytes)).unwrap_or(0)
     }
@@ -210,8 +219,7 @@ impl Budget {
         self.end_needless_overdraft();
         let account = self.account(client);
         if bytes > account.granted_bytes && self.overdrawer != Some(client) && !self.fits(client, bytes) {
-            self.arrivals += 1;
-            let arrival = account.demand.map_or(self.arrivals, |demand| demand.arrival);
+            let arrival = account.demand.map_or_else(|| self.pool.next_arrival(), |demand| demand.arrival);
             self.set_demand(
                 client,
                 Some(Demand { bytes, total_bytes: account.used_bytes() + bytes, arrival }),
@@ -224,11 +232,11 @@ impl Budget {
 
     /// Grants one demand, if any can be.
     pub fn admit(&mut self) -> Option<ClientId> {
-        let (&(_, oldest), &(_, least)) = (self.by_arrival.first()?, self.by_size.first()?);
-        self.end_needless_overdraft();
+        self.is_anyone_waiting().then(|| self.end_needless_overdraft())?;
+        let (&(arrival, oldest), &(_, least)) = (self.by_arrival.first()?, self.by_size.first()?);
         let client = if self.fits(least, self.account(least).demand?.bytes) {
             least
-        } else if self.overdrawer.is_none() {
+        } else if self.pool.take_overdraft(arrival, self.account(oldest).counted_bytes()) {
             *self.overdrawer.insert(oldest)
         } else {
             return None;
@@ -239,12 +247,17 @@ impl Budget {
 
     /// When [`Self::admit`] or [`Self::evict`] may have something to do without further input.
     pub fn next_due_ms(&self) -> Option<u64> {
-        self.is_pressed().then_some(if self.fresh.is_empty() { self.review_ms } else { 0 })
+        let has_others = self.pool.total_bytes() != self.total_bytes
+            || self.pool.is_overdrawn() != self.overdrawer.is_some()
+            || self.pool.waiting_clients() != self.by_arrival.len();
+        let polls = !self.by_arrival.is_empty() && (has_others || !self.pool.is_overdrawn());
+        let due_ms = if polls { self.review_ms.min(self.now_ms + POLL_MS) } else { self.review_ms };
+        self.is_pressed().then_some(if self.fresh.is_empty() { due_ms } else { 0 })
     }
 
     /// The clients that must be closed, each with what it held.
     pub fn evict(&mut self) -> Vec<(ClientId, usize)> {
-        if self.by_arrival.is_empty() {
+        if !self.is_anyone_waiting() {
             self.contested_ms = None;
         }
         if self.now_ms < self.review_ms || !self.is_pressed() {
@@ -267,7 +280,7 @@ impl Budget {
     }
 
     fn obstructing_overdrawer(&mut self) -> Option<ClientId> {
-        let client = self.overdrawer.filter(|_| !self.by_arrival.is_empty())?;
+        let client = self.overdrawer.filter(|_| self.is_anyone_waiting())?;
         let is_overdue = self.now_ms - *self.contested_ms.get_or_insert(self.now_ms) > OVERDRAFT_MS;
         let account = self.account(client);
         (!account.is_served && (is_overdue || self.has_stalled(&account))).then_some(client)
@@ -292,20 +305,24 @@ impl Budget {
         holders.sort_unstable_by_key(|&(&client, account)| (account.bytes(), Reverse(client)));
         // A client that waits for memory and does not read may be stuck in sending a pipeline. It is evicted
         // only for a waiting client that does read.
-        let is_reader_waiting =
-            self.by_arrival.iter().any(|&(_, client)| self.account(client).unsent_bytes == 0);
+        let is_reader_waiting = self.pool.waiting_clients() > self.by_arrival.len()
+            || self.by_arrival.iter().any(|&(_, client)| self.account(client).unsent_bytes == 0);
         let is_stalled = |account: &Account| {
             self.has_stalled(account)
                 && (account.demand.is_none() || (account.unsent_bytes > 0 && is_reader_waiting))
         };
+        // Each worker answers for the part of the budget that matches what its clients hold.
+        let overdrawn_bytes = self.overdrawer.map_or(0, |client| self.account(client).counted_bytes());
+        let part = (self.total_bytes - overdrawn_bytes + 1) as f64 / (self.pooled_bytes() + 1) as f64;
+        let limit_bytes = (self.limit_bytes as f64 * part) as usize;
         let (mut stalled_bytes, mut large_bytes, mut victims) = (0, 0, Vec::new());
         for (rank, &(&client, account)) in holders.iter().enumerate() {
             let is_excess = if account.counted_bytes() > 0 && is_stalled(account) {
                 stalled_bytes += account.counted_bytes();
-                stalled_bytes > self.limit_bytes / 2
+                stalled_bytes > limit_bytes / 2
             } else if account.bytes() > PROGRESS_BYTES && rank + 1 < holders.len() {
                 large_bytes += account.bytes();
-                large_bytes / 2 > self.limit_bytes
+                large_bytes / 2 > limit_bytes
             } else {
                 false
             };
@@ -319,11 +336,15 @@ impl Budget {
     }
 
     fn is_pressed(&self) -> bool {
-        !self.by_arrival.is_empty() || self.spare_bytes() < self.limit_bytes / 64
+        self.is_anyone_waiting() || self.spare_bytes() < self.limit_bytes / 64
+    }
+
+    fn is_anyone_waiting(&self) -> bool {
+        self.pool.waiting_clients() > 0
     }
 
     fn pooled_bytes(&self) -> usize {
-        self.total_bytes - self.overdrawer.map_or(0, |client| self.account(client).counted_bytes())
+        self.pool.pooled_bytes()
     }
 
     /// Clients that grow by steps could fill the budget and then all wait. So the last quarter is kept for
@@ -342,13 +363,14 @@ impl Budget {
         let own_bytes = if self.overdrawer == Some(client) { 0 } else { account.counted_bytes() };
         let is_growing = account.used_bytes() > 2 * SMALL_BYTES;
         let limit_bytes = if is_growing { self.growth_limit_bytes() } else { self.limit_bytes };
-        let left_bytes = limit_bytes.saturating_sub(self.pooled_bytes() - own_bytes);
+        let left_bytes = limit_bytes.saturating_sub(self.pooled_bytes().saturating_sub(own_bytes));
         account.used_bytes() + bytes <= (left_bytes / 2).max(2 * SMALL_BYTES)
     }
 
     fn end_needless_overdraft(&mut self) {
         if self.overdrawer.is_some_and(|client| self.fits(client, self.account(client).granted_bytes)) {
             (self.overdrawer, self.contested_ms) = (None, None);
+            self.pool.end_overdraft();
         }
     }
 
@@ -364,6 +386,7 @@ impl Budget {
     }
 
     fn set_demand(&mut self, client: ClientId, demand: Option<Demand>) {
+        let waiting_before = self.by_arrival.len();
         if let Some(Demand { total_bytes, arrival, .. }) = self.account(client).demand {
             self.by_size.remove(&(total_bytes, client));
             self.by_arrival.remove(&(arrival, client));
@@ -371,6 +394,10 @@ impl Budget {
         if let Some(Demand { total_bytes, arrival, .. }) = demand {
             self.by_size.insert((total_bytes, client));
             self.by_arrival.insert((arrival, client));
+        }
+        if self.by_arrival.len() != waiting_before {
+            let oldest_arrival = self.by_arrival.first().map(|&(arrival, _)| arrival);
+            self.pool.set_waiting(self.worker, (waiting_before, self.by_arrival.len()), oldest_arrival);
         }
         self.edit(client, |account| account.demand = demand);
     }
@@ -382,12 +409,15 @@ impl Budget {
     fn edit(&mut self, client: ClientId, change: impl FnOnce(&mut Account)) {
         let opened = Account { progress_ms: self.now_ms, ..Account::default() };
         let account = self.accounts.entry(client).or_insert(opened);
-        self.total_bytes -= account.counted_bytes();
+        let old_bytes = account.counted_bytes();
         change(account);
+        let new_bytes = account.counted_bytes();
         if account.is_needless() {
             self.accounts.remove(&client);
-        } else {
-            self.total_bytes += account.counted_bytes();
+        }
+        if new_bytes != old_bytes {
+            self.total_bytes = self.total_bytes + new_bytes - old_bytes;
+            self.pool.resize_account(old_bytes, new_bytes, self.overdrawer == Some(client));
         }
     }
 }

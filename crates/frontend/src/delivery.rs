@@ -1,11 +1,11 @@
-//! Handing messages and invalidations to this node's sessions.
+//! Handing messages and invalidations to this worker's sessions.
 
 use std::collections::VecDeque;
 
 use bytes::Bytes;
 use commands::Message;
-use protocol::{ClientId, Outbox, PubSubItem, SMALL_BYTES};
-use pubsub::Inbox;
+use protocol::{ClientId, PubSubItem, SMALL_BYTES};
+use pubsub::{Delivered, SharedSubscriptions};
 
 use crate::budget::Budget;
 use crate::listeners::Listeners;
@@ -15,9 +15,25 @@ use crate::session::SessionMap;
 const TURN_BYTES: usize = 8 << 20;
 /// What a delivery counts as besides its message.
 const DELIVERY_BYTES: usize = 64;
+const KEPT_ITEMS: usize = 1024;
 
 /// A pattern and a client. A message reaches its receivers in this order.
-pub(super) type Receiver = (Option<Bytes>, ClientId);
+type Receiver = (Option<Bytes>, ClientId);
+
+/// What a worker has taken from its inbox, and not yet delivered.
+#[derive(Default)]
+pub(crate) struct Undelivered {
+    items: VecDeque<PubSubItem>,
+    /// Where a message that is partly delivered goes on.
+    next_receiver: Receiver,
+    lacks_memory: bool,
+}
+
+impl Undelivered {
+    pub fn can_deliver(&self) -> bool {
+        !self.items.is_empty() && !self.lacks_memory
+    }
+}
 
 /// Why a message has not reached all of its receivers.
 #[derive(PartialEq, Eq)]
@@ -33,18 +49,22 @@ pub(crate) struct Delivery<'a> {
     pub ready: &'a mut VecDeque<ClientId>,
     pub listeners: &'a mut Listeners,
     pub budget: &'a mut Budget,
-    /// Where a message that is partly delivered goes on.
-    pub next_receiver: &'a mut Receiver,
+    pub workers: usize,
 }
 
 impl Delivery<'_> {
-    pub fn run(mut self, inbox: &mut Inbox, outbox: &mut Outbox) {
+    pub fn run(mut self, undelivered: &mut Undelivered, subscriptions: &SharedSubscriptions) {
+        let Undelivered { items, next_receiver, lacks_memory } = undelivered;
+        subscriptions.take_items(items);
+        let (has_items, mut delivered) = (!items.is_empty(), Delivered::default());
         let (mut work_bytes, mut pause) = (0, None);
         while work_bytes < TURN_BYTES
-            && let Some(item) = inbox.first(outbox)
+            && let Some(item) = items.front()
         {
             match item {
-                PubSubItem::Message(message) => pause = self.deliver_message(message, &mut work_bytes),
+                PubSubItem::Message(message) => {
+                    pause = self.deliver_message(message, next_receiver, &mut work_bytes)
+                }
                 PubSubItem::Changed(key, by) => {
                     let mut clients = self.listeners.take_readers(key);
                     clients.extend(self.listeners.prefix_trackers(key));
@@ -68,18 +88,31 @@ impl Delivery<'_> {
             if pause.is_some() {
                 break;
             }
-            inbox.remove_first();
+            (delivered.items, delivered.bytes) = (delivered.items + 1, delivered.bytes + item.bytes());
+            items.pop_front();
         }
-        self.budget.note_delivery(pause == Some(Pause::ForMemory));
-        inbox.end_delivery(pause == Some(Pause::ForMemory));
-        while let Some(key) = self.listeners.excess_key() {
+        if has_items {
+            subscriptions.end_delivery(Delivered {
+                next_bytes: items.front().map_or(0, PubSubItem::bytes),
+                ..delivered
+            });
+            items.shrink_to(KEPT_ITEMS.max(2 * items.len()));
+        }
+        *lacks_memory = pause == Some(Pause::ForMemory);
+        self.budget.note_delivery(*lacks_memory);
+        while let Some(key) = self.listeners.excess_key(self.workers) {
             let readers = self.listeners.take_readers(&key);
             self.invalidate(readers, Some(&key), None);
         }
     }
 
-    fn deliver_message(&mut self, message: &Message, work_bytes: &mut usize) -> Option<Pause> {
-        let (first_pattern, first_client) = std::mem::take(self.next_receiver);
+    fn deliver_message(
+        &mut self,
+        message: &Message,
+        next_receiver: &mut Receiver,
+        work_bytes: &mut usize,
+    ) -> Option<Pause> {
+        let (first_pattern, first_client) = std::mem::take(next_receiver);
         let first_pattern = first_pattern.as_ref();
         for (pattern, clients) in
             self.listeners.receivers(message).filter(|(pattern, _)| *pattern >= first_pattern)
@@ -90,7 +123,7 @@ impl Delivery<'_> {
                     && !session.client.requests.is_backlogged();
                 let lacks_memory = !is_small && self.budget.is_full();
                 if lacks_memory || *work_bytes >= TURN_BYTES {
-                    *self.next_receiver = (pattern.cloned(), client);
+                    *next_receiver = (pattern.cloned(), client);
                     return Some(if lacks_memory { Pause::ForMemory } else { Pause::ForTurn });
                 }
                 *work_bytes += message.bytes() + DELIVERY_BYTES;

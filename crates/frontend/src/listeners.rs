@@ -1,4 +1,4 @@
-//! Which of this node's clients get a message or an invalidation.
+//! Which of this worker's clients get a message or an invalidation.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -23,15 +23,11 @@ pub(super) struct Listeners {
 }
 
 impl Listeners {
-    /// Returns how many now listen to the topic.
-    pub fn set(&mut self, client: ClientId, kind: TopicKind, name: &Bytes, listens: bool) -> usize {
+    /// Returns whether that is a change.
+    pub fn set(&mut self, client: ClientId, kind: TopicKind, name: &Bytes, listens: bool) -> bool {
         let topics = &mut self.topics[kind as usize];
         let clients = topics.entry(name.clone()).or_default();
-        if listens {
-            clients.insert(client)
-        } else {
-            clients.remove(&client)
-        };
+        let is_change = if listens { clients.insert(client) } else { clients.remove(&client) };
         let count = clients.len();
         if count == 0 {
             topics.remove(name);
@@ -39,7 +35,7 @@ impl Listeners {
         if count == 0 && kind == TopicKind::Reads {
             self.forget_reads();
         }
-        count
+        is_change
     }
 
     /// Each group of receivers, with the pattern that matched the message.
@@ -60,8 +56,8 @@ impl Listeners {
     }
 
     /// A key that must be invalidated to make room. All keys take turns.
-    pub fn excess_key(&mut self) -> Option<Bytes> {
-        (self.read_bytes > resp::size_limit(MAX_READ_BYTES)).then_some(())?;
+    pub fn excess_key(&mut self, workers: usize) -> Option<Bytes> {
+        (self.read_bytes > resp::size_limit(MAX_READ_BYTES) / workers).then_some(())?;
         let later = self.readers.range::<Bytes, _>((Excluded(&self.last_evicted), Unbounded));
         self.last_evicted = later.chain(&self.readers).next()?.0.clone();
         Some(self.last_evicted.clone())

@@ -11,13 +11,14 @@ use commands::{
 };
 use protocol::{
     ClientAction, ClientContext, ClientId, DatabaseCounts, GroupPlan, LocalReplicas, NodeMessage, Outbox,
-    Wait, users_of,
+    Wait, WorkerId, users_of,
 };
 use ring::GroupId;
 
 use crate::budget::Budget;
 use crate::context::FrontendContext;
 use crate::listeners::Listeners;
+use crate::shared::SharedFrontend;
 use crate::slot_map::{redis_id, slot_map, split_address};
 use crate::stats::Stats;
 
@@ -32,7 +33,8 @@ pub(crate) struct NodeServer<'a> {
     pub context: &'a FrontendContext<'a>,
     pub others: &'a dyn OtherSessions,
     pub stats: &'a mut Stats,
-    pub slowlog: &'a mut Slowlog,
+    pub shared: &'a SharedFrontend,
+    pub worker: WorkerId,
     pub replicas: &'a mut dyn LocalReplicas,
     pub rng: &'a mut fastrand::Rng,
     pub outbox: &'a mut Outbox,
@@ -44,6 +46,8 @@ pub(crate) struct NodeServer<'a> {
     pub own_buffers: Buffers,
     /// What the session's run has cost so far, in bytes of replies or their like.
     pub work_bytes: usize,
+    /// The revision of the node's topics that has the last command's changes to them, if it made any.
+    pub topics_revision: Option<u64>,
 }
 
 impl NodeServer<'_> {
@@ -95,17 +99,17 @@ impl ReadSurroundings for NodeServer<'_> {
     }
 
     fn listeners(&self, kind: TopicKind, name: &[u8]) -> usize {
-        self.context.subscriptions.borrow().listeners(kind, name)
+        self.context.subscriptions.lock().listeners(kind, name)
     }
 
     fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
-        self.context.subscriptions.borrow().receivers(kind, channel)
+        self.context.subscriptions.lock().receivers(kind, channel)
     }
 }
 
 impl Surroundings for NodeServer<'_> {
     fn emit(&mut self, event: Event) {
-        self.context.subscriptions.borrow_mut().distribute(event);
+        self.context.subscriptions.lock().distribute(event);
     }
 }
 
@@ -135,18 +139,20 @@ impl Server for NodeServer<'_> {
     }
 
     fn knows_connection(&self, public_id: u64) -> bool {
-        let is_it = |connection: &Connection| connection.public_id() == public_id;
-        let node = self.context.subscriptions.borrow().node_of(public_id);
-        node.is_some_and(|node| node != self.outbox.me || self.others.connections().into_iter().any(is_it))
+        let id = Connection::public_id_of(protocol::node_tag(self.outbox.me), public_id);
+        let node = self.context.subscriptions.lock().node_of(public_id);
+        node.is_some_and(|node| node != self.outbox.me || self.shared.clients.lock().contains(&id))
     }
 
     fn listen(&mut self, id: u64, kind: TopicKind, name: Bytes, listens: bool) {
-        let count = self.listeners.set(id, kind, &name, listens);
-        self.context.subscriptions.borrow_mut().set_own(kind, name, count);
+        if self.listeners.set(id, kind, &name, listens) {
+            self.topics_revision =
+                Some(self.context.subscriptions.lock().listen(self.worker.index, kind, name, listens));
+        }
     }
 
     fn topics(&self, kind: TopicKind) -> Vec<Bytes> {
-        self.context.subscriptions.borrow().names(kind)
+        self.context.subscriptions.lock().names(kind)
     }
 
     fn info(&self) -> Vec<(&'static str, &'static str, String)> {
@@ -156,21 +162,28 @@ impl Server for NodeServer<'_> {
         let leads = |group: &_| peers.leader(*group).is_some_and(|leader| leader.node == config.member.id);
         let stale_ms = self.replicas.worst_staleness_ms();
         let nodes = || topology.iter().flat_map(|topology| topology.nodes.keys());
+        let mut stats = *self.stats;
+        stats.traffic.buffered_bytes = self.budget.total_bytes() as u64;
+        let others = self.shared.stats().enumerate().filter(|&(worker, _)| worker != self.worker.index);
+        others.for_each(|(_, other)| stats.add(&other));
         let mut fields = vec![
             ("server", "node_name", config.member.name.clone()),
             ("server", "node_role", config.member.role.name().into()),
             ("server", "node_site", config.member.site.clone()),
+            ("server", "workers", self.worker.count.to_string()),
             ("server", "run_id", redis_id(config.member.id)),
             ("server", "tcp_port", split_address(&config.member.addresses.client).1.to_string()),
             ("server", "uptime_in_seconds", (uptime_ms / 1000).to_string()),
             ("server", "uptime_in_days", (uptime_ms / 86_400_000).to_string()),
+            ("clients", "connected_clients", stats.traffic.connections.to_string()),
+            ("clients", "blocked_clients", stats.blocked_clients.to_string()),
             ("clients", "maxclients", config.max_clients.to_string()),
-            ("memory", "mem_clients_normal", self.budget.total_bytes().to_string()),
-            ("stats", "evicted_clients", self.stats.traffic.evicted_clients.to_string()),
-            ("stats", "total_connections_received", self.stats.connections.to_string()),
-            ("stats", "total_commands_processed", self.stats.commands.to_string()),
-            ("stats", "instantaneous_ops_per_sec", self.stats.command_rate.per_second.to_string()),
-            ("stats", "total_net_input_bytes", self.stats.received_bytes.to_string()),
+            ("memory", "mem_clients_normal", stats.traffic.buffered_bytes.to_string()),
+            ("stats", "evicted_clients", stats.traffic.evicted_clients.to_string()),
+            ("stats", "total_connections_received", stats.connections.to_string()),
+            ("stats", "total_commands_processed", stats.commands.to_string()),
+            ("stats", "instantaneous_ops_per_sec", stats.command_rate.per_second.to_string()),
+            ("stats", "total_net_input_bytes", stats.received_bytes.to_string()),
             ("replication", "nodes", nodes().count().to_string()),
             ("replication", "nodes_up", nodes().filter(|&&node| peers.is_alive(node)).count().to_string()),
             ("replication", "stale_ms", stale_ms.map_or("unknown".into(), |stale_ms| stale_ms.to_string())),
@@ -209,8 +222,8 @@ impl Server for NodeServer<'_> {
         users_of(self.context.topology)
     }
 
-    fn slowlog(&mut self) -> &mut Slowlog {
-        self.slowlog
+    fn slowlog(&self) -> &Slowlog {
+        &self.shared.slowlog
     }
 
     fn slot_map(&self) -> SlotMap {

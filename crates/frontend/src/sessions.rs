@@ -1,19 +1,19 @@
-//! All sessions of a node: what happens to them, and which of them runs when.
+//! All sessions of a worker: what happens to them, and which of them runs when.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use commands::{Buffers, Connection, Interruption, Slowlog};
-use protocol::{
-    ClientAction, ClientId, Completion, LocalReplicas, NodeId, NodeMessage, Outbox, Traffic, users_of,
-};
+use commands::{Buffers, Connection, Interruption};
+use protocol::{ClientAction, ClientId, Completion, LocalReplicas, NodeId, Outbox, WorkerId, users_of};
 
 use crate::budget::{Budget, READ_BYTES};
 use crate::context::FrontendContext;
-use crate::delivery::{Delivery, Receiver};
+use crate::delivery::{Delivery, Undelivered};
 use crate::listeners::Listeners;
 use crate::server::NodeServer;
-use crate::session::{Next, Session, SessionMap, run_broadcast};
+use crate::session::{Next, Session, SessionMap, merge_broadcast_replies, run_broadcast};
+use crate::shared::SharedFrontend;
 use crate::stats::Stats;
 
 /// Sessions give the loop a turn after this much work, in bytes of replies or their like.
@@ -21,8 +21,19 @@ const TURN_BYTES: usize = 16 << 20;
 /// What running a session counts as.
 const RUN_BYTES: usize = 8 << 10;
 
-#[derive(Default)]
+/// A client's request for every node, on its way through the workers of one.
+pub struct BroadcastRun {
+    pub origin: NodeId,
+    pub client: ClientId,
+    pub number: u64,
+    pub request: Bytes,
+    /// What the workers that have run it reply together.
+    pub reply: Option<Bytes>,
+}
+
 pub struct Sessions {
+    worker: WorkerId,
+    shared: Arc<SharedFrontend>,
     by_id: SessionMap,
     /// Sessions that may have something to do. One may be listed twice.
     ready: VecDeque<ClientId>,
@@ -31,26 +42,45 @@ pub struct Sessions {
     /// Sessions that are gone, and whose leaders have yet to be told.
     closed: Vec<Session>,
     budget: Budget,
-    /// Requests of other nodes' clients, each with its node, client and number.
-    broadcasts: Vec<(NodeId, ClientId, u64, Bytes)>,
+    /// Those to run, and those that have run and must go on.
+    broadcasts: Vec<BroadcastRun>,
+    pub run_broadcasts: Vec<BroadcastRun>,
     interrupted: Vec<(ClientId, Interruption)>,
     listeners: Listeners,
-    /// Who is next to get the message that is partly delivered.
-    next_receiver: Receiver,
+    undelivered: Undelivered,
     /// Sessions that wait for this node's replicas, or for other nodes.
     lagging: BTreeSet<ClientId>,
-    /// The sum of the replicas' applied indexes, when those sessions were last woken.
-    applied_entries: u64,
+    /// How far the replicas had come when those sessions were last woken.
+    replicas_progress: u64,
     /// The revision of the users that all sessions have adopted.
     users_revision: u64,
     rng: fastrand::Rng,
     stats: Stats,
-    slowlog: Slowlog,
 }
 
 impl Sessions {
-    pub fn new(memory_bytes: usize, rng: fastrand::Rng) -> Self {
-        Self { budget: Budget::new(memory_bytes), rng, ..Self::default() }
+    pub fn new(worker: WorkerId, shared: Arc<SharedFrontend>, rng: fastrand::Rng) -> Self {
+        let (by_id, ready, timers, closed, broadcasts, run_broadcasts, interrupted) = Default::default();
+        let (listeners, undelivered, lagging, replicas_progress, users_revision, stats) = Default::default();
+        Self {
+            budget: Budget::new(shared.memory.clone(), worker.index),
+            worker,
+            shared,
+            by_id,
+            ready,
+            timers,
+            closed,
+            broadcasts,
+            run_broadcasts,
+            interrupted,
+            listeners,
+            undelivered,
+            lagging,
+            replicas_progress,
+            users_revision,
+            rng,
+            stats,
+        }
     }
 
     pub fn begin_turn(&mut self, now_ms: u64) {
@@ -59,6 +89,8 @@ impl Sessions {
 
     pub fn open(&mut self, connection: Connection) {
         self.stats.connections += 1;
+        self.stats.traffic.connections += 1;
+        self.shared.clients.lock().insert(connection.id);
         let earlier = self.by_id.insert(connection.id, Box::new(Session::new(connection)));
         assert!(earlier.is_none(), "the driver used a client's id twice");
     }
@@ -149,8 +181,8 @@ impl Sessions {
         self.ready.extend(waiting.map(|(&client, _)| client).collect::<BTreeSet<_>>());
     }
 
-    pub fn broadcast(&mut self, node: NodeId, client: ClientId, number: u64, request: Bytes) {
-        self.broadcasts.push((node, client, number, request));
+    pub fn broadcast(&mut self, run: BroadcastRun) {
+        self.broadcasts.push(run);
     }
 
     pub fn take_broadcast_reply(&mut self, node: NodeId, client: ClientId, number: u64, reply: Bytes) {
@@ -159,14 +191,15 @@ impl Sessions {
         }
     }
 
-    /// Takes the sum of the applied indexes. Sessions wake only if it has changed, or the loop would spin while
-    /// a replica waits for its log.
-    pub fn replicas_advanced(&mut self, applied_entries: impl FnOnce() -> u64) {
-        if self.lagging.is_empty() {
-            return;
-        }
-        let applied = applied_entries();
-        if std::mem::replace(&mut self.applied_entries, applied) != applied {
+    /// Whether some session waits for replicas, or for other nodes.
+    pub fn has_lagging(&self) -> bool {
+        !self.lagging.is_empty()
+    }
+
+    /// Takes a number that rises with all that replicas apply or fetch. Sessions wake only if it has changed, or
+    /// the loop would spin while a replica waits for its log.
+    pub fn follow_replicas(&mut self, progress: u64) {
+        if std::mem::replace(&mut self.replicas_progress, progress) != progress {
             self.wake_lagging();
         }
     }
@@ -185,17 +218,8 @@ impl Sessions {
         self.stats.command_rate.observe(self.stats.commands, steady_ms);
     }
 
-    pub fn traffic(&self) -> Traffic {
-        Traffic {
-            connections: self.by_id.len() as u64,
-            buffered_bytes: self.budget.total_bytes() as u64,
-            delayed_clients: self.budget.waiting_clients() as u64,
-            ..self.stats.traffic
-        }
-    }
-
     pub fn next_due_ms(&self) -> Option<u64> {
-        if self.ready.is_empty() && self.closed.is_empty() {
+        if self.ready.is_empty() && self.closed.is_empty() && !self.undelivered.can_deliver() {
             self.timers.first().map(|&(due_ms, _)| due_ms).into_iter().chain(self.budget.next_due_ms()).min()
         } else {
             Some(0)
@@ -208,20 +232,21 @@ impl Sessions {
             self.timers.pop_first();
             self.ready.push_back(client);
         }
-        if let Some(topology) = context.topology {
-            context.subscriptions.borrow_mut().notified = topology.notified;
+        if context.subscriptions.take_release() {
+            self.wake_lagging();
         }
         let (users, password) = (users_of(context.topology), context.config.password.as_deref());
         if std::mem::replace(&mut self.users_revision, users.revision()) != users.revision() {
             self.by_id.values_mut().for_each(|session| session.follow_users(users, password));
         }
-        for (node, client, number, request) in std::mem::take(&mut self.broadcasts) {
+        for mut run in std::mem::take(&mut self.broadcasts) {
             let remote = &mut Connection::new(Connection::REMOTE, String::new(), String::new(), 0);
-            let reply = run_broadcast(&request, remote, &mut self.server(context, replicas, outbox));
-            outbox.send(node, NodeMessage::BroadcastReply(client, number, reply));
+            let reply = run_broadcast(&run.request, remote, &mut self.server(context, replicas, outbox));
+            run.reply = Some(merge_broadcast_replies(run.reply, reply));
+            self.run_broadcasts.push(run);
             self.interrupt(outbox);
         }
-        self.deliver(context, outbox);
+        self.deliver(context);
         let mut work_bytes = 0;
         for _ in 0..self.ready.len() {
             let Some(client) = self.ready.pop_front_if(|_| work_bytes < TURN_BYTES) else { break };
@@ -229,6 +254,7 @@ impl Sessions {
             let mut server = self.server(context, replicas, outbox);
             let next = session.run(&mut server);
             work_bytes += RUN_BYTES + server.work_bytes;
+            replicas.release();
             self.schedule(session, next, outbox);
             self.interrupt(outbox);
         }
@@ -240,17 +266,15 @@ impl Sessions {
             }
         }
         self.ready.extend(std::iter::from_fn(|| self.budget.admit()));
+        self.stats.traffic.buffered_bytes = self.budget.total_bytes() as u64;
+        self.stats.traffic.delayed_clients = self.budget.waiting_clients() as u64;
+        self.shared.publish(self.worker.index, &self.stats);
     }
 
-    fn deliver(&mut self, context: &FrontendContext, outbox: &mut Outbox) {
-        let Self { by_id: sessions, ready, listeners, budget, next_receiver, .. } = self;
-        let delivery = Delivery { sessions, ready, listeners, budget, next_receiver };
-        let inbox = &mut context.subscriptions.borrow_mut().inbox;
-        let was_congested = inbox.is_congested();
-        delivery.run(inbox, outbox);
-        if was_congested && !inbox.is_congested() {
-            self.wake_lagging();
-        }
+    fn deliver(&mut self, context: &FrontendContext) {
+        let Self { by_id: sessions, ready, listeners, budget, undelivered, worker, .. } = self;
+        Delivery { sessions, ready, listeners, budget, workers: worker.count }
+            .run(undelivered, context.subscriptions);
     }
 
     fn evict(&mut self, outbox: &mut Outbox) {
@@ -271,6 +295,8 @@ impl Sessions {
 
     /// A closed session stays in the budget until its forwarded requests complete and its replies are written.
     fn retire(&mut self, session: Session) {
+        self.stats.traffic.connections -= 1;
+        self.shared.clients.lock().remove(&session.client.connection.id);
         self.budget.ask(session.client.connection.id, session.awaited_bytes());
         self.budget.set_served(session.client.connection.id, session.has_requests_out());
         self.closed.push(session);
@@ -298,12 +324,13 @@ impl Sessions {
         replicas: &'a mut dyn LocalReplicas,
         outbox: &'a mut Outbox,
     ) -> NodeServer<'a> {
-        let Self { by_id: others, stats, slowlog, rng, listeners, interrupted, budget, .. } = self;
+        let Self { by_id: others, stats, shared, worker, rng, listeners, interrupted, budget, .. } = self;
         NodeServer {
             context,
             others,
             stats,
-            slowlog,
+            shared,
+            worker: *worker,
             replicas,
             rng,
             outbox,
@@ -313,6 +340,7 @@ impl Sessions {
             database_counts: None,
             own_buffers: Buffers::default(),
             work_bytes: 0,
+            topics_revision: None,
         }
     }
 

@@ -9,10 +9,23 @@ pub(crate) struct Stats {
     /// By the steady clock, which also runs while the node is stalled.
     pub started_ms: Option<u64>,
     pub connections: u64,
+    pub blocked_clients: u64,
     pub commands: u64,
     pub command_rate: Rate,
     pub received_bytes: u64,
     pub traffic: Traffic,
+}
+
+impl Stats {
+    /// Adds those of another worker.
+    pub fn add(&mut self, other: &Self) {
+        self.connections += other.connections;
+        self.blocked_clients += other.blocked_clients;
+        self.commands += other.commands;
+        self.command_rate.per_second += other.command_rate.per_second;
+        self.received_bytes += other.received_bytes;
+        self.traffic.add(&other.traffic);
+    }
 }
 
 /// How fast a counter rises.

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use commands::blocks::{self, Action, Task};
 use foldhash::fast::FixedState;
 use protocol::{
-    Access, BlockResult, CONTROL_GROUP, Completion, Failure, Outbox, Requester, RouterRequest, Submission,
-    Topology, op,
+    Access, BlockResult, CONTROL_GROUP, Completion, Failure, Lane, Outbox, Requester, RouterRequest,
+    Submission, Topology, op,
 };
 use smallvec::SmallVec;
 use volume::{Io, IoError, IoResult, VolumeKey, Writer};
@@ -46,6 +46,8 @@ struct Piece {
     index: usize,
     task: Task,
     redirects: Redirects,
+    /// Whether a try has found its blocks on disk.
+    is_cold: bool,
 }
 
 #[derive(Default)]
@@ -136,7 +138,11 @@ impl Transfers {
             read_bytes += if task.is_read() { task.payload_bytes() } else { 0 };
             let group = piece.redirects.take_owner().unwrap_or_else(|| topology.ring.owner(task.point));
             let access = if task.is_read() { Access::Read } else { Access::Write };
-            outbox.submit(Submission::new(Requester::Blocks(number), group, access, op::BlockIo(task)));
+            let lane = if piece.is_cold { Lane::Cold } else { Lane::SingleGroup };
+            outbox.submit(Submission {
+                lane,
+                ..Submission::new(Requester::Blocks(number), group, access, op::BlockIo(task))
+            });
         }
         for volume in self.purged.drain(..) {
             let forget = op::UpdateVolumes::Forget(volume);
@@ -168,6 +174,10 @@ impl Transfers {
                     return self.delayed.push_back((due_ms, number));
                 }
             },
+            Ok(BlockResult::Cold) => {
+                self.pieces.insert(number, Piece { is_cold: true, ..piece });
+                return self.unsent.push_back(number);
+            }
             Err(_) => Err(IoError::Unavailable),
         };
         self.erasures_out -= usize::from(matches!(piece.task.action, Action::Erase(..)));
@@ -190,8 +200,10 @@ impl Transfers {
             transfer.parts.extend(task.is_read().then(Vec::new));
             self.erasures_out += usize::from(matches!(task.action, Action::Erase(..)));
             self.last_piece += 1;
-            self.pieces
-                .insert(self.last_piece, Piece { owner, index, task, redirects: Redirects::default() });
+            self.pieces.insert(
+                self.last_piece,
+                Piece { owner, index, task, redirects: Redirects::default(), is_cold: false },
+            );
             self.unsent.push_back(self.last_piece);
         }
         self.finish(owner, replaced);

@@ -46,8 +46,8 @@ impl Evaluation<'_, '_> {
         *self.context.busy_ms = self.context.now_ms;
         let mut overlay = overlay_of(self.replica);
         let mut view = OverlayView::new(&mut overlay, self.shard, self.context.wall_ms);
-        let result = task.run(&mut view)?;
+        let result = view.unless_cold(|view| task.run(view))?;
         view.finish()?;
-        Ok(BlockResult::Done(result))
+        Ok(result.map_or(BlockResult::Cold, BlockResult::Done))
     }
 }

@@ -4,14 +4,14 @@ use control::Decision;
 use execution::{RowKeys, Runner, WriteRefusal};
 use protocol::{
     Batch, CONTROL_GROUP, ClientRequests, Declined, Halt, Import, NodeId, Operation, Outcome,
-    PREFETCHED_REQUESTS, Replies, Rpc, Topology, op,
+    PREFETCHED_REQUESTS, PinRead, Replies, Rpc, Topology, op,
 };
 use replication::{Fault, Overlay, Replica};
 use storage::ReadRows;
 
 use crate::context::LeaderContext;
-use crate::overlay::{fresh_overlay, overlay_of};
-use crate::receipts::{Found, ReceiptSlot};
+use crate::overlay::overlay_of;
+use crate::receipts::ReceiptSlot;
 use crate::shard::Shard;
 use crate::topology_row::change_topology;
 use crate::view::{Guard, OverlayView};
@@ -24,20 +24,14 @@ pub(crate) struct Evaluation<'a, 'b> {
 }
 
 impl Evaluation<'_, '_> {
-    /// `None` if the batch is obsolete.
+    /// The batch has no receipt in its `slot` yet.
     pub fn run(
         mut self,
         origin: NodeId,
         batch: &Batch,
+        slot: ReceiptSlot,
         room_bytes: usize,
-    ) -> Result<Option<Vec<Outcome>>, Fault> {
-        let slot = ReceiptSlot::of(origin, batch);
-        // The receipt comes before ownership: the keys may have moved on since the batch ran here.
-        match slot.look_up(&mut fresh_overlay(self.replica))? {
-            Found::Outcomes(outcomes) => return Ok(Some(outcomes)),
-            Found::Obsolete => return Ok(None),
-            Found::Nothing => {}
-        }
+    ) -> Result<Vec<Outcome>, Fault> {
         let users = &self.context.topology.users;
         let mut runner = Runner::new(origin, users, self.refusal.clone(), room_bytes);
         let mut outcomes = Vec::with_capacity(batch.operations.len());
@@ -76,7 +70,7 @@ impl Evaluation<'_, '_> {
         if overlay.written_bytes() > 0 {
             slot.store(&outcomes, &mut overlay, &mut self.shard.receipts);
         }
-        Ok(Some(outcomes))
+        Ok(outcomes)
     }
 
     fn operate(&mut self, origin: NodeId, operation: &Operation) -> Result<Outcome, Fault> {
@@ -102,8 +96,13 @@ impl Evaluation<'_, '_> {
                 request.respond(self.replica.members().voters.clone())
             }
             (Operation::ReadPin(request), _) => {
-                let caller = request.client.caller(origin);
-                request.respond(self.shard.pins.read(caller, &request.from, self.context.now_ms)?)
+                // One that reads rows of a pin that exists has become a job.
+                let pin = self.shard.pins.keep(request.client.caller(origin), self.context.now_ms);
+                request.respond(if pin.is_some() && request.from.is_none() {
+                    PinRead::Kept
+                } else {
+                    PinRead::Gone
+                })
             }
             // On a full disk the small steps still pass: one frees an abandoned copy, the other makes keys readable.
             (Operation::ImportKeys(op::ImportKeys { step: Import::Effects(_), .. }), Some(_)) => {

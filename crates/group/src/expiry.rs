@@ -4,13 +4,13 @@ use commands::rows;
 use commands::rows::point_of_row;
 use protocol::{CONTROL_GROUP, PREFETCHED_REQUESTS};
 use replication::{Fault, Overlay, Replica};
-use storage::ReadRows;
+use storage::{ReadRows, Retry, StorageError};
 use txn::Target;
 
 use crate::context::LeaderContext;
 use crate::expiry_index::Hint;
 use crate::full_disk::{Allowance, full_disk};
-use crate::overlay::{fresh_overlay, overlay_of};
+use crate::overlay::{overlay_of, try_reading};
 use crate::shard::Shard;
 use crate::view::OverlayView;
 
@@ -25,6 +25,8 @@ const STEP_BYTES: usize = 1 << 20;
 /// Or once it has read this many rows or their like in bytes, beyond those that small keys take.
 const EXTRA_STEP_ROWS: usize = 4_096;
 const ROWS_PER_SMALL_KEY: usize = 6;
+/// What the disk can be asked for at once. The hints after the first key that is missing are filed again.
+const COLD_STEP_HINTS: usize = 128;
 /// On a full disk, deletions go into the log's reserve.
 const FULL_DISK_STEP_HINTS: usize = 128;
 const FULL_DISK_STEP_BYTES: usize = 16 << 10;
@@ -41,12 +43,19 @@ const REBUILD_REST_MS: u64 = 20_000;
 #[derive(Default)]
 pub(crate) struct Schedule {
     /// `None` leaves it to the next tick.
-    pub due_ms: Option<u64>,
+    due_ms: Option<u64>,
+    /// For a step that has met rows on disk.
+    retry: Retry,
+    was_cold: bool,
     walk_ms: u64,
     rebuild_ms: u64,
 }
 
 impl Schedule {
+    pub fn due_ms(&self, replica: &Replica) -> Option<u64> {
+        self.due_ms.filter(|_| !replica.is_saturated() && self.retry.is_due(replica.fetches()))
+    }
+
     /// Takes a step, if one is due.
     pub fn run(
         &mut self,
@@ -55,7 +64,7 @@ impl Schedule {
         replica: &mut Replica,
         context: &LeaderContext,
     ) -> Result<(), Fault> {
-        if replica.is_saturated() {
+        if replica.is_saturated() || !self.retry.is_due(replica.fetches()) {
             return Ok(());
         }
         self.due_ms = None;
@@ -75,12 +84,11 @@ impl Schedule {
                 self.due_ms = Some(context.now_ms + PERIOD_MS);
                 return Ok(());
             }
-            let mut overlay = fresh_overlay(replica);
-            shard.reclaim(&mut overlay, context.wall_ms, FULL_DISK_STEP_HINTS, FULL_DISK_STEP_BYTES)?;
-            allowance.spend(overlay.written_bytes());
+            self.reclaim(shard, replica, context.wall_ms, FULL_DISK_STEP_HINTS, FULL_DISK_STEP_BYTES)?;
+            allowance.spend(overlay_of(replica).written_bytes());
         } else if is_due {
             let hints = (STEP_HINTS + 2 * shard.expiries.take_noted()).min(MOST_STEP_HINTS);
-            shard.reclaim(&mut fresh_overlay(replica), context.wall_ms, hints, STEP_BYTES)?;
+            self.reclaim(shard, replica, context.wall_ms, hints, STEP_BYTES)?;
         }
         if walks {
             // The index grows by a walk, so that waits for room.
@@ -88,8 +96,10 @@ impl Schedule {
                 if rebuilds {
                     shard.expiries.rebuild();
                 }
-                let mut overlay = fresh_overlay(replica);
-                shard.expiries.walk(shard.counts.read(&mut overlay), key_counts, &mut overlay)?;
+                replica.forget_reads();
+                try_reading(replica, &mut self.retry, |overlay| {
+                    Ok(shard.expiries.walk(shard.counts.read(overlay), key_counts, overlay)?)
+                })?;
                 self.rebuild_ms = context.now_ms + REBUILD_REST_MS;
             }
             self.walk_ms = context.now_ms + if is_full { RETRY_MS } else { WALK_REST_MS };
@@ -98,10 +108,32 @@ impl Schedule {
         self.due_ms = reclaim_ms.into_iter().chain(shard.expiries.is_walking().then_some(self.walk_ms)).min();
         Ok(())
     }
+
+    fn reclaim(
+        &mut self,
+        shard: &mut Shard,
+        replica: &mut Replica,
+        wall_ms: u64,
+        hints: usize,
+        bytes: usize,
+    ) -> Result<(), Fault> {
+        replica.forget_reads();
+        let counts = *shard.counts.read(&mut overlay_of(replica));
+        let hints = if self.was_cold { hints.min(COLD_STEP_HINTS) } else { hints };
+        let step =
+            try_reading(replica, &mut self.retry, |overlay| shard.reclaim(overlay, wall_ms, hints, bytes))?;
+        if *shard.counts.read(&mut overlay_of(replica)) != counts {
+            self.retry.note_progress();
+        }
+        self.was_cold = step.is_none() || (self.was_cold && overlay_of(replica).is_cold);
+        Ok(())
+    }
 }
 
 impl Shard {
     /// Checks some hints that are due against their keys' rows. It deletes the key, drops the hint or files it anew.
+    ///
+    /// After [`StorageError::WouldBlock`], what it has done stands.
     fn reclaim(
         &mut self,
         overlay: &mut Overlay,
@@ -110,20 +142,32 @@ impl Shard {
         most_bytes: usize,
     ) -> Result<(), Fault> {
         let (age, due) = self.expiries.take_due(wall_ms, most_hints, overlay)?;
-        let (most_bytes, mut later) = (overlay.written_bytes() + most_bytes, Vec::new());
+        let may_wait = std::mem::replace(&mut overlay.may_wait, true);
+        let (most_bytes, mut later, mut is_cold) = (overlay.written_bytes() + most_bytes, Vec::new(), false);
         let (mut view, most_rows) =
             (OverlayView::new(overlay, self, wall_ms), ROWS_PER_SMALL_KEY * due.len() + EXTRA_STEP_ROWS);
         for hints in due.chunks(PREFETCHED_REQUESTS) {
-            view.prefetch(&hints.iter().map(|hint| &hint.row_key[..]).collect::<Vec<_>>());
+            if !is_cold {
+                view.prefetch(&hints.iter().map(|hint| &hint.row_key[..]).collect::<Vec<_>>());
+            }
             for hint in hints {
-                let is_spent = view.overlay.written_bytes() >= most_bytes || view.rows_seen >= most_rows;
+                let check = |view: &mut OverlayView| check(&hint.row_key, view, wall_ms);
                 let again_ms =
-                    if is_spent { Some(hint.at_ms) } else { check(&hint.row_key, &mut view, wall_ms)? };
+                    if is_cold || view.overlay.written_bytes() >= most_bytes || view.rows_seen >= most_rows {
+                        Some(hint.at_ms)
+                    } else if may_wait {
+                        check(&mut view)?
+                    } else {
+                        let checked = view.unless_cold(check)?;
+                        is_cold = checked.is_none();
+                        checked.unwrap_or(Some(hint.at_ms))
+                    };
                 later.extend(again_ms.map(|at_ms| Hint { at_ms, row_key: hint.row_key.clone() }));
             }
         }
         view.shard.expiries.refile(age, later, view.overlay);
-        Ok(view.finish()?)
+        view.finish()?;
+        if is_cold { Err(StorageError::WouldBlock.into()) } else { Ok(()) }
     }
 }
 

@@ -12,12 +12,12 @@ use protocol::{
 };
 use replication::{Barrier, Fault, Replica, encode_effect};
 use ring::{GroupId, Point};
-use storage::{Effect, record_bytes};
+use storage::{Effect, Retry, record_bytes};
 
 use crate::context::LeaderContext;
 use crate::export_stream::Stream;
 use crate::outgoing::full_barrier;
-use crate::overlay::overlay_of;
+use crate::overlay::{overlay_of, try_reading};
 use crate::ownership::{CopyProgress, Handover, PROGRESS_ROW};
 use crate::row_ranges::{ALL_DATABASES, row_ranges};
 use crate::shard::Shard;
@@ -65,6 +65,7 @@ pub(crate) struct Export {
     resume_ms: u64,
     freeze: Freeze,
     has_sent_rows: bool,
+    retry: Retry,
 }
 
 impl Export {
@@ -81,6 +82,7 @@ impl Export {
             Phase::Finished => None,
             Phase::Broken if !self.has_sent_rows => None,
             Phase::HandOver(barrier) if !replica.has_passed(&barrier) => None,
+            _ if !self.retry.is_due(replica.fetches()) => None,
             _ => self.sent_ms.is_none().then_some(self.resume_ms),
         }
     }
@@ -202,6 +204,7 @@ impl Shard {
             resume_ms: 0,
             freeze: Freeze::Off,
             has_sent_rows: false,
+            retry: Retry::default(),
         })
     }
 
@@ -241,13 +244,18 @@ impl Shard {
             return Ok(());
         }
         let was_copied = export.stream.is_copied();
+        let next_row = export.stream.next_row();
+        let Some(piece) =
+            try_reading(replica, &mut export.retry, |overlay| Ok(export.stream.next_piece(overlay)?))?
+        else {
+            if export.stream.next_row() != next_row {
+                export.retry.note_progress();
+            }
+            return Ok(());
+        };
         let mut overlay = overlay_of(replica);
         let is_target_full = context.peers.is_group_full(context.topology, export.planned.to);
-        let Some(effects) = export
-            .stream
-            .next_piece(&mut overlay)?
-            .filter(|piece| !is_target_full || (piece.is_empty() && was_copied))
-        else {
+        let Some(effects) = piece.filter(|piece| !is_target_full || (piece.is_empty() && was_copied)) else {
             export.stream.abandon();
             export.phase = Phase::Broken;
             export.freeze = Freeze::Off;

@@ -7,7 +7,7 @@ use commands::{Counts, rows};
 use protocol::DatabaseCounts;
 use replication::{ChunkCursor, encode_effect};
 use ring::Arcs;
-use storage::{Effect, ReadRows};
+use storage::{Effect, ReadRows, StorageError};
 
 use crate::row_ranges::{ALL_DATABASES, row_ranges};
 
@@ -99,14 +99,19 @@ impl Stream {
 
     /// The changes since the last piece, and some more rows. `None` if changes were lost.
     pub fn next_piece(&mut self, overlay: &mut dyn ReadRows) -> storage::Result<Option<Vec<u8>>> {
-        let mut piece = std::mem::take(&mut self.unsent);
-        self.remaining.read_chunk(overlay, PIECE_BYTES, |key, value| {
-            encode_effect(&Effect::Put { key, value }, &mut piece);
+        let earlier_bytes = self.unsent.len();
+        let read = self.remaining.read_chunk(overlay, PIECE_BYTES, |key, value| {
+            encode_effect(&Effect::Put { key, value }, &mut self.unsent);
             if let Some(total) = counts_for(&mut self.counts, key) {
                 *total += rows::counts(key, value);
             }
-        })?;
-        Ok((!self.is_abandoned).then_some(piece))
+        });
+        match read {
+            // The next rows are fetched while these are on their way.
+            Err(StorageError::WouldBlock) if self.unsent.len() > earlier_bytes => {}
+            read => read?,
+        }
+        Ok(Some(std::mem::take(&mut self.unsent)).filter(|_| !self.is_abandoned))
     }
 
     fn covers(&self, key: &[u8]) -> bool {

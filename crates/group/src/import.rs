@@ -4,7 +4,7 @@ use bytes::Bytes;
 use protocol::{Import, Outcome, Rpc, op};
 use replication::{Effects, Fault, Overlay};
 use ring::Arcs;
-use storage::{Direction, Effect, ReadRows};
+use storage::{Direction, Effect, ReadRows, StorageError};
 
 use crate::row_ranges::{ALL_DATABASES, row_ranges};
 use crate::shard::Shard;
@@ -58,11 +58,14 @@ impl Shard {
 pub(crate) fn clear_arcs(arcs: &Arcs, overlay: &mut Overlay) -> storage::Result<()> {
     for range in row_ranges(ALL_DATABASES, arcs) {
         let mut has_rows = false;
-        overlay.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |_, _| {
+        overlay.may_wait = false;
+        let scanned = overlay.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |_, _| {
             has_rows = true;
             false
-        })?;
-        if has_rows {
+        });
+        overlay.may_wait = true;
+        // Where only the disk could tell, deleting costs less.
+        if matches!(scanned, Err(StorageError::WouldBlock)) || scanned.map(|()| has_rows)? {
             overlay.delete_range(range);
         }
     }

@@ -1,6 +1,6 @@
 //! Serving a group that this node leads, for one term.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use commands::rows::KeyId;
 use protocol::{
@@ -9,20 +9,23 @@ use protocol::{
 };
 use replication::{Fault, Host, Replica};
 use ring::GroupId;
+use storage::Retry;
 use txn::Target;
 
+use crate::batch_queue::BatchQueue;
 use crate::context::LeaderContext;
 use crate::evaluate::Evaluation;
 use crate::expiry;
 use crate::full_disk::{Allowance, write_refusal};
 use crate::outgoing::{Outgoing, full_barrier};
-use crate::overlay::{fresh_overlay, overlay_of};
+use crate::overlay::{fresh_overlay, overlay_of, try_reading};
 use crate::ownership::fault_of;
+use crate::receipts::{Found, ReceiptSlot};
 use crate::shard::Shard;
 use crate::topology_row::Reconciler;
 use crate::transactions::{TransactionTurn, Transactions};
 use crate::view::OverlayView;
-use crate::walk::{WalkDone, walk};
+use crate::walk::{WalkDone, read_pin, walk};
 
 /// After this many batches that read, and as many that write, a leader gives the event loop a turn.
 const BATCHES_PER_TURN: usize = 16;
@@ -35,11 +38,13 @@ pub struct GroupLeader {
     pub term: Term,
     /// Loaded once the replica offers an overlay.
     shard: Option<Shard>,
+    load_retry: Retry,
     reconciler: Reconciler,
     /// The incarnation and sequence number of the last batch from each node.
     last_seen: BTreeMap<NodeId, (u64, u64)>,
-    reads: VecDeque<(NodeId, Batch)>,
-    writes: VecDeque<(NodeId, Batch)>,
+    /// Those of the single-group lane, and those of the cold one.
+    reads: [BatchQueue; 2],
+    writes: [BatchQueue; 2],
     transactions: Transactions,
     outgoing: Outgoing,
     allowance: Allowance,
@@ -52,10 +57,11 @@ impl GroupLeader {
             group,
             term,
             shard: None,
+            load_retry: Retry::default(),
             reconciler: Reconciler::default(),
             last_seen: BTreeMap::new(),
-            reads: VecDeque::new(),
-            writes: VecDeque::new(),
+            reads: Default::default(),
+            writes: Default::default(),
             transactions: Transactions::new(group, term),
             outgoing: Outgoing::default(),
             allowance: Allowance::default(),
@@ -69,9 +75,10 @@ impl GroupLeader {
         // What was overtaken came over an old link, and its sender has sent it again or given it up.
         if order > *last_seen {
             *last_seen = order;
-            match (batch.lane, batch.receipt_slot) {
-                (Lane::SingleGroup, None) => self.reads.push_back((from, batch)),
-                (Lane::SingleGroup, Some(_)) => self.writes.push_back((from, batch)),
+            let [warm, cold] = if batch.receipt_slot.is_some() { &mut self.writes } else { &mut self.reads };
+            match batch.lane {
+                Lane::SingleGroup => warm.push(from, batch),
+                Lane::Cold => cold.push(from, batch),
                 _ => self.transactions.coordinator.enqueue(from, batch),
             }
         }
@@ -120,8 +127,12 @@ impl GroupLeader {
 
     /// Ends the term. Batches that did not run are refused. Those that did are left to their receipts.
     pub fn abdicate(self, outbox: &mut Outbox) {
-        for (from, batch) in
-            self.reads.into_iter().chain(self.writes).chain(self.transactions.coordinator.into_unrun())
+        for (from, batch) in self
+            .reads
+            .into_iter()
+            .chain(self.writes)
+            .flat_map(BatchQueue::into_batches)
+            .chain(self.transactions.coordinator.into_unrun())
         {
             refuse(from, batch.ticket, outbox);
         }
@@ -136,21 +147,22 @@ impl GroupLeader {
 
     /// When [`Self::serve`] has something to do, even without input.
     pub fn next_due_ms(&self, replica: &Replica) -> Option<u64> {
-        if !replica.can_evaluate() {
+        if !replica.can_evaluate() || (self.shard.is_none() && !self.load_retry.is_due(replica.fetches())) {
             return None;
         }
         if self.shard.as_ref().is_some_and(|shard| shard.repair.is_some()) {
             return (!replica.is_saturated()).then_some(0);
         }
         let shard = self.shard.as_ref();
-        if !self.reads.is_empty()
-            || (!self.writes.is_empty() && !replica.is_saturated())
+        let has_due = |queues: &[BatchQueue]| queues.iter().any(|queue| queue.is_due(|| replica.fetches()));
+        if has_due(&self.reads)
+            || (has_due(&self.writes) && !replica.is_saturated())
             || shard.is_some_and(|shard| shard.wait_queues.has_wake_ups())
         {
             return Some(0);
         }
         let export_ms = shard.and_then(|shard| shard.export.as_ref()?.due_ms(replica));
-        let expiry_ms = self.expiry.due_ms.filter(|_| !replica.is_saturated());
+        let expiry_ms = self.expiry.due_ms(replica);
         [export_ms, expiry_ms, self.transactions.due_ms(shard, replica)].into_iter().flatten().min()
     }
 
@@ -171,13 +183,16 @@ impl GroupLeader {
         let (shard, outgoing) = (self.shard.as_mut().expect("just loaded"), &mut self.outgoing);
         // Transactions come first, because one that ends frees locks.
         TransactionTurn { state: &mut self.transactions, shard, outgoing, replica, context }.run()?;
-        for _ in 0..BATCHES_PER_TURN {
-            let Some((from, batch)) = self.reads.pop_front() else { break };
-            run_batch(from, &batch, shard, outgoing, replica, context)?;
-        }
-        for _ in 0..BATCHES_PER_TURN {
-            let Some((from, batch)) = self.writes.pop_front_if(|_| !replica.is_saturated()) else { break };
-            run_batch(from, &batch, shard, outgoing, replica, context)?;
+        for queue in self.reads.iter_mut().chain(&mut self.writes) {
+            for _ in 0..BATCHES_PER_TURN {
+                let Some((from, batch, retry)) = queue.first_due(replica.fetches()) else { break };
+                if (batch.receipt_slot.is_some() && replica.is_saturated())
+                    || !run_batch(from, batch, retry, shard, outgoing, replica, context)?
+                {
+                    break;
+                }
+                queue.remove_first();
+            }
         }
         self.expiry.run(shard, &mut self.allowance, replica, context)?;
         outgoing.publish(std::mem::take(&mut shard.events), replica);
@@ -259,21 +274,20 @@ impl GroupLeader {
         host: &mut Host,
         context: &LeaderContext,
     ) -> Result<bool, Fault> {
-        let Some(mut overlay) = replica.overlay() else { return Ok(false) };
-        if self.shard.is_none() {
-            let mut shard = Shard::load(
-                self.group,
-                self.term,
-                &mut overlay,
-                context.topology.cluster,
-                context.subscriptions.clone(),
-                host.rng.fork(),
-            )?;
-            shard.plan_repair(&mut overlay, context.topology)?;
-            self.transactions.coordinator.load(&mut overlay, &shard.after).map_err(fault_of)?;
-            self.shard = Some(shard);
+        if !replica.can_evaluate() {
+            return Ok(false);
         }
-        self.shard.as_mut().expect("just loaded").advance_repair(replica, context.topology)
+        if self.shard.is_none() {
+            let (cluster, subscriptions) = (context.topology.cluster, context.subscriptions.clone());
+            self.shard = try_reading(replica, &mut self.load_retry, |overlay| {
+                let mut shard =
+                    Shard::load(self.group, self.term, overlay, cluster, subscriptions, host.rng.fork())?;
+                shard.plan_repair(overlay, context.topology)?;
+                self.transactions.coordinator.load(overlay, &shard.after).map_err(fault_of)?;
+                Ok(shard)
+            })?;
+        }
+        self.shard.as_mut().map_or(Ok(false), |shard| shard.advance_repair(replica, context.topology))
     }
 
     fn grant_wish(&self, replica: &mut Replica, host: &Host, context: &LeaderContext) {
@@ -289,29 +303,54 @@ impl GroupLeader {
     }
 }
 
+/// Returns whether it is done with the batch. If not, its receipt is on its way from the disk.
 fn run_batch(
     from: NodeId,
     batch: &Batch,
+    retry: &mut Retry,
     shard: &mut Shard,
     outgoing: &mut Outgoing,
     replica: &mut Replica,
     context: &mut LeaderContext,
-) -> Result<(), Fault> {
-    if let [Operation::ListKeys(request)] = &batch.operations[..]
-        && let Some(pin) = shard.pins.by_caller.remove(&request.client.caller(from))
-    {
-        context.walks.push(walk(from, batch.ticket, request.clone(), pin));
-        return Ok(());
+) -> Result<bool, Fault> {
+    let job = match &batch.operations[..] {
+        [Operation::ListKeys(request)] => {
+            let pin = shard.pins.by_caller.remove(&request.client.caller(from));
+            pin.map(|pin| walk(from, batch.ticket, request.clone(), pin))
+        }
+        [Operation::ReadPin(request)] if request.from.is_some() => {
+            let pin = shard.pins.keep(request.client.caller(from), context.now_ms);
+            pin.map(|pin| read_pin(from, batch.ticket, request.clone(), pin.clone()))
+        }
+        _ => None,
+    };
+    if let Some(job) = job {
+        context.walks.push(job);
+        return Ok(true);
     }
-    // A client's read may store a script.
-    let may_write = batch.receipt_slot.is_some() || batch.operations.iter().all(Operation::is_for_client);
-    let refusal = write_refusal(|| batch.payload_bytes(), replica, context).filter(|_| may_write);
-    let evaluation = Evaluation { shard, replica, context, refusal };
-    if let Some(outcomes) = evaluation.run(from, batch, outgoing.room_bytes(from, batch))? {
-        // It waits only for the pending entries that the evaluation has seen.
-        outgoing.answer(replica.barrier(batch.witness), from, batch.ticket, outcomes);
-    }
-    Ok(())
+    replica.forget_reads();
+    let slot = ReceiptSlot::of(from, batch);
+    // The receipt comes before ownership: the keys may have moved on since the batch ran here.
+    let outcomes = match try_reading(replica, retry, |overlay| slot.look_up(overlay))? {
+        None => return Ok(false),
+        Some(Found::Obsolete) => return Ok(true),
+        Some(Found::Outcomes(outcomes)) => outcomes,
+        Some(Found::Nothing) => {
+            // A client's read may store a script.
+            let may_write =
+                batch.receipt_slot.is_some() || batch.operations.iter().all(Operation::is_for_client);
+            let refusal = write_refusal(|| batch.payload_bytes(), replica, context).filter(|_| may_write);
+            Evaluation { shard, replica, context, refusal }.run(
+                from,
+                batch,
+                slot,
+                outgoing.room_bytes(from, batch),
+            )?
+        }
+    };
+    // It waits only for the pending entries that the evaluation has seen.
+    outgoing.answer(replica.barrier(batch.witness), from, batch.ticket, outcomes);
+    Ok(true)
 }
 
 /// Tells a router that the term which its batch names is over.

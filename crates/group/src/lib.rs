@@ -6,6 +6,7 @@
 //!   all that is pending has committed, and holds each answer until that is safe. It also expires keys, moves arcs
 //!   to other groups, and takes part in transactions.
 
+mod batch_queue;
 mod blocks;
 mod context;
 mod evaluate;
@@ -19,6 +20,7 @@ mod hosted;
 mod import;
 mod leader;
 mod local_reads;
+mod local_replicas;
 mod outgoing;
 mod overlay;
 mod ownership;
@@ -38,9 +40,11 @@ mod watches;
 mod windows;
 
 pub use self::context::LeaderContext;
-pub use self::hosted::{Advanced, HostedGroups, Leaderships, Rebuilder};
+pub use self::freshness::Freshness;
+pub use self::hosted::{Advanced, DamagedDirectories, HostedGroups, Leaderships};
 pub use self::leader::{GroupLeader, refuse};
-pub use self::local_reads::{LocalReader, LocalReads};
+pub use self::local_reads::LocalReader;
+pub use self::local_replicas::LocalReads;
 pub use self::ownership::{Custody, founding_of};
 pub use self::router::Router;
 pub use self::topology_row::stored_topology;

@@ -1,6 +1,5 @@
 //! Reading from this node's own replicas.
 
-use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
@@ -10,53 +9,27 @@ use commands::rows::point_of_row;
 use commands::{Counts, Interest, ReadSurroundings, ReadView, TopicKind, rows};
 use execution::{PAUSE_ROWS, ROW_BYTES, RowKeys, Staged, rows_in, stretches};
 use protocol::{
-    Frontier, LocalAnswer, LocalRead, LocalReplicas, LogIndex, Obstacle, ProtocolVersion, Topology, WriteSet,
+    Frontier, LocalAnswer, LocalRead, LocalReplicas, LogIndex, NodeId, Obstacle, ProtocolVersion, Topology,
+    WriteSet,
 };
 use pubsub::SharedSubscriptions;
-use replication::{Fault, Replica, Replicas};
+use replication::Fault;
 use resp::Writer;
 use ring::{Arcs, GroupId, Point, Ring};
 use smallvec::SmallVec;
-use storage::{Direction, Interrupt, ReadRows, StorageError, Visitor};
+use storage::{Direction, Interrupt, ReadRows, StorageError, Stores, Visitor};
 
-use crate::freshness::Freshness;
+use crate::local_replicas::LocalReads;
 use crate::ownership::Holdings;
 
 /// A read of more rows than this goes to the leaders, which can run it without stalling a loop.
 const ROW_BUDGET: usize = 20_000;
 
-/// What a node remembers between local reads.
-pub struct LocalReads {
-    /// Reads from a replica that is staler than this are refused.
-    max_staleness_ms: Option<u64>,
-    pub freshness: Freshness,
-    /// What each replica holds, and the applied index as of which that was read.
-    holdings: BTreeMap<GroupId, (LogIndex, Holdings)>,
-    /// What a read has found that must stop the node.
-    fault: Option<Fault>,
-}
-
-impl LocalReads {
-    pub fn new(max_staleness_ms: Option<u64>) -> Self {
-        Self { max_staleness_ms, freshness: Freshness::default(), holdings: BTreeMap::new(), fault: None }
-    }
-
-    /// For a replica that is erased.
-    pub fn forget(&mut self, group: GroupId) {
-        self.freshness.forget(group);
-        self.holdings.remove(&group);
-    }
-
-    /// Call after the frontend has run, and before anything is sent.
-    pub fn check(&mut self) -> Result<(), Fault> {
-        self.fault.take().map_or(Ok(()), Err)
-    }
-}
-
 /// Serves a frontend's local reads for one turn.
 pub struct LocalReader<'a> {
     pub reads: &'a mut LocalReads,
-    pub replicas: &'a mut Replicas,
+    pub stores: &'a dyn Stores,
+    pub me: NodeId,
     pub topology: Option<&'a Topology>,
     pub subscriptions: &'a SharedSubscriptions,
     pub steady_ms: u64,
@@ -78,28 +51,43 @@ impl LocalReplicas for LocalReader<'_> {
         let result = match (view.finish(&writes), executed) {
             (None, Ok(executed)) => Ok(executed),
             (Some(obstacle), Ok(_) | Err(StorageError::Interrupted(_))) => Err(obstacle),
-            (_, Err(failure)) => Err(self.contain(failure.into())),
+            (_, Err(failure)) => Err(self.obstacle_of(protocol::CONTROL_GROUP, failure.into())),
         };
         LocalAnswer { result, work_bytes }
     }
 
     /// Guesses that a key follows each command's name: a wrong guess only wastes the hint.
-    fn prefetch(&self, db: u8, requests: &mut dyn Iterator<Item = &Bytes>) {
+    fn prefetch(&mut self, db: u8, requests: &mut dyn Iterator<Item = &Bytes>) {
         let mut keys = RowKeys::default();
         for request in requests {
             if let Some([_, key, ..]) = resp::arguments(request).as_deref() {
                 keys.push(&rows::key_row(db, key));
             }
         }
-        keys.prefetch_with(|keys| self.prefetch_rows(keys));
+        keys.prefetch_with(|keys| {
+            let Some(topology) = self.topology.filter(|_| keys.len() > 1) else { return };
+            for (group, keys) in by_group(keys, &topology.ring) {
+                if let Ok(replica) = self.reads.hold(group, self.steady_ms) {
+                    replica.rows.prefetch(keys);
+                }
+            }
+        });
     }
 
-    fn has_reached(&self, frontier: &Frontier) -> bool {
-        let reached = |&(group, index): &(GroupId, LogIndex)| {
-            self.replicas.get(group).is_none_or(|replica| replica.applied_index() >= index)
-        };
+    fn has_reached(&mut self, frontier: &Frontier) -> bool {
         self.topology.is_some_and(|topology| topology.last_move >= frontier.move_id)
-            && frontier.indexes().iter().all(reached)
+            && frontier.indexes().iter().all(|&(group, index)| match self.reads.hold(group, self.steady_ms) {
+                Ok(replica) => replica.applied_index() >= index,
+                Err(obstacle) => !matches!(obstacle, Obstacle::Busy),
+            })
+    }
+
+    fn release(&mut self) {
+        self.reads.release();
+    }
+
+    fn has_fetched(&self, fetch: u64) -> bool {
+        self.stores.fetches().done >= fetch
     }
 
     fn staleness_ms(&self, group: GroupId) -> Option<u64> {
@@ -107,30 +95,29 @@ impl LocalReplicas for LocalReader<'_> {
     }
 
     fn worst_staleness_ms(&self) -> Option<u64> {
-        self.reads.freshness.worst_ms(self.topology?, self.replicas, self.steady_ms)
+        self.reads.freshness.worst_ms(self.topology?, self.me, self.steady_ms)
     }
 
     fn voter_count(&self, group: GroupId) -> Option<usize> {
-        self.replicas.get(group).map(|replica| replica.members().voters.len())
+        self.reads.freshness.voter_count(group)
     }
 }
 
 impl LocalReader<'_> {
-    fn prefetch_rows(&self, keys: &[&[u8]]) {
-        let Some(topology) = self.topology else { return };
-        let owner = |key: &[u8]| topology.ring.owner(point_of_row(key));
-        for keys in keys.chunk_by(|a, b| owner(a) == owner(b)) {
-            self.replicas.get(owner(keys[0])).inspect(|replica| replica.prefetch(keys));
-        }
-    }
-
     /// A damaged replica is rebuilt, and the read goes to the leader meanwhile.
-    fn contain(&mut self, fault: Fault) -> Obstacle {
-        if let Err(fault) = self.replicas.contain(fault) {
-            self.reads.fault.get_or_insert(fault);
+    #[cold]
+    fn obstacle_of(&mut self, group: GroupId, fault: Fault) -> Obstacle {
+        if let Fault::Storage(StorageError::WouldBlock) = fault {
+            return Obstacle::Cold(self.stores.fetches().begun);
         }
+        self.reads.faults.push((group, fault));
         Obstacle::Unsuitable
     }
+}
+
+fn by_group<'a>(keys: &'a [&'a [u8]], ring: &'a Ring) -> impl Iterator<Item = (GroupId, &'a [&'a [u8]])> {
+    let owner = |key: &[u8]| ring.owner(point_of_row(key));
+    keys.chunk_by(move |a, b| owner(a) == owner(b)).map(move |keys| (owner(keys[0]), keys))
 }
 
 /// A read may write: it deletes a key that is due, or stores the script of an `EVAL_RO`. Only a leader can do that,
@@ -164,26 +151,22 @@ impl LocalView<'_, '_> {
     }
 
     /// Checks that the group's replica may be read at `points`, and moves the frontier up to it.
-    fn admit(&mut self, group: GroupId, points: RangeInclusive<Point>) -> Result<&Holdings, Obstacle> {
-        let applied = self.reader.replicas.get(group).map_or(LogIndex::ZERO, Replica::applied_index);
-        if applied == LogIndex::ZERO
-            || self.rows_seen >= ROW_BUDGET
-            || self.reader.replicas.applied_rows(group).is_none()
-        {
+    fn admit(&mut self, group: GroupId, points: RangeInclusive<Point>) -> Result<(), Obstacle> {
+        let max_staleness_ms = self.reader.reads.max_staleness_ms;
+        let replica = self.reader.reads.hold(group, self.reader.steady_ms)?;
+        let applied = replica.applied_index();
+        if applied == LogIndex::ZERO || self.rows_seen >= ROW_BUDGET {
             return Err(Obstacle::Unsuitable);
         }
-        if let Some(bound_ms) = self.reader.reads.max_staleness_ms
-            && self.reader.staleness_ms(group).is_none_or(|stale_ms| stale_ms > bound_ms)
+        if max_staleness_ms
+            .is_some_and(|bound_ms| replica.staleness_ms.is_none_or(|stale_ms| stale_ms > bound_ms))
         {
             return Err(Obstacle::Stale);
         }
-        if self.reader.reads.holdings.get(&group).is_none_or(|(read_at, _)| *read_at != applied) {
-            let rows = self.reader.replicas.applied_rows(group).ok_or(Obstacle::Unsuitable)?;
-            let holdings =
-                Holdings::load(rows, self.topology.cluster).map_err(|fault| self.reader.contain(fault))?;
-            self.reader.reads.holdings.insert(group, (applied, holdings));
-        }
-        let (_, holdings) = &self.reader.reads.holdings[&group];
+        let holdings = match replica.holdings(self.topology.cluster) {
+            Ok(holdings) => holdings,
+            Err(fault) => return Err(self.reader.obstacle_of(group, fault)),
+        };
         // An arc can leave a group and return, so owning it does not yet show that the replica is current.
         let follows_ring = self
             .topology
@@ -203,32 +186,45 @@ impl LocalView<'_, '_> {
             self.frontier.advance(group, applied);
             self.frontier.move_id = self.frontier.move_id.max(self.topology.last_move);
         }
-        Ok(holdings)
+        Ok(())
     }
 
-    fn rows_of(
+    fn holdings(&mut self, group: GroupId, points: RangeInclusive<Point>) -> Result<&Holdings, Obstacle> {
+        self.admit(group, points)?;
+        let replica = self.reader.reads.hold(group, self.reader.steady_ms)?;
+        replica.holdings(self.topology.cluster).map_err(|_| Obstacle::Unsuitable)
+    }
+
+    fn read_rows<T>(
         &mut self,
         group: GroupId,
         points: RangeInclusive<Point>,
-    ) -> storage::Result<&mut dyn ReadRows> {
-        if let Err(obstacle) = self.admit(group, points) {
+        read: impl FnOnce(&mut dyn ReadRows) -> storage::Result<T>,
+    ) -> storage::Result<T> {
+        let outcome = self.admit(group, points).and_then(|()| {
+            let read = read(self.reader.reads.hold(group, self.reader.steady_ms)?.rows.as_mut());
+            read.map_err(|failure| self.reader.obstacle_of(group, failure.into()))
+        });
+        outcome.map_err(|obstacle| {
             self.obstacle.get_or_insert(obstacle);
-            return Err(Interrupt::OutOfReach.into());
-        }
-        self.reader.replicas.applied_rows(group).ok_or(Interrupt::OutOfReach.into())
+            Interrupt::OutOfReach.into()
+        })
     }
 }
 
 impl ReadRows for LocalView<'_, '_> {
     fn get(&mut self, key: &[u8]) -> storage::Result<Option<Bytes>> {
         let Some((_, point)) = rows::place(key) else { return Ok(None) };
-        let value = self.rows_of(self.topology.ring.owner(point), point..=point)?.get(key)?;
+        let value =
+            self.read_rows(self.topology.ring.owner(point), point..=point, |rows| rows.try_get(key))?;
         self.rows_seen += value.as_deref().map_or(1, rows_in);
         Ok(value)
     }
 
     fn prefetch(&self, keys: &[&[u8]]) {
-        self.reader.prefetch_rows(keys);
+        for (group, keys) in by_group(keys, &self.topology.ring) {
+            self.reader.reads.held(group).inspect(|replica| replica.rows.prefetch(keys));
+        }
     }
 
     fn scan(
@@ -240,10 +236,12 @@ impl ReadRows for LocalView<'_, '_> {
         for stretch in stretches(range, direction, &self.topology.ring) {
             let (mut wanted, mut rows_seen) = (true, self.rows_seen);
             let range = &stretch.rows.start[..]..&stretch.rows.end[..];
-            self.rows_of(stretch.group, stretch.points)?.scan(range, direction, &mut |key, value| {
-                rows_seen += rows_in(value);
-                wanted = visit(key, value);
-                wanted && rows_seen < ROW_BUDGET
+            self.read_rows(stretch.group, stretch.points, |rows| {
+                rows.try_scan(range, direction, &mut |key, value| {
+                    rows_seen += rows_in(value);
+                    wanted = visit(key, value);
+                    wanted && rows_seen < ROW_BUDGET
+                })
             })?;
             self.rows_seen = rows_seen;
             if !wanted {
@@ -264,11 +262,11 @@ impl ReadSurroundings for LocalView<'_, '_> {
     }
 
     fn listeners(&self, kind: TopicKind, name: &[u8]) -> usize {
-        self.reader.subscriptions.borrow().listeners(kind, name)
+        self.reader.subscriptions.lock().listeners(kind, name)
     }
 
     fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
-        self.reader.subscriptions.borrow().receivers(kind, channel)
+        self.reader.subscriptions.lock().receivers(kind, channel)
     }
 }
 
@@ -300,7 +298,7 @@ impl ReadView for LocalView<'_, '_> {
             let arcs = self.topology.ring.arcs_of(group);
             let first = arcs.ranges().next().expect("a group on the ring owns points");
             // Counts are for all that the group owns, so they add up only if that is what the ring says.
-            match self.admit(group, first).map(|holdings| {
+            match self.holdings(group, first).map(|holdings| {
                 (
                     holdings.counts[usize::from(db)],
                     holdings.ownership.arcs == arcs && holdings.locked.is_empty(),
@@ -322,6 +320,6 @@ impl ReadView for LocalView<'_, '_> {
     }
 
     fn random(&mut self) -> u64 {
-        self.reader.replicas.host.rng.u64(..)
+        self.reader.reads.rng.u64(..)
     }
 }

@@ -74,7 +74,7 @@ impl Outgoing {
         outbox: &mut Outbox,
     ) {
         while let Some((_, events)) = self.events.pop_front_if(|(barrier, _)| replica.has_passed(barrier)) {
-            events.into_iter().for_each(|event| subscriptions.borrow_mut().distribute(event));
+            events.into_iter().for_each(|event| subscriptions.lock().distribute(event));
         }
         let mut seen = None;
         for (_, to, mut message) in self.messages.extract_if(.., |(barrier, ..)| replica.has_passed(barrier))

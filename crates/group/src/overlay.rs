@@ -3,7 +3,8 @@
 //! An answer must wait for every pending entry that it has seen. The overlay notices that by itself for rows.
 //! [`Uncommitted`] does the same for state in the leader's memory, so that no read can forget it.
 
-use replication::{Overlay, Replica};
+use replication::{Fault, Overlay, Replica};
+use storage::{Retry, StorageError};
 use txn::RowChanges;
 
 pub(crate) fn overlay_of(replica: &mut Replica) -> Overlay<'_> {
@@ -14,6 +15,29 @@ pub(crate) fn overlay_of(replica: &mut Replica) -> Overlay<'_> {
 pub(crate) fn fresh_overlay(replica: &mut Replica) -> Overlay<'_> {
     replica.forget_reads();
     overlay_of(replica)
+}
+
+/// Runs work that can start over if a read of its fails. `None` if one needs the disk, or an earlier one still does.
+pub(crate) fn try_reading<T>(
+    replica: &mut Replica,
+    retry: &mut Retry,
+    work: impl FnOnce(&mut Overlay) -> Result<T, Fault>,
+) -> Result<Option<T>, Fault> {
+    if !retry.is_due(replica.fetches()) {
+        return Ok(None);
+    }
+    let mut overlay = overlay_of(replica);
+    overlay.may_wait = retry.may_wait();
+    match work(&mut overlay) {
+        Err(Fault::Storage(StorageError::WouldBlock)) => {
+            retry.postpone(replica.fetches());
+            Ok(None)
+        }
+        outcome => {
+            *retry = Retry::default();
+            outcome.map(Some)
+        }
+    }
 }
 
 /// State that follows the overlay, and so may show writes that are not committed.

@@ -1,21 +1,21 @@
 //! Snapshots that a transaction took of all groups at one instant, kept until they are read.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use bytes::Bytes;
-use commands::{packed, rows};
-use protocol::{Caller, PinRead, TransactionId};
-use replication::ChunkCursor;
+use parking_lot::Mutex;
+use protocol::{Caller, TransactionId};
 use ring::Arcs;
 use storage::Snapshot;
 use txn::LockTable;
 
 /// A pin holds files and memory, so one that nobody reads for this long is dropped.
 const IDLE_MS: u64 = 60_000;
-const PIECE_BYTES: usize = 1 << 20;
 
+#[derive(Clone)]
 pub(crate) struct Pin {
-    pub rows: Snapshot,
+    /// Jobs read it.
+    pub rows: Arc<Mutex<Snapshot>>,
     pub arcs: Arcs,
     pub taken_by: TransactionId,
     /// When it was taken. A key that was due later may have been renewed since.
@@ -41,17 +41,10 @@ impl Pins {
         self.by_caller.retain(|_, pin| now_ms - pin.used_ms < IDLE_MS);
     }
 
-    /// Keeps the caller's pin from expiring, and reads the piece that starts at `from`, if that is given.
-    pub fn read(&mut self, caller: Caller, from: &Option<Bytes>, now_ms: u64) -> storage::Result<PinRead> {
-        let Some(pin) = self.by_caller.get_mut(&caller) else { return Ok(PinRead::Gone) };
+    /// Keeps the caller's pin from expiring.
+    pub fn keep(&mut self, caller: Caller, now_ms: u64) -> Option<&Pin> {
+        let pin = self.by_caller.get_mut(&caller)?;
         pin.used_ms = now_ms;
-        let Some(from) = from else { return Ok(PinRead::Kept) };
-        let (mut piece, mut cursor) = (Vec::new(), ChunkCursor::starting_at(from));
-        cursor.read_chunk(pin.rows.as_mut(), PIECE_BYTES, |key, value| {
-            if rows::place(key).is_some_and(|(_, point)| pin.arcs.contains(point)) {
-                packed::push(key, value, &mut piece);
-            }
-        })?;
-        Ok(PinRead::Chunk { taken_by: pin.taken_by, rows: piece.into(), next: cursor.next_key().cloned() })
+        Some(pin)
     }
 }

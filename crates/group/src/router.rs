@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use control::{Leader, Peers};
 use protocol::{
-    Access, Batch, BatchAnswer, Completion, Frontier, Lane, NoAnswer, NodeId, NodeMessage, Operation, Outbox,
-    Outcome, Requester, RouterRequest, Submission, Term, Ticket,
+    Access, Batch, BatchAnswer, Completion, Lane, NoAnswer, NodeId, NodeMessage, Operation, Outbox, Outcome,
+    Requester, RouterRequest, Submission, Term, Ticket,
 };
 use replication::{Replica, Replicas};
 use ring::GroupId;
@@ -71,8 +71,7 @@ pub struct Router {
     /// [`Peers::revision`] as of the last flush.
     peers_revision: u64,
     crowded_until_ms: u64,
-    /// How far the groups are known to have committed.
-    pub committed: Frontier,
+    noted_crowd_until_ms: u64,
     pub completed: Vec<(Requester, Completion)>,
 }
 
@@ -87,7 +86,7 @@ impl Router {
             unflushed: false,
             peers_revision: 0,
             crowded_until_ms: 0,
-            committed: Frontier::default(),
+            noted_crowd_until_ms: 0,
             completed: Vec::new(),
         }
     }
@@ -95,10 +94,6 @@ impl Router {
     /// Lets all that waits for a leader wait as long again.
     pub fn renew_patience(&mut self, now_ms: u64) {
         self.routes.values_mut().for_each(|route| route.led_ms = now_ms);
-    }
-
-    pub fn is_idle(&self) -> bool {
-        self.routes.values().all(Route::is_empty)
     }
 
     /// How many operations are on their way to leaders on other nodes, or back.
@@ -117,6 +112,21 @@ impl Router {
     pub fn oldest_batch(&self) -> u64 {
         let flying = self.routes.values().filter_map(|route| route.flights.keys().next());
         flying.copied().min().unwrap_or(self.counter + 1)
+    }
+
+    /// Numbers no further batch lower than this. An idle worker would otherwise hold the node's oldest batch down.
+    pub fn skip_to(&mut self, number: u64) {
+        self.counter = self.counter.max(number.saturating_sub(1));
+    }
+
+    /// Another worker's router is crowded.
+    pub fn note_crowd(&mut self, now_ms: u64) {
+        self.noted_crowd_until_ms = now_ms + CROWD_MS;
+    }
+
+    /// Whether this router is, or one that this worker's clients use.
+    pub fn knows_of_crowd(&self, now_ms: u64) -> bool {
+        now_ms < self.crowded_until_ms.max(self.noted_crowd_until_ms)
     }
 
     pub fn has_unsent(&self) -> bool {
@@ -218,7 +228,6 @@ impl Router {
         let Some(route) = self.routes.get_mut(&group).filter(|_| incarnation == self.incarnation) else {
             return;
         };
-        answer.seen.iter().for_each(|seen| self.committed.merge(seen));
         let window_start = self.window_starts.entry(group).or_default();
         *window_start = (term, answer.window_start).max(*window_start);
         let Some(flight) = route.flights.get_mut(&number) else { return };
@@ -261,14 +270,14 @@ impl Router {
             };
             for (&(access, lane), queue) in &mut route.queues {
                 while let Some(queued) = queue.pop_front_if(|queued| {
-                    is_overdue(queued.since_ms, access == Access::Write || lane != Lane::SingleGroup)
+                    is_overdue(queued.since_ms, access == Access::Write || lane > Lane::Cold)
                 }) {
                     self.completed.push((queued.requester, ended(false)));
                 }
             }
             let flights = route.flights.iter();
             let overdue = flights.filter(|(_, flight)| {
-                is_overdue(flight.since_ms, flight.receipt_slot.is_some() || flight.lane != Lane::SingleGroup)
+                is_overdue(flight.since_ms, flight.receipt_slot.is_some() || flight.lane > Lane::Cold)
             });
             for number in overdue.map(|(&number, _)| number).collect::<Vec<_>>() {
                 let flight = route.land(number);
@@ -324,7 +333,7 @@ impl Flight {
             bytes += queued.operation.payload_bytes();
             bytes <= BATCH_BYTES
                 && lane != Lane::Exclusive
-                && !matches!(queued.operation, Operation::ListKeys(_))
+                && !matches!(queued.operation, Operation::ListKeys(_) | Operation::ReadPin(_))
         };
         let count = queue.iter().take(BATCH_OPERATIONS).take_while(shares_batch).count().max(1);
         let (requesters, operations): (_, Vec<_>) =

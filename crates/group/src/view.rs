@@ -44,6 +44,8 @@ pub(crate) struct OverlayView<'a, 'b> {
     pub rows_seen: usize,
     interrupt_at_rows: usize,
     halt: Option<Halt>,
+    /// Whether the work could still be dropped without a trace. Only then does it halt for rows that are on disk.
+    may_restart: bool,
     /// A read that failed within a write, which has no way to say so.
     failure: Option<StorageError>,
 }
@@ -60,6 +62,7 @@ impl<'a, 'b> OverlayView<'a, 'b> {
             rows_seen: 0,
             interrupt_at_rows: usize::MAX,
             halt: None,
+            may_restart: false,
             failure: None,
         }
     }
@@ -74,6 +77,21 @@ impl<'a, 'b> OverlayView<'a, 'b> {
         Self { guard: Guard::Unlocked, doubt_ms, cluster_version, ..Self::new(overlay, shard, now_ms) }
     }
 
+    /// Runs work of the group's own. `None` if it was dropped before its first write, because rows are on disk.
+    pub fn unless_cold<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> storage::Result<T>,
+    ) -> storage::Result<Option<T>> {
+        self.may_restart = true;
+        let outcome = work(self);
+        self.may_restart = false;
+        if self.halt.take_if(|halt| matches!(halt, Halt::Cold)).is_some() {
+            Ok(None)
+        } else {
+            outcome.map(Some)
+        }
+    }
+
     pub fn finish(self) -> storage::Result<()> {
         self.shard.save_counts(self.overlay);
         self.shard.expiries.save(self.overlay);
@@ -82,6 +100,7 @@ impl<'a, 'b> OverlayView<'a, 'b> {
 
     /// Tells watchers, waiters and a running move of a change to a row.
     fn follow(&mut self, key: &[u8], value: Option<&[u8]>) {
+        self.may_restart = false;
         self.shard.watches.update(|watches| watches.touch(key));
         self.shard.wait_queues.touch(key, value.is_some());
         self.shard.recent_writes.record(key, self.overlay.open_index());
@@ -148,6 +167,17 @@ impl<'a, 'b> OverlayView<'a, 'b> {
         }
     }
 
+    fn read<T>(&mut self, read: impl FnOnce(&mut Overlay) -> storage::Result<T>) -> storage::Result<T> {
+        self.overlay.may_wait = !self.may_restart;
+        let outcome = read(self.overlay);
+        self.overlay.may_wait = true;
+        if let Err(StorageError::WouldBlock) = outcome {
+            self.halt = Some(Halt::Cold);
+            return Err(Interrupt::OutOfReach.into());
+        }
+        outcome
+    }
+
     fn is_guarded(&self) -> bool {
         !matches!(self.guard, Guard::None)
     }
@@ -174,7 +204,7 @@ impl ReadRows for OverlayView<'_, '_> {
             return self.spend(1).map(|()| Some(copy));
         }
         self.reach(|| Target::of_row(key))?;
-        let value = self.overlay.get(key)?;
+        let value = self.read(|overlay| overlay.get(key))?;
         if is_code
             && self.is_guarded()
             && let Some(value) = &value
@@ -199,9 +229,11 @@ impl ReadRows for OverlayView<'_, '_> {
             span(&range).map_or(Target::Whole, |(_, points)| Target::of_rows(range.clone(), points))
         })?;
         let (mut rows, most_rows) = (0, self.interrupt_at_rows.saturating_sub(self.rows_seen));
-        self.overlay.scan(range, direction, &mut |key, value| {
-            rows += rows_in(value);
-            visit(key, value) && rows < most_rows
+        self.read(|overlay| {
+            overlay.scan(range, direction, &mut |key, value| {
+                rows += rows_in(value);
+                visit(key, value) && rows < most_rows
+            })
         })?;
         self.spend(rows)
     }
@@ -214,16 +246,17 @@ impl ReadSurroundings for OverlayView<'_, '_> {
     }
 
     fn listeners(&self, kind: TopicKind, name: &[u8]) -> usize {
-        self.shard.subscriptions.borrow().listeners(kind, name)
+        self.shard.subscriptions.lock().listeners(kind, name)
     }
 
     fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
-        self.shard.subscriptions.borrow().receivers(kind, channel)
+        self.shard.subscriptions.lock().receivers(kind, channel)
     }
 }
 
 impl Surroundings for OverlayView<'_, '_> {
     fn emit(&mut self, event: Event) {
+        self.may_restart = false;
         self.shard.events.push(event);
     }
 }
@@ -234,7 +267,7 @@ impl ReadView for OverlayView<'_, '_> {
     }
 
     fn interest(&self) -> Interest {
-        self.shard.subscriptions.borrow().interest()
+        self.shard.subscriptions.interest()
     }
 
     fn arcs(&self) -> &Arcs {
@@ -298,6 +331,7 @@ impl View for OverlayView<'_, '_> {
     }
 
     fn delete_range(&mut self, range: Range<Bytes>) {
+        self.may_restart = false;
         if let Some(export) = &mut self.shard.export {
             export.stream.follow_member_range(&range);
         }
@@ -305,10 +339,12 @@ impl View for OverlayView<'_, '_> {
     }
 
     fn add_counts(&mut self, db: u8, _point: Point, change: Counts) {
+        self.may_restart = false;
         self.shard.counts.update(|counts| counts[usize::from(db)] += change);
     }
 
     fn flush(&mut self, db: u8) {
+        self.may_restart = false;
         row_ranges(db..db + 1, &self.shard.ownership.arcs).for_each(|range| self.overlay.delete_range(range));
         if let Some(export) = &mut self.shard.export {
             export.stream.follow_flush(db);
@@ -342,6 +378,11 @@ impl ReadKeyspace for OverlayView<'_, '_> {
 
     fn allow_interruption(&mut self, allowed: bool) {
         self.interrupt_at_rows = if allowed { self.rows_seen + ROW_BUDGET } else { usize::MAX };
+    }
+
+    fn begin_command(&mut self) -> bool {
+        self.may_restart = true;
+        self.overlay.is_cold
     }
 
     fn take_halt(&mut self) -> Option<Halt> {

@@ -9,9 +9,19 @@ use tokio::runtime::{Builder, Runtime};
 
 const ADVICE: &str = "raise the limit on processes (pids.max, TasksMax, `ulimit -u`)";
 
+/// Scripts' limits on nesting assume this much for an event loop.
+pub const EVENT_LOOP_STACK_BYTES: usize = 8 << 20;
+
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let thread = thread::Builder::new().name(name.into()).spawn(work);
-    thread.map(drop).with_context(|| format!("cannot start a thread: {ADVICE}"))
+    start(thread::Builder::new().name(name.into()), work)
+}
+
+pub fn spawn_event_loop(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    start(thread::Builder::new().name(name.into()).stack_size(EVENT_LOOP_STACK_BYTES), work)
+}
+
+fn start(thread: thread::Builder, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    thread.spawn(work).map(drop).with_context(|| format!("cannot start a thread: {ADVICE}"))
 }
 
 /// Fails unless `count` more threads can run at once. Only trying tells: other processes count too.

@@ -193,6 +193,9 @@ pub struct NodeStatus {
     /// `None` while it is down.
     #[serde(skip)]
     pub traffic: Option<Traffic>,
+    /// Its event loops. Empty while it is down.
+    #[serde(default)]
+    pub workers: Vec<crate::WorkerLoad>,
 }
 
 impl NodeStatus {

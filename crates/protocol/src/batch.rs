@@ -14,6 +14,8 @@ pub enum Lane {
     /// At once, on its own overlay.
     #[default]
     SingleGroup,
+    /// The same, once the reads from the disk have ended that were under way when it came.
+    Cold,
     /// Each [`crate::op::Split`] by itself, unless it meets a lock.
     Optimistic,
     /// All [`crate::op::Split`]s that wait there in order, as one transaction that waits for its locks.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ring::GroupId;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClockHealth, ClusterId, LogIndex, Term, Traffic};
+use crate::{ClockHealth, ClusterId, LogIndex, Term, Traffic, WorkerLoad};
 
 /// One heartbeat of a node stands in for Raft's heartbeats of all its groups.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +54,7 @@ pub struct Progress {
     /// The node sends no batch with a lower number again.
     pub oldest_batch: u64,
     pub traffic: Traffic,
+    pub workers: Vec<WorkerLoad>,
 }
 
 impl Heartbeat {

@@ -28,6 +28,7 @@ mod traffic;
 mod transaction;
 mod volume_registry;
 mod volumes;
+mod workers;
 mod write_set;
 
 pub use ids::*;
@@ -58,4 +59,5 @@ pub use self::traffic::*;
 pub use self::transaction::*;
 pub use self::volume_registry::*;
 pub use self::volumes::*;
+pub use self::workers::{MAIN_WORKER, MAX_WORKERS, WorkerId, WorkerLoad, worker_of_client};
 pub use self::write_set::*;

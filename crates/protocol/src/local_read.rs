@@ -20,9 +20,13 @@ pub trait LocalReplicas {
     /// Unless it succeeds, the caller must discard what was written to `out`.
     fn read(&mut self, read: LocalRead, out: &mut Writer) -> LocalAnswer;
     /// Says which requests come next, so that their waits for memory and disk overlap.
-    fn prefetch(&self, db: u8, requests: &mut dyn Iterator<Item = &Bytes>);
+    fn prefetch(&mut self, db: u8, requests: &mut dyn Iterator<Item = &Bytes>);
     /// Whether every replica has reached `frontier`.
-    fn has_reached(&self, frontier: &Frontier) -> bool;
+    fn has_reached(&mut self, frontier: &Frontier) -> bool;
+    /// Call after a session's run. The replicas that it has used apply nothing until then.
+    fn release(&mut self);
+    /// Whether what an [`Obstacle::Cold`] waits for has been read.
+    fn has_fetched(&self, fetch: u64) -> bool;
     /// How long ago the replica last had all that its leader had announced. `None` if it never had.
     fn staleness_ms(&self, group: GroupId) -> Option<u64>;
     /// That of the stalest replica of a data group.
@@ -51,6 +55,10 @@ pub struct LocalAnswer {
 pub enum Obstacle {
     /// The replica should have caught up in a moment.
     Behind,
+    /// Another worker is in the middle of changing the replica.
+    Busy,
+    /// Rows are on their way from the disk, by the fetch of this number at the latest.
+    Cold(u64),
     /// There is no usable replica, it is damaged, or the read is too long.
     Unsuitable,
     /// The replica is staler than the operator allows.

@@ -63,6 +63,7 @@ enum StoredHalt {
     NoRoom { reply_bytes: usize },
     Conflict,
     Busy,
+    Cold,
 }
 
 /// Each with its channel and payload.
@@ -98,6 +99,7 @@ impl<'a> From<&'a Outcome> for StoredOutcome<'a> {
             &Ok(Response::SettingsChanged(SettingsChanged { version, deleted })) => {
                 Stored::SettingsChanged { version, deleted }
             }
+            Ok(Response::Blocks(BlockResult::Cold)) => Stored::NotHere(None),
             Ok(Response::Blocks(BlockResult::Done(Ok(blocks)))) => Stored::Blocks(Ok(blocks.into())),
             &Ok(Response::Blocks(BlockResult::Done(Err(error)))) => Stored::Blocks(Err(error.into())),
             &Ok(Response::Blocks(BlockResult::NotHere(group))) => Stored::NotHere(group),
@@ -209,6 +211,7 @@ convert! { Halt, StoredHalt:
     [Halt::Blocked(Block { timeout_ms, retry })] = [StoredHalt::Blocked { timeout_ms, retry }],
     [Halt::Conflict] = [StoredHalt::Conflict],
     [Halt::Busy] = [StoredHalt::Busy],
+    [Halt::Cold] = [StoredHalt::Cold],
     [Halt::Yield] = [StoredHalt::Yield],
     [Halt::NoRoom { reply_bytes }] = [StoredHalt::NoRoom { reply_bytes }],
 }

@@ -36,6 +36,8 @@ pub enum Halt {
     Conflict,
     /// Long work has locked one of its keys.
     Busy,
+    /// Its rows are on their way from the disk.
+    Cold,
 }
 
 impl From<Halt> for Replies {
@@ -74,4 +76,6 @@ pub enum BlockResult {
     Done(volume::IoResult),
     /// The task did not run. Its point has gone to that group, or it must wait a moment.
     NotHere(Option<GroupId>),
+    /// The task did not run. Its rows are on their way from the disk.
+    Cold,
 }

@@ -30,6 +30,16 @@ impl Traffic {
         self.commands[bucket] += commands;
         self.latency_sum_us = self.latency_sum_us.saturating_add(commands.saturating_mul(latency_us));
     }
+
+    /// Adds that of another worker.
+    pub fn add(&mut self, other: &Self) {
+        self.connections += other.connections;
+        self.buffered_bytes += other.buffered_bytes;
+        self.delayed_clients += other.delayed_clients;
+        self.evicted_clients += other.evicted_clients;
+        self.commands.iter_mut().zip(other.commands).for_each(|(own, other)| *own += other);
+        self.latency_sum_us = self.latency_sum_us.saturating_add(other.latency_sum_us);
+    }
 }
 
 #[cfg(test)]

@@ -5,20 +5,22 @@
 
 mod inbox;
 mod link;
+mod shared;
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use commands::{Classes, Connection, Event, Interest, Message, TopicKind, pattern_covers};
-use protocol::{NodeId, NodeMessage, Outbox, PubSubBatch, PubSubItem, PubSubMark, node_tag};
+use protocol::{
+    NodeId, NodeMessage, Outbox, PubSubBatch, PubSubItem, PubSubMark, node_tag, worker_of_client,
+};
 
-pub use self::inbox::Inbox;
-use self::link::{CONGESTED_BYTES, CROWDED_BYTES, Link};
-
-/// Transactions read it from their coroutine.
-pub type SharedSubscriptions = Rc<RefCell<Subscriptions>>;
+pub use self::inbox::Delivered;
+use self::inbox::Inbox;
+use self::link::{CONGESTED_BYTES, Link};
+pub use self::shared::SharedSubscriptions;
+use self::shared::Signals;
 
 /// By name and node: how many connections listen.
 type Topics = BTreeMap<Bytes, BTreeMap<NodeId, usize>>;
@@ -28,26 +30,30 @@ pub struct Subscriptions {
     buffer_bytes: usize,
     topics: [Topics; TopicKind::COUNT],
     /// Counts the changes to this node's topics.
-    pub revision: u64,
+    revision: u64,
     /// The keyspace notifications that are switched on.
-    pub notified: Classes,
+    notified: Classes,
     links: BTreeMap<NodeId, Link>,
-    pub inbox: Inbox,
+    /// One for each worker.
+    inboxes: Vec<Inbox>,
+    /// The batches of other nodes, each with how far every inbox must be delivered before it is acknowledged.
+    /// So its publishers wait meanwhile.
+    unacked: VecDeque<(NodeId, PubSubMark, Vec<u64>)>,
+    /// The workers, as bits, whose sessions wait for acknowledgements or deliveries.
+    waiting: u64,
+    signals: Arc<Signals>,
 }
 
 impl Subscriptions {
-    pub fn shared(me: NodeId, buffer_bytes: usize) -> SharedSubscriptions {
-        let (topics, notified, links, inbox) = Default::default();
-        Rc::new(RefCell::new(Self { me, buffer_bytes, topics, revision: 0, notified, links, inbox }))
+    fn new(me: NodeId, workers: usize, buffer_bytes: usize, signals: Arc<Signals>) -> Self {
+        let (topics, revision, notified, links, unacked, waiting) = Default::default();
+        let inboxes = (0..workers).map(|_| Inbox::default()).collect();
+        Self { me, buffer_bytes, topics, revision, notified, links, inboxes, unacked, waiting, signals }
     }
 
-    pub fn interest(&self) -> Interest {
-        let has = |kind| !self.of(kind).is_empty();
-        let has_subscribers = has(TopicKind::Channel) || has(TopicKind::Pattern);
-        Interest {
-            notified: if has_subscribers { self.notified } else { Classes::default() },
-            is_tracking: has(TopicKind::Prefix) || has(TopicKind::Reads),
-        }
+    pub fn set_notified(&mut self, notified: Classes) {
+        self.notified = notified;
+        self.publish_interest();
     }
 
     pub fn names(&self, kind: TopicKind) -> Vec<Bytes> {
@@ -62,26 +68,23 @@ impl Subscriptions {
         self.reached(kind, channel).map(|(_, count)| count).sum()
     }
 
-    /// Records how many of this node's connections listen to a topic, and tells the others.
-    pub fn set_own(&mut self, kind: TopicKind, name: Bytes, count: usize) {
-        self.revision += 1;
+    /// Records that a connection of `worker` has begun or ceased to listen to a topic, and tells the other nodes.
+    ///
+    /// Returns the revision of this node's topics that has the change.
+    pub fn listen(&mut self, worker: usize, kind: TopicKind, name: Bytes, listens: bool) -> u64 {
+        let step = |count: usize| if listens { count + 1 } else { count - 1 };
+        self.inboxes[worker].listeners = step(self.inboxes[worker].listeners);
+        let count =
+            step(self.of(kind).get(&name).and_then(|nodes| nodes.get(&self.me)).copied().unwrap_or(0));
         self.links.values_mut().for_each(|link| link.enqueue(PubSubItem::Topic(kind, name.clone(), count)));
+        self.signals.note_unsent();
         self.set(self.me, kind, name, count);
+        self.revision += 1;
+        self.revision
     }
 
-    /// Whether every live node knows this node's topics as of `revision`.
-    pub fn is_acked_by_all(&self, revision: u64) -> bool {
+    fn is_acked_by_all(&self, revision: u64) -> bool {
         self.links.values().all(|link| !link.is_alive || link.acked.revision >= revision)
-    }
-
-    /// Whether a client that has published should wait.
-    pub fn is_congested(&self) -> bool {
-        self.backlog_bytes() > CONGESTED_BYTES
-    }
-
-    /// Whether a client should wait even before its first message.
-    pub fn is_crowded(&self) -> bool {
-        self.backlog_bytes() > CROWDED_BYTES
     }
 
     /// Sends a committed event to the nodes that want it.
@@ -127,14 +130,17 @@ impl Subscriptions {
         }
         link.enqueue(PubSubItem::Resync);
         self.links.insert(node, link);
+        self.signals.note_unsent();
     }
 
     pub fn link_down(&mut self, node: NodeId) {
         self.links.remove(&node);
-        self.inbox.link_down(node);
+        // The marks of one link mean nothing on the next.
+        self.unacked.retain(|(from, ..)| *from != node);
         for topics in &mut self.topics {
             topics.retain(|_, nodes| nodes.remove(&node).is_none() || !nodes.is_empty());
         }
+        self.publish_interest();
     }
 
     /// Nobody waits for a stalled node, so it may act on old topics. It gets a `Resync` when it is back.
@@ -143,6 +149,7 @@ impl Subscriptions {
             let is_alive = alive.contains(node);
             if !std::mem::replace(&mut link.is_alive, is_alive) && is_alive {
                 link.enqueue(PubSubItem::Resync);
+                self.signals.note_unsent();
             }
         }
     }
@@ -155,21 +162,43 @@ impl Subscriptions {
             match item {
                 PubSubItem::Topic(kind, name, count) => self.set(from, kind, name, count),
                 PubSubItem::Resync => self.enqueue(from, PubSubItem::AllChanged),
-                item => self.inbox.push(item),
+                item => self.put_in_inboxes(item, Inbox::push),
             }
         }
-        self.inbox.end_batch(from, batch.mark);
+        self.unacked.push_back((from, batch.mark, self.inboxes.iter().map(|inbox| inbox.pushed).collect()));
+        self.signals.note_unsent();
     }
 
     pub fn receive_ack(&mut self, by: NodeId, mark: PubSubMark) {
         self.links.entry(by).and_modify(|link| link.acknowledge(mark));
+        if self.links.get(&by).is_some_and(Link::has_unsent) {
+            self.signals.note_unsent();
+        }
+        self.signals.release(std::mem::take(&mut self.waiting));
     }
 
-    pub fn has_work(&self) -> bool {
-        self.inbox.can_deliver() || self.links.values().any(Link::has_unsent)
+    fn end_delivery(&mut self, worker: usize, delivered: Delivered) {
+        let (inbox, has_advanced) = (&mut self.inboxes[worker], delivered.items > 0);
+        let was_congested = inbox.bytes > CONGESTED_BYTES;
+        inbox.end_delivery(delivered);
+        if was_congested && inbox.bytes <= CONGESTED_BYTES {
+            self.signals.release(std::mem::take(&mut self.waiting));
+        }
+        if !inbox.items.is_empty() {
+            self.signals.note_items(worker);
+        }
+        if has_advanced && !self.unacked.is_empty() {
+            self.signals.note_unsent();
+        }
     }
 
-    pub fn send_batches(&mut self, outbox: &mut Outbox) {
+    fn send_batches(&mut self, outbox: &mut Outbox) {
+        let is_delivered = |(.., ends): &mut (_, _, Vec<u64>)| {
+            self.inboxes.iter().zip(ends).all(|(inbox, end)| inbox.delivered >= *end)
+        };
+        while let Some((from, mark, _)) = self.unacked.pop_front_if(is_delivered) {
+            outbox.send(from, NodeMessage::PubSubAck(mark));
+        }
         for (&node, link) in self.links.iter_mut().filter(|(_, link)| link.has_unsent()) {
             outbox.send(node, NodeMessage::PubSub(link.take_batch(self.revision)));
         }
@@ -177,7 +206,30 @@ impl Subscriptions {
 
     fn backlog_bytes(&self) -> usize {
         let live = self.links.values().filter(|link| link.is_alive);
-        live.map(Link::backlog_bytes).fold(self.inbox.backlog_bytes(), usize::max)
+        live.map(Link::backlog_bytes).chain(self.inboxes.iter().map(|inbox| inbox.bytes)).fold(0, usize::max)
+    }
+
+    fn publish_interest(&self) {
+        let has = |kind| !self.of(kind).is_empty();
+        let has_subscribers = has(TopicKind::Channel) || has(TopicKind::Pattern);
+        self.signals.set_interest(Interest {
+            notified: if has_subscribers { self.notified } else { Classes::default() },
+            is_tracking: has(TopicKind::Prefix) || has(TopicKind::Reads),
+        });
+    }
+
+    fn put_in_inboxes(&mut self, item: PubSubItem, put: fn(&mut Inbox, PubSubItem)) {
+        let workers = self.inboxes.len();
+        for (worker, inbox) in self.inboxes.iter_mut().enumerate() {
+            let is_wanted = match item {
+                PubSubItem::Redirected(client, _) => worker_of_client(client, workers) == worker,
+                _ => inbox.listeners > 0,
+            };
+            if is_wanted {
+                put(inbox, item.clone());
+                self.signals.note_items(worker);
+            }
+        }
     }
 
     fn of(&self, kind: TopicKind) -> &Topics {
@@ -195,6 +247,7 @@ impl Subscriptions {
         if nodes.is_empty() {
             topics.remove(&name);
         }
+        self.publish_interest();
     }
 
     fn reached(&self, kind: TopicKind, channel: &[u8]) -> impl Iterator<Item = (NodeId, usize)> {
@@ -211,8 +264,11 @@ impl Subscriptions {
 
     fn enqueue(&mut self, node: NodeId, item: PubSubItem) {
         match self.links.get_mut(&node) {
-            Some(link) => link.enqueue_or_drop(item, self.buffer_bytes),
-            None if node == self.me => self.inbox.push_or_drop(item),
+            Some(link) => {
+                link.enqueue_or_drop(item, self.buffer_bytes);
+                self.signals.note_unsent();
+            }
+            None if node == self.me => self.put_in_inboxes(item, Inbox::push_or_drop),
             None => {}
         }
     }

@@ -31,7 +31,9 @@ impl ChunkCursor {
         self.0.front().map(|range| &range.start)
     }
 
-    /// Visits the next rows, until they make `chunk_bytes` as effects. A row is never split. Stop after an error.
+    /// Visits the next rows, until they make `chunk_bytes` as effects. A row is never split.
+    ///
+    /// After an error, the next chunk starts with the first row that was not visited.
     pub fn read_chunk(
         &mut self,
         rows: &mut dyn ReadRows,
@@ -40,16 +42,19 @@ impl ChunkCursor {
     ) -> storage::Result<()> {
         let mut bytes = 0;
         while let Some(range) = self.0.front_mut() {
-            let mut resume = None;
-            rows.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |key, value| {
-                visit(key, value);
-                bytes += EFFECT_HEADER_BYTES + key.len() + value.len();
-                resume = (bytes >= chunk_bytes).then(|| key_after(key));
-                resume.is_none()
-            })?;
-            if let Some(resume) = resume {
-                range.start = resume.into();
-                break;
+            let mut last_key = Vec::new();
+            let scanned =
+                rows.scan(&range.start[..]..&range.end[..], Direction::Forward, &mut |key, value| {
+                    visit(key, value);
+                    bytes += EFFECT_HEADER_BYTES + key.len() + value.len();
+                    key.clone_into(&mut last_key);
+                    bytes < chunk_bytes
+                });
+            if !last_key.is_empty() {
+                range.start = key_after(&last_key).into();
+            }
+            if scanned.is_err() || bytes >= chunk_bytes {
+                return scanned;
             }
             self.0.pop_front();
         }

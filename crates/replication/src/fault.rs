@@ -50,7 +50,7 @@ impl From<Inconsistency> for Fault {
 
 impl Fault {
     /// The store whose files are damaged, if that is the cause.
-    pub(crate) fn damaged_store(&self) -> Option<StoreId> {
+    pub fn damaged_store(&self) -> Option<StoreId> {
         if let Self::Storage(error) = self { error.damaged_store() } else { None }
     }
 }

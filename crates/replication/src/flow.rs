@@ -196,7 +196,8 @@ impl Flow {
         self.links.remove(&node);
     }
 
-    pub fn tick(&mut self, now_ms: u64) {
+    pub fn tick(&mut self, buffer_bytes: usize, now_ms: u64) {
+        self.buffer_bytes = buffer_bytes as u64;
         self.senders.retain(|_, &mut marked_ms| now_ms - marked_ms < BUSY_MS);
         let busy = self.links.values().filter(|link| link.is_busy(now_ms)).count();
         self.share_bytes = share(self.buffer_bytes, busy);

@@ -1,4 +1,4 @@
-//! What all replicas of a node share, and what they ask their driver to do.
+//! What all replicas of a worker share, and what they ask their driver to do.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -99,7 +99,7 @@ impl TransferPermits {
     }
 }
 
-/// What the replicas of a node have in common: its clocks, disk, peers and outbox.
+/// What the replicas of a worker have in common: its clocks, disk, peers and outbox.
 pub struct Host {
     /// Steady time, from any origin.
     pub now_ms: u64,
@@ -121,6 +121,10 @@ pub struct Host {
     pub free_bytes: u64,
     /// While the disk is full, how much more may be applied although the stores are backlogged.
     pub(crate) backlog_allowance_bytes: usize,
+    /// How many workers of the node have replicas. They split what the settings allow.
+    pub sharing_workers: usize,
+    /// A running total.
+    pub applied_entries: u64,
     pub stores: Box<dyn Stores>,
     pub(crate) settings: Settings,
     pub(crate) log: SharedLog,
@@ -142,6 +146,11 @@ impl Host {
 
     pub fn election_timeout_ms(&self) -> u64 {
         self.settings.election_timeout_ms
+    }
+
+    /// This worker's part of what the node may use.
+    pub(crate) fn share_of(&self, bytes: usize) -> usize {
+        bytes / self.sharing_workers
     }
 
     /// Whether the replica can take part in its group.

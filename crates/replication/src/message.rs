@@ -26,6 +26,10 @@ pub struct Message {
 }
 
 impl Message {
+    pub fn group(&self) -> GroupId {
+        self.group
+    }
+
     pub fn sender(&self) -> NodeId {
         self.from.node()
     }

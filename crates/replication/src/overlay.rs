@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use ids::{LogIndex, NodeId};
-use storage::{Direction, Effect, Layer, ReadRows, Result, Visitor};
+use storage::{Direction, Effect, Impatient, Layer, ReadRows, Result, Visitor};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::effects::{encode_effect, encode_patch};
@@ -156,6 +156,10 @@ pub struct Overlay<'a> {
     pub(crate) applied: &'a mut dyn ReadRows,
     /// Of the last entry that was proposed.
     pub(crate) last_index: LogIndex,
+    /// See [`storage::Store::is_cold`].
+    pub is_cold: bool,
+    /// If not, a read that needs the disk fails with [`storage::StorageError::WouldBlock`].
+    pub may_wait: bool,
 }
 
 impl Overlay<'_> {
@@ -210,7 +214,8 @@ impl ReadRows for Overlay<'_> {
             .find_map(|pending| pending.get(key, place))
             .map(Option::<&Bytes>::cloned);
         self.pending.seen.read |= pending.is_some();
-        pending.map_or_else(|| self.applied.get(key), Ok)
+        pending
+            .map_or_else(|| if self.may_wait { self.applied.get(key) } else { self.applied.try_get(key) }, Ok)
     }
 
     fn prefetch(&self, keys: &[&[u8]]) {
@@ -225,9 +230,12 @@ impl ReadRows for Overlay<'_> {
             .filter(|layer| !layer.is_empty())
             .collect();
         let any_pending = !layers.is_empty();
-        Layer::scan(&layers, self.applied, range, direction, visit)?;
+        let scanned = match self.may_wait {
+            true => Layer::scan(&layers, self.applied, range, direction, visit),
+            false => Layer::scan(&layers, &mut Impatient(self.applied), range, direction, visit),
+        };
         self.pending.seen.read |= any_pending;
-        Ok(())
+        scanned.map(drop)
     }
 }
 

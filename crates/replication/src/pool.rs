@@ -1,17 +1,21 @@
-//! Memory that the replicas of a node share.
+//! Memory that the replicas of a worker share.
 
 use std::cell::Cell;
 use std::rc::Rc;
 
 #[derive(Clone)]
 pub(crate) struct Pool {
-    limit_bytes: usize,
+    limit_bytes: Rc<Cell<usize>>,
     used_bytes: Rc<Cell<usize>>,
 }
 
 impl Pool {
     pub fn new(limit_bytes: usize) -> Self {
-        Self { limit_bytes, used_bytes: Rc::default() }
+        Self { limit_bytes: Rc::new(limit_bytes.into()), used_bytes: Rc::default() }
+    }
+
+    pub fn set_limit(&self, limit_bytes: usize) {
+        self.limit_bytes.set(limit_bytes);
     }
 
     pub fn reserve(&self) -> Reservation {
@@ -34,7 +38,7 @@ impl Reservation {
     /// Whether a replica that holds `bytes` may take more. It may use half of the memory that other replicas don't,
     /// so a stuck group can't starve the rest. A replica that holds nothing may always start.
     pub fn may_grow(&self, bytes: usize) -> bool {
-        bytes == 0 || 2 * bytes + self.others_bytes() < self.pool.limit_bytes
+        bytes == 0 || 2 * bytes + self.others_bytes() < self.pool.limit_bytes.get()
     }
 
     fn others_bytes(&self) -> usize {

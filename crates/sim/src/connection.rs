@@ -38,7 +38,7 @@ impl Connection {
         for command in commands.iter().map(AsRef::as_ref) {
             world.note(format_args!("client {client} > n{machine}: {command:.100}"));
         }
-        world.tell(machine, move |node| _ = node.client_received(client, &bytes));
+        world.tell_worker_of(machine, client, move |worker| _ = worker.client_received(client, &bytes));
     }
 
     /// The next reply, or `None` once the connection is closed.
@@ -62,7 +62,7 @@ impl Drop for Connection {
     fn drop(&mut self) {
         let client = self.client;
         if !std::thread::panicking() {
-            self.sim.world().tell(self.machine, move |node| node.client_closed(client));
+            self.sim.world().tell_worker_of(self.machine, client, move |worker| worker.client_closed(client));
         }
     }
 }

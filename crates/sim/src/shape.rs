@@ -32,6 +32,13 @@ pub struct Tuning {
     pub settings: Settings,
     pub replace_after_ms: u64,
     pub client_memory_bytes: usize,
+    /// A node draws its number at every start.
+    pub workers: RangeInclusive<u64>,
+    /// How long a post from one worker to another takes.
+    pub post_us: RangeInclusive<u64>,
+    /// How many rows and batches of the log are only on disk after a flush, and how long fetching one takes.
+    pub cold_percent: u64,
+    pub fetch_us: RangeInclusive<u64>,
 }
 
 impl Default for Tuning {
@@ -56,6 +63,10 @@ impl Default for Tuning {
             },
             replace_after_ms: 600_000,
             client_memory_bytes: 128 << 20,
+            workers: 1..=1,
+            post_us: 1..=50,
+            cold_percent: 0,
+            fetch_us: 100..=1_000,
         }
     }
 }
@@ -84,6 +95,10 @@ impl Tuning {
             },
             replace_after_ms: pick(rng, [1_500, 600_000]),
             client_memory_bytes: pick(rng, [128 << 10, 128 << 20, 128 << 20]),
+            workers: 1..=pick(rng, [1, 4, 4]),
+            post_us: 1..=pick(rng, [20, 20, 500, 2_000]) * link_slowdown,
+            cold_percent: pick(rng, [0, 0, 2, 20]),
+            fetch_us: 50..=pick(rng, [200, 2_000]) * disk_slowdown,
         }
     }
 }

@@ -2,12 +2,16 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use parking_lot::RwLock;
+
 use crate::Result;
 use crate::disk::{Session, Version};
+use crate::fetch::FetchProgress;
 
 pub const MERGE_THREADS: usize = 2;
 const TICK_DELAY: Duration = Duration::from_secs(1);
@@ -26,19 +30,24 @@ pub enum Event {
     Tick,
 }
 
-#[derive(Clone)]
-struct Reporter {
+/// An event loop, as other threads reach it.
+pub struct EventLoop {
     events: Sender<Event>,
-    wake: Wake,
+    pub wake: Wake,
+    pub fetches: FetchProgress,
+    /// Whether the background work of one of its stores has changed since its last poll.
+    pub has_work_changed: AtomicBool,
 }
 
-impl Reporter {
+impl EventLoop {
     fn report(&self, event: Event) {
         if self.events.send(event).is_ok() {
             (self.wake)();
         }
     }
 }
+
+type EventLoops = Arc<RwLock<Vec<Arc<EventLoop>>>>;
 
 enum Task {
     Run(Box<dyn FnOnce() + Send>),
@@ -67,12 +76,12 @@ struct Worker {
 }
 
 impl Worker {
-    fn spawn(name: &str, niceness: i32, reporter: &Reporter) -> io::Result<Self> {
+    fn spawn(name: &str, niceness: i32, loops: &EventLoops) -> io::Result<Self> {
         let (tasks, queue) = channel();
-        let reporter = reporter.clone();
+        let loops = loops.clone();
         let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
             lower_priority(niceness);
-            serve(&queue, &reporter);
+            serve(&queue, &loops);
         })?;
         Ok(Self { tasks, thread })
     }
@@ -87,11 +96,11 @@ fn lower_priority(niceness: i32) {
     }
 }
 
-fn serve(queue: &Receiver<Task>, reporter: &Reporter) {
+fn serve(queue: &Receiver<Task>, loops: &EventLoops) {
     let mut tick_at: Option<Instant> = None;
     loop {
         if tick_at.take_if(|at| *at <= Instant::now()).is_some() {
-            reporter.report(Event::Tick);
+            loops.read().iter().for_each(|event_loop| event_loop.report(Event::Tick));
         }
         let task = match tick_at {
             Some(at) => queue.recv_timeout(at.saturating_duration_since(Instant::now())),
@@ -111,19 +120,18 @@ pub struct Background {
     flushes: Sender<Task>,
     merges: [Sender<Task>; MERGE_THREADS],
     pub janitor: Janitor,
-    reporter: Reporter,
+    loops: EventLoops,
 }
 
 /// Waits for the threads to end when it is dropped.
 pub struct Threads(Vec<Worker>);
 
 impl Background {
-    pub fn start(wake: Wake) -> io::Result<(Self, Threads, Receiver<Event>)> {
-        let (events, inbox) = channel();
-        let reporter = Reporter { events, wake };
+    pub fn start() -> io::Result<(Self, Threads)> {
+        let loops = EventLoops::default();
         let mut threads = Threads(Vec::new());
         let mut spawn = |name, niceness| {
-            let worker = Worker::spawn(name, niceness, &reporter)?;
+            let worker = Worker::spawn(name, niceness, &loops)?;
             let tasks = worker.tasks.clone();
             threads.0.push(worker);
             io::Result::Ok(tasks)
@@ -132,22 +140,35 @@ impl Background {
         let flushes = spawn("store-flush", 0)?;
         let merges = [spawn("store-merge-1", 5)?, spawn("store-merge-2", 5)?];
         let janitor = Janitor(spawn("store-janitor", 5)?);
-        Ok((Self { flushes, merges, janitor, reporter }, threads, inbox))
+        Ok((Self { flushes, merges, janitor, loops }, threads))
     }
 
-    /// Runs `job`, and reports its outcome unless the session ended first.
+    pub fn add_loop(&self, wake: Wake) -> (Arc<EventLoop>, Receiver<Event>) {
+        let (events, inbox) = channel();
+        let (fetches, has_work_changed) = Default::default();
+        let event_loop = Arc::new(EventLoop { events, wake, fetches, has_work_changed });
+        self.loops.write().push(event_loop.clone());
+        (event_loop, inbox)
+    }
+
+    pub fn wake_others(&self, awake: &Arc<EventLoop>) {
+        self.loops.read().iter().filter(|other| !Arc::ptr_eq(other, awake)).for_each(|other| (other.wake)());
+    }
+
+    /// Runs `job`, and reports its outcome to `owner` unless the session ended first.
     pub fn submit(
         &self,
         session: &Session,
+        owner: &Arc<EventLoop>,
         work: Work,
         job: impl FnOnce(&Session) -> Result<Option<Arc<Version>>> + Send + 'static,
     ) {
-        let (session, reporter) = (session.clone(), self.reporter.clone());
+        let (session, owner) = (session.clone(), owner.clone());
         let task = move || {
             if !session.is_over()
                 && let Some(outcome) = job(&session).transpose()
             {
-                reporter.report(Event::Finished { session, work, outcome });
+                owner.report(Event::Finished { session, work, outcome });
             }
         };
         let queue = match work {
@@ -158,7 +179,7 @@ impl Background {
         let _ = queue.send(Task::Run(Box::new(task)));
     }
 
-    /// Asks for one [`Event::Tick`] within about a second.
+    /// Asks for one [`Event::Tick`] on every loop within about a second.
     pub fn tick_soon(&self) {
         let _ = self.janitor.0.send(Task::TickSoon);
     }

@@ -24,6 +24,8 @@ pub struct Budget {
     pub backlog_bytes: usize,
     /// How much more on a full disk, where the deletions that make room queue behind the last writes.
     pub full_disk_slack_bytes: usize,
+    /// Blocks on their way from the threads that fetch them to the event loops.
+    pub fetched_bytes: usize,
     pub chunk_bytes: usize,
     pub largest_cached_row_bytes: usize,
     /// How many flushed deletions a store gathers before it drops the cached rows that they hide.
@@ -45,6 +47,7 @@ impl Budget {
             all_buffers_bytes: eighth,
             backlog_bytes: 3 * eighth,
             full_disk_slack_bytes: eighth.max(8 << 20),
+            fetched_bytes: (eighth / 4).clamp(2 << 20, 16 << 20),
             chunk_bytes: (memory_bytes / 4096).clamp(1 << 10, 64 << 10),
             largest_cached_row_bytes: memory_bytes / 64,
             retired_ranges_bytes: (memory_bytes / 256).min(1 << 20),

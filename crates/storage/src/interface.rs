@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::Fetches;
 use crate::file_name::FileName;
 
 /// Row keys are 1 to this many bytes long.
@@ -23,7 +24,7 @@ pub enum StorageError {
     Io { action: &'static str, path: PathBuf, cause: Arc<std::io::Error> },
     #[error("{path} has format {found}, but this build reads format {supported}: run a newer ringleader")]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
-    /// A read that must not wait would have had to.
+    /// A read that must not wait would have had to. A thread now fetches what it lacks: see [`Fetches`].
     #[error("the read would wait for the disk")]
     WouldBlock,
     /// Never from storage itself. Rows that stand in for it use this to end a command that they can't serve.
@@ -104,6 +105,16 @@ pub trait ReadRows {
 
     /// Visits the rows in `range`, at a cost that grows with the rows visited.
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()>;
+
+    /// Fails with [`StorageError::WouldBlock`] where [`Self::get`] would wait for the disk.
+    fn try_get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
+        self.get(key)
+    }
+
+    /// The same for [`Self::scan`]. It may have visited some rows by then.
+    fn try_scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
+        self.scan(range, direction, visit)
+    }
 }
 
 /// The rows as of one instant. It holds on to files and memory, so drop it soon, and off the event loop.
@@ -138,6 +149,29 @@ pub trait Store: ReadRows {
 
     /// Together they cover every file of the store.
     fn inspections(&self) -> Vec<Inspection>;
+
+    /// Those of its event loop.
+    fn fetches(&self) -> Fetches;
+
+    /// Whether a read has lately needed the disk. Until then, preparing for one that would wait only costs time.
+    fn is_cold(&self) -> bool;
+}
+
+/// Reads a store that any event loop of the node may have open. Read only while it is held.
+pub trait StoreReader: ReadRows {
+    /// Keeps the rows as they are until [`Self::release`]. That holds up the store's writer, so be brief.
+    fn hold(&mut self) -> Hold;
+
+    fn release(&mut self);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// The rows are as of the end of the entry with this index.
+    At(u64),
+    /// An entry is being applied.
+    Busy,
+    Closed,
 }
 
 /// The rows of a replica that is being built aside from a stream. Runs off the event loop.
@@ -154,7 +188,7 @@ pub trait Builder: std::any::Any + Send {
 /// Names a store among those of a node.
 pub type StoreId = u64;
 
-/// All the stores of a node, which share memory and background threads.
+/// One event loop's access to the stores of its node, which share memory and background threads.
 pub trait Stores {
     /// The stores that exist on disk.
     fn list(&self) -> Result<Vec<StoreId>>;
@@ -164,6 +198,12 @@ pub trait Stores {
     /// A store that is too damaged to open keeps its files until it is installed anew or destroyed.
     fn open(&mut self, id: StoreId) -> Result<Box<dyn Store>>;
 
+    /// It reads whichever store is open under that id when it is held.
+    fn reader(&mut self, id: StoreId) -> Box<dyn StoreReader>;
+
+    /// Those that this loop's stores and readers have caused.
+    fn fetches(&self) -> Fetches;
+
     fn builder(&mut self, id: StoreId) -> Box<dyn Builder>;
 
     /// Atomically and durably replaces a store, whose handle was dropped, with a finished builder.
@@ -172,7 +212,8 @@ pub trait Stores {
     /// Deletes a store whose handle was dropped.
     fn destroy(&mut self, id: StoreId) -> Result<()>;
 
-    /// Takes in finished background work, and reports any that failed. Call on every turn of the loop.
+    /// Takes in the finished background work of the stores that this loop has opened, and reports any that failed.
+    /// Call on every turn.
     ///
     /// Damage to a store is reported once, and that store's handle must then be dropped. Other failures stay.
     fn poll(&mut self) -> Result<()>;

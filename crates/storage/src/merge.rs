@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use bytes::Bytes;
 
+use crate::disk::Patience;
 use crate::keys::{DeletedRanges, KeyRange, prefix, successor};
 use crate::{Direction, Result, Visitor};
 
@@ -28,7 +29,7 @@ pub type Entries<'a> = Box<dyn Iterator<Item = Result<Entry>> + 'a>;
 /// A write buffer or a run.
 pub trait Layer {
     /// At most one entry for each key in `range`, which is not empty.
-    fn entries(&self, range: KeyRange, direction: Direction) -> Entries<'_>;
+    fn entries(&self, range: KeyRange, direction: Direction, patience: Patience) -> Entries<'_>;
 
     /// What this layer hides of the older ones.
     fn deleted(&self) -> &DeletedRanges;
@@ -56,6 +57,9 @@ struct Cursor<'a> {
 pub struct Merge<'a> {
     range: KeyRange,
     direction: Direction,
+    patience: Patience,
+    /// The last entry that [`Self::visit`] has passed, and the size of all that it has.
+    passed: (Option<Bytes>, usize),
     cursors: Vec<Cursor<'a>>,
     deleted: Vec<&'a DeletedRanges>,
     /// The cursors that have a head, with the next to yield last.
@@ -65,9 +69,14 @@ pub struct Merge<'a> {
 }
 
 impl<'a> Merge<'a> {
-    pub fn new(layers: impl Iterator<Item = &'a dyn Layer>, range: KeyRange, direction: Direction) -> Self {
-        let mut merge =
-            Self { range, direction, cursors: vec![], deleted: vec![], queue: vec![], spent: vec![] };
+    pub fn new(
+        layers: impl Iterator<Item = &'a dyn Layer>,
+        range: KeyRange,
+        direction: Direction,
+        patience: Patience,
+    ) -> Self {
+        let (passed, cursors, deleted, queue, spent) = Default::default();
+        let mut merge = Self { range, direction, patience, passed, cursors, deleted, queue, spent };
         for layer in layers {
             let newer_deleted = merge.deleted.len();
             let entries = merge.seek(layer, newer_deleted, merge.range.clone());
@@ -98,7 +107,7 @@ impl<'a> Merge<'a> {
             };
             match skip {
                 Some(key) => *edge = key.clone(),
-                None => return layer.entries(range, self.direction),
+                None => return layer.entries(range, self.direction, self.patience),
             }
         }
         Box::new(std::iter::empty())
@@ -194,13 +203,13 @@ impl<'a> Merge<'a> {
     }
 
     /// Visits the rows. If many tombstones came before the first, returns the empty range that they lie in.
-    pub fn visit(mut self, visit: &mut Visitor) -> Result<Option<KeyRange>> {
+    pub fn visit(&mut self, visit: &mut Visitor) -> Result<Option<KeyRange>> {
         const MANY_TOMBSTONES: usize = 64;
         let mut tombstones = 0;
         let mut next = self.next_entry()?;
-        while next.as_ref().is_some_and(|entry| entry.value.is_none()) {
+        while let Some(tombstone) = next.take_if(|entry| entry.value.is_none()) {
             tombstones += 1;
-            next = self.next_entry()?;
+            next = self.pass(tombstone)?;
         }
         let vacant = (tombstones >= MANY_TOMBSTONES).then(|| match (&next, self.direction) {
             (None, _) => self.range.clone(),
@@ -208,11 +217,30 @@ impl<'a> Merge<'a> {
             (Some(row), Direction::Backward) => successor(&row.key)..self.range.end.clone(),
         });
         while let Some(entry) = next {
-            if entry.value.is_some_and(|value| !visit(&entry.key, &value)) {
+            if entry.value.as_ref().is_some_and(|value| !visit(&entry.key, value)) {
                 break;
             }
-            next = self.next_entry()?;
+            next = self.pass(entry)?;
         }
         Ok(vacant)
+    }
+
+    /// After a visit that failed: the keys that it has not reached, and the size of the entries that it has.
+    pub fn remainder(self) -> (KeyRange, usize) {
+        let rest = match (self.passed.0, self.direction) {
+            (None, _) => self.range,
+            (Some(key), Direction::Forward) => successor(&key)..self.range.end,
+            (Some(key), Direction::Backward) => self.range.start..Bytes::copy_from_slice(&key),
+        };
+        (rest, self.passed.1)
+    }
+
+    #[inline]
+    fn pass(&mut self, entry: Entry) -> Result<Option<Entry>> {
+        let (bytes, key) = (entry.bytes(), { entry }.key);
+        // A large row's key would keep its whole block in memory.
+        let key = if bytes > LARGE_ROW_BYTES { Bytes::copy_from_slice(&{ key }) } else { key };
+        self.passed = (Some(key), self.passed.1 + bytes);
+        self.next_entry()
     }
 }

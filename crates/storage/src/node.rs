@@ -1,85 +1,139 @@
-//! What the open stores share on the event loop: the memory budget, the background threads and the throttle.
+//! What the stores of a node share: the memory budget, the background threads and the throttle.
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, RwLock};
 
 use crate::StoreId;
 use crate::background::Background;
 use crate::budget::{Budget, Meter};
 use crate::disk::Directory;
-use crate::state::State;
+use crate::fetch::Fetchers;
+use crate::state::{OpenStore, State};
 use crate::throttle::Throttle;
 
-/// The memory of one memtable, or of all.
-#[derive(Clone, Copy, Default)]
+/// How long an event loop waits for a store that another one is using.
+pub const LOCK_PATIENCE: Duration = Duration::from_millis(1);
+
+/// The memory of one memtable.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Usage {
     pub total_bytes: usize,
     pub active_bytes: usize,
     pub frozen_bytes: usize,
-    /// Never falls, so it serves as the clock by which cached rows age.
+    /// Never falls, so the sum over all serves as the clock by which cached rows age.
     pub allocated_bytes: u64,
+}
+
+/// On a cache line of its own, because it changes with every entry.
+#[derive(Default)]
+#[repr(align(64))]
+struct TotalUsage {
+    total_bytes: AtomicUsize,
+    active_bytes: AtomicUsize,
+    frozen_bytes: AtomicUsize,
 }
 
 pub struct Node {
     pub budget: Budget,
     pub background: Background,
-    pub stores: RefCell<BTreeMap<StoreId, Rc<RefCell<State>>>>,
-    pub usage: Cell<Usage>,
+    pub fetchers: Arc<Fetchers>,
+    pub stores: RwLock<BTreeMap<StoreId, Arc<OpenStore>>>,
+    usage: TotalUsage,
+    clock: AtomicU64,
     pub directory: Arc<Directory>,
     pub snapshots: Meter,
     /// Whether the biggest write buffer was asked to freeze and has not yet.
-    pub is_awaiting_freeze: Cell<bool>,
-    /// Whether the background work of some store has changed since the last poll.
-    pub has_work_changed: Cell<bool>,
+    pub is_awaiting_freeze: AtomicBool,
     /// Whether a tick is on its way.
-    pub is_ticking: Cell<bool>,
-    pub throttle: RefCell<Throttle>,
-    /// The intake as of the last entry's end.
-    pub charged_bytes: Cell<u64>,
+    pub is_ticking: AtomicBool,
+    throttle: Mutex<Throttle>,
+    /// Spares most calls the throttle's lock.
+    is_throttle_on: AtomicBool,
 }
 
 impl Node {
-    #[inline]
-    pub fn clock(&self) -> u64 {
-        self.usage.get().allocated_bytes
+    pub fn new(directory: Arc<Directory>, background: Background, fetchers: Arc<Fetchers>) -> Self {
+        let budget = directory.budget;
+        let (stores, usage, clock, snapshots, is_awaiting_freeze, is_ticking, is_throttle_on) =
+            Default::default();
+        Self {
+            budget,
+            background,
+            fetchers,
+            stores,
+            usage,
+            clock,
+            directory,
+            snapshots,
+            is_awaiting_freeze,
+            is_ticking,
+            throttle: Mutex::new(Throttle::new(2 * budget.buffer_bytes, Instant::now())),
+            is_throttle_on,
+        }
     }
 
     #[inline]
+    pub fn clock(&self) -> u64 {
+        self.clock.load(Relaxed)
+    }
+
     pub fn account(&self, old: Usage, new: Usage) {
-        let all = self.usage.get();
-        self.usage.set(Usage {
-            total_bytes: all.total_bytes + new.total_bytes - old.total_bytes,
-            active_bytes: all.active_bytes + new.active_bytes - old.active_bytes,
-            frozen_bytes: all.frozen_bytes + new.frozen_bytes - old.frozen_bytes,
-            allocated_bytes: all.allocated_bytes + new.allocated_bytes - old.allocated_bytes,
-        });
+        let change = |total: &AtomicUsize, old: usize, new: usize| {
+            if new != old {
+                total.fetch_add(new.wrapping_sub(old), Relaxed);
+            }
+        };
+        change(&self.usage.total_bytes, old.total_bytes, new.total_bytes);
+        change(&self.usage.active_bytes, old.active_bytes, new.active_bytes);
+        change(&self.usage.frozen_bytes, old.frozen_bytes, new.frozen_bytes);
+        if new.allocated_bytes != old.allocated_bytes {
+            self.clock.fetch_add(new.allocated_bytes - old.allocated_bytes, Relaxed);
+        }
     }
 
     #[inline]
     pub fn tick_soon(&self) {
-        if !self.is_ticking.replace(true) {
+        if !self.is_ticking.load(Relaxed) && !self.is_ticking.swap(true, Relaxed) {
             self.background.tick_soon();
         }
     }
 
     pub fn unflushed_bytes(&self) -> usize {
-        let usage = self.usage.get();
-        usage.active_bytes + usage.frozen_bytes
+        self.usage.active_bytes.load(Relaxed) + self.usage.frozen_bytes.load(Relaxed)
     }
 
-    /// Makes writers pay for the entry that has just ended, if flushes or merges are behind.
+    /// Makes writers pay for an entry that has just ended, if flushes or merges are behind.
     #[inline]
-    pub fn charge_entry(&self) {
-        let intake_bytes = self.directory.intake.bytes();
-        let bytes = intake_bytes - self.charged_bytes.replace(intake_bytes);
-        let (flush_cost, mut throttle) = (self.flush_cost(), self.throttle.borrow_mut());
-        if flush_cost > 0.0 || !throttle.is_off() {
-            throttle.charge(bytes, flush_cost, Instant::now());
+    pub fn charge_entry(&self, bytes: usize) {
+        let flush_cost = self.flush_cost();
+        if flush_cost > 0.0 || self.is_throttle_on.load(Relaxed) {
+            self.with_throttle(|throttle| throttle.charge(bytes as u64, flush_cost, Instant::now()));
         }
+    }
+
+    pub fn set_merge_cost(&self, seconds_per_byte: f64) {
+        self.with_throttle(|throttle| throttle.wanted_merge_cost = seconds_per_byte);
+    }
+
+    pub fn poll_throttle(&self) {
+        if self.is_throttle_on.load(Relaxed) {
+            self.with_throttle(|throttle| throttle.poll(Instant::now));
+        }
+    }
+
+    pub fn paused_until(&self) -> Option<Instant> {
+        self.is_throttle_on.load(Relaxed).then(|| self.throttle.lock().paused_until())?
+    }
+
+    fn with_throttle(&self, change: impl FnOnce(&mut Throttle)) {
+        let mut throttle = self.throttle.lock();
+        change(&mut throttle);
+        self.is_throttle_on.store(!throttle.is_off() || throttle.paused_until().is_some(), Relaxed);
     }
 
     /// While flushes keep up, the rows that they have yet to write fit one set of buffers. With half as much
@@ -95,38 +149,56 @@ impl Node {
         slowdown.clamp(0.0, 4.0) * self.directory.flush_cost.seconds_per_byte()
     }
 
-    /// Evicts and flushes as the budget demands. Passes over a store that is in the middle of a scan.
+    /// Evicts and flushes as the budget demands, in any loop's stores. Passes over those that are in use.
     #[inline]
     pub fn keep_budget(&self) {
         while self.resident_bytes() > self.budget.resident_bytes && self.evict_oldest() {}
-        if self.usage.get().active_bytes >= self.budget.all_buffers_bytes && !self.is_awaiting_freeze.get() {
+        if self.usage.active_bytes.load(Relaxed) >= self.budget.all_buffers_bytes
+            && !self.is_awaiting_freeze.load(Relaxed)
+        {
             self.flush_biggest();
         }
     }
 
     fn resident_bytes(&self) -> usize {
         let Directory { resident, index_pages, .. } = &*self.directory;
-        self.usage.get().total_bytes + resident.bytes() + index_pages.bytes() + self.snapshots.bytes()
+        self.usage.total_bytes.load(Relaxed) + resident.bytes() + index_pages.bytes() + self.snapshots.bytes()
     }
 
     #[cold]
     fn evict_oldest(&self) -> bool {
-        let stores = self.stores.borrow();
-        let states = stores.values().filter_map(|state| state.try_borrow_mut().ok());
-        let cached = states.filter_map(|state| Some((state.memtable.oldest_cached()?, state)));
-        let Some((_, mut state)) = cached.min_by_key(|(oldest, _)| *oldest) else { return false };
-        state.memtable.evict_oldest();
-        state.account(self);
-        true
+        let age = |state: &State| state.memtable.oldest_cached().map(std::cmp::Reverse);
+        self.change_greatest(age, |state| {
+            state.memtable.evict_oldest();
+            state.account(self);
+        })
     }
 
     #[cold]
     fn flush_biggest(&self) {
-        let stores = self.stores.borrow();
-        let states = stores.values().filter_map(|state| state.try_borrow_mut().ok());
-        if let Some(mut state) = states.max_by_key(|state| state.memtable.active_bytes()) {
-            self.is_awaiting_freeze.set(true);
-            state.request_flush(self);
-        }
+        self.change_greatest(
+            |state| Some(state.memtable.active_bytes()),
+            |state| {
+                if !self.is_awaiting_freeze.swap(true, Relaxed) {
+                    state.request_flush(self);
+                }
+            },
+        );
+    }
+
+    /// Returns whether there was a store to change.
+    fn change_greatest<K: Ord>(
+        &self,
+        rank: impl Fn(&State) -> Option<K>,
+        change: impl FnOnce(&mut State),
+    ) -> bool {
+        let stores = self.stores.read();
+        let ranked =
+            stores.values().filter_map(|store| Some((rank(store.state.try_read()?.as_ref()?)?, store)));
+        let Some(store) = ranked.max_by(|a, b| a.0.cmp(&b.0)).map(|(_, store)| store.clone()) else {
+            return false;
+        };
+        drop(stores);
+        store.state.try_write_for(LOCK_PATIENCE).and_then(|mut state| state.as_mut().map(change)).is_some()
     }
 }

@@ -29,7 +29,9 @@ impl ReadRows for LsmSnapshot {
     fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
         let only_key = Bytes::copy_from_slice(key)..successor(key);
         for buffer in &self.buffers {
-            if let Some(entry) = buffer.entries(only_key.clone(), Direction::Forward).next() {
+            if let Some(entry) =
+                buffer.entries(only_key.clone(), Direction::Forward, Patience::Endless).next()
+            {
                 return Ok(entry?.value);
             }
             if buffer.deleted().covers(key) {
@@ -41,6 +43,6 @@ impl ReadRows for LsmSnapshot {
 
     fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
         let layers = self.buffers.iter().map(|buffer| buffer as &dyn Layer).chain(self.version.layers());
-        Merge::new(layers, copy_range(range), direction).visit(visit).map(drop)
+        Merge::new(layers, copy_range(range), direction, Patience::Endless).visit(visit).map(drop)
     }
 }

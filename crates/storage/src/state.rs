@@ -1,21 +1,78 @@
-//! One open store on the event loop, and when it flushes and merges.
+//! One open store, and when it flushes and merges.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
-use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
 
-use crate::background::{MERGE_THREADS, Work};
+use crate::background::{EventLoop, MERGE_THREADS, Work};
 use crate::compaction::{Demand, Planner};
-use crate::disk::{Extent, Patience, Session, Version};
+use crate::disk::{Extent, Session, Version};
 use crate::keys::copy_range;
-use crate::memory::{Lookup, Memtable};
-use crate::merge::{Layer, Merge};
+use crate::memory::Memtable;
+use crate::merge::Layer;
 use crate::node::{Node, Usage};
 use crate::snapshot::LsmSnapshot;
 use crate::space::Space;
-use crate::{Direction, Effect, MAX_ROW_KEY_BYTES, Result, Visitor};
+use crate::{Effect, MAX_ROW_KEY_BYTES, Result, StorageError};
+
+/// A store counts as cold for this many ticks after a read has needed the disk.
+const COLD_TICKS: u8 = 10;
+
+/// A store as all event loops share it. Only its owner changes its rows.
+pub struct OpenStore {
+    /// `None` once it is closed.
+    pub state: Arc<RwLock<Option<State>>>,
+    pub owner: Arc<EventLoop>,
+    /// A copy of [`State::is_mid_entry`], for readers to wait on without taking the lock from the writer.
+    pub is_mid_entry: AtomicBool,
+    cold_ticks: AtomicU8,
+    /// What a fetch has met. The read that is tried again gets it.
+    pub fetch_failure: Mutex<Option<StorageError>>,
+}
+
+impl OpenStore {
+    pub fn new(state: State) -> Self {
+        let (is_mid_entry, fetch_failure) = Default::default();
+        Self {
+            owner: state.owner.clone(),
+            cold_ticks: if state.version.runs.is_empty() { 0 } else { COLD_TICKS }.into(),
+            state: Arc::new(RwLock::new(Some(state))),
+            is_mid_entry,
+            fetch_failure,
+        }
+    }
+
+    /// For its owner.
+    #[inline]
+    pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(self.state.read().as_ref().expect("only its owner closes a store"))
+    }
+
+    /// For its owner.
+    #[inline]
+    pub fn write<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        change(self.state.write().as_mut().expect("only its owner closes a store"))
+    }
+
+    pub fn is_cold(&self) -> bool {
+        self.cold_ticks.load(Relaxed) > 0
+    }
+
+    pub fn note_cold_read(&self) {
+        self.cold_ticks.store(COLD_TICKS, Relaxed);
+    }
+
+    pub fn tick(&self, space: &Space, node: &Node) {
+        self.cold_ticks.store(self.cold_ticks.load(Relaxed).saturating_sub(1), Relaxed);
+        self.write(|state| {
+            state.tick(node);
+            state.flush_to_free_space(space, node);
+        });
+    }
+}
 
 /// A merge may fill the disk before it fails, so it is tried less often than a flush.
 const MERGE_RETRY_TICKS: u8 = 5;
@@ -44,9 +101,14 @@ pub struct State {
     pub memtable: Memtable,
     pub session: Session,
     pub version: Arc<Version>,
+    owner: Arc<EventLoop>,
     accounted: Usage,
-    ended_index: u64,
-    is_mid_entry: bool,
+    pub ended_index: u64,
+    pub is_mid_entry: bool,
+    /// Counts the effects, so that a reader can tell whether what it has read is still current.
+    pub changes: u64,
+    /// What the open entry has written so far.
+    entry_bytes: usize,
     /// The index that the frozen buffer ends at, if there is one.
     frozen_index: Option<u64>,
     wants_flush: bool,
@@ -58,16 +120,19 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(session: Session, version: Arc<Version>, node: &Node) -> Self {
-        node.has_work_changed.set(true);
+    pub fn new(session: Session, version: Arc<Version>, owner: Arc<EventLoop>, node: &Node) -> Self {
+        owner.has_work_changed.store(true, Relaxed);
         node.tick_soon();
         Self {
             memtable: Memtable::new(node.budget, node.background.janitor.clone()),
             session,
+            owner,
             accounted: Usage::default(),
             ended_index: version.index,
             version,
             is_mid_entry: false,
+            changes: 0,
+            entry_bytes: 0,
             frozen_index: None,
             wants_flush: false,
             planner: Planner::new(),
@@ -94,65 +159,31 @@ impl State {
             self.accounted,
             Usage { allocated_bytes: self.accounted.allocated_bytes, ..Usage::default() },
         );
-        node.is_awaiting_freeze.set(false);
-        node.has_work_changed.set(true);
+        node.is_awaiting_freeze.store(false, Relaxed);
+        self.owner.has_work_changed.store(true, Relaxed);
         node.background.janitor.discard(self);
     }
 
+    /// Returns whether it has taken memory that the node must know of before the entry ends.
     #[inline]
-    pub fn get(&mut self, key: &[u8], node: &Node) -> Result<Option<Bytes>> {
-        node.directory.intake.count_read();
-        if let Lookup::Known(value) = self.memtable.get(key, node.clock()) {
-            return Ok(value);
-        }
-        self.fetch(key, Patience::Endless, node)
-    }
-
-    /// Caches the rows that the kernel has, and has the disk start on all the others at once.
-    pub fn prefetch(&mut self, keys: &[&[u8]], node: &Node) {
-        self.memtable.prefetch(keys);
-        if !self.version.runs.is_empty() {
-            for key in keys {
-                if self.memtable.lacks(key) {
-                    // The read that follows meets any real error again.
-                    let _ = self.fetch(key, Patience::None, node);
-                }
-            }
-        }
-    }
-
-    fn fetch(&mut self, key: &[u8], patience: Patience, node: &Node) -> Result<Option<Bytes>> {
-        let value = self.version.get(key, patience)?;
-        // The read that follows a prefetch would ask every filter again for a row that is absent.
-        if value.is_some() || patience == Patience::None {
-            self.memtable.cache(key, value.as_deref(), node.clock());
-        }
-        Ok(value)
-    }
-
-    pub fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
-        self.session.directory().intake.count_read();
-        let buffers: Vec<_> = self.memtable.layers().collect();
-        let layers = buffers.iter().map(|buffer| buffer as &dyn Layer).chain(self.version.layers());
-        // Deleting a range that is empty changes no row, but spares the next scan its tombstones. Without
-        // this, popping a queue from its head would take quadratic time.
-        if let Some(vacant) = Merge::new(layers, copy_range(range), direction).visit(visit)? {
-            self.memtable.delete_range(vacant);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub fn apply(&mut self, effect: Effect, node: &Node) {
-        self.is_mid_entry = true;
+    pub fn apply(&mut self, effect: Effect, node: &Node) -> bool {
+        (self.is_mid_entry, self.changes) = (true, self.changes + 1);
         let (key, value) = match effect {
             Effect::Put { key, value } => (key, Some(value)),
             Effect::Delete { key } => (key, None),
-            Effect::DeleteRange(range) => return self.delete_range(range),
+            Effect::DeleteRange(range) => {
+                self.delete_range(range);
+                return false;
+            }
         };
         assert!((1..=MAX_ROW_KEY_BYTES).contains(&key.len()), "a row key of {} bytes", key.len());
-        self.session.directory().intake.add(key.len() + value.map_or(0, <[u8]>::len));
+        self.entry_bytes += key.len() + value.map_or(0, <[u8]>::len);
         self.memtable.write(key, value, node.clock());
+        let has_grown = self.memtable.allocated_bytes() != self.accounted.allocated_bytes;
+        if has_grown {
+            self.account(node);
+        }
+        has_grown
     }
 
     fn delete_range(&mut self, range: Range<&[u8]>) {
@@ -164,6 +195,10 @@ impl State {
     pub fn end_entry(&mut self, index: u64, node: &Node) {
         self.ended_index = index;
         self.is_mid_entry = false;
+        self.account(node);
+        let bytes = std::mem::take(&mut self.entry_bytes);
+        node.directory.intake.add(bytes);
+        node.charge_entry(bytes);
         self.wants_flush |= self.memtable.active_bytes() >= node.budget.buffer_bytes;
         self.freeze_if_wanted(node);
         node.tick_soon();
@@ -171,7 +206,9 @@ impl State {
 
     pub fn snapshot(&mut self, node: &Node) -> LsmSnapshot {
         let buffers = std::iter::once(self.memtable.share_active()).chain(self.memtable.share_frozen());
-        LsmSnapshot::new(buffers.collect(), self.version.clone(), &node.snapshots)
+        let snapshot = LsmSnapshot::new(buffers.collect(), self.version.clone(), &node.snapshots);
+        self.account(node);
+        snapshot
     }
 
     /// Takes effect once no entry is open and no flush is under way.
@@ -185,7 +222,7 @@ impl State {
             return;
         }
         self.wants_flush = false;
-        node.is_awaiting_freeze.set(false);
+        node.is_awaiting_freeze.store(false, Relaxed);
         if self.memtable.active_bytes() > 0 || self.ended_index != self.version.index {
             self.memtable.freeze();
             self.frozen_index = Some(self.ended_index);
@@ -204,7 +241,7 @@ impl State {
             self.account(node);
         }
         let is_oldest = self.version.runs.is_empty();
-        node.background.submit(&self.session, Work::Flush, move |session| {
+        node.background.submit(&self.session, &self.owner, Work::Flush, move |session| {
             session.flush(
                 &buffers.iter().map(|buffer| buffer as &dyn Layer).collect::<Vec<_>>(),
                 buffers.iter().map(|buffer| buffer.bytes()).sum(),
@@ -228,8 +265,9 @@ impl State {
                     break;
                 };
                 self.merging[thread] = Some(step.extent.clone());
-                node.background
-                    .submit(&self.session, Work::Merge(thread), move |session| session.merge(&step));
+                node.background.submit(&self.session, &self.owner, Work::Merge(thread), move |session| {
+                    session.merge(&step)
+                });
             }
         }
         self.merge_stall.is_disk_full &= self.merging.iter().any(Option::is_some);
@@ -240,7 +278,7 @@ impl State {
     }
 
     /// Deleted rows keep their space until the deletion is flushed, which would otherwise take more writes.
-    pub fn flush_to_free_space(&mut self, space: &Space, node: &Node) {
+    fn flush_to_free_space(&mut self, space: &Space, node: &Node) {
         if self.memtable.active_bytes() > 0 {
             let freed_bytes = self.version.garbage.bytes_under(|key| self.memtable.replaces(key));
             if space.is_worth_a_flush(&self.version, freed_bytes) {
@@ -283,13 +321,13 @@ impl State {
             }
             Err(error) => return Err(error),
         }
-        node.has_work_changed.set(true);
+        self.owner.has_work_changed.store(true, Relaxed);
         // Space comes back a moment later, when the files are deleted.
         node.tick_soon();
         Ok(())
     }
 
-    pub fn tick(&mut self, node: &Node) {
+    fn tick(&mut self, node: &Node) {
         if self.flush_stall.tick(node) {
             self.start_flush(node);
         }

@@ -1,56 +1,56 @@
-//! The public face: all stores of a node, and the handle to one.
+//! The public face: the stores of a node, as one event loop uses them.
 
 use std::any::Any;
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::Path;
-use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
 use std::time::Instant;
 
-use bytes::Bytes;
+use parking_lot::Mutex;
 
-use crate::background::{Background, Event, Threads};
-use crate::ballast::Ballast;
-use crate::budget::{Budget, Meter};
+use crate::background::{Background, Event, EventLoop, Threads, Wake};
+use crate::budget::Budget;
 use crate::builder::LsmBuilder;
-use crate::compaction::Demand;
 use crate::disk::{DamagedTree, Directory, FileName, Remains, Table, Tree, io_error};
+use crate::fetch::Fetchers;
+use crate::handle::{Handle, Reader};
 use crate::node::Node;
-use crate::space::Space;
-use crate::state::State;
-use crate::throttle::Throttle;
-use crate::{
-    Builder, Direction, Effect, Inspection, PREFETCHED_KEYS, ReadRows, Result, Snapshot, StorageError, Store,
-    StoreId, Stores, Visitor,
-};
+use crate::space_watch::SpaceWatch;
+use crate::state::{OpenStore, State};
+use crate::{Builder, Fetches, Result, StorageError, Store, StoreId, StoreReader, Stores};
 
 /// A node is quiet after this many ticks in a row, each with no more writes than that.
 const QUIET_TICKS: u8 = 2;
 const QUIET_BYTES: u64 = 64 << 10;
 
-const LEAST_REVIEW_BYTES: u64 = 256 << 10;
-
-/// The stores in one directory. Dropping it gives up unfinished flushes and waits for its threads.
+/// The stores in one directory. Dropping the last one gives up unfinished flushes and waits for the threads.
 pub struct LsmStores {
-    node: Rc<Node>,
-    directory: Arc<Directory>,
-    trees: BTreeMap<StoreId, Arc<Tree>>,
-    damaged: BTreeMap<StoreId, DamagedTree>,
+    node: Arc<Node>,
+    event_loop: Arc<EventLoop>,
     events: Receiver<Event>,
     failure: Option<StorageError>,
-    is_disk_full: bool,
-    /// Whether writers would take the room that merges need.
-    lacks_reserve: bool,
-    ballast: Arc<Ballast>,
-    /// The intake at which writers may have come close to the reserve.
-    review_at_bytes: u64,
     /// The intake at the last tick.
     ticked_bytes: u64,
     quiet_ticks: u8,
+    pressure: Pressure,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    trees: Mutex<BTreeMap<StoreId, Arc<Tree>>>,
+    damaged: Mutex<BTreeMap<StoreId, DamagedTree>>,
+    space: Arc<SpaceWatch>,
+    fetchers: Arc<Fetchers>,
     _threads: Threads,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.trees.get_mut().values().for_each(|tree| tree.end_session());
+        self.fetchers.stop();
+    }
 }
 
 impl LsmStores {
@@ -64,70 +64,59 @@ impl LsmStores {
         open_files: usize,
         wake: Arc<dyn Fn() + Send + Sync>,
     ) -> Result<Self> {
-        let budget = Budget::new(memory_bytes);
-        let (directory, names) = Directory::open(dir, budget, open_files)?;
+        let (directory, names) = Directory::open(dir, Budget::new(memory_bytes), open_files)?;
         let (trees, damaged) = Tree::recover_all(&directory, &names)?;
-        let (background, threads, events) =
-            Background::start(wake).map_err(io_error("start threads for", dir))?;
-        let node = Rc::new(Node {
-            budget,
-            background,
-            stores: RefCell::default(),
-            usage: Cell::default(),
-            directory: directory.clone(),
-            snapshots: Meter::default(),
-            is_awaiting_freeze: Cell::new(false),
-            has_work_changed: Cell::new(false),
-            is_ticking: Cell::new(false),
-            throttle: RefCell::new(Throttle::new(2 * budget.buffer_bytes, Instant::now())),
-            charged_bytes: Cell::new(0),
-        });
-        Ok(Self {
-            node,
-            directory,
-            trees,
-            damaged,
-            events,
-            failure: None,
-            is_disk_full: false,
-            lacks_reserve: false,
-            ballast: Arc::new(Ballast::find(dir)),
-            review_at_bytes: 0,
-            ticked_bytes: 0,
-            quiet_ticks: 0,
-            _threads: threads,
-        })
+        let (background, _threads) = Background::start().map_err(io_error("start threads for", dir))?;
+        let fetchers = Fetchers::start().map_err(io_error("start threads for", dir))?;
+        let node = Arc::new(Node::new(directory, background, fetchers.clone()));
+        let (trees, damaged, space) = (trees.into(), damaged.into(), Arc::new(SpaceWatch::new(dir)));
+        Ok(Self::for_loop(node, Arc::new(Shared { trees, damaged, space, fetchers, _threads }), wake))
     }
 
-    /// Whether writes should be refused, because flushes or merges lack room or soon would. They go on as they can.
-    pub fn is_disk_full(&self) -> bool {
-        self.is_disk_full
+    /// The same stores, for another event loop.
+    pub fn share(&self, wake: Arc<dyn Fn() + Send + Sync>) -> Self {
+        Self::for_loop(self.node.clone(), self.shared.clone(), wake)
     }
 
-    /// When to poll again, if [`Stores::is_backlogged`] holds only to slow writers down.
-    pub fn paused_until(&self) -> Option<Instant> {
-        self.node.throttle.borrow().paused_until().filter(|_| !self.is_disk_full)
+    fn for_loop(node: Arc<Node>, shared: Arc<Shared>, wake: Wake) -> Self {
+        let (event_loop, events) = node.background.add_loop(wake);
+        let pressure = Pressure { node: node.clone(), space: shared.space.clone() };
+        Self { node, event_loop, events, failure: None, ticked_bytes: 0, quiet_ticks: 0, pressure, shared }
+    }
+
+    /// It stays up to date.
+    pub fn pressure(&self) -> &Pressure {
+        &self.pressure
     }
 
     fn assert_closed(&self, id: StoreId) {
-        assert!(!self.node.stores.borrow().contains_key(&id), "store {id} still has a handle");
+        assert!(!self.node.stores.read().contains_key(&id), "store {id} still has a handle");
+    }
+
+    fn tree(&self, id: StoreId) -> Option<Arc<Tree>> {
+        self.shared.trees.lock().get(&id).cloned()
+    }
+
+    fn own_stores(&self) -> Vec<(StoreId, Arc<OpenStore>)> {
+        let stores = self.node.stores.read();
+        let own = stores.iter().filter(|(_, store)| Arc::ptr_eq(&store.owner, &self.event_loop));
+        own.map(|(&id, store)| (id, store.clone())).collect()
     }
 
     /// Makes `tables` the durable state of a store, which need not exist.
     fn replace(&mut self, id: StoreId, index: u64, tables: Vec<Arc<Table>>) -> Result<()> {
-        let tree =
-            self.trees.get(&id).cloned().unwrap_or_else(|| Arc::new(Tree::new(self.directory.clone(), id)));
+        let tree = self.tree(id).unwrap_or_else(|| Arc::new(Tree::new(self.node.directory.clone(), id)));
         self.node.background.janitor.discard(tree.replace(index, tables)?);
-        self.trees.insert(id, tree);
+        self.shared.trees.lock().insert(id, tree);
         // Only a table, a filter or a marker has a number. The other names are now the new tree's.
         self.discard_damaged(id, |name| name.number > 0);
         Ok(())
     }
 
     fn discard_damaged(&mut self, id: StoreId, is_unused: impl Fn(&FileName) -> bool) {
-        if let Some(DamagedTree { mut files, .. }) = self.damaged.remove(&id) {
+        if let Some(DamagedTree { mut files, .. }) = self.shared.damaged.lock().remove(&id) {
             files.retain(is_unused);
-            self.node.background.janitor.discard(Remains(self.directory.clone(), files));
+            self.node.background.janitor.discard(Remains(self.node.directory.clone(), files));
         }
     }
 
@@ -138,7 +127,8 @@ impl LsmStores {
                 self.node.background.janitor.discard(outcome);
             }
             Event::Finished { session, work, outcome } => {
-                self.node.stores.borrow()[&session.store()].borrow_mut().finish(work, outcome, &self.node)?;
+                let store = self.node.stores.read()[&session.store()].clone();
+                store.write(|state| state.finish(work, outcome, &self.node))?;
             }
         }
         Ok(())
@@ -146,107 +136,65 @@ impl LsmStores {
 
     /// Ticks go on until the node is quiet and has room, so an idle one sleeps.
     fn tick(&mut self) {
-        let (node, intake_bytes) = (&self.node, self.directory.intake.bytes());
+        let (node, intake_bytes) = (&self.node, self.node.directory.intake.bytes());
         let is_quiet = intake_bytes - std::mem::replace(&mut self.ticked_bytes, intake_bytes) <= QUIET_BYTES;
         self.quiet_ticks = if is_quiet { self.quiet_ticks.saturating_add(1) } else { 0 };
-        node.is_ticking.set(false);
-        node.has_work_changed.set(true);
-        let space = self.measure_space();
-        if self.quiet_ticks < QUIET_TICKS || space.is_short() {
+        node.is_ticking.store(false, Relaxed);
+        self.event_loop.has_work_changed.store(true, Relaxed);
+        let own = self.own_stores();
+        let space = self.shared.space.measure(&own, self.is_quiet(), node);
+        if !self.is_quiet() || space.is_short() || own.iter().any(|(_, store)| store.is_cold()) {
             node.tick_soon();
         }
-        if let Some(remains) = self.directory.take_unremoved() {
+        if let Some(remains) = node.directory.take_unremoved() {
             node.background.janitor.discard(remains);
             node.tick_soon();
         }
-        for mut state in node.stores.borrow().values().map(|state| state.borrow_mut()) {
-            state.tick(node);
-            state.flush_to_free_space(&space, node);
-        }
+        own.iter().for_each(|(_, store)| store.tick(&space, node));
     }
 
-    fn measure_space(&self) -> Space {
-        // If the disk can't be measured, a flush finds out what is wrong with it.
-        let free_bytes = self.directory.free_bytes().unwrap_or(u64::MAX);
-        let is_quiet = self.quiet_ticks >= QUIET_TICKS || self.is_disk_full;
-        let mut space = Space::new(self.node.budget, free_bytes, is_quiet);
-        self.node.stores.borrow().values().for_each(|state| space.add(&state.borrow().version));
-        space.intake_bytes = self.directory.intake.bytes();
-        space.passing_bytes = (self.directory.on_disk.bytes() as u64).saturating_sub(space.file_bytes);
-        space
-    }
-
-    /// Starts the merges that are due, and decides what writers may do.
-    fn review(&mut self) {
-        self.node.keep_budget();
-        let (space, stores) = (self.measure_space(), self.node.stores.borrow());
-        stores.values().for_each(|state| state.borrow_mut().start_merges(&space, &self.node));
-        let demands = stores.values().map(|state| state.borrow_mut().demand(&space));
-        let Demand { share, slowdown } = demands.fold(Demand::default(), Demand::max);
-        self.directory.merge_share.set(share);
-        self.node.throttle.borrow_mut().wanted_merge_cost =
-            slowdown * self.directory.merge_cost.seconds_per_byte();
-
-        // Writers must not be let in and out at every step.
-        let reserve_bytes = space.reserve_bytes() + u64::from(self.lacks_reserve) * space.reserve_bytes() / 2;
-        let is_stalled = stores.values().any(|state| state.borrow().is_disk_full());
-        let needed_bytes =
-            reserve_bytes + self.keep_ballast(&space, is_stalled) + self.node.unflushed_bytes() as u64;
-        self.lacks_reserve = space.spare_bytes() < needed_bytes;
-        self.is_disk_full = self.lacks_reserve || is_stalled;
-        // A write takes room in the log too, and more than its rows.
-        let room_bytes = space.spare_bytes().saturating_sub(needed_bytes) / 4;
-        self.review_at_bytes = space.intake_bytes + room_bytes.max(LEAST_REVIEW_BYTES);
-        if self.is_disk_full {
-            self.node.tick_soon();
-        }
-    }
-
-    /// Gives the ballast up when work can't go on without its room. Returns how much of it is missing.
-    fn keep_ballast(&self, space: &Space, is_stalled: bool) -> u64 {
-        let (held_bytes, wanted_bytes) = (self.ballast.bytes(), space.ballast_bytes());
-        let missing_bytes = wanted_bytes.saturating_sub(held_bytes);
-        let has_room = missing_bytes > 0 && space.free_bytes >= missing_bytes + space.reserve_bytes();
-        let bytes = match is_stalled || space.is_stuck() {
-            true => 0,
-            false if has_room || held_bytes > 2 * wanted_bytes => wanted_bytes,
-            false => held_bytes,
-        };
-        if bytes != held_bytes {
-            let ballast = self.ballast.clone();
-            self.node.background.janitor.run(move || ballast.resize(bytes));
-        }
-        missing_bytes
+    fn is_quiet(&self) -> bool {
+        self.quiet_ticks >= QUIET_TICKS
     }
 }
 
 impl Stores for LsmStores {
     fn list(&self) -> Result<Vec<StoreId>> {
-        Ok(self.trees.keys().chain(self.damaged.keys()).copied().collect())
+        Ok(self.shared.trees.lock().keys().chain(self.shared.damaged.lock().keys()).copied().collect())
     }
 
     fn open(&mut self, id: StoreId) -> Result<Box<dyn Store>> {
         self.assert_closed(id);
-        if let Some(damaged) = self.damaged.get(&id) {
+        if let Some(damaged) = self.shared.damaged.lock().get(&id) {
             return Err(damaged.cause.clone());
         }
-        if !self.trees.contains_key(&id) {
-            let tree = Tree::new(self.directory.clone(), id);
-            match tree.ensure_manifest() {
-                // An empty store has nothing to lose, and its first flush tries again.
-                Err(error) if error.is_disk_full() => {}
-                outcome => outcome?,
+        let tree = match self.tree(id) {
+            Some(tree) => tree,
+            None => {
+                let tree = Tree::new(self.node.directory.clone(), id);
+                match tree.ensure_manifest() {
+                    // An empty store has nothing to lose, and its first flush tries again.
+                    Err(error) if error.is_disk_full() => {}
+                    outcome => outcome?,
+                }
+                self.shared.trees.lock().entry(id).or_insert(Arc::new(tree)).clone()
             }
-            self.trees.insert(id, Arc::new(tree));
-        }
-        let (session, version) = self.trees[&id].start_session();
-        let state = Rc::new(RefCell::new(State::new(session, version, &self.node)));
-        self.node.stores.borrow_mut().insert(id, state.clone());
-        Ok(Box::new(Handle { state, registration: Registration { id, node: self.node.clone() } }))
+        };
+        let (session, version) = tree.start_session();
+        let state = State::new(session, version, self.event_loop.clone(), &self.node);
+        Ok(Box::new(Handle::new(id, state, self.node.clone())))
+    }
+
+    fn reader(&mut self, id: StoreId) -> Box<dyn StoreReader> {
+        Box::new(Reader::new(id, self.node.clone(), self.event_loop.clone()))
+    }
+
+    fn fetches(&self) -> Fetches {
+        self.event_loop.fetches.get()
     }
 
     fn builder(&mut self, id: StoreId) -> Box<dyn Builder> {
-        Box::new(LsmBuilder::new(self.directory.clone(), id))
+        Box::new(LsmBuilder::new(self.node.directory.clone(), id))
     }
 
     fn install(&mut self, id: StoreId, builder: Box<dyn Builder>) -> Result<Box<dyn Store>> {
@@ -261,9 +209,9 @@ impl Stores for LsmStores {
 
     fn destroy(&mut self, id: StoreId) -> Result<()> {
         self.assert_closed(id);
-        if let Some(tree) = self.trees.get(&id) {
+        if let Some(tree) = self.tree(id) {
             self.node.background.janitor.discard(tree.destroy()?);
-            self.trees.remove(&id);
+            self.shared.trees.lock().remove(&id);
         }
         self.discard_damaged(id, |_| true);
         Ok(())
@@ -278,110 +226,46 @@ impl Stores for LsmStores {
                 outcome => self.failure = outcome.err(),
             }
         }
-        if self.node.has_work_changed.take() || self.directory.intake.bytes() >= self.review_at_bytes {
-            self.review();
+        self.node.keep_budget();
+        let has_work_changed = &self.event_loop.has_work_changed;
+        if (has_work_changed.load(Relaxed) && has_work_changed.swap(false, Relaxed))
+            || self.shared.space.is_review_due(&self.node)
+        {
+            self.shared.space.review(&self.own_stores(), self.is_quiet(), &self.node);
+            // They may wait for the backlog to end.
+            self.node.background.wake_others(&self.event_loop);
         }
-        self.node.throttle.borrow_mut().poll(Instant::now);
+        self.node.poll_throttle();
         self.failure.clone().map_or(Ok(()), Err)
     }
 
     fn is_backlogged(&self) -> bool {
-        let slack_bytes = if self.is_disk_full { self.node.budget.full_disk_slack_bytes } else { 0 };
+        self.pressure.is_backlogged()
+    }
+}
+
+/// What holds the writers of a node back.
+#[derive(Clone)]
+pub struct Pressure {
+    node: Arc<Node>,
+    space: Arc<SpaceWatch>,
+}
+
+impl Pressure {
+    /// Whether writes should be refused, because flushes or merges lack room or soon would. They go on as they can.
+    pub fn is_disk_full(&self) -> bool {
+        self.space.is_disk_full()
+    }
+
+    /// When to poll again, if [`Self::is_backlogged`] holds only to slow writers down.
+    pub fn paused_until(&self) -> Option<Instant> {
+        self.node.paused_until().filter(|_| !self.is_disk_full())
+    }
+
+    /// See [`Stores::is_backlogged`].
+    pub fn is_backlogged(&self) -> bool {
+        let slack_bytes = if self.is_disk_full() { self.node.budget.full_disk_slack_bytes } else { 0 };
         self.paused_until().is_some()
             || self.node.unflushed_bytes() >= self.node.budget.backlog_bytes + slack_bytes
-    }
-}
-
-impl Drop for LsmStores {
-    fn drop(&mut self) {
-        self.trees.values().for_each(|tree| tree.end_session());
-    }
-}
-
-struct Handle {
-    /// First, so that it is dropped before the registration, which then holds the last reference.
-    state: Rc<RefCell<State>>,
-    registration: Registration,
-}
-
-struct Registration {
-    id: StoreId,
-    node: Rc<Node>,
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        if let Some(state) = self.node.stores.borrow_mut().remove(&self.id).and_then(Rc::into_inner) {
-            state.into_inner().close(&self.node);
-        }
-    }
-}
-
-impl Handle {
-    /// Runs something that may take memory, and then keeps the node within its budget.
-    #[inline]
-    fn with_state<T>(&self, action: impl FnOnce(&mut State, &Node) -> T) -> T {
-        let node = &*self.registration.node;
-        let mut state = self.state.borrow_mut();
-        let result = action(&mut state, node);
-        state.account(node);
-        drop(state);
-        node.keep_budget();
-        result
-    }
-}
-
-impl ReadRows for Handle {
-    fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
-        self.with_state(|state, node| state.get(key, node))
-    }
-
-    fn prefetch(&self, keys: &[&[u8]]) {
-        // A lone key has nothing to overlap with.
-        if keys.len() > 1 {
-            // In pieces, so that the budget is kept in between.
-            keys.chunks(PREFETCHED_KEYS)
-                .for_each(|keys| self.with_state(|state, node| state.prefetch(keys, node)));
-        }
-    }
-
-    fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
-        self.with_state(|state, _| state.scan(range, direction, visit))
-    }
-}
-
-impl Store for Handle {
-    fn prefetch_writes(&self, keys: &[&[u8]]) {
-        self.state.borrow().memtable.prefetch(keys);
-    }
-
-    fn recently_written(&self, key: &[u8]) -> Option<Bytes> {
-        self.state.borrow().memtable.recently_written(key)
-    }
-
-    fn apply(&mut self, effect: Effect) {
-        self.with_state(|state, node| state.apply(effect, node));
-    }
-
-    fn end_entry(&mut self, index: u64) {
-        self.with_state(|state, node| state.end_entry(index, node));
-        self.registration.node.charge_entry();
-    }
-
-    fn flushed_index(&self) -> u64 {
-        self.state.borrow().version.index
-    }
-
-    fn request_flush(&mut self) {
-        self.with_state(State::request_flush);
-    }
-
-    fn snapshot(&mut self) -> Snapshot {
-        Box::new(self.with_state(State::snapshot))
-    }
-
-    fn inspections(&self) -> Vec<Inspection> {
-        let state = self.state.borrow();
-        state.session.inspections(&state.version)
     }
 }

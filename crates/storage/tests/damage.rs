@@ -185,8 +185,8 @@ fn a_flush_that_meets_a_full_disk_is_retried() {
     store.apply(Effect::Put { key: b"late", value: b"row" });
     store.end_entry(2);
     store.request_flush();
-    fixture.wait_until(|stores| stores.is_disk_full());
-    fixture.wait_until(|stores| !stores.is_disk_full());
+    fixture.wait_until(|stores| stores.pressure().is_disk_full());
+    fixture.wait_until(|stores| !stores.pressure().is_disk_full());
     assert_eq!(store.flushed_index(), 2);
     assert_eq!(files(fixture.dir.path(), "table").len(), 2);
     assert_eq!(fixture.restart().stores.open(1).unwrap().get(b"late").unwrap().unwrap(), &b"row"[..]);

@@ -13,4 +13,12 @@ pub struct Position {
 pub trait ReadLog {
     /// A batch that was synced and is not released. Reading batches in order is cheap.
     fn read(&mut self, position: Position) -> Result<Bytes>;
+
+    /// Whether the first of these can be read without waiting for the disk. If not, the loop is woken when it can.
+    fn fetch(&mut self, _positions: &mut dyn Iterator<Item = Position>) -> bool {
+        true
+    }
+
+    /// Call now and then, to free what was fetched and is no longer read.
+    fn forget_unread(&mut self) {}
 }

@@ -12,6 +12,7 @@
 
 #![allow(unexpected_cfgs, reason = "cargo-fuzz sets `fuzzing`")]
 
+mod background_reader;
 mod ballast;
 mod disk;
 pub mod frame;
@@ -30,6 +31,7 @@ use std::path::Path;
 use bytes::Bytes;
 use storage::Result;
 
+pub use background_reader::BackgroundReader;
 pub use ballast::drop_ballast;
 pub use interface::*;
 pub use reader::LogReader;

@@ -1,6 +1,6 @@
 //! Reads single batches while the log is being written.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use storage::Result;
@@ -10,17 +10,23 @@ use crate::window::{Assembly, Window};
 use crate::{Position, ReadLog, SEGMENT_BYTES};
 
 const READ_AHEAD_BYTES: usize = 256 << 10;
-const MAX_CACHED_BATCH_BYTES: usize = SEGMENT_BYTES as usize;
+pub(crate) const MAX_CACHED_BATCH_BYTES: usize = SEGMENT_BYTES as usize;
 
 /// Shares nothing with the writer but the files, so neither waits for the other.
 pub struct LogReader {
+    dir: PathBuf,
+    salt: u64,
     window: Window,
     last_batch: Option<(Position, Bytes)>,
 }
 
 impl LogReader {
     pub(crate) fn new(dir: &Path, salt: u64) -> Self {
-        Self { window: Window::new(dir, salt, READ_AHEAD_BYTES), last_batch: None }
+        Self { dir: dir.into(), salt, window: Window::new(dir, salt, READ_AHEAD_BYTES), last_batch: None }
+    }
+
+    pub(crate) fn another(&self) -> Self {
+        Self::new(&self.dir, self.salt)
     }
 
     fn read_frames(&mut self, mut position: Position) -> Result<Bytes> {

@@ -11,6 +11,8 @@ pub struct Config {
     /// Durably greater than at any earlier start from this directory.
     pub incarnation: u64,
     pub seed: u64,
+    /// How many event loops the node has.
+    pub workers: usize,
     pub replication: Settings,
     /// A node that is down for this long has its replicas rebuilt on spare nodes.
     pub replace_after_ms: u64,

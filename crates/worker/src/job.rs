@@ -4,7 +4,7 @@ use group::WalkDone;
 
 pub type Job = Box<dyn FnOnce() -> Done + Send>;
 
-/// The result of a [`Job`], for [`crate::Node::job_done`].
+/// The result of a [`Job`], for [`crate::Worker::job_done`].
 pub struct Done(pub(crate) Finished);
 
 pub(crate) enum Finished {

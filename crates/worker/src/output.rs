@@ -1,18 +1,12 @@
-//! What a node asks its driver to do.
+//! What a worker asks its driver to do.
 
 use bytes::Bytes;
-use control::ClusterView;
-use group::HostedGroups;
-use protocol::{
-    Answer, ChecksumReport, ClientAction, ClientId, ClusterId, NodeId, NodeMessage, Outbox, ProtocolVersion,
-    Refusal, RequestId,
-};
-use replication::{Checksum, Envelope};
+use protocol::{Answer, ClientAction, ClientId, ClusterId, NodeId, ProtocolVersion, Refusal, RequestId};
 
-use crate::job::Finished;
 use crate::peer_message::Payload;
-use crate::{Done, Job, PeerMessage};
+use crate::{Job, PeerMessage, Post};
 
+/// Only the main worker has those that concern other nodes, operators, or releasing the log.
 pub enum Output {
     /// Queue this on the peer's data link, in order, or drop it if the link is down.
     ///
@@ -30,11 +24,15 @@ pub enum Output {
     /// The node belongs to this cluster, and must not link to nodes of another, or to those that lack its version.
     Joined(ClusterId, ProtocolVersion),
     Client(ClientId, ClientAction),
-    /// Append this batch to the log, then call [`crate::Node::log_synced`]. One is out at a time.
+    /// Give this to the worker with that index, and have it take a turn.
+    Post(usize, Post),
+    /// Append this batch to the log, then call [`crate::Worker::log_synced`]. Each worker has one out at a time.
+    ///
+    /// The batches of several workers may be joined into one.
     WriteLog(Vec<Bytes>),
     /// Log segments before this one are no longer needed.
     ReleaseLog(u32),
-    /// Run this off the loop, and give its result to [`crate::Node::job_done`]. Jobs may take minutes,
+    /// Run this off the loop, and give its result to [`crate::Worker::job_done`]. Jobs may take minutes,
     /// and may run in any order and at once.
     Job(Job),
     Answer {
@@ -47,46 +45,4 @@ impl Output {
     pub(crate) fn urgent(to: NodeId, payload: Payload) -> Self {
         Self::Send { to, message: PeerMessage(payload), urgent: true }
     }
-}
-
-/// Turns all that the parts have queued during a turn into outputs.
-pub(crate) fn collect(
-    outbox: &mut Outbox,
-    groups: &mut HostedGroups,
-    cluster: &ClusterView,
-    out: &mut Vec<Output>,
-) {
-    let host = &mut groups.replicas.host;
-    for Checksum { request, index, rows, sum } in host.checksums.drain(..) {
-        let report = ChecksumReport { request, index, rows, sum };
-        if let Some(requester) = control::requester(&report) {
-            outbox.send(requester, NodeMessage::Checksum(report));
-        }
-    }
-    let first_message = out.len();
-    out.extend(outbox.to_peers.drain(..).map(|(to, message)| Output::urgent(to, Payload::Node(message))));
-    out.extend(outbox.to_clients.drain(..).map(|(client, action)| Output::Client(client, action)));
-    out.extend(outbox.to_operators.drain(..).map(|(request, result)| Output::Answer { request, result }));
-    let site = &cluster.me().site;
-    for Envelope { to, message, urgent } in host.outbox.drain(..) {
-        let is_far = cluster.peers.get(to).is_some_and(|peer| peer.member.site != *site);
-        let payload = if is_far { Payload::packed(message) } else { Payload::Replica(message) };
-        out.push(Output::Send { to, message: PeerMessage(payload), urgent });
-    }
-    for output in &out[first_message..] {
-        if let Output::Send { message, .. } = output {
-            debug_assert!(message.since() <= cluster.cluster_version(), "too early for {message:?}");
-        }
-    }
-    out.extend(
-        groups
-            .leaderships
-            .walks
-            .drain(..)
-            .map(|walk| Output::Job(Box::new(move || Done(Finished::Walk(walk()))))),
-    );
-    out.extend(
-        host.jobs.drain(..).map(|job| Output::Job(Box::new(move || Done(Finished::Replication(job()))))),
-    );
-    out.extend(groups.replicas.take_log_batch().map(Output::WriteLog));
 }

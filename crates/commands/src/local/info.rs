@@ -54,12 +54,9 @@ pub(crate) fn info(context: &mut Context, args: Args, out: &mut Writer) -> Check
 
 fn sections(context: &Context) -> Vec<Section> {
     let fixed = FIXED.into_iter().map(|(title, field, value)| (title, field, value.to_owned()));
-    let others = context.server.other_connections();
     let computed = [
         ("Server", "arch_bits", usize::BITS.to_string()),
         ("Server", "server_time_usec", context.server.now_us().to_string()),
-        ("Clients", "connected_clients", (others.len() + 1).to_string()),
-        ("Clients", "blocked_clients", others.iter().filter(|other| other.is_waiting).count().to_string()),
     ];
     let mut sections: Vec<Section> = Vec::new();
     for (title, field, value) in fixed.chain(computed).chain(context.server.info()) {

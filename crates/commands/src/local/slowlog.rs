@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use parking_lot::Mutex;
 use resp::Writer;
 
 use super::acl::optional_argument;
@@ -14,8 +15,12 @@ pub(super) const MAX_ENTRIES: usize = 128;
 const MAX_WORDS: usize = 32;
 const MAX_WORD_BYTES: usize = 128;
 
+/// All workers of a node share one.
 #[derive(Default)]
-pub struct Slowlog {
+pub struct Slowlog(Mutex<Entries>);
+
+#[derive(Default)]
+struct Entries {
     /// The newest first.
     entries: VecDeque<Entry>,
     next_id: i64,
@@ -31,7 +36,7 @@ struct Entry {
 }
 
 impl Slowlog {
-    pub fn record(&mut self, args: &[&[u8]], connection: &Connection, now_us: u64, duration_us: u64) {
+    pub fn record(&self, args: &[&[u8]], connection: &Connection, now_us: u64, duration_us: u64) {
         // What is no command may be a mistyped `AUTH`.
         let Ok(command) = crate::resolve(args) else { return };
         let public_words =
@@ -42,16 +47,17 @@ impl Slowlog {
         words.extend(
             (kept < args.len()).then(|| format!("... ({} more arguments)", args.len() - kept).into()),
         );
-        self.entries.truncate(MAX_ENTRIES - 1);
-        self.entries.push_front(Entry {
-            id: self.next_id,
+        let Entries { entries, next_id } = &mut *self.0.lock();
+        entries.truncate(MAX_ENTRIES - 1);
+        entries.push_front(Entry {
+            id: *next_id,
             unix_seconds: now_us / 1_000_000,
             duration_us,
             words,
             addr: connection.addr.clone(),
             name: connection.name.clone(),
         });
-        self.next_id += 1;
+        *next_id += 1;
     }
 }
 
@@ -68,7 +74,8 @@ pub(crate) fn get(context: &mut Context, args: Args, out: &mut Writer) -> Checke
         Some(count @ 0..) => usize::try_from(count).unwrap_or(MAX_ENTRIES),
         _ => return Err(Refusal::new("ERR count should be greater than or equal to -1")),
     };
-    let entries = context.server.slowlog().entries.iter().take(wanted);
+    let slowlog = context.server.slowlog().0.lock();
+    let entries = slowlog.entries.iter().take(wanted);
     out.array(entries.len());
     for entry in entries {
         out.array(6);
@@ -84,12 +91,12 @@ pub(crate) fn get(context: &mut Context, args: Args, out: &mut Writer) -> Checke
 }
 
 pub(crate) fn len(context: &mut Context, _: Args, out: &mut Writer) -> Checked {
-    out.integer(context.server.slowlog().entries.len() as i64);
+    out.integer(context.server.slowlog().0.lock().entries.len() as i64);
     Ok(())
 }
 
 pub(crate) fn reset(context: &mut Context, _: Args, out: &mut Writer) -> Checked {
-    context.server.slowlog().entries.clear();
+    context.server.slowlog().0.lock().entries.clear();
     out.ok();
     Ok(())
 }

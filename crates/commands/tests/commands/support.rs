@@ -109,8 +109,8 @@ impl Server for FakeServer {
         &self.users
     }
 
-    fn slowlog(&mut self) -> &mut Slowlog {
-        &mut self.slowlog
+    fn slowlog(&self) -> &Slowlog {
+        &self.slowlog
     }
 
     fn slot_map(&self) -> SlotMap {

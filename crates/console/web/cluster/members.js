@@ -52,12 +52,14 @@ function versionNote({ cluster_version, available_version }) {
 
 /** @param {NodeStatus} node @param {Status} status */
 function nodeTile(node, { groups, cluster_version }) {
-  const { name, addr, role, up, transport, stale_ms, newest_version } = node;
+  const { name, addr, role, up, transport, stale_ms, newest_version, workers } = node;
   const led = groups.filter(({ leader }) => leader === name).length;
   const link = transport !== "none" && transport.toUpperCase();
   const behind = stale_ms && `${latency(stale_ms * 1000)} behind`;
   const newer = newest_version !== null && newest_version !== cluster_version && `supports version ${newest_version}`;
-  const facts = [role, link, led > 0 && `leads ${plural(led, "group")}`, behind, newer];
+  const busiest = Math.max(...workers.map(({ busy_percent }) => busy_percent));
+  const busy = workers.length > 1 && `${workers.length} workers, up to ${busiest}% busy`;
+  const facts = [role, link, led > 0 && `leads ${plural(led, "group")}`, busy, behind, newer];
   return h(
     "li",
     { class: up ? "node" : "node down", "aria-label": `Node ${name}` },

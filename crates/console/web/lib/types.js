@@ -16,6 +16,7 @@
  * @property {boolean} replaces_damaged
  * @property {number | null} stale_ms
  * @property {boolean} wrong_clock
+ * @property {{ busy_percent: number }[]} workers
  */
 
 /**

@@ -7,7 +7,7 @@ use crate::peers::{Peer, Peers};
 /// For a node that is in no cluster. `None` if it sees no sign that there is one.
 pub(super) fn waits_for(peers: &Peers) -> Option<String> {
     let name_where = |shows: fn(&Heartbeat) -> bool| {
-        let shows = |peer: &&Peer| peer.heartbeat.as_ref().is_some_and(shows);
+        let shows = |peer: &&Peer| peer.heartbeat.as_deref().is_some_and(shows);
         peers.iter().find(shows).map(|peer| &peer.member.name)
     };
     if let Some(member) = name_where(|heartbeat| heartbeat.topology.is_some()) {

@@ -137,6 +137,7 @@ fn node_status(member: &Member, peers: &Peers) -> NodeStatus {
         disputed_clock: heartbeat.is_some_and(|heartbeat| heartbeat.progress.clock == ClockHealth::Disputed),
         clock_offset_ms: heartbeat.and_then(|heartbeat| heartbeat.progress.clock.offset_ms()),
         traffic: heartbeat.map(|heartbeat| heartbeat.progress.traffic),
+        workers: heartbeat.map(|heartbeat| heartbeat.progress.workers.clone()).unwrap_or_default(),
     }
 }
 

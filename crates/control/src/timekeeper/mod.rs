@@ -45,12 +45,18 @@ struct Check {
     trusts_steady: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct TimeBasis(bool, Option<i64>, u64, bool);
+
 /// An *offset* here is a Unix time less this node's steady time, in milliseconds.
+#[derive(Clone)]
 pub struct Timekeeper {
     name: String,
     heartbeat_interval_ms: u64,
     started_ms: u64,
     now: Now,
+    /// The steady time of the last [`Self::advance`].
+    advanced_ms: u64,
     /// Messages wait for the turn, because only that knows the time.
     inbox: Vec<(NodeId, ClockMessage)>,
     /// The voters whose heartbeats have shown a new time since the last turn.
@@ -82,6 +88,7 @@ impl Timekeeper {
             heartbeat_interval_ms,
             started_ms: now.steady_ms,
             now,
+            advanced_ms: now.steady_ms,
             inbox: Vec::new(),
             shown: Vec::new(),
             unread: Vec::new(),
@@ -153,16 +160,8 @@ impl Timekeeper {
 
     /// Call first in every turn. `now` must have been read after the messages came.
     pub fn advance(&mut self, now: Now, topology: Option<&Topology>, peers: &Peers, outbox: &mut Outbox) {
-        let step_ms = now.steady_ms.abs_diff(std::mem::replace(&mut self.now, now).steady_ms);
-        if step_ms > self.heartbeat_interval_ms + STALL_MS {
-            self.begin_check(false);
-        } else if !self.is_checking()
-            && self.substitute.is_none()
-            && self.own_offset().abs_diff(self.compared) > TOLERANCE_MS
-        {
-            self.substitute = Some(self.compared);
-            self.begin_check(true);
-        }
+        self.notice_jumps(now);
+        self.advanced_ms = now.steady_ms;
         self.detect_drift();
         if now.steady_ms >= self.next_round_ms {
             (self.next_round_ms, self.round_wall_ms) = (now.steady_ms + ROUND_MS, now.wall_us / 1000);
@@ -185,6 +184,25 @@ impl Timekeeper {
             outbox.send(node, NodeMessage::Clock(answer));
         }
         self.ask(peers, outbox);
+    }
+
+    /// All that the copy of another worker does in a turn. A check that this begins lasts until the next copy.
+    pub(crate) fn notice_jumps(&mut self, now: Now) {
+        self.now = now;
+        if now.steady_ms.abs_diff(self.advanced_ms) > self.heartbeat_interval_ms + STALL_MS {
+            self.begin_check(false);
+        } else if !self.is_checking()
+            && self.substitute.is_none()
+            && self.own_offset().abs_diff(self.compared) > TOLERANCE_MS
+        {
+            self.substitute = Some(self.compared);
+            self.begin_check(true);
+        }
+    }
+
+    /// What copies must learn of at once.
+    pub fn basis(&self) -> TimeBasis {
+        TimeBasis(self.is_checking(), self.substitute, self.doubt_ms, self.is_confirmed())
     }
 
     fn own_offset(&self) -> i64 {

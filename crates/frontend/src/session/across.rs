@@ -8,8 +8,11 @@ use super::client::Client;
 use super::contention::lane_after;
 use super::routing::Span;
 use super::split::{self, Layout};
-use super::state::{InFlight, Purpose};
+use super::state::{InFlight, Next, Purpose};
 use crate::server::NodeServer;
+
+/// After this many tries whose rows were on disk, a coordinator evaluates the request, and waits for them.
+const COLD_TRIES: u8 = 5;
 
 /// The first `commands` requests, as they are under way.
 pub(super) struct Split {
@@ -72,8 +75,12 @@ pub(super) fn submit(
     })
 }
 
-/// With `None` nothing ran, and the next try is prepared.
-pub(super) fn conclude(client: &mut Client, commands: usize) -> Result<Option<Replies>, Failure> {
+/// With a [`Next`] nothing ran, and the next try is prepared.
+pub(super) fn conclude(
+    client: &mut Client,
+    commands: usize,
+    now_ms: u64,
+) -> Result<Result<Replies, Next>, Failure> {
     let Client { attempt, contention, completions, fails_fast, .. } = client;
     let Split { layout, access } = *attempt.split.take().expect("it was submitted");
     let responses = completions
@@ -90,14 +97,20 @@ pub(super) fn conclude(client: &mut Client, commands: usize) -> Result<Option<Re
         Err(failure) => return Err(failure),
     };
     let halts = || responses.iter().filter_map(|(_, replies)| replies.halt.as_ref());
+    if halts().any(|halt| matches!(halt, Halt::Cold)) && attempt.cold_tries < COLD_TRIES {
+        // The groups are fetching the rows. This try says nothing of contention.
+        attempt.split_tries = attempt.split_tries.map(|tries| tries - 1);
+        attempt.cold_tries += 1;
+        return Ok(Err(Next::Until(now_ms + (1 << (attempt.cold_tries - 1)))));
+    }
     if halts().any(|halt| !matches!(halt, Halt::Conflict)) {
         attempt.lane = Lane::MultiGroup;
-        return Ok(None);
+        return Ok(Err(Next::Continue));
     }
     let has_run = halts().next().is_none();
     contention[access as usize].record(attempt.split_tries.unwrap_or(0), has_run);
     if !has_run {
-        return Ok(None);
+        return Ok(Err(Next::Continue));
     }
     let parts = match access {
         Access::Read => layout
@@ -109,5 +122,5 @@ pub(super) fn conclude(client: &mut Client, commands: usize) -> Result<Option<Re
     let bytes = parts.and_then(|parts| layout.join(parts)).ok_or(Failure::Mismatch)?;
     let replies =
         Replies { count: commands, bytes, halt: None, messages: responses.swap_remove(0).1.messages };
-    Ok(Some(replies))
+    Ok(Ok(replies))
 }

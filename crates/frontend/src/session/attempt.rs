@@ -24,9 +24,21 @@ pub(super) struct Attempt {
     pub was_passed_over: bool,
     /// It is a read that the local replica could not answer.
     pub must_forward: bool,
+    /// How often its rows were on disk, and the fetch that a local read waits for.
+    pub cold_tries: u8,
+    pub awaited_fetch: u64,
 }
 
+/// A request that finds rows on disk this often needs more than trying again gets it.
+const MOST_COLD_TRIES: u8 = 10;
+
 impl Attempt {
+    /// Returns whether another try of the same kind is worthwhile.
+    pub fn note_cold_try(&mut self) -> bool {
+        self.cold_tries = self.cold_tries.saturating_add(1);
+        self.cold_tries < MOST_COLD_TRIES
+    }
+
     /// The request was undone, because there was no room for a reply of this size.
     pub fn expect_reply(&mut self, bytes: usize) {
         // It may be a little larger next time.

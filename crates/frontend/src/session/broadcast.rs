@@ -17,7 +17,7 @@ pub(super) struct Broadcast {
     replies: Vec<Bytes>,
 }
 
-/// Runs the request on this node. It may have come from another, so it is checked again.
+/// Runs the request on this worker. It may have come from another node, so it is checked again.
 pub(crate) fn run_broadcast(request: &[u8], connection: &mut Connection, server: &mut NodeServer) -> Bytes {
     let (args, mut reply) = (resp::arguments(request).unwrap_or_default(), Vec::new());
     if let Some(command) = commands::resolve(&args).ok().filter(|command| command.is_for_every_node()) {
@@ -27,11 +27,20 @@ pub(crate) fn run_broadcast(request: &[u8], connection: &mut Connection, server:
     reply.into()
 }
 
+/// Both are in RESP2, as the result is.
+pub(crate) fn merge_broadcast_replies(earlier: Option<Bytes>, reply: Bytes) -> Bytes {
+    let Some(earlier) = earlier else { return reply };
+    let mut merged = Vec::new();
+    commands::merge_replies(&[earlier, reply], &mut Writer::new(&mut merged, Protocol::Resp2));
+    merged.into()
+}
+
 impl Broadcast {
-    /// Sends the request to the other live nodes.
+    /// Sends the request to the other live nodes, and to the other workers of this one.
     pub fn start(client: ClientId, request: &Bytes, server: &mut NodeServer) -> Self {
         let (peers, me, number) = (server.context.peers, server.outbox.me, server.rng.u64(..));
-        let others = peers.iter().map(|peer| peer.member.id).filter(|&node| node != me);
+        let others =
+            peers.iter().map(|peer| peer.member.id).filter(|&node| node != me || server.worker.count > 1);
         let awaited: BTreeSet<_> = others.filter(|&node| peers.is_alive(node)).collect();
         for &node in &awaited {
             server.outbox.send(node, NodeMessage::Broadcast(client, number, request.clone()));
@@ -50,7 +59,7 @@ impl Broadcast {
         !self.awaited.iter().any(|&node| peers.is_alive(node))
     }
 
-    /// Merges this node's reply with those that have come.
+    /// Merges this worker's reply with those that have come.
     pub fn reply(&self, own: Bytes, out: &mut Writer) {
         commands::merge_replies(&[&[own], &self.replies[..]].concat(), out);
     }

@@ -99,7 +99,7 @@ impl Client {
     #[cold]
     fn log_as_slow(&self, latency_us: u64, server: &mut NodeServer) {
         let frame = self.requests.first_frame();
-        server.slowlog.record(&arguments(&frame), &self.connection, server.context.wall_us, latency_us);
+        server.slowlog().record(&arguments(&frame), &self.connection, server.context.wall_us, latency_us);
     }
 
     /// Drops the queue and the watches.

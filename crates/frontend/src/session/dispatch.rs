@@ -97,7 +97,7 @@ fn route(
         }
         (Destination::Leader(_) | Destination::Keys, _) if is_local => {
             let Client { local_reads, connection, requests, attempt, .. } = client;
-            local_reads.prefetch(connection.db, requests, server);
+            local_reads.prefetch(connection.db, requests, attempt, server);
             local_reads.read(command, args, connection, attempt, server, out).map_err(String::from)
         }
         (Destination::Leader(span), _)
@@ -144,10 +144,12 @@ fn run_here(client: &mut Client, request: Request, server: &mut NodeServer, out:
     if command.connection_command() == Some(ConnectionCommand::Reset) {
         client.end_transaction(server);
     }
-    let revision = server.context.subscriptions.borrow().revision;
+    server.topics_revision = None;
     server.own_buffers = client.buffers();
     client.execute(command, args, server, out);
-    client.pushes.await_topics(revision, server.context.subscriptions);
+    if let Some(revision) = server.topics_revision {
+        client.pushes.await_topics(revision, server.context.subscriptions);
+    }
     client.pushes.has_published |= command.publishes();
     Step::Answered(1)
 }

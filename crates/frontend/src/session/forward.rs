@@ -14,6 +14,8 @@ use crate::server::NodeServer;
 
 /// The most of a pipeline that is forwarded at once.
 pub(super) const PIPELINE_COMMANDS: usize = 2048;
+/// More would only be sent back unrun, while the disk is at work on these.
+const COLD_PIPELINE_COMMANDS: usize = 64;
 const PIPELINE_BYTES: usize = 512 << 10;
 
 pub(super) const CLUSTER_DOWN: &str = "CLUSTERDOWN no quorum; the command was not applied";
@@ -35,8 +37,9 @@ pub(super) fn pipeline(
         || attempt.lane == Lane::Exclusive
         || attempt.redirects.has_owner()
         || connection.tracking.is_some_and(|tracking| tracking.has_exception);
+    let most_commands = if attempt.lane == Lane::Cold { COLD_PIPELINE_COMMANDS } else { PIPELINE_COMMANDS };
     while let Some(frame) =
-        requests.get(frames.len()).filter(|_| !goes_alone && frames.len() < PIPELINE_COMMANDS).cloned()
+        requests.get(frames.len()).filter(|_| !goes_alone && frames.len() < most_commands).cloned()
     {
         bytes += frame.len();
         let args = arguments(&frame);
@@ -49,6 +52,9 @@ pub(super) fn pipeline(
         // A command whose group is up must not fail with one whose group is down.
         let has_leader = |span: Span| server.context.peers.leader(span.home).is_some();
         if next.home != span.home && !(has_leader(span) && has_leader(next)) {
+            break;
+        }
+        if attempt.lane == Lane::Cold && span.with(next).lane() != span.lane() {
             break;
         }
         span = span.with(next);

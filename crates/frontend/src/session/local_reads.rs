@@ -26,8 +26,8 @@ pub(super) struct LocalReads {
 }
 
 impl LocalReads {
-    pub fn prefetch(&mut self, db: u8, requests: &mut Requests, server: &NodeServer) {
-        if self.prefetched == 0 && !server.context.is_time_unsure {
+    pub fn prefetch(&mut self, db: u8, requests: &mut Requests, attempt: &Attempt, server: &mut NodeServer) {
+        if self.prefetched == 0 && !must_wait(attempt, server) {
             let mut requests = requests.first(PREFETCHED_REQUESTS);
             self.prefetched = requests.len();
             server.replicas.prefetch(db, &mut requests);
@@ -48,7 +48,7 @@ impl LocalReads {
         server: &mut NodeServer,
         out: &mut Writer,
     ) -> Result<Step, &'static str> {
-        if server.context.is_time_unsure {
+        if must_wait(attempt, server) {
             return Ok(Step::Retry(Next::Lag));
         }
         let (db, user, start) = (connection.db, &connection.user, out.position());
@@ -78,7 +78,19 @@ impl LocalReads {
             Obstacle::Behind if attempt.redirects.delay_ms(server.context.now_ms) < LAG_TIMEOUT_MS => {
                 Ok(Step::Retry(Next::Lag))
             }
-            Obstacle::Behind | Obstacle::Unsuitable | Obstacle::Due(_) => {
+            Obstacle::Busy if attempt.redirects.delay_ms(server.context.now_ms) < LAG_TIMEOUT_MS => {
+                Ok(Step::Retry(Next::Until(server.context.now_ms + 1)))
+            }
+            Obstacle::Cold(fetch) if attempt.note_cold_try() => {
+                // Hints may have been dropped, or have led to further blocks.
+                (attempt.awaited_fetch, self.prefetched) = (fetch, 0);
+                Ok(Step::Retry(Next::Lag))
+            }
+            Obstacle::Behind
+            | Obstacle::Busy
+            | Obstacle::Cold(_)
+            | Obstacle::Unsuitable
+            | Obstacle::Due(_) => {
                 attempt.must_forward = true;
                 Ok(Step::Retry(Next::Continue))
             }
@@ -90,7 +102,7 @@ impl LocalReads {
         &self,
         commands: usize,
         attempt: &mut Attempt,
-        server: &NodeServer,
+        server: &mut NodeServer,
         out: &mut Writer,
     ) -> Step {
         let reached = server.replicas.has_reached(&self.frontier);
@@ -100,6 +112,12 @@ impl LocalReads {
         (0..commands).for_each(|_| if reached { out.ok() } else { out.error(NOT_REACHED) });
         Step::Answered(commands)
     }
+}
+
+#[inline]
+fn must_wait(attempt: &Attempt, server: &NodeServer) -> bool {
+    server.context.is_time_unsure
+        || (attempt.cold_tries > 0 && !server.replicas.has_fetched(attempt.awaited_fetch))
 }
 
 /// Whether the group has had no leader for longer than a request would wait for one.

@@ -34,7 +34,7 @@ use resp::Writer;
 
 use self::attempt::Attempt;
 use self::blocking::{Poll, Waiter};
-pub(crate) use self::broadcast::run_broadcast;
+pub(crate) use self::broadcast::{merge_broadcast_replies, run_broadcast};
 use self::client::Client;
 pub(crate) use self::state::Next;
 use self::state::{Purpose, State, Step};
@@ -198,7 +198,8 @@ impl Session {
         waiter.sleep(now_ms);
         self.state = State::Blocked(waiter);
         client.attempt = Attempt::default();
-        client.connection.is_waiting = true;
+        server.stats.blocked_clients +=
+            u64::from(!std::mem::replace(&mut client.connection.is_waiting, true));
         if let Some(retry) = block.retry {
             client.requests.replace_first(retry);
         }
@@ -206,7 +207,7 @@ impl Session {
 
     fn stop_waiting(&mut self, server: &mut NodeServer) {
         if let Some(waiter) = self.state.waiter() {
-            self.client.connection.is_waiting = false;
+            server.stats.blocked_clients -= u64::from(std::mem::take(&mut self.client.connection.is_waiting));
             waiter.leave_queues(server);
         }
     }

@@ -121,12 +121,10 @@ impl Pushes {
         keys.iter().for_each(|key| out.bulk(key));
     }
 
-    /// Withholds replies from now on, if the last command changed the node's topics.
-    pub(super) fn await_topics(&mut self, revision_before: u64, subscriptions: &SharedSubscriptions) {
-        let subscriptions = subscriptions.borrow();
-        if subscriptions.revision != revision_before && !subscriptions.is_acked_by_all(subscriptions.revision)
-        {
-            self.unconfirmed.get_or_insert_default().0 = subscriptions.revision;
+    /// Withholds replies from now on, until all nodes know this revision of the node's topics.
+    pub(super) fn await_topics(&mut self, revision: u64, subscriptions: &SharedSubscriptions) {
+        if !subscriptions.is_acked_by_all(revision) {
+            self.unconfirmed.get_or_insert_default().0 = revision;
         }
     }
 
@@ -135,8 +133,8 @@ impl Pushes {
         match &self.unconfirmed {
             Some((_, replies)) => !command.listens() || replies.len() > MAX_WITHHELD_BYTES,
             None => {
-                self.has_published &= subscriptions.borrow().is_congested();
-                self.has_published || (command.publishes() && subscriptions.borrow().is_crowded())
+                self.has_published = self.has_published && subscriptions.is_congested();
+                self.has_published || (command.publishes() && subscriptions.is_crowded())
             }
         }
     }
@@ -156,8 +154,7 @@ impl Pushes {
             return;
         }
         let subscriptions = server.context.subscriptions;
-        let is_acked_by_all =
-            |(revision, _): &mut (u64, _)| subscriptions.borrow().is_acked_by_all(*revision);
+        let is_acked_by_all = |(revision, _): &mut (u64, _)| subscriptions.is_acked_by_all(*revision);
         if let Some((_, confirmations)) = self.unconfirmed.take_if(is_acked_by_all) {
             replies.splice(..0, confirmations);
         }
@@ -198,7 +195,7 @@ impl Pushes {
             return;
         }
         match connection.tracking.map(|tracking| tracking.redirect) {
-            Some(Some(public_id)) => subscriptions.borrow_mut().redirect(public_id, keys),
+            Some(Some(public_id)) => subscriptions.lock().redirect(public_id, keys),
             Some(None) => self.push_invalidation(connection, is_backlogged, keys.as_deref()),
             None => {}
         }

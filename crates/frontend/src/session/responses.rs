@@ -52,10 +52,10 @@ fn take_response(
 ) -> Result<Step, Failure> {
     let InFlight { purpose, commands, .. } = in_flight;
     if client.attempt.split.is_some() {
-        let replies = across::conclude(client, commands)?;
-        return Ok(replies.map_or(Step::Retry(Next::Continue), |replies| {
-            take_replies(client, replies, purpose, true, server, out)
-        }));
+        return Ok(match across::conclude(client, commands, server.context.now_ms)? {
+            Ok(replies) => take_replies(client, replies, purpose, true, server, out),
+            Err(next) => Step::Retry(next),
+        });
     }
     let completions = &mut client.completions;
     Ok(match purpose {
@@ -161,6 +161,12 @@ pub(super) fn follow_halt(
         }
         Halt::Busy => {
             attempt.lane = attempt.lane.max(Lane::Patient);
+            Next::Continue
+        }
+        Halt::Cold => {
+            // A transaction keeps the rows that it has had, and goes on where it stopped.
+            let lane = if attempt.note_cold_try() { Lane::Cold } else { Lane::Exclusive };
+            attempt.lane = attempt.lane.max(lane);
             Next::Continue
         }
         Halt::Yield | Halt::Conflict => Next::Until(now_ms + RETRY_MS),

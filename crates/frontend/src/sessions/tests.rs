@@ -4,10 +4,10 @@ use commands::{Block, Executed};
 use control::Peers;
 use protocol::{
     Addresses, Declined, ExecReplies, Frontier, Halt, Heartbeat, Lane, LocalAnswer, LocalRead, Member,
-    NoAnswer, Obstacle, Operation, Outcome, ProtocolVersion, Replies, Role, RouterRequest, Rpc,
+    NoAnswer, NodeMessage, Obstacle, Operation, Outcome, ProtocolVersion, Replies, Role, RouterRequest, Rpc,
     SettingsChanged, Submission, Topology, VersionRange, op,
 };
-use pubsub::{SharedSubscriptions, Subscriptions};
+use pubsub::SharedSubscriptions;
 use resp::Writer;
 use ring::GroupId;
 
@@ -32,9 +32,15 @@ impl LocalReplicas for Replicas {
         LocalAnswer { result, work_bytes: 0 }
     }
 
-    fn prefetch(&self, _: u8, _: &mut dyn Iterator<Item = &Bytes>) {}
+    fn prefetch(&mut self, _: u8, _: &mut dyn Iterator<Item = &Bytes>) {}
 
-    fn has_reached(&self, _: &Frontier) -> bool {
+    fn release(&mut self) {}
+
+    fn has_fetched(&self, _: u64) -> bool {
+        true
+    }
+
+    fn has_reached(&mut self, _: &Frontier) -> bool {
         !self.is_behind
     }
 
@@ -81,13 +87,17 @@ fn replies(count: usize, bytes: &'static str, halt: Option<Halt>) -> Replies {
 impl Node {
     fn new() -> Self {
         let me = member(1);
-        let mut sessions = Sessions::new(64 << 20, fastrand::Rng::with_seed(1));
+        let mut sessions = Sessions::new(
+            WorkerId::ONLY,
+            Arc::new(SharedFrontend::new(64 << 20, 1)),
+            fastrand::Rng::with_seed(1),
+        );
         sessions.open(Connection::new(CLIENT, String::new(), String::new(), 0));
         Self {
             sessions,
             topology: control::founding_topology(1, ProtocolVersion::BASE, vec![me.clone()], 1, 1),
             peers: Peers::new(me.clone(), VersionRange::THIS_BUILD),
-            subscriptions: Subscriptions::shared(me.id, 1 << 20),
+            subscriptions: SharedSubscriptions::new(me.id, 1, 1 << 20),
             replicas: Replicas::default(),
             outbox: Outbox::new(me.id),
             now_ms: 0,

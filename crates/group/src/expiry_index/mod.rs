@@ -235,7 +235,7 @@ impl ExpiryIndex {
         key_counts: KeyCounts,
         rows: &mut impl Rows,
     ) -> storage::Result<()> {
-        let Some(from) = self.state.unwalked.take() else { return Ok(()) };
+        let Some(from) = self.state.unwalked.clone() else { return Ok(()) };
         let (mut spent_bytes, mut next) = (0, None);
         for db in (0..DATABASES).filter(|&db| key_counts.has_uncounted || counts[db].expiring > 0) {
             let Range { start, end } = rows::key_rows(db as u8);
@@ -245,8 +245,10 @@ impl ExpiryIndex {
                     Direction::Forward,
                     &mut |row_key, value| {
                         self.note(row_key, value, None);
+                        // A scan that stops at rows on disk goes on from here.
+                        self.state.unwalked = Some(key_after(row_key).into());
                         spent_bytes += WALKED_ROW_BYTES + value.len();
-                        next = (spent_bytes >= WALK_BYTES).then(|| key_after(row_key).into());
+                        next = self.state.unwalked.clone().filter(|_| spent_bytes >= WALK_BYTES);
                         next.is_none()
                     },
                 )?;

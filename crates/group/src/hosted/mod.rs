@@ -1,4 +1,4 @@
-//! All the groups that have a replica on this node, and what is done to those replicas as a whole.
+//! All the groups that have a replica on this worker, and what is done to those replicas as a whole.
 
 mod leaderships;
 mod observers;
@@ -15,25 +15,26 @@ use replication::{Fault, Replica, Replicas};
 use ring::GroupId;
 
 pub use self::leaderships::Leaderships;
-pub use self::rebuilding::Rebuilder;
-use crate::{LocalReads, founding_of, stored_topology};
+pub use self::rebuilding::DamagedDirectories;
+use self::rebuilding::Rebuilder;
+use crate::{Freshness, LocalReads, founding_of, stored_topology};
 
 pub struct HostedGroups {
     pub replicas: Replicas,
     pub leaderships: Leaderships,
     pub local_reads: LocalReads,
-    pub rebuilder: Rebuilder,
+    rebuilder: Rebuilder,
     /// Whether the disk may still hold replicas that were not opened since the start.
     has_leftovers: bool,
     /// The entry of the control group as of which the topology was last read.
     control_index: LogIndex,
+    /// How many applied entries the other workers have been told of.
+    told_entries: u64,
 }
 
 /// What [`HostedGroups::advance`] has found.
 #[derive(Default)]
 pub struct Advanced {
-    /// Whether any replica had something to do.
-    pub is_any: bool,
     /// Whether this node began or ceased to lead a group.
     pub has_leadership_changed: bool,
     /// The committed topology, if the control group's replica here has applied more entries.
@@ -41,34 +42,58 @@ pub struct Advanced {
 }
 
 impl HostedGroups {
-    pub fn new(replicas: Replicas, buffer_bytes: usize, max_staleness_ms: Option<u64>) -> Self {
+    pub fn new(
+        mut replicas: Replicas,
+        buffer_bytes: usize,
+        max_staleness_ms: Option<u64>,
+        freshness: Arc<Freshness>,
+    ) -> Self {
         Self {
+            local_reads: LocalReads::new(max_staleness_ms, freshness, replicas.host.rng.fork()),
             replicas,
             leaderships: Leaderships::new(buffer_bytes),
-            local_reads: LocalReads::new(max_staleness_ms),
             rebuilder: Rebuilder::default(),
             has_leftovers: true,
             control_index: LogIndex::ZERO,
+            told_entries: 0,
         }
     }
 
-    /// Opens the replicas that the topology puts on this node, and erases any others.
+    /// Call at once for every new topology.
+    pub fn follow_topology(&mut self, topology: &Topology, me: NodeId) {
+        self.local_reads.follow(topology, me, self.replicas.host.stores.as_mut());
+    }
+
+    /// Opens the replicas that the topology puts on this node, if they are this worker's, and erases any others.
     ///
     /// The membership must be on disk, or a restart would go by a topology whose replicas are gone.
-    pub fn reconcile(&mut self, cluster: &ClusterView, outbox: &mut Outbox) -> Result<(), Fault> {
+    pub fn reconcile(
+        &mut self,
+        cluster: &ClusterView,
+        is_own: impl Fn(GroupId) -> bool,
+        outbox: &mut Outbox,
+    ) -> Result<(), Fault> {
         match cluster.membership.stored() {
             StoredMembership::Member(topology) => {
                 check_role(cluster.me(), topology)?;
                 self.erase_unplanned(topology, outbox)?;
-                self.open_planned(topology, outbox.me)?;
+                self.open_planned(topology, &is_own, outbox.me)?;
             }
             // Any replica may turn out to be the best copy that is left.
             StoredMembership::Recovering { .. } => return Ok(()),
             StoredMembership::Alone | StoredMembership::Voted(_) => {}
         }
         if std::mem::take(&mut self.has_leftovers) {
-            self.replicas.destroy_unopened()?;
+            self.replicas.forget_unopened();
+            if is_own(CONTROL_GROUP) {
+                let planned = |topology: &Topology, id| {
+                    topology.groups.keys().any(|&group| topology.replica_for(group, outbox.me) == Some(id))
+                };
+                self.replicas
+                    .destroy_strays(|id| cluster.topology().is_some_and(|topology| planned(topology, id)))?;
+            }
         }
+        self.publish_voter_counts();
         Ok(())
     }
 
@@ -96,7 +121,12 @@ impl HostedGroups {
     pub fn advance(&mut self, outbox: &mut Outbox) -> Result<Advanced, Fault> {
         let mut groups = Vec::new();
         self.replicas.advance(&mut groups)?;
-        let mut advanced = Advanced { is_any: !groups.is_empty(), ..Advanced::default() };
+        let (mut advanced, applied_entries) = (Advanced::default(), self.replicas.host.applied_entries);
+        if applied_entries > self.told_entries {
+            self.local_reads
+                .freshness
+                .add_applied(applied_entries - std::mem::replace(&mut self.told_entries, applied_entries));
+        }
         for &group in &groups {
             advanced.has_leadership_changed |= self.leaderships.follow_role(group, &self.replicas, outbox);
             self.leaderships.release(group, &self.replicas, outbox);
@@ -115,49 +145,43 @@ impl HostedGroups {
     pub fn tick_replicas(&mut self, cluster: &ClusterView) -> Result<(), Fault> {
         snapshot_room::make_room(&mut self.replicas, cluster)?;
         self.rebuilder.tick(&mut self.replicas, cluster)?;
-        self.mark_freshness(cluster.peers.me(), cluster);
+        self.publish_voter_counts();
+        if !cluster.clock.just_resumed() {
+            self.mark_freshness(cluster.peers.me(), &cluster.peers, cluster.clock.steady_ms);
+        }
         observers::choose_sources(&mut self.replicas, cluster);
         observers::review_subscribers(&mut self.replicas, cluster);
         Ok(())
     }
 
     /// Tells the replicas which nodes are alive, and which replicas on those can't take part.
-    pub fn follow_peers(&mut self, alive: BTreeSet<NodeId>, peers: &Peers) {
+    pub fn follow_peers(&mut self, peers: &Peers) {
         let host = &mut self.replicas.host;
-        host.alive = alive;
+        host.alive = peers.alive();
         host.damaged = peers.damaged_replicas().collect();
         host.without_room = peers.replicas_without_room().collect();
     }
 
     /// Notes how far the groups that `leader` leads have committed, to learn when the replicas here get there.
-    pub fn mark_freshness(&mut self, leader: NodeId, cluster: &ClusterView) {
-        let ClusterView { peers, clock, .. } = cluster;
-        // Heartbeats that piled up while this node was stalled are older than they look.
-        let Some(heartbeat) = peers.heartbeat_of(leader).filter(|_| !clock.just_resumed()) else { return };
+    pub fn mark_freshness(&mut self, leader: NodeId, peers: &Peers, heard_steady_ms: u64) {
+        let Some(heartbeat) = peers.heartbeat_of(leader) else { return };
         for claim in heartbeat.claims.iter().filter(|claim| claim.term == peers.last_term(claim.group)) {
             if let Some(committed) = heartbeat.committed_index(claim.group)
                 && let Some(replica) = self.replicas.get(claim.group)
             {
-                let freshness = &mut self.local_reads.freshness;
-                freshness.mark(claim.group, committed, replica.applied_index(), clock.steady_ms);
+                self.local_reads.freshness.mark(
+                    claim.group,
+                    committed,
+                    replica.applied_index(),
+                    heard_steady_ms,
+                );
             }
         }
-    }
-
-    /// The staleness of the stalest data replica. `None` if one is damaged, or has never caught up.
-    pub fn staleness_ms(&self, cluster: &ClusterView) -> Option<u64> {
-        let topology = cluster.topology().filter(|_| self.damaged().all(|group| group == CONTROL_GROUP))?;
-        self.local_reads.freshness.worst_ms(topology, &self.replicas, cluster.clock.steady_ms)
     }
 
     /// The groups whose replicas here are being rebuilt.
     pub fn damaged(&self) -> impl Iterator<Item = GroupId> {
         self.replicas.rebuilds().map(|(group, _)| group)
-    }
-
-    /// How often damage was found since the start, anywhere.
-    pub fn damage_count(&self) -> u64 {
-        self.rebuilder.damage_count() + self.replicas.damage_count()
     }
 
     /// Ends the leaderships of the damaged replicas, and forgets how fresh they were.
@@ -177,21 +201,31 @@ impl HostedGroups {
         self.replicas.iter().all(|(group, replica)| is_led_elsewhere(group) || !has_successor(replica))
     }
 
+    fn publish_voter_counts(&self) {
+        let counts = self.replicas.iter().map(|(group, replica)| (group, replica.members().voters.len()));
+        self.local_reads.freshness.set_voter_counts(counts);
+    }
+
     fn erase_unplanned(&mut self, topology: &Topology, outbox: &mut Outbox) -> Result<(), Fault> {
         let unplanned =
             self.replicas.ids().filter(|&(group, id)| topology.replica_for(group, outbox.me) != Some(id));
         for group in unplanned.map(|(group, _)| group).collect::<Vec<_>>() {
             tracing::info!(group, "erasing a replica that has been replaced");
             self.replicas.destroy(group)?;
-            self.local_reads.forget(group);
+            self.local_reads.freshness.forget(group);
             self.leaderships.follow_role(group, &self.replicas, outbox);
         }
         Ok(())
     }
 
-    fn open_planned(&mut self, topology: &Topology, me: NodeId) -> Result<(), Fault> {
+    fn open_planned(
+        &mut self,
+        topology: &Topology,
+        is_own: impl Fn(GroupId) -> bool,
+        me: NodeId,
+    ) -> Result<(), Fault> {
         let held: BTreeSet<_> = self.replicas.ids().collect();
-        for (&group, plan) in &topology.groups {
+        for (&group, plan) in topology.groups.iter().filter(|(group, _)| is_own(**group)) {
             let Some(id) = topology.replica_for(group, me) else { continue };
             let is_new = !held.contains(&(group, id));
             if is_new {

@@ -13,33 +13,51 @@ use super::snapshot_room::held_elsewhere;
 const FIRST_REPORT_MS: u64 = 5_000;
 const REPORT_INTERVAL_MS: u64 = 60_000;
 
+/// Logs what keeps a rebuild from beginning.
 #[derive(Default)]
-pub struct Rebuilder {
-    /// How often damage was found outside the stores.
-    damage_count: u64,
-    /// The ids that this node had in its damaged directories, for as long as those must be kept.
-    previous_ids: Option<Vec<NodeId>>,
-    next_report_ms: Option<u64>,
+struct Complaints {
+    next_ms: Option<u64>,
 }
 
-impl Rebuilder {
-    pub fn count_damage(&mut self) {
-        self.damage_count += 1;
+impl Complaints {
+    fn report(&mut self, obstacles: &[String], now_ms: u64) {
+        if obstacles.is_empty() {
+            self.next_ms = None;
+        } else if *self.next_ms.get_or_insert(now_ms + FIRST_REPORT_MS) <= now_ms {
+            self.next_ms = Some(now_ms + REPORT_INTERVAL_MS);
+            obstacles.iter().for_each(|obstacle| tracing::error!("{obstacle}"));
+        }
     }
+}
 
-    pub(super) fn damage_count(&self) -> u64 {
-        self.damage_count
-    }
+/// The directories that a node has set aside.
+#[derive(Default)]
+pub struct DamagedDirectories {
+    /// The ids that it had in them, for as long as they must be kept.
+    previous_ids: Option<Vec<NodeId>>,
+    complaints: Complaints,
+}
 
-    pub fn replace_directories(&mut self, previous_ids: Vec<NodeId>) {
+impl DamagedDirectories {
+    pub fn keep(&mut self, previous_ids: Vec<NodeId>) {
         self.previous_ids = Some(previous_ids);
-        self.count_damage();
     }
 
-    pub fn keeps_damaged_directory(&self) -> bool {
+    pub fn are_kept(&self) -> bool {
         self.previous_ids.is_some()
     }
 
+    pub fn tick(&mut self, cluster: &ClusterView) {
+        self.previous_ids.take_if(|ids| can_delete_directories(ids, cluster));
+        let obstacle = self.previous_ids.as_ref().and_then(|ids| why_directories_are_kept(ids, cluster));
+        self.complaints.report(obstacle.as_slice(), cluster.now_ms());
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Rebuilder(Complaints);
+
+impl Rebuilder {
     pub(super) fn tick(&mut self, replicas: &mut Replicas, cluster: &ClusterView) -> Result<(), Fault> {
         let mut obstacles = Vec::new();
         for group in replicas.rebuilds().map(|(group, _)| group).collect::<Vec<_>>() {
@@ -51,19 +69,8 @@ impl Rebuilder {
                 )),
             }
         }
-        self.previous_ids.take_if(|ids| can_delete_directories(ids, replicas, cluster));
-        obstacles.extend(self.previous_ids.as_ref().and_then(|ids| why_directories_are_kept(ids, cluster)));
-        self.report(&obstacles, cluster.now_ms());
+        self.0.report(&obstacles, cluster.now_ms());
         Ok(())
-    }
-
-    fn report(&mut self, obstacles: &[String], now_ms: u64) {
-        if obstacles.is_empty() {
-            self.next_report_ms = None;
-        } else if *self.next_report_ms.get_or_insert(now_ms + FIRST_REPORT_MS) <= now_ms {
-            self.next_report_ms = Some(now_ms + REPORT_INTERVAL_MS);
-            obstacles.iter().for_each(|obstacle| tracing::error!("{obstacle}"));
-        }
     }
 }
 
@@ -96,9 +103,9 @@ fn other_replicas(topology: &Topology, group: GroupId, rebuild: &Rebuild) -> imp
 
 /// They go once the cluster has replaced their replicas. They go sooner if the new replicas don't fit beside them,
 /// and other nodes have all that they hold.
-fn can_delete_directories(ids: &[NodeId], replicas: &Replicas, cluster: &ClusterView) -> bool {
+fn can_delete_directories(ids: &[NodeId], cluster: &ClusterView) -> bool {
     let Some(topology) = cluster.topology() else { return false };
-    let is_in_the_way = replicas.without_room().next().is_some()
+    let is_in_the_way = cluster.peers.replicas_without_room().any(|(_, node)| node == cluster.peers.me())
         && topology.live_groups().all(|(group, _)| held_elsewhere(group, cluster).is_some());
     // If `recover` went on without a node, its files may hold writes that no other node has.
     ids.iter().all(|id| (is_in_the_way || topology.removed.contains(id)) && !topology.abandoned.contains(id))

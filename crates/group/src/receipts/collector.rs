@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use protocol::{NodeId, StoredOutcome};
 use replication::{Fault, Overlay, read_record};
-use storage::{Direction, ReadRows, key_after, record_bytes};
+use storage::{Direction, ReadRows, StorageError, key_after, record_bytes};
 
 use super::{BatchId, PREFIX, floor_row};
 use crate::context::LeaderContext;
@@ -62,13 +62,18 @@ impl Collector {
         let Some(from) = self.cursor.take().or_else(|| self.is_due(context).then(|| PREFIX.into())) else {
             return Ok(());
         };
-        let (mut receipts, mut bytes) = (Vec::new(), 0);
-        overlay.scan(&from[..]..END, Direction::Forward, &mut |row, value| {
+        let (mut receipts, mut bytes, mut last_row) = (Vec::new(), 0, None);
+        overlay.may_wait = false;
+        let scanned = overlay.scan(&from[..]..END, Direction::Forward, &mut |row, value| {
             receipts.extend(Receipt::parse(row, value));
             bytes += value.len().max(LARGE_BYTES);
-            self.cursor = (bytes >= BYTES_PER_TICK).then(|| key_after(row));
-            self.cursor.is_none()
-        })?;
+            last_row = Some(key_after(row));
+            bytes < BYTES_PER_TICK
+        });
+        overlay.may_wait = true;
+        if matches!(scanned, Err(StorageError::WouldBlock)) || scanned.map(|()| bytes >= BYTES_PER_TICK)? {
+            self.cursor = last_row.or(Some(from));
+        }
         for Receipt { row, origin, batch, is_large } in receipts {
             if self.gone.contains(&origin) {
                 let floor = read_record(overlay, floor_row(&row))?.map_or(batch, |floor| batch.max(floor));

@@ -3,6 +3,7 @@
 mod coordinating;
 mod participating;
 mod parts;
+mod reading;
 
 use std::collections::VecDeque;
 
@@ -11,6 +12,7 @@ use replication::{Barrier, Fault, Replica};
 use ring::GroupId;
 use txn::{Coordinator, Logged, ReplyTo};
 
+use self::reading::LockedRead;
 use crate::context::LeaderContext;
 use crate::outgoing::Outgoing;
 use crate::overlay::overlay_of;
@@ -30,18 +32,21 @@ pub(crate) struct Transactions {
     awaited_records: Vec<(Barrier, TransactionId, Logged)>,
     /// A snapshot is of applied rows, so it waits until all that was pending is applied.
     pending_pins: Vec<(Barrier, ReplyTo, Caller)>,
+    /// Those that have stopped halfway.
+    reads: Vec<LockedRead>,
     lingers_until_ms: Option<u64>,
 }
 
 impl Transactions {
     pub fn new(group: GroupId, term: Term) -> Self {
-        let (inbox, awaited_records, pending_pins, lingers_until_ms) = Default::default();
+        let (inbox, awaited_records, pending_pins, reads, lingers_until_ms) = Default::default();
         Self {
             term,
             coordinator: Coordinator::new(group, term),
             inbox,
             awaited_records,
             pending_pins,
+            reads,
             lingers_until_ms,
         }
     }
@@ -52,6 +57,7 @@ impl Transactions {
 
     pub fn due_ms(&self, shard: Option<&Shard>, replica: &Replica) -> Option<u64> {
         let has_work = !self.inbox.is_empty()
+            || self.reads.iter().any(|read| read.is_due(replica))
             || self.awaited_records.iter().any(|(barrier, ..)| replica.has_passed(barrier))
             || self.pending_pins.iter().any(|(barrier, ..)| replica.has_passed(barrier));
         let waiters_ms = shard.and_then(|shard| shard.participant.due_ms());
@@ -81,6 +87,7 @@ impl TransactionTurn<'_, '_> {
             self.state.coordinator.begin_turn();
             self.report_logged_records()?;
             self.take_pins();
+            self.resume_reads()?;
             for _ in 0..STEPS_PER_TURN {
                 while let Some((from, message)) = self.state.inbox.pop_front() {
                     self.receive(from, message)?;

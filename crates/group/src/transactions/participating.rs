@@ -1,18 +1,15 @@
 //! Reading, locking and logging for a group's participant.
 
-use std::ops::Range;
+use std::sync::Arc;
 
-use bytes::Bytes;
-use commands::rows::KeyId;
 use control::Leader;
-use protocol::{Fetch, Fetched, NodeMessage, PREFETCHED_REQUESTS, TxnReply, Unavailable, Vote, WriteSet};
-use replication::{Barrier, Fault, Overlay, Replica};
+use protocol::{Fetched, NodeMessage, TxnReply, Vote, WriteSet};
+use replication::{Barrier, Fault, Replica};
 use ring::GroupId;
-use smallvec::SmallVec;
-use storage::{Direction, ReadRows};
 use txn::{Conditions, Directory, Participant, ParticipantAction, ReplyTo, Target};
 
 use super::TransactionTurn;
+use super::reading::LockedRead;
 use crate::context::LeaderContext;
 use crate::export::Export;
 use crate::full_disk::{full_disk, takes_write_set};
@@ -21,8 +18,6 @@ use crate::overlay::overlay_of;
 use crate::ownership::Ownership;
 use crate::pins::Pin;
 use crate::shard::{Shard, serves};
-
-const PAGE_BYTES: usize = 1 << 20;
 
 impl TransactionTurn<'_, '_> {
     /// Gives the participant an input, and carries out what comes of it.
@@ -51,7 +46,7 @@ impl TransactionTurn<'_, '_> {
             let is_locked = self.shard.locks().knows(to.id);
             if is_locked {
                 let pin = Pin {
-                    rows: self.replica.snapshot(),
+                    rows: Arc::new(self.replica.snapshot().into()),
                     arcs: self.shard.ownership.arcs.clone(),
                     taken_by: to.id,
                     wall_ms: self.context.wall_ms,
@@ -66,16 +61,32 @@ impl TransactionTurn<'_, '_> {
         }
     }
 
+    pub(super) fn resume_reads(&mut self) -> Result<(), Fault> {
+        let due: Vec<_> = self.state.reads.extract_if(.., |read| read.is_due(self.replica)).collect();
+        for read in due {
+            match self.shard.locks().knows(read.to.id) {
+                true => self.read(read)?,
+                false => self.reply(read.to, TxnReply::Restart),
+            }
+        }
+        Ok(())
+    }
+
+    /// No barrier is needed yet: that of the vote covers what was read.
+    fn read(&mut self, mut read: LockedRead) -> Result<(), Fault> {
+        *self.context.busy_ms = self.context.now_ms;
+        match read.advance(self.shard, self.replica)? {
+            true => self.reply(read.to, TxnReply::Read(read.fetched)),
+            false => self.state.reads.push(read),
+        }
+        Ok(())
+    }
+
     fn act_for_participant(&mut self) -> Result<(), Fault> {
         for action in self.shard.participant.take_actions() {
             match action {
                 ParticipantAction::Send(to, message) => self.send(to, message),
-                // No barrier is needed yet: that of the vote covers what was read.
-                ParticipantAction::Read(to, fetches) => {
-                    let fetched = read(self.shard, &fetches, &mut overlay_of(self.replica))?;
-                    *self.context.busy_ms = self.context.now_ms;
-                    self.reply(to, TxnReply::Read(fetched));
-                }
+                ParticipantAction::Read(to, fetches) => self.read(LockedRead::new(to, fetches))?,
                 ParticipantAction::Pin(to, caller) => {
                     self.shard.pins.takers.push(to.id);
                     self.state.pending_pins.push((full_barrier(self.replica), to, caller))
@@ -158,52 +169,4 @@ impl Conditions for GroupConditions<'_> {
         };
         full_disk(replica, context).filter(|_| !is_spared())
     }
-}
-
-fn read(
-    shard: &Shard,
-    fetches: &[Result<Fetch, Unavailable>],
-    overlay: &mut Overlay,
-) -> storage::Result<Vec<Fetched>> {
-    let mut fetched = Vec::with_capacity(fetches.len());
-    for some in fetches.chunks(PREFETCHED_REQUESTS) {
-        overlay.prefetch(&some.iter().flatten().filter_map(Fetch::row).collect::<SmallVec<[_; 16]>>());
-        for fetch in some {
-            fetched.push(match fetch {
-                Ok(Fetch::Row(key)) => {
-                    let claims = KeyId::of_row(key).into_iter().flat_map(|key| shard.wait_queues.claims(key));
-                    Fetched::Row(overlay.get(key)?, claims.collect())
-                }
-                Ok(Fetch::Page { rows, backward, most_rows, .. }) => {
-                    read_page(rows, *backward, *most_rows, overlay)?
-                }
-                Ok(Fetch::Whole) => {
-                    Fetched::Whole(shard.ownership.arcs.clone(), Box::new(*shard.counts.read(overlay)))
-                }
-                Ok(Fetch::Watched(key, caller)) => {
-                    Fetched::Flag(shard.watches.read(overlay).is_intact(*key, *caller))
-                }
-                Ok(Fetch::Pin(_) | Fetch::CodeCopies) => Fetched::Flag(false),
-                Err(cause) => Fetched::Unavailable(*cause),
-            });
-        }
-    }
-    Ok(fetched)
-}
-
-fn read_page(
-    range: &Range<Bytes>,
-    backward: bool,
-    most_rows: usize,
-    overlay: &mut Overlay,
-) -> storage::Result<Fetched> {
-    let (mut rows, mut bytes, mut is_last) = (Vec::new(), 0, true);
-    let direction = if backward { Direction::Backward } else { Direction::Forward };
-    overlay.scan(&range.start[..]..&range.end[..], direction, &mut |key, value| {
-        rows.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
-        bytes += key.len() + value.len();
-        is_last = rows.len() < most_rows && bytes < PAGE_BYTES;
-        is_last
-    })?;
-    Ok(Fetched::Page { rows, is_last })
 }

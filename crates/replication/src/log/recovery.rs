@@ -1,6 +1,7 @@
 //! Rebuilding every replica's log from the batches on disk.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use ids::{LogIndex, ReplicaId};
@@ -30,7 +31,7 @@ impl Replayed {
 #[derive(Default)]
 pub struct Recovery {
     pub(crate) positions: VecDeque<Position>,
-    pub(crate) replicas: BTreeMap<ReplicaId, Replayed>,
+    pub(crate) replicas: BTreeMap<ReplicaId, Arc<Replayed>>,
     pub(crate) node_state: Option<Bytes>,
     pub(crate) fault: Option<Fault>,
 }
@@ -58,6 +59,20 @@ impl Recovery {
         vec![record_bytes(&Record::NodeState { length: node_state.len() as u32 }), node_state]
     }
 
+    /// For a further worker of the node. The node's own state stays with the first.
+    pub fn share(&self) -> Self {
+        Self {
+            positions: self.positions.clone(),
+            replicas: self.replicas.clone(),
+            node_state: None,
+            fault: None,
+        }
+    }
+
+    fn log_of(&mut self, replica: ReplicaId) -> &mut Replayed {
+        Arc::make_mut(self.replicas.entry(replica).or_default())
+    }
+
     fn replay_records(&mut self, batch: &[u8]) -> Option<()> {
         let mut rest = batch;
         while !rest.is_empty() {
@@ -73,21 +88,21 @@ impl Recovery {
                     let offset = (batch.len() - rest.len()) as u32;
                     let location = Location { batch: self.positions.len() as u64, offset, length };
                     rest = rest.get(length as usize..)?;
-                    let log = self.replicas.entry(replica).or_default();
+                    let log = self.log_of(replica);
                     log.rewind_to(index);
                     let slot = Slot::after(log.slots.back(), term, kind, location);
                     log.slots.push_back(slot);
                 }
                 Record::State { replica, vote, commit } => {
-                    let log = self.replicas.entry(replica).or_default();
+                    let log = self.log_of(replica);
                     (log.vote, log.commit) = (vote, commit);
                 }
                 Record::Restart { replica, index } => {
-                    let log = self.replicas.entry(replica).or_default();
+                    let log = self.log_of(replica);
                     log.slots.clear();
                     (log.base_index, log.end_index) = (index, index);
                 }
-                Record::End { replica, index } => self.replicas.entry(replica).or_default().end_index = index,
+                Record::End { replica, index } => self.log_of(replica).end_index = index,
                 Record::NodeState { length } => {
                     let node_state;
                     (node_state, rest) = rest.split_at_checked(length as usize)?;

@@ -141,6 +141,14 @@ impl ReplicaLog {
         shared.write(&Record::Restart { replica: self.replica, index: self.base.index }, Bytes::new());
     }
 
+    /// Whether [`Self::entry`] has it without waiting for the disk. If not, the loop is woken when it has.
+    pub fn fetch(&self, index: LogIndex) -> bool {
+        let first_cached = self.first_cached();
+        let batches =
+            index.through(first_cached.previous()).map_while(|index| Some(self.slot(index)?.batch()));
+        index >= first_cached || self.synced.borrow_mut().fetch(batches)
+    }
+
     pub fn entry(&self, index: LogIndex) -> storage::Result<Entry> {
         let slot = self.slot(index).expect("an index within the log");
         let data = match index.checked_since(self.first_cached()) {
@@ -163,7 +171,7 @@ impl ReplicaLog {
             bytes += u64::from(location.length);
             let has_read_enough = self.read_bytes() - read_before >= READ_BYTES_AT_ONCE
                 && self.synced.borrow().last_read != Some(location.batch);
-            if !entries.is_empty() && (bytes > limit_bytes || has_read_enough) {
+            if !entries.is_empty() && (bytes > limit_bytes || has_read_enough || !self.fetch(index)) {
                 break;
             }
             entries.push(self.entry(index)?.into());

@@ -20,7 +20,8 @@ const BLOCK_BYTES: usize = 4 << 10;
 pub(crate) struct Synced {
     reader: Box<dyn ReadLog>,
     first_batch: u64,
-    positions: VecDeque<Position>,
+    /// Each with where it starts there: the driver joins the batches of several workers.
+    positions: VecDeque<(Position, u32)>,
     pub cached_bytes: usize,
     /// The batch that was read last, which the reader has at hand, and a running total of what was read.
     pub last_read: Option<u64>,
@@ -36,12 +37,23 @@ impl Synced {
     }
 
     pub fn position(&self, batch: u64) -> Option<Position> {
-        self.positions.get(batch.checked_sub(self.first_batch)? as usize).copied()
+        position_in(&self.positions, self.first_batch, batch).map(|(position, _)| position)
+    }
+
+    /// Whether the first of these batches can be read without waiting. If not, they are fetched.
+    pub fn fetch(&mut self, batches: impl Iterator<Item = u64>) -> bool {
+        let Self { reader, positions, first_batch, .. } = self;
+        reader.fetch(&mut batches.map_while(|batch| Some(position_in(positions, *first_batch, batch)?.0)))
+    }
+
+    pub fn forget_unread(&mut self) {
+        self.reader.forget_unread();
     }
 
     pub fn read(&mut self, location: Location) -> storage::Result<Bytes> {
-        let position = self.position(location.batch).expect("only synced entries leave the cache");
-        let start = location.offset as usize;
+        let (position, batch_offset) = position_in(&self.positions, self.first_batch, location.batch)
+            .expect("only synced entries leave the cache");
+        let start = batch_offset as usize + location.offset as usize;
         let batch = self.reader.read(position)?;
         if self.last_read.replace(location.batch) != Some(location.batch) {
             self.read_bytes += batch.len().max(BLOCK_BYTES) as u64;
@@ -50,6 +62,14 @@ impl Synced {
         // A slice would keep the whole batch in memory.
         Ok(if data.len() < batch.len() / 2 { Bytes::copy_from_slice(&data) } else { data })
     }
+}
+
+fn position_in(
+    positions: &VecDeque<(Position, u32)>,
+    first_batch: u64,
+    batch: u64,
+) -> Option<(Position, u32)> {
+    positions.get(batch.checked_sub(first_batch)? as usize).copied()
 }
 
 #[derive(Default)]
@@ -65,14 +85,19 @@ pub(crate) struct SharedLog {
     next_taken: u64,
     /// A batch takes no further record once it is this large.
     batch_bytes: usize,
+    /// The segments that this worker may still need, up to the newest that any has written.
+    oldest_segment: u32,
+    newest_segment: Option<u32>,
 }
 
 impl SharedLog {
     pub fn new(reader: Box<dyn ReadLog>, positions: VecDeque<Position>, batch_bytes: usize) -> Self {
+        let oldest_segment = positions.front().map_or(0, |first| first.segment);
+        let newest_segment = positions.back().map(|last| last.segment);
         let synced = Synced {
             reader,
             first_batch: 0,
-            positions,
+            positions: positions.into_iter().map(|position| (position, 0)).collect(),
             cached_bytes: 0,
             last_read: None,
             read_bytes: 0,
@@ -83,6 +108,8 @@ impl SharedLog {
             synced: Rc::new(RefCell::new(synced)),
             waiting: VecDeque::new(),
             batch_bytes: batch_bytes.min(MAX_BATCH_BYTES),
+            oldest_segment,
+            newest_segment,
         }
     }
 
@@ -140,10 +167,16 @@ impl SharedLog {
         Some(batch.pieces)
     }
 
-    pub fn batch_synced(&mut self, position: Position) {
+    pub fn batch_synced(&mut self, position: Position, offset: u32) {
+        self.note_segment(position.segment);
         let mut synced = self.synced.borrow_mut();
         assert!(synced.end() < self.next_taken, "no batch was being written");
-        synced.positions.push_back(position);
+        synced.positions.push_back((position, offset));
+    }
+
+    /// Some worker has written to this segment.
+    pub fn note_segment(&mut self, segment: u32) {
+        self.newest_segment = self.newest_segment.max(Some(segment));
     }
 
     pub fn is_synced(&self, batch: u64) -> bool {
@@ -156,13 +189,13 @@ impl SharedLog {
 
     /// The oldest and the newest segment in use.
     pub fn segments(&self) -> Option<(u32, u32)> {
-        let synced = self.synced.borrow();
-        Some((synced.positions.front()?.segment, synced.positions.back()?.segment))
+        Some((self.oldest_segment, self.newest_segment?))
     }
 
     pub fn forget_before(&mut self, segment: u32) {
+        self.oldest_segment = segment;
         let mut synced = self.synced.borrow_mut();
-        while synced.positions.pop_front_if(|position| position.segment < segment).is_some() {
+        while synced.positions.pop_front_if(|(position, _)| position.segment < segment).is_some() {
             synced.first_batch += 1;
         }
     }

@@ -67,8 +67,13 @@ fn an_overlay_reads_like_the_rows_with_its_effects_applied() {
         let mut proposed = VecDeque::new();
         for step in 1..200u8 {
             let (a, b) = (Bytes::from(vec![rng.u8(..16)]), Bytes::from(vec![rng.u8(..16)]));
-            let mut overlay =
-                Overlay { pending: &mut pending, applied: &mut applied, last_index: LogIndex::ZERO };
+            let mut overlay = Overlay {
+                pending: &mut pending,
+                applied: &mut applied,
+                last_index: LogIndex::ZERO,
+                is_cold: false,
+                may_wait: true,
+            };
             let direction = if rng.bool() { Direction::Forward } else { Direction::Backward };
             let limit = rng.usize(1..10);
             assert_eq!(overlay.get(&a).unwrap(), expected.get(&a).unwrap(), "seed {seed}");

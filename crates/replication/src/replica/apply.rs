@@ -1,7 +1,7 @@
 //! Applying committed entries to the store.
 
 use smallvec::SmallVec;
-use storage::{Direction, Effect, PREFETCHED_KEYS, Store, record_bytes};
+use storage::{Direction, Effect, PREFETCHED_KEYS, Retry, Store, record_bytes};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::Replica;
@@ -16,17 +16,15 @@ use crate::rows::{ALL_ROWS, APPLIED_ROW, MEMBERS_ROW};
 const BYTES_PER_TURN: u64 = 4 << 20;
 
 impl Replica {
-    /// See [`storage::ReadRows::prefetch`].
-    pub fn prefetch(&self, keys: &[&[u8]]) {
-        self.store.prefetch(keys);
-    }
-
     pub(super) fn has_unapplied(&self) -> bool {
         self.applied_index() < self.committed_index().min(self.consensus.synced_index())
     }
 
     pub(crate) fn can_apply(&self, host: &Host) -> bool {
-        self.has_unapplied() && !host.stores.is_backlogged()
+        self.has_unapplied()
+            && !self.awaits_log.to_apply
+            && self.patch_retry.is_due(self.fetches())
+            && !host.stores.is_backlogged()
     }
 
     pub(super) fn committed_unapplied_bytes(&self) -> u64 {
@@ -36,7 +34,14 @@ impl Replica {
     pub(super) fn apply_committed(&mut self, host: &mut Host) -> Result<(), Fault> {
         let (mut bytes, read_before) = (0, self.log().read_bytes());
         while self.has_unapplied() && bytes.max(self.log().read_bytes() - read_before) < BYTES_PER_TURN {
+            self.awaits_log.to_apply = !self.log().fetch(self.applied_index().next());
+            if self.awaits_log.to_apply || !self.patch_retry.is_due(self.fetches()) {
+                break;
+            }
             let entry = self.log().entry(self.applied_index().next())?;
+            if self.store.is_cold() && !self.fetch_patched_rows(&entry)? {
+                break;
+            }
             // A new leader's empty entry always passes, so that a full disk does not stop reads.
             if !entry.data.is_empty() && host.stores.is_backlogged() {
                 let Some(left_bytes) = host.backlog_allowance_bytes.checked_sub(entry.data.len()) else {
@@ -47,11 +52,29 @@ impl Replica {
             bytes += entry.data.len() as u64;
             self.apply(host, &entry)?;
             self.consensus.mark_applied(entry.id.index);
+            host.applied_entries += 1;
             if let Some(leadership) = &mut self.leadership {
                 leadership.pending.forget_through(entry.id.index);
             }
         }
         Ok(())
+    }
+
+    /// Returns whether the entry can be applied without waiting for the disk. It could not stop halfway.
+    fn fetch_patched_rows(&mut self, entry: &Entry) -> Result<bool, Fault> {
+        let mut keys = Vec::new();
+        for edit in entry.edits()? {
+            if let Edit::Patch(patch) = edit? {
+                keys.push(patch.key);
+            }
+        }
+        if self.patch_retry.may_wait() {
+            self.patch_retry = Retry::default();
+            return Ok(true);
+        }
+        self.store.prefetch(&keys);
+        let outcome = keys.iter().try_for_each(|key| self.store.try_get(key).map(drop));
+        Ok(self.patch_retry.settle(outcome, self.store.fetches())?.is_some())
     }
 
     fn apply(&mut self, host: &mut Host, entry: &Entry) -> Result<(), Fault> {
@@ -114,9 +137,6 @@ fn apply_edits(store: &mut dyn Store, mut edits: Edits) -> Result<(), Fault> {
         let some: SmallVec<[_; PREFETCHED_KEYS]> =
             edits.by_ref().take(PREFETCHED_KEYS).collect::<Result<_, _>>()?;
         store.prefetch_writes(&some.iter().filter_map(Edit::key).collect::<SmallVec<[_; PREFETCHED_KEYS]>>());
-        // After a restart, the rows to patch are on disk.
-        let patched = some.iter().filter(|edit| matches!(edit, Edit::Patch(_))).filter_map(Edit::key);
-        store.prefetch(&patched.collect::<SmallVec<[_; PREFETCHED_KEYS]>>());
         for edit in some {
             match edit {
                 Edit::Effect(effect) => store.apply(effect),

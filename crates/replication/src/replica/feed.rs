@@ -176,9 +176,13 @@ impl Replica {
             }
             let last =
                 applied.min(log.index_within(subscriber.acknowledged.max(log.base_index()), WINDOW_BYTES));
-            while subscriber.sent < last
-                && let Some(room_bytes) = host.flow.admit(Route { group: self.group, from: self.id, to: id })
-            {
+            while subscriber.sent < last {
+                if !log.fetch(subscriber.sent.next()) {
+                    self.awaits_log.to_send = true;
+                    break;
+                }
+                let route = Route { group: self.group, from: self.id, to: id };
+                let Some(room_bytes) = host.flow.admit(route) else { break };
                 let (after, read_before) = (subscriber.sent, log.read_bytes());
                 let entries = log.entries_to_send(after, last, room_bytes.min(MESSAGE_BYTES))?;
                 subscriber.sent = after + entries.len() as u64;

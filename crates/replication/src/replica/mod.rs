@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 
 use ids::{Goal, LogIndex, NodeId, ReplicaId, Term};
 use ring::GroupId;
-use storage::{Inspection, Snapshot, Store};
+use storage::{Fetches, Inspection, Retry, Snapshot, Store};
 
 pub use self::barrier::Barrier;
 use self::election::Election;
@@ -68,6 +68,16 @@ pub struct Replica {
     receiver: SnapshotReceiver,
     /// What its overlay holds of the node's memory.
     unapplied: Reservation,
+    /// Whether its last turn left entries unapplied or unsent, because the log is being read back for them.
+    awaits_log: AwaitsLog,
+    /// For an entry that patches rows which are on disk.
+    patch_retry: Retry,
+}
+
+#[derive(Default)]
+struct AwaitsLog {
+    to_apply: bool,
+    to_send: bool,
 }
 
 impl Replica {
@@ -93,6 +103,10 @@ impl Replica {
 
     pub(crate) fn applied_rows(&mut self) -> &mut dyn storage::ReadRows {
         self.store.as_mut()
+    }
+
+    pub fn fetches(&self) -> Fetches {
+        self.store.fetches()
     }
 
     pub fn snapshot(&mut self) -> Snapshot {
@@ -180,6 +194,7 @@ impl Replica {
 
     /// Does all that can be done without waiting. Returns whether there is more to come without input.
     pub(crate) fn advance(&mut self, host: &mut Host) -> Result<bool, Fault> {
+        self.awaits_log = AwaitsLog::default();
         self.finish_synced_writes(host);
         self.apply_committed(host)?;
         self.follow_role(host);
@@ -193,8 +208,11 @@ impl Replica {
         self.open_source_window(host);
         let unneeded =
             self.applied_index().min(self.slowest_live_follower(host)).min(self.slowest_subscriber());
-        self.consensus.log_mut().evict(unneeded, host.settings.entry_cache_bytes);
-        Ok(self.persistence.is_waiting() || self.has_unapplied() || self.pacing_due_ms().is_some())
+        self.consensus.log_mut().evict(unneeded, host.share_of(host.settings.entry_cache_bytes));
+        Ok(self.persistence.is_waiting()
+            || self.has_unapplied()
+            || self.awaits_log.to_send
+            || self.pacing_due_ms().is_some())
     }
 
     /// Sends the entries that have waited for room on the link to `node`. An [`Self::advance`] must follow.

@@ -83,6 +83,8 @@ impl Replica {
             next_transfer_ms: 0,
             receiver: SnapshotReceiver::new(group, id),
             unapplied: host.unapplied.reserve(),
+            awaits_log: Default::default(),
+            patch_retry: Default::default(),
         };
         host.log.begin_group();
         // A founder's first state is rebuilt, not flushed, so the log must not claim that it is on disk.

@@ -28,6 +28,8 @@ impl Replica {
         let leadership = self.leadership.as_mut().filter(|_| can_evaluate)?;
         Some(Overlay {
             pending: &mut leadership.pending,
+            is_cold: self.store.is_cold(),
+            may_wait: true,
             applied: self.store.as_mut(),
             last_index: self.consensus.last_index(),
         })

@@ -75,12 +75,19 @@ impl Replica {
     /// Sends entries while the follower's window and its link have room. No written entry leaves in any other way.
     pub(super) fn send_appends(&mut self, host: &mut Host, to: ReplicaId) {
         while self.has_append_due(host, to)
+            && self.fetch_next_append(to)
             && let Some(room_bytes) = host.flow.admit(self.route_to(to))
         {
             let read_before = self.log().read_bytes();
             let Some(bytes) = self.consensus.send_append(to, room_bytes) else { return };
             host.flow.count_sent(to.node(), bytes, self.log().read_bytes() - read_before);
         }
+    }
+
+    fn fetch_next_append(&mut self, to: ReplicaId) -> bool {
+        let is_at_hand = self.consensus.progress(to).is_none_or(|progress| self.log().fetch(progress.next));
+        self.awaits_log.to_send |= !is_at_hand;
+        is_at_hand
     }
 
     /// Sends a heartbeat to each live follower that lacks something and has not moved since the last tick.

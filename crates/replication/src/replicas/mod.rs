@@ -1,4 +1,4 @@
-//! All the replicas of a node.
+//! All the replicas of a worker.
 
 mod damage;
 mod room;
@@ -7,11 +7,12 @@ mod trimming;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use ids::{Forced, Goal, NodeId, ReplicaId, Term};
 use ring::GroupId;
-use storage::Stores;
+use storage::{StoreId, Stores};
 use wal::{Position, ReadLog};
 
 use self::scrub::Scrub;
@@ -40,12 +41,12 @@ pub struct Replicas {
     /// Groups that may have something to do. The others cost nothing per turn.
     active: BTreeSet<GroupId>,
     /// Logs found on disk whose replica is not open yet.
-    replayed: BTreeMap<ReplicaId, Replayed>,
+    replayed: BTreeMap<ReplicaId, Arc<Replayed>>,
     node_state: Option<Bytes>,
     node_state_batch: Option<u64>,
     trimming: Trimming,
-    /// Whether a store that belongs to no replica is still on the disk.
-    has_strays: bool,
+    /// Stores that belong to no replica, and that the disk was too full to erase.
+    strays: Vec<StoreId>,
 }
 
 impl Replicas {
@@ -72,6 +73,8 @@ impl Replicas {
             without_room: BTreeSet::new(),
             free_bytes: u64::MAX,
             backlog_allowance_bytes: 0,
+            sharing_workers: 1,
+            applied_entries: 0,
             stores,
             log: SharedLog::new(reader, recovery.positions, settings.buffer_bytes / 4),
             transfer_permits: TransferPermits::default(),
@@ -92,7 +95,7 @@ impl Replicas {
             replayed: recovery.replicas,
             node_state: recovery.node_state,
             node_state_batch: None,
-            has_strays: false,
+            strays: Vec::new(),
         })
     }
 
@@ -119,7 +122,7 @@ impl Replicas {
         founding: Option<Founding>,
         forced: Option<&Forced>,
     ) -> Result<(), Fault> {
-        let replayed = self.replayed.remove(&id).unwrap_or_default();
+        let replayed = Arc::unwrap_or_clone(self.replayed.remove(&id).unwrap_or_default());
         self.start(group, id, replayed, founding, forced)
     }
 
@@ -131,8 +134,10 @@ impl Replicas {
         founding: Option<Founding>,
         keys: [&[u8]; ROWS],
     ) -> Result<Option<RowsAtLogEnd<ROWS>>, Fault> {
-        let (store, log) =
-            (self.host.stores.open(id.0)?, self.replayed.get(&id).cloned().unwrap_or_default());
+        let (store, log) = (
+            self.host.stores.open(id.0)?,
+            self.replayed.get(&id).map(|log| Replayed::clone(log)).unwrap_or_default(),
+        );
         Replica::open(&mut self.host, group, id, store, log, founding, None)?.read_to_log_end(keys)
     }
 
@@ -157,10 +162,9 @@ impl Replicas {
         }
     }
 
-    /// Erases what is left on disk of replicas that were not opened after a start.
-    pub fn destroy_unopened(&mut self) -> Result<(), Fault> {
+    /// Call once all of this worker's replicas are open after a start.
+    pub fn forget_unopened(&mut self) {
         self.replayed.clear();
-        self.destroy_strays()
     }
 
     /// `None` also for a damaged replica.
@@ -235,25 +239,39 @@ impl Replicas {
         self.host.log.take_batch()
     }
 
-    pub fn log_synced(&mut self, position: Position) {
-        self.host.log.batch_synced(position);
+    /// The batch lies `offset` bytes into what was written at `position`.
+    pub fn log_synced(&mut self, position: Position, offset: u32) {
+        self.host.log.batch_synced(position, offset);
     }
 
-    /// Call several times per election timeout. Returns a segment before which the log may be released.
+    /// The oldest segment of the log that this worker needs, and the newest that it knows of.
+    pub fn log_segments(&self) -> Option<(u32, u32)> {
+        self.host.log.segments()
+    }
+
+    /// Another worker has written to this segment.
+    pub fn note_log_segment(&mut self, segment: u32) {
+        self.host.log.note_segment(segment);
+    }
+
+    /// Call several times per election timeout. Returns a segment before which this worker needs no log.
     pub fn tick(&mut self) -> Result<Option<u32>, Fault> {
-        let mut permits = TransferPermits { to_followers: TRANSFERS_AT_ONCE, to_others: TRANSFERS_AT_ONCE };
+        let transfers = self.host.share_of(TRANSFERS_AT_ONCE).max(1);
+        let mut permits = TransferPermits { to_followers: transfers, to_others: transfers };
         for transfer in self.by_group.values().flat_map(Replica::transfers) {
             permits.take(transfer.leading_term.is_some());
         }
         self.host.transfer_permits = permits;
         let led = self.by_group.values().filter(|replica| replica.leading_term().is_some()).count();
-        self.host.window_bytes = (WINDOW_BYTES / led.max(1) as u64).max(LEAST_WINDOW_BYTES);
-        self.host.flow.tick(self.host.now_ms);
+        self.host.window_bytes =
+            (WINDOW_BYTES / (led.max(1) * self.host.sharing_workers) as u64).max(LEAST_WINDOW_BYTES);
+        let buffer_bytes = self.host.share_of(self.host.settings.buffer_bytes);
+        self.host.flow.tick(buffer_bytes, self.host.now_ms);
+        self.host.unapplied.set_limit(buffer_bytes / 2);
+        self.host.log.synced.borrow_mut().forget_unread();
         self.for_each(Replica::tick);
         self.tick_scrub()?;
-        if self.has_strays && self.replayed.is_empty() {
-            self.destroy_strays()?;
-        }
+        std::mem::take(&mut self.strays).into_iter().try_for_each(|store| self.destroy_store(store))?;
         Ok(self.trim_log())
     }
 

@@ -1,6 +1,6 @@
 //! Getting by on a disk that is short of room.
 
-use ids::LogIndex;
+use ids::{LogIndex, ReplicaId};
 use ring::GroupId;
 
 use super::Replicas;
@@ -43,20 +43,16 @@ impl Replicas {
         }
     }
 
-    /// Erases the stores that belong to no replica. Where even that needs room, it is left for the next tick.
-    pub(super) fn destroy_strays(&mut self) -> Result<(), Fault> {
-        self.has_strays = false;
-        for store in self.host.stores.list()? {
-            if !self.ids().any(|(_, id)| id.0 == store) {
-                self.destroy_store(store)?;
-            }
-        }
-        Ok(())
+    /// Erases the node's stores that belong to no replica, on any worker.
+    pub fn destroy_strays(&mut self, is_kept: impl Fn(ReplicaId) -> bool) -> Result<(), Fault> {
+        let mut strays = self.host.stores.list()?.into_iter().filter(|&store| !is_kept(ReplicaId(store)));
+        strays.try_for_each(|store| self.destroy_store(store))
     }
 
+    /// Where even that needs room, it is left for the next tick.
     pub(super) fn destroy_store(&mut self, store: storage::StoreId) -> Result<(), Fault> {
         match self.host.stores.destroy(store) {
-            Err(error) if error.is_disk_full() => self.has_strays = true,
+            Err(error) if error.is_disk_full() => self.strays.push(store),
             outcome => outcome?,
         }
         Ok(())

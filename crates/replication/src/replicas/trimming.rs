@@ -75,8 +75,8 @@ impl Replicas {
     fn affordable_segments(&self, segments: u32) -> u32 {
         let settings = &self.host.settings;
         let index_bytes: usize = self.by_group.values().map(Replica::log_index_bytes).sum();
-        let affordable =
-            settings.buffer_bytes.max(LEAST_INDEX_BYTES) / (index_bytes / segments as usize).max(1);
+        let affordable = self.host.share_of(settings.buffer_bytes).max(LEAST_INDEX_BYTES)
+            / (index_bytes / segments as usize).max(1);
         let affordable = u32::try_from(affordable).unwrap_or(u32::MAX);
         affordable.min(settings.recovering_follower_segments).max(settings.absent_follower_segments)
     }
@@ -97,6 +97,9 @@ impl Replicas {
 
     /// The segment of a synced checkpoint that is not before `wanted`. If there is none, starts one.
     fn checkpoint_segment(&mut self, wanted: u32) -> Option<u32> {
+        if self.node_state.is_none() && self.ids().next().is_none() {
+            return Some(wanted);
+        }
         if let Some((first, last)) = self.trimming.checkpoint {
             if !self.host.log.is_synced(last) {
                 return None;
@@ -106,7 +109,11 @@ impl Replicas {
                 return Some(position.segment);
             }
         }
-        let first = self.host.log.write_node_state(self.node_state.clone()?);
+        self.host.log.begin_group();
+        let first = self.host.log.newest_batch();
+        if let Some(node_state) = self.node_state.clone() {
+            self.host.log.write_node_state(node_state);
+        }
         self.for_each(Replica::checkpoint);
         for rebuild in self.rebuilds.values() {
             rebuild.checkpoint(&mut self.host);

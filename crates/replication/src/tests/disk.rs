@@ -8,8 +8,8 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use storage::{
-    Builder, Direction, Effect, Inspection, ReadRows, Result, Row, Snapshot, Store, StoreId, Stores, Visitor,
-    scan_map,
+    Builder, Direction, Effect, Fetches, Inspection, ReadRows, Result, Row, Snapshot, Store, StoreId,
+    StoreReader, Stores, Visitor, scan_map,
 };
 use wal::{Position, ReadLog};
 
@@ -67,6 +67,14 @@ impl Stores for Disk {
     fn open(&mut self, id: StoreId) -> Result<Box<dyn Store>> {
         let rows = self.0.borrow_mut().flushed.entry(id).or_default().clone();
         Ok(Box::new(OpenStore { id, rows, disk: self.clone() }))
+    }
+
+    fn reader(&mut self, _: StoreId) -> Box<dyn StoreReader> {
+        unreachable!("replication makes no local reads")
+    }
+
+    fn fetches(&self) -> Fetches {
+        Fetches::default()
     }
 
     fn builder(&mut self, _: StoreId) -> Box<dyn Builder> {
@@ -171,5 +179,13 @@ impl Store for OpenStore {
 
     fn inspections(&self) -> Vec<Inspection> {
         Vec::new()
+    }
+
+    fn fetches(&self) -> Fetches {
+        Fetches::default()
+    }
+
+    fn is_cold(&self) -> bool {
+        false
     }
 }

@@ -208,7 +208,7 @@ impl Node {
 
     fn sync_batch(&mut self) -> bool {
         let Some(batch) = self.replicas.take_log_batch() else { return false };
-        self.replicas.log_synced(self.disk.append(batch.concat().into()));
+        self.replicas.log_synced(self.disk.append(batch.concat().into()), 0);
         true
     }
 }

@@ -67,6 +67,10 @@ pub struct ServeFlags {
     /// of the memory limit, up to 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     pub memory: Option<usize>,
+    /// Event loops, over which groups and connections are spread [default: three for every four cores that the node
+    /// may use]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u8).range(1..=protocol::MAX_WORKERS as i64))]
+    pub workers: Option<u8>,
     /// Client connections beyond this many are refused
     #[arg(long, value_name = "COUNT", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..))]
     pub max_clients: u32,
@@ -102,7 +106,7 @@ pub struct ServeFlags {
     /// How `dev` makes sure that its nodes end with it, even if it is killed.
     #[arg(long, hide = true)]
     pub stop_with_stdin: bool,
-    /// How `dev` divides the memory limit: so many nodes share it.
+    /// How `dev` divides the memory limit and the cores: so many nodes share them.
     #[arg(long, hide = true, default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     pub sharing_nodes: u16,
     /// How `dev` puts a delaying proxy between sites: the peer address before `=` is dialed at the one after.

@@ -43,6 +43,8 @@ pub struct Settings {
     pub join: Vec<String>,
     /// `None` follows the memory limit.
     pub memory_bytes: Option<usize>,
+    /// `None` follows the cores.
+    pub workers: Option<usize>,
     pub sharing_nodes: u16,
     pub max_clients: usize,
     pub election_timeout: Duration,
@@ -109,6 +111,7 @@ impl Settings {
             advertised,
             join,
             memory_bytes: flags.memory,
+            workers: flags.workers.map(usize::from),
             sharing_nodes: flags.sharing_nodes,
             max_clients: flags.max_clients as usize,
             election_timeout: flags.election_timeout,

@@ -30,12 +30,13 @@ use sites::FarSite;
 const MAX_NODES: u16 = 64;
 
 /// The `RINGLEADER_*` variables that make sense for every node at once. The nodes see no others.
-const SHARED_VARIABLES: [&str; 11] = [
+const SHARED_VARIABLES: [&str; 12] = [
     "PASSWORD",
     "PASSWORD_FILE",
     "CLUSTER_KEY",
     "CLUSTER_KEY_FILE",
     "MEMORY",
+    "WORKERS",
     "MAX_CLIENTS",
     "ELECTION_TIMEOUT",
     "REPLACE_AFTER",

@@ -10,7 +10,7 @@ use mio::event::Event;
 use mio::net::TcpStream;
 use protocol::ClientId;
 use transport::Cipher;
-use worker::Node;
+use worker::Worker;
 
 const MAX_REPLIES_PER_WRITE: usize = 1024;
 /// An emptied queue shrinks to this capacity.
@@ -121,8 +121,8 @@ impl Connection {
     }
 
     /// Reads once, and returns what that cost, in bytes.
-    pub fn read(&mut self, id: ClientId, scratch: &mut [u8], node: &mut Node) -> io::Result<usize> {
-        let room_bytes = if self.phase == Phase::Open { node.client_room_bytes(id) } else { usize::MAX };
+    pub fn read(&mut self, id: ClientId, scratch: &mut [u8], worker: &mut Worker) -> io::Result<usize> {
+        let room_bytes = if self.phase == Phase::Open { worker.client_room_bytes(id) } else { usize::MAX };
         let room_bytes = room_bytes.min(scratch.len());
         let bytes = match self.socket.read(&mut scratch[..room_bytes]) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -140,10 +140,10 @@ impl Connection {
         let is_handshake = self.tls.as_ref().is_some_and(Cipher::is_handshaking);
         let input = self.decrypt(&scratch[..bytes])?;
         if !input.is_empty() {
-            self.is_paused = !node.client_received(id, &input);
+            self.is_paused = !worker.client_received(id, &input);
         }
         if self.has_input_ended {
-            node.client_input_ended(id);
+            worker.client_input_ended(id);
         }
         Ok(bytes + if is_handshake { HANDSHAKE_COST_BYTES } else { 0 })
     }
@@ -160,14 +160,14 @@ impl Connection {
     }
 
     /// Writes as much as the socket takes. Returns whether the node was told how far the client is behind.
-    pub fn write(&mut self, id: ClientId, node: &mut Node) -> io::Result<bool> {
+    pub fn write(&mut self, id: ClientId, worker: &mut Worker) -> io::Result<bool> {
         let written_bytes = self.write_all()?;
         let is_encrypting = self.tls.as_ref().is_some_and(Cipher::has_unsent);
         let unsent_bytes = self.reply_bytes + if is_encrypting { self.encrypted_bytes } else { 0 };
         let has_changed = std::mem::replace(&mut self.reported_bytes, unsent_bytes) != unsent_bytes;
         let needs_report = has_changed || (unsent_bytes > 0 && written_bytes > 0);
         if needs_report {
-            node.client_is_behind(id, unsent_bytes, written_bytes);
+            worker.client_is_behind(id, unsent_bytes, written_bytes);
         }
         Ok(needs_report)
     }

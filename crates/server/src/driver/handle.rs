@@ -1,43 +1,74 @@
-//! How other threads reach the event loop.
+//! How other threads reach the event loops, and the loops each other.
 
 use std::io;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use api::{LocalInput, NodeHandle, Responder, UsersListener};
 use commands::acl::Users;
+use mio::net::TcpStream;
 use mio::{Poll, Waker};
 use process::memory;
-use protocol::{ClientId, NodeId, Now, Readiness, Request, Unready};
+use protocol::{ClientId, MAIN_WORKER, NodeId, Now, Readiness, Request, Unready, worker_of_client};
 use transport::{Event, Host};
-use worker::Done;
+use wal::Position;
+use worker::{Done, Post};
 
+use super::doorbell::Doorbell;
 use super::local_clients::FIRST_LOCAL_ID;
-use super::log::Returned;
 use super::token::Source;
 
+/// For any event loop.
 pub enum Input {
-    Mesh(Event<NodeId>),
-    Request(Request, Responder),
+    Post(Post),
+    Client(ClientId, TcpStream, SocketAddr),
     Local(ClientId, LocalInput),
     JobDone(Done),
-    LogReturned(Box<Returned>),
+    LogSynced(Position, u32),
+    Main(MainInput),
+}
+
+pub enum MainInput {
+    Mesh(Event<NodeId>),
+    Request(Request, Responder),
+    /// Another thread has met an error that ends the node.
+    Failure(anyhow::Error),
     Stop,
+}
+
+/// What others see of one event loop. It has cache lines of its own.
+#[repr(align(128))]
+pub(super) struct LoopState {
+    inputs: Sender<Input>,
+    waker: Waker,
+    pub doorbell: Doorbell,
+    pub last_turn_ms: AtomicU64,
+    pub busy_percent: AtomicU8,
+    /// With the sockets that are on their way to it.
+    pub connections: AtomicUsize,
+    /// While the node stops: whether it has nothing left to do.
+    pub is_done: AtomicBool,
+}
+
+/// What an event loop waits on.
+pub struct Inbox {
+    pub(super) index: usize,
+    pub(super) poll: Poll,
+    pub(super) inputs: Receiver<Input>,
 }
 
 const NOT_APPENDING: u64 = u64::MAX;
 
 struct Shared {
-    inputs: Sender<Input>,
-    waker: Waker,
-    /// Whether the loop was woken and has yet to look at its inputs. More wake-ups would only cost system calls.
-    is_woken: AtomicBool,
+    loops: Vec<LoopState>,
+    /// Once the main loop has ended, the others send nothing more.
+    has_ended: AtomicBool,
     origin: Instant,
     stuck_after_ms: u64,
-    last_turn_ms: AtomicU64,
     append_start_ms: AtomicU64,
     readiness: Mutex<Readiness>,
     users: Mutex<Arc<Users>>,
@@ -49,42 +80,74 @@ struct Shared {
 pub struct Handle(Arc<Shared>);
 
 impl Handle {
-    pub fn new(poll: &Poll, stuck_after: Duration) -> io::Result<(Self, Receiver<Input>)> {
-        let (inputs, receiver) = mpsc::channel();
+    /// The main loop's inbox comes first.
+    pub fn new(workers: usize, stuck_after: Duration) -> io::Result<(Self, Vec<Inbox>)> {
+        let (mut loops, mut inboxes) = (Vec::new(), Vec::new());
+        for index in 0..workers {
+            let (poll, (sender, inputs)) = (Poll::new()?, mpsc::channel());
+            let waker = Waker::new(poll.registry(), Source::Waker.token())?;
+            let (doorbell, last_turn_ms, busy_percent, connections, is_done) = Default::default();
+            loops.push(LoopState {
+                inputs: sender,
+                waker,
+                doorbell,
+                last_turn_ms,
+                busy_percent,
+                connections,
+                is_done,
+            });
+            inboxes.push(Inbox { index, poll, inputs });
+        }
         let shared = Shared {
-            inputs,
-            waker: Waker::new(poll.registry(), Source::Waker.token())?,
-            is_woken: AtomicBool::new(false),
+            loops,
+            has_ended: AtomicBool::new(false),
             origin: Instant::now(),
             stuck_after_ms: stuck_after.as_millis() as u64,
-            last_turn_ms: AtomicU64::new(0),
             append_start_ms: AtomicU64::new(NOT_APPENDING),
             readiness: Mutex::default(),
             users: Mutex::new(Arc::new(Users::initial().clone())),
             users_listener: OnceLock::new(),
             next_local_id: AtomicU64::new(FIRST_LOCAL_ID),
         };
-        Ok((Self(Arc::new(shared)), receiver))
+        Ok((Self(Arc::new(shared)), inboxes))
     }
 
-    pub fn send(&self, input: Input) {
+    pub fn send(&self, input: MainInput) {
+        self.send_to(MAIN_WORKER, Input::Main(input));
+    }
+
+    pub(super) fn send_to(&self, worker: usize, input: Input) {
         // A heartbeat only has to be in before the next turn.
-        let can_wait = matches!(input, Input::Mesh(Event::Heartbeat { .. }));
-        // The loop is gone only while the process exits.
-        if self.0.inputs.send(input).is_ok() && !can_wait {
-            self.wake();
+        let can_wait = matches!(input, Input::Main(MainInput::Mesh(Event::Heartbeat { .. })));
+        // A loop is gone only while the process exits.
+        if self.0.loops[worker].inputs.send(input).is_ok() && !can_wait {
+            self.wake(worker);
         }
     }
 
-    pub fn wake(&self) {
-        if !self.0.is_woken.swap(true, AcqRel) {
-            self.0.waker.wake().expect("the waker is open");
+    pub(super) fn wake(&self, worker: usize) {
+        let LoopState { doorbell, waker, .. } = &self.0.loops[worker];
+        if doorbell.ring() {
+            waker.wake().expect("the waker is open");
         }
     }
 
-    /// Call before reading the inputs, so that a later input wakes the loop again.
-    pub(super) fn clear_wake_up(&self) {
-        self.0.is_woken.swap(false, AcqRel);
+    /// Has that worker take a turn whenever it is called.
+    pub fn waker(&self, worker: usize) -> impl Fn() + Send + Sync + use<> {
+        let handle = self.clone();
+        move || handle.wake(worker)
+    }
+
+    pub(super) fn loops(&self) -> &[LoopState] {
+        &self.0.loops
+    }
+
+    pub(super) fn end(&self) {
+        self.0.has_ended.store(true, SeqCst);
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.0.has_ended.load(SeqCst)
     }
 
     pub(super) fn set_users(&self, users: &Users, has_gap: bool) {
@@ -98,8 +161,7 @@ impl Handle {
         self.0.origin.elapsed().as_millis() as u64
     }
 
-    pub(super) fn publish_turn(&self, now_ms: u64, readiness: &Readiness) {
-        self.0.last_turn_ms.store(now_ms, Relaxed);
+    pub(super) fn publish_readiness(&self, readiness: &Readiness) {
         let mut shown = self.0.readiness.lock().expect("a panic ends the process");
         if *shown != *readiness {
             *shown = readiness.clone();
@@ -115,7 +177,7 @@ impl Handle {
     }
 
     pub(super) fn is_append_stuck(&self) -> bool {
-        self.is_long_ago(&self.0.append_start_ms)
+        self.0.append_start_ms.load(Relaxed) != NOT_APPENDING && self.is_long_ago(&self.0.append_start_ms)
     }
 
     fn is_long_ago(&self, time_ms: &AtomicU64) -> bool {
@@ -125,7 +187,7 @@ impl Handle {
 
 impl NodeHandle for Handle {
     fn request(&self, request: Request, responder: Responder) {
-        self.send(Input::Request(request, responder));
+        self.send(MainInput::Request(request, responder));
     }
 
     fn next_local_id(&self) -> ClientId {
@@ -133,7 +195,7 @@ impl NodeHandle for Handle {
     }
 
     fn send_local(&self, client: ClientId, input: LocalInput) {
-        self.send(Input::Local(client, input));
+        self.send_to(worker_of_client(client, self.0.loops.len()), Input::Local(client, input));
     }
 
     fn readiness(&self) -> Readiness {
@@ -146,7 +208,7 @@ impl NodeHandle for Handle {
     }
 
     fn is_stuck(&self) -> bool {
-        self.is_long_ago(&self.0.last_turn_ms) || self.is_append_stuck()
+        self.0.loops.iter().any(|state| self.is_long_ago(&state.last_turn_ms)) || self.is_append_stuck()
     }
 
     fn users(&self) -> Arc<Users> {
@@ -169,7 +231,7 @@ impl NodeHandle for Handle {
 
 impl Host<NodeId> for Handle {
     fn deliver(&self, event: Event<NodeId>) {
-        self.send(Input::Mesh(event));
+        self.send(MainInput::Mesh(event));
     }
 
     fn is_stuck(&self) -> bool {

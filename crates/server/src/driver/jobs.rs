@@ -25,8 +25,8 @@ impl Jobs {
         Ok(Self { pool: threads::runtime(&mut builder, max_threads)?, handle })
     }
 
-    pub fn start(&self, job: Job) {
+    pub fn start(&self, worker: usize, job: Job) {
         let handle = self.handle.clone();
-        self.pool.spawn_blocking(move || handle.send(Input::JobDone(job())));
+        self.pool.spawn_blocking(move || handle.send_to(worker, Input::JobDone(job())));
     }
 }

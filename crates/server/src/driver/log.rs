@@ -1,49 +1,42 @@
-//! Decides where the log is written.
+//! The one log writer that all workers share, and where it runs.
 //!
-//! On a fast disk, handing a batch to a thread and back costs more than the loop could do meanwhile, so
-//! the loop writes it, unless the node has other work for that time. Otherwise the writer is lent to a thread, and the loop goes on.
+//! On a fast disk, handing a batch to a thread and back costs more than a loop could do meanwhile, so the loop writes
+//! it, unless the node has other work for that time. Otherwise a thread does, and joins the batches that wait.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::mpsc::{self, Sender};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use bytes::Bytes;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use process::threads;
+use protocol::MAIN_WORKER;
 use storage::Result;
 use wal::{LogWriter, Position};
 
-use super::{Handle, Input};
+use super::{Handle, Input, MainInput};
 
-/// The loop itself writes a batch if both the average sync and the batch are below these.
+/// A loop itself writes a batch if both the average sync and the batch are below these.
 const MAX_INLINE_SYNC: Duration = Duration::from_millis(2);
 const MAX_INLINE_BYTES: usize = 64 << 10;
 /// The span of the exponential moving average, in syncs.
 const AVERAGED_SYNCS: u32 = 16;
+/// A batch is read back whole for any entry in it, and a full disk keeps room only for batches up to this size.
+const MAX_JOINED_BYTES: usize = 4 << 20;
 
-const SEAL_AFTER_IDLE_MS: u64 = 500;
+const SEAL_AFTER_IDLE: Duration = Duration::from_millis(500);
 const FULL_DISK_RETRY: Duration = Duration::from_millis(100);
 /// On a full disk, deletions leave this much of the log alone. Elections need it, and reads need a leader.
 const ELECTION_RESERVE_BYTES: u64 = wal::SEGMENT_BYTES as u64 / 2;
 
-enum Task {
-    Append(Vec<Bytes>),
-    Seal,
-}
-
-impl Task {
-    fn is_small(&self) -> bool {
-        match self {
-            Self::Append(batch) => batch.iter().map(Bytes::len).sum::<usize>() < MAX_INLINE_BYTES,
-            Self::Seal => true,
-        }
-    }
-}
-
 struct Writer {
     log: LogWriter,
     average_sync: Duration,
+    /// When a batch was last written, unless the log was sealed since.
+    appended: Option<Instant>,
 }
 
 impl Writer {
@@ -51,145 +44,196 @@ impl Writer {
         self.log.has_room() || self.log.ready_bytes() >= ELECTION_RESERVE_BYTES
     }
 
-    /// Returns where a batch went.
-    fn perform(&mut self, task: &Task) -> Result<Option<Position>> {
-        let Task::Append(batch) = task else {
-            // A log without a seal is valid too.
-            return self
-                .log
-                .seal()
-                .map(|()| None)
-                .or_else(|error| if error.is_disk_full() { Ok(None) } else { Err(error) });
-        };
+    fn append(&mut self, batch: &[Bytes]) -> Result<Position> {
         let start = Instant::now();
         let position = self.log.append(batch)?;
-        if task.is_small() {
-            self.average_sync = (self.average_sync * (AVERAGED_SYNCS - 1) + start.elapsed()) / AVERAGED_SYNCS;
+        let end = *self.appended.insert(Instant::now());
+        if size_of_batch(batch) < MAX_INLINE_BYTES {
+            self.average_sync = (self.average_sync * (AVERAGED_SYNCS - 1) + (end - start)) / AVERAGED_SYNCS;
         }
-        Ok(Some(position))
+        Ok(position)
+    }
+
+    fn seal(&mut self) -> Result<()> {
+        self.appended = None;
+        // A log without a seal is valid too.
+        self.log.seal().or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
     }
 }
 
-/// The writer, back from its thread.
-pub struct Returned {
-    writer: Writer,
-    outcome: Result<Option<Position>>,
+fn size_of_batch(batch: &[Bytes]) -> usize {
+    batch.iter().map(Bytes::len).sum()
 }
 
-/// What must cross between the loop and the thread while the thread has the writer.
-#[derive(Default)]
-struct Shared {
+struct Queue {
+    /// None while it is in use, and after the log is closed.
+    writer: Option<Writer>,
+    /// Each with its worker.
+    batches: VecDeque<(usize, Vec<Bytes>)>,
+    is_closed: bool,
+}
+
+impl Queue {
+    /// Returns one batch, and the worker and the offset of each of its parts.
+    fn join_batches(&mut self, most_bytes: usize) -> (Vec<Bytes>, Vec<(usize, u32)>) {
+        let (mut joined, mut parts, mut bytes) = (Vec::new(), Vec::new(), 0);
+        while let Some((worker, batch)) = self
+            .batches
+            .pop_front_if(|(_, batch)| parts.is_empty() || bytes + size_of_batch(batch) <= most_bytes)
+        {
+            parts.push((worker, bytes as u32));
+            bytes += size_of_batch(&batch);
+            joined.extend(batch);
+        }
+        (joined, parts)
+    }
+}
+
+pub struct Log {
+    queue: Mutex<Queue>,
+    has_batches: Condvar,
+    handle: Handle,
     /// Releasing segments may be the only thing that makes room on a full disk.
     release_before: AtomicU32,
+    /// These stand in for the writer while it is in use.
     is_disk_full: AtomicBool,
     has_reserve: AtomicBool,
 }
 
-pub struct Log {
-    /// None while the thread has it.
-    writer: Option<Writer>,
-    waiting: Option<Task>,
-    seal_at_ms: Option<u64>,
-    shared: Arc<Shared>,
-    thread: Sender<(Writer, Task)>,
-}
-
 impl Log {
-    pub fn new(log: LogWriter, handle: Handle) -> io::Result<Self> {
-        let shared = Arc::new(Shared::default());
-        let (thread, tasks) = mpsc::channel();
-        let for_thread = shared.clone();
-        thread::Builder::new().name("log".into()).spawn(move || {
-            for (mut writer, task) in tasks {
-                let outcome = perform_when_there_is_room(&mut writer, &task, &for_thread, &handle);
-                handle.send(Input::LogReturned(Box::new(Returned { writer, outcome })));
+    pub fn start(log: LogWriter, handle: Handle) -> anyhow::Result<Arc<Self>> {
+        let writer = Some(Writer { log, average_sync: Duration::ZERO, appended: None });
+        let queue = Mutex::new(Queue { writer, batches: VecDeque::new(), is_closed: false });
+        let (has_batches, release_before, is_disk_full, has_reserve) = Default::default();
+        let log = Arc::new(Self { queue, has_batches, handle, release_before, is_disk_full, has_reserve });
+        let own = log.clone();
+        threads::spawn("log", move || {
+            if let Err(failure) = own.serve() {
+                own.handle.send(MainInput::Failure(failure.into()));
             }
         })?;
-        let writer = Some(Writer { log, average_sync: Duration::ZERO });
-        Ok(Self { writer, waiting: None, seal_at_ms: None, shared, thread })
+        Ok(log)
     }
 
-    pub fn submit(&mut self, batch: Vec<Bytes>, now_ms: u64) {
-        assert!(self.waiting.replace(Task::Append(batch)).is_none(), "the node has one batch out at a time");
-        self.seal_at_ms = Some(now_ms + SEAL_AFTER_IDLE_MS);
-    }
-
-    /// When `write` has something to do.
-    pub fn due_ms(&self) -> Option<u64> {
-        self.writer.as_ref().and(self.waiting.as_ref().map(|_| 0).or(self.seal_at_ms))
-    }
-
-    /// Starts what is due. Returns the position of a batch that is already synced.
-    pub fn write(&mut self, now_ms: u64, has_other_work: impl FnOnce() -> bool) -> Result<Option<Position>> {
-        let Some(writer) = &mut self.writer else { return Ok(None) };
-        let seal = || self.seal_at_ms.take_if(|&mut at_ms| at_ms <= now_ms).map(|_| Task::Seal);
-        let Some(task) = self.waiting.take().or_else(seal) else { return Ok(None) };
-        if writer.average_sync < MAX_INLINE_SYNC
-            && task.is_small()
-            && writer.log.has_room()
+    /// Returns the position of a batch that is already synced. For any other, the worker gets [`Input::LogSynced`].
+    pub fn write(
+        &self,
+        worker: usize,
+        batch: Vec<Bytes>,
+        has_other_work: impl FnOnce() -> bool,
+    ) -> Result<Option<Position>> {
+        let mut queue = self.queue.lock();
+        let is_quick = |writer: &Writer| writer.average_sync < MAX_INLINE_SYNC && writer.log.has_room();
+        if queue.batches.is_empty()
+            && queue.writer.as_ref().is_some_and(is_quick)
+            && size_of_batch(&batch) < MAX_INLINE_BYTES
             && !has_other_work()
         {
-            match writer.perform(&task) {
+            match self.with_writer(&mut queue, |writer| writer.append(&batch)) {
                 Err(error) if error.is_disk_full() => {}
-                outcome => return outcome,
+                outcome => {
+                    if !queue.batches.is_empty() {
+                        self.has_batches.notify_one();
+                    }
+                    return outcome.map(Some);
+                }
             }
+            // Until it is written again, a crash may or may not bring it back.
+            queue.batches.push_front((worker, batch));
+        } else {
+            queue.batches.push_back((worker, batch));
         }
-        self.shared.is_disk_full.store(!writer.log.has_room(), Relaxed);
-        self.shared.has_reserve.store(writer.has_reserve(), Relaxed);
-        let writer = self.writer.take().expect("checked above");
-        self.thread.send((writer, task)).expect("the log thread runs as long as the loop");
+        self.has_batches.notify_one();
         Ok(None)
     }
 
-    /// Returns the position of the batch that the thread synced.
-    pub fn take_back(&mut self, Returned { writer, outcome }: Returned) -> Result<Option<Position>> {
-        self.writer.insert(writer).log.release_before(self.shared.release_before.load(Relaxed));
-        outcome
-    }
-
-    pub fn release_before(&mut self, segment: u32) {
-        self.shared.release_before.fetch_max(segment, Relaxed);
-        if let Some(writer) = &mut self.writer {
+    pub fn release_before(&self, segment: u32) {
+        self.release_before.fetch_max(segment, Relaxed);
+        if let Some(writer) = &mut self.queue.lock().writer {
             writer.log.release_before(segment);
         }
     }
 
-    pub fn is_disk_full(&self) -> bool {
-        self.writer
-            .as_ref()
-            .map_or_else(|| self.shared.is_disk_full.load(Relaxed), |writer| !writer.log.has_room())
-    }
-
-    /// Whether deletions may be logged although the disk is full.
-    pub fn has_reserve(&self) -> bool {
-        self.writer.as_ref().map_or_else(|| self.shared.has_reserve.load(Relaxed), Writer::has_reserve)
+    /// Whether the disk is full, and whether deletions may be logged all the same.
+    pub fn room(&self) -> (bool, bool) {
+        match &self.queue.lock().writer {
+            Some(writer) => (!writer.log.has_room(), writer.has_reserve()),
+            None => (self.is_disk_full.load(Relaxed), self.has_reserve.load(Relaxed)),
+        }
     }
 
     pub fn is_writing(&self) -> bool {
-        self.writer.is_none()
+        let queue = self.queue.lock();
+        queue.writer.is_none() || !queue.batches.is_empty()
     }
 
-    /// Call before the process exits.
-    pub fn seal(&mut self) -> Result<()> {
-        self.writer.as_mut().map_or(Ok(None), |writer| writer.perform(&Task::Seal)).map(drop)
+    /// No further batch is written. After a clean stop, it seals the log if that is idle.
+    pub fn close(&self, is_clean: bool) -> Result<()> {
+        let mut queue = self.queue.lock();
+        queue.is_closed = true;
+        // Dropping the writer would wait for its thread, which may hang on the disk.
+        let mut writer = std::mem::ManuallyDrop::new(queue.writer.take());
+        writer.as_mut().filter(|_| is_clean).map_or(Ok(()), Writer::seal)
     }
-}
 
-fn perform_when_there_is_room(
-    writer: &mut Writer,
-    task: &Task,
-    shared: &Shared,
-    handle: &Handle,
-) -> Result<Option<Position>> {
-    loop {
-        match handle.watch_append(|| writer.perform(task)) {
-            Err(error) if error.is_disk_full() => {}
-            outcome => return outcome,
+    fn with_writer<T>(&self, queue: &mut MutexGuard<Queue>, work: impl FnOnce(&mut Writer) -> T) -> T {
+        let mut writer = queue.writer.take().expect("the caller has seen it");
+        let has_room = writer.log.has_room();
+        self.is_disk_full.store(!has_room, Relaxed);
+        self.has_reserve.store(has_room || writer.has_reserve(), Relaxed);
+        let outcome = MutexGuard::unlocked(queue, || {
+            let outcome = work(&mut writer);
+            writer.log.release_before(self.release_before.load(Relaxed));
+            outcome
+        });
+        match queue.is_closed {
+            true => std::mem::forget(writer),
+            false => queue.writer = Some(writer),
         }
-        if shared.has_reserve.swap(false, Relaxed) | !shared.is_disk_full.swap(true, Relaxed) {
-            handle.wake();
+        outcome
+    }
+
+    fn serve(&self) -> Result<()> {
+        let mut queue = self.queue.lock();
+        loop {
+            match &queue.writer {
+                Some(writer) if !queue.batches.is_empty() => {
+                    let most_bytes = if writer.log.has_room() { MAX_JOINED_BYTES } else { 0 };
+                    let (batch, parts) = queue.join_batches(most_bytes);
+                    let position = self
+                        .with_writer(&mut queue, |writer| self.append_when_there_is_room(writer, &batch))?;
+                    MutexGuard::unlocked(&mut queue, || {
+                        drop(batch);
+                        for (worker, offset) in parts {
+                            self.handle.send_to(worker, Input::LogSynced(position, offset));
+                        }
+                    });
+                }
+                Some(writer) if writer.appended.is_some_and(|at| at.elapsed() >= SEAL_AFTER_IDLE) => {
+                    self.with_writer(&mut queue, |writer| self.handle.watch_append(|| writer.seal()))?
+                }
+                writer => {
+                    let idle = writer
+                        .as_ref()
+                        .and_then(|writer| writer.appended)
+                        .map_or(Duration::ZERO, |at| at.elapsed());
+                    self.has_batches.wait_for(&mut queue, SEAL_AFTER_IDLE.saturating_sub(idle));
+                }
+            }
         }
-        thread::sleep(FULL_DISK_RETRY);
-        writer.log.release_before(shared.release_before.load(Relaxed));
+    }
+
+    fn append_when_there_is_room(&self, writer: &mut Writer, batch: &[Bytes]) -> Result<Position> {
+        loop {
+            match self.handle.watch_append(|| writer.append(batch)) {
+                Err(error) if error.is_disk_full() => {}
+                outcome => return outcome,
+            }
+            if self.has_reserve.swap(false, Relaxed) | !self.is_disk_full.swap(true, Relaxed) {
+                self.handle.wake(MAIN_WORKER);
+            }
+            thread::sleep(FULL_DISK_RETRY);
+            writer.log.release_before(self.release_before.load(Relaxed));
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! The event loop: the one thread that owns the node, the clients' and NVMe hosts' sockets, and the peers' data
-//! links.
+//! The event loops. Each owns a worker and its clients' sockets. This one, the main loop, also owns the rest of the
+//! node, the NVMe hosts' sockets and the peers' data links.
 //!
 //! A *turn* is one call of `Node::turn`, in which the node acts on all that it was given. Each step polls, reads
 //! what is ready, runs a turn, sends what that produced, writes the log, and runs another turn.
@@ -7,63 +7,59 @@
 
 mod clients;
 mod connection;
+mod doorbell;
+mod event_loop;
 mod free_space;
 mod handle;
 mod jobs;
+mod listener;
 mod local_clients;
 mod log;
 mod peers;
 mod poller;
 mod size_limits;
-mod stores;
 mod token;
 mod volumes;
+mod worker_thread;
 
-use std::io;
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use api::{NodeHandle, Responder};
 use foldhash::HashMap;
-use mio::Poll;
-use process::memory;
-use protocol::{ClientAction, NodeId, RequestId};
-use storage::Stores;
+use protocol::{NodeId, RequestId};
+use storage::Pressure;
 use transport::{Certificate, Event, Mesh};
 use worker::{Node, Output};
 
-use clients::Clients;
-use connection::Connection;
+use event_loop::{EventLoop, Services};
 pub use free_space::FreeSpace;
-pub use handle::{Handle, Input};
+pub use handle::{Handle, MainInput};
+use handle::{Inbox, Input};
 use jobs::Jobs;
-use local_clients::{FIRST_LOCAL_ID, LocalClients};
+use listener::Listener;
 use log::Log;
 use peers::Peers;
-use poller::Poller;
 pub use size_limits::Introduction;
 use size_limits::SizeLimits;
-pub use stores::SharedStores;
 use token::Source;
 use volumes::Volumes;
+pub use worker_thread::WorkerParts;
 
 use crate::limits::Capacity;
 
-const READ_BYTES: usize = 256 << 10;
 const MAX_STOP_WAIT_MS: u64 = 2000;
-/// Also the longest that the loop sleeps, which keeps it from seeming stuck.
-const RELEASE_MEMORY_INTERVAL_MS: u64 = 1000;
 
 pub struct Parts {
     pub node: Node,
-    pub poll: Poll,
+    pub inbox: Inbox,
+    pub other_workers: Vec<WorkerParts>,
     pub handle: Handle,
-    pub inputs: Receiver<Input>,
     pub mesh: Arc<Mesh<NodeId>>,
     pub log: wal::LogWriter,
-    pub stores: SharedStores,
+    pub stores: Pressure,
     pub free_space: FreeSpace,
     pub clients: std::net::TcpListener,
     pub capacity: Capacity,
@@ -73,46 +69,32 @@ pub struct Parts {
 
 pub struct Driver {
     node: Node,
-    poller: Poller,
+    event_loop: EventLoop,
     handle: Handle,
-    inputs: Receiver<Input>,
     outputs: Vec<Output>,
     mesh: Arc<Mesh<NodeId>>,
     peers: Peers,
     size_limits: SizeLimits,
-    clients: Clients,
-    local_clients: LocalClients,
+    listener: Listener,
     volumes: Volumes,
-    log: Log,
-    jobs: Jobs,
-    stores: SharedStores,
     free_space: FreeSpace,
     responders: HashMap<RequestId, Responder>,
     last_request: RequestId,
-    /// Every read goes through this one buffer.
-    scratch: Box<[u8]>,
-    /// The time of the latest turn.
-    now_ms: u64,
-    /// Whether the node was told something since its last turn.
-    needs_turn: bool,
-    is_disk_full: bool,
     /// Of the users that the HTTP API was last given.
     users_revision: u64,
     /// As of the latest turn.
     topology_version: u64,
-    has_been_busy: bool,
-    release_memory_at_ms: u64,
     stop_by_ms: Option<u64>,
 }
 
 impl Driver {
-    /// Takes the node's first turn.
+    /// Starts the other workers, and takes the node's first turn.
     pub fn new(parts: Parts) -> Result<Self> {
         let Parts {
             node,
-            poll,
+            inbox,
+            other_workers,
             handle,
-            inputs,
             mesh,
             log,
             stores,
@@ -122,32 +104,32 @@ impl Driver {
             certificate,
             nvme,
         } = parts;
+        let size_limits = SizeLimits::new(capacity.halvings);
+        let services = Services {
+            handle: handle.clone(),
+            log: Log::start(log, handle.clone())?,
+            jobs: Arc::new(Jobs::new(handle.clone(), capacity.job_threads)?),
+            stores,
+            certificate,
+            may_spin: capacity.may_spin,
+        };
+        other_workers.into_iter().try_for_each(|parts| worker_thread::start(parts, services.clone()))?;
+        let event_loop = EventLoop::new(inbox, services);
         let mut driver = Self {
-            clients: Clients::new(clients, capacity.clients, certificate, poll.registry())?,
-            volumes: Volumes::new(nvme, capacity.nvme_queues, poll.registry())?,
-            log: Log::new(log, handle.clone())?,
-            jobs: Jobs::new(handle.clone(), capacity.job_threads)?,
+            listener: Listener::new(clients, capacity.clients, event_loop.poller.registry())?,
+            volumes: Volumes::new(nvme, capacity.nvme_queues, event_loop.poller.registry())?,
             node,
-            poller: Poller::new(poll, capacity.may_spin),
-            size_limits: SizeLimits::new(capacity.halvings),
+            event_loop,
+            size_limits,
             handle,
-            inputs,
             outputs: Vec::new(),
             mesh,
             peers: Peers::default(),
-            local_clients: LocalClients::default(),
-            stores,
             free_space,
             responders: HashMap::default(),
             last_request: 0,
-            scratch: vec![0; READ_BYTES].into(),
-            now_ms: 0,
-            needs_turn: false,
-            is_disk_full: false,
             users_revision: 0,
             topology_version: 0,
-            has_been_busy: false,
-            release_memory_at_ms: 0,
             stop_by_ms: None,
         };
         driver.turn()?;
@@ -157,110 +139,99 @@ impl Driver {
     /// Runs until the node has stopped or failed. The process must exit then.
     pub fn run(self) -> Result<()> {
         // Dropping the node would wait for jobs and compactions, which may hang on the very disk that failed.
-        let mut driver = std::mem::ManuallyDrop::new(self);
-        while !driver.has_stopped() {
-            driver.step()?;
+        let (mut driver, mut outcome) = (std::mem::ManuallyDrop::new(self), Ok(()));
+        while outcome.is_ok() && !driver.has_stopped() {
+            outcome = driver.step();
         }
-        driver.peers.flush(u64::MAX);
-        Ok(driver.log.seal()?)
+        driver.handle.end();
+        if outcome.is_ok() {
+            driver.peers.flush(u64::MAX);
+        }
+        let closed = driver.event_loop.services.log.close(outcome.is_ok());
+        outcome.and_then(|()| Ok(closed?))
     }
 
     fn has_stopped(&self) -> bool {
-        let is_done = || self.node.can_stop() && !self.log.is_writing() && !self.clients.has_unsent_replies();
-        self.stop_by_ms.is_some_and(|by_ms| by_ms <= self.now_ms || is_done())
+        let is_done = || {
+            self.handle.loops().iter().all(|state| state.is_done.load(Relaxed))
+                && !self.event_loop.services.log.is_writing()
+        };
+        self.stop_by_ms.is_some_and(|by_ms| by_ms <= self.event_loop.now_ms || is_done())
     }
 
     fn step(&mut self) -> Result<()> {
         self.wait()?;
-        self.peers.read(&mut self.scratch, &mut self.node)?;
-        self.clients.accept(self.poller.registry(), &mut self.node, self.now_ms);
-        self.clients.read(&mut self.scratch, &mut self.node);
-        self.volumes.read(&mut self.scratch, &mut self.node, || self.handle.steady_ms());
+        let Self { node, event_loop, handle, .. } = self;
+        self.peers.read(&mut event_loop.scratch, node)?;
+        event_loop.read_clients(&mut node.worker);
+        self.listener.accept(node.worker_loads(), handle, event_loop.now_ms);
+        self.volumes.read(&mut event_loop.scratch, node, || handle.steady_ms());
         self.turn()?;
-        if let Some(position) = self.log.write(self.now_ms, || self.node.leads_and_forwards())? {
-            self.node.log_synced(position);
+        if self.event_loop.write_log(&mut self.node.worker)? {
             self.turn()?;
         }
-        if self.release_memory_at_ms <= self.now_ms {
-            self.release_memory();
+        self.event_loop.publish_done(&self.node.worker);
+        if let Some(is_idle) = self.event_loop.keep_up() {
+            self.keep_up(is_idle);
         }
         Ok(())
     }
 
-    fn wait(&mut self) -> io::Result<()> {
-        let due = [
-            self.needs_turn.then_some(0),
-            self.peers.due_ms(),
-            self.clients.due_ms(),
-            self.volumes.due_ms(),
-            self.log.due_ms(),
-            self.stores.pause_ms().map(|pause_ms| self.handle.steady_ms() + pause_ms),
-            self.stop_by_ms,
-        ];
-        let due_ms =
-            due.into_iter().flatten().fold(self.node.next_turn_ms().min(self.release_memory_at_ms), u64::min);
-        let mut timeout = Duration::from_millis(due_ms.saturating_sub(self.handle.steady_ms()));
+    fn wait(&mut self) -> Result<()> {
+        let due = [self.peers.due_ms(), self.listener.due_ms(), self.volumes.due_ms(), self.stop_by_ms];
+        let mut timeout =
+            self.event_loop.timeout(due.into_iter().flatten().fold(self.node.next_turn_ms(), u64::min));
         if !timeout.is_zero() && !self.peers.may_sleep() {
             timeout = Duration::ZERO;
         }
-        match self.poller.wait(timeout) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
-            outcome => outcome?,
-        }
-        for event in &self.poller.events {
-            match Source::of(event.token()) {
-                Source::Waker => self.handle.clear_wake_up(),
-                Source::Listener => self.clients.on_listener_event(),
-                Source::Client(id) => self.clients.on_event(id, event, &mut self.node),
-                Source::Peer(serial) => self.peers.on_event(serial, event),
-                Source::Nvme(number) => self.volumes.on_event(number, event),
-            }
-        }
-        Ok(())
+        Ok(self.event_loop.wait(timeout, &mut self.node.worker, |source, event| match source {
+            Source::Listener => self.listener.on_event(),
+            Source::Peer(serial) => self.peers.on_event(serial, event),
+            Source::Nvme(number) => self.volumes.on_event(number, event),
+            Source::Waker | Source::Client(_) => {}
+        })?)
     }
 
     fn turn(&mut self) -> Result<()> {
         // Before every turn: without the heartbeats that came during a slow sync, peers would seem dead.
-        while let Ok(input) = self.inputs.try_recv() {
-            self.on_input(input)?;
+        while let Ok(input) = self.event_loop.inputs.try_recv() {
+            match input {
+                Input::Main(input) => self.on_input(input)?,
+                Input::Post(post) => self.node.receive_post(post)?,
+                input => self.event_loop.take(input, &mut self.node.worker)?,
+            }
         }
         self.watch_disk();
         self.node
             .note_unlinked_seeds(|| self.mesh.unlinked_seeds().into_iter().map(|(seed, _)| seed).collect());
         let now = self.handle.now();
-        self.now_ms = now.steady_ms;
+        self.event_loop.now_ms = now.steady_ms;
         let mut outputs = std::mem::take(&mut self.outputs);
         self.node.turn(now, &mut outputs)?;
         self.publish_users();
         outputs.drain(..).for_each(|output| self.perform(output));
         self.outputs = outputs;
-        self.peers.flush(self.now_ms);
-        self.needs_turn = self.clients.write(&mut self.node, self.now_ms);
-        self.volumes.write(&mut self.node, self.now_ms);
-        self.handle.publish_turn(self.now_ms, self.node.readiness());
+        self.peers.flush(now.steady_ms);
+        self.event_loop.write_clients(&mut self.node.worker);
+        self.volumes.write(&mut self.node, now.steady_ms);
+        self.handle.publish_readiness(self.node.readiness());
         Ok(())
     }
 
-    fn on_input(&mut self, input: Input) -> Result<()> {
+    fn on_input(&mut self, input: MainInput) -> Result<()> {
         match input {
-            Input::Mesh(event) => self.on_mesh_event(event)?,
-            Input::Request(request, responder) => {
+            MainInput::Mesh(event) => self.on_mesh_event(event)?,
+            MainInput::Request(request, responder) => {
                 self.last_request += 1;
                 self.responders.insert(self.last_request, responder);
                 self.node.request(self.last_request, request);
             }
-            Input::Local(id, input) => self.local_clients.on_input(id, input, &mut self.node),
-            Input::JobDone(done) => self.node.job_done(done)?,
-            Input::LogReturned(returned) => {
-                if let Some(position) = self.log.take_back(*returned)? {
-                    self.node.log_synced(position);
-                }
-            }
-            Input::Stop if self.stop_by_ms.is_some() => {}
-            Input::Stop => {
+            MainInput::Failure(failure) => return Err(failure),
+            MainInput::Stop if self.stop_by_ms.is_some() => {}
+            MainInput::Stop => {
                 tracing::info!("stopping");
                 self.stop_by_ms = Some(self.handle.steady_ms() + MAX_STOP_WAIT_MS);
-                self.clients.stop_accepting();
+                self.listener.stop();
                 self.volumes.stop();
                 self.node.begin_stop();
             }
@@ -274,7 +245,7 @@ impl Driver {
             Event::Linked { peer, introduction, link } => match postcard::from_bytes(&introduction) {
                 Ok(Introduction { member, versions, halvings }) if member.id == peer => {
                     self.size_limits.note_peer(&member, halvings);
-                    self.peers.add(member, versions, link, self.poller.registry(), &mut self.node)
+                    self.peers.add(member, versions, link, self.event_loop.poller.registry(), &mut self.node)
                 }
                 _ => tracing::warn!("turned away node {peer}: its introduction is malformed"),
             },
@@ -288,38 +259,23 @@ impl Driver {
 
     fn perform(&mut self, output: Output) {
         match output {
-            Output::Send { to, message, urgent } => self.peers.queue(to, &message, urgent, self.now_ms),
+            Output::Send { to, message, urgent } => {
+                self.peers.queue(to, &message, urgent, self.event_loop.now_ms)
+            }
             Output::Heartbeat(heartbeat) => self.mesh.set_heartbeat(heartbeat),
             Output::Dial(addresses) => self.mesh.set_addresses(addresses),
             Output::Joined(cluster, version) => {
                 self.mesh.set_cluster(cluster);
                 self.mesh.set_cluster_version(version);
             }
-            Output::Client(client @ FIRST_LOCAL_ID.., ClientAction::Reply(bytes)) => {
-                self.local_clients.reply(client, bytes, &mut self.node)
-            }
-            Output::Client(client @ FIRST_LOCAL_ID.., ClientAction::Close | ClientAction::Abort) => {
-                self.local_clients.close(client, &mut self.node)
-            }
-            Output::Client(client, ClientAction::Reply(bytes)) => {
-                self.has_been_busy = true;
-                self.clients.update(client, |connection| connection.push(bytes));
-            }
-            Output::Client(client, ClientAction::Resume) => self.clients.update(client, Connection::resume),
-            Output::Client(client, ClientAction::Close) => self.clients.update(client, Connection::close),
-            Output::Client(client, ClientAction::Abort) => self.clients.abort(client),
-            Output::WriteLog(batch) => {
-                self.has_been_busy = true;
-                self.log.submit(batch, self.now_ms);
-            }
-            Output::ReleaseLog(segment) => self.log.release_before(segment),
-            Output::Job(job) => self.jobs.start(job),
+            Output::ReleaseLog(segment) => self.event_loop.services.log.release_before(segment),
             Output::Answer { request, result } => {
                 if let Some(responder) = self.responders.remove(&request) {
                     // The asker may have left.
                     let _ = responder.send(result);
                 }
             }
+            output => self.event_loop.perform(output, &mut self.node.worker),
         }
     }
 
@@ -334,25 +290,23 @@ impl Driver {
     }
 
     fn watch_disk(&mut self) {
-        self.node.set_log_stuck(self.log.is_writing() && self.handle.is_append_stuck());
+        let Services { log, stores, .. } = &self.event_loop.services;
+        self.node.set_log_stuck(self.handle.is_append_stuck());
         self.node.set_free_bytes(self.free_space.bytes());
-        let is_full = self.log.is_disk_full() || self.stores.is_disk_full();
-        let can_apply = !(self.stores.is_disk_full() && self.stores.is_backlogged());
-        self.node.set_reserve(is_full && can_apply && self.log.has_reserve());
-        if is_full != std::mem::replace(&mut self.is_disk_full, is_full) {
-            self.node.set_disk_full(is_full);
-        }
+        let (is_log_full, has_log_reserve) = log.room();
+        let is_full = is_log_full || stores.is_disk_full();
+        let can_apply = !(stores.is_disk_full() && stores.is_backlogged());
+        self.node.set_reserve(is_full && can_apply && has_log_reserve);
+        self.node.set_disk_full(is_full);
     }
 
-    /// Gives back the memory that a burst of work left behind.
-    fn release_memory(&mut self) {
-        let is_idle = !std::mem::take(&mut self.has_been_busy);
+    fn keep_up(&mut self, is_idle: bool) {
         if is_idle {
             self.peers.trim();
             self.outputs.shrink_to_fit();
         }
         self.size_limits.retain_peers(|peer| self.node.knows(peer));
-        memory::return_free(is_idle);
-        self.release_memory_at_ms = self.now_ms + RELEASE_MEMORY_INTERVAL_MS;
+        self.node
+            .set_busy(self.handle.loops().iter().map(|state| state.busy_percent.load(Relaxed)).collect());
     }
 }

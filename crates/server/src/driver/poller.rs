@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use mio::{Events, Poll, Registry};
 
+use super::doorbell::Doorbell;
+
 const EVENTS_PER_POLL: usize = 1024;
 
 /// How long the loop spins without an event.
@@ -38,26 +40,36 @@ impl Poller {
         self.poll.registry()
     }
 
-    pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
-        if timeout.is_zero() || !self.may_spin {
-            return self.poll.poll(&mut self.events, Some(timeout));
-        }
+    /// Returns how long it has waited.
+    pub fn wait(&mut self, timeout: Duration, doorbell: &Doorbell) -> io::Result<Duration> {
+        let waited = if timeout.is_zero() || doorbell.has_rung() {
+            self.poll.poll(&mut self.events, Some(Duration::ZERO)).map(|()| Duration::ZERO)
+        } else {
+            self.spin_and_sleep(timeout, doorbell)
+        };
+        doorbell.answer();
+        waited
+    }
+
+    fn spin_and_sleep(&mut self, timeout: Duration, doorbell: &Doorbell) -> io::Result<Duration> {
         let start = Instant::now();
         let mut now = start;
         self.events.clear();
-        while self.events.is_empty() && now - start < SPIN_TIME && self.policy.spins(now) {
+        while self.may_spin && now - start < SPIN_TIME && self.policy.spins(now) {
             self.poll.poll(&mut self.events, Some(Duration::ZERO))?;
-            if self.events.is_empty() {
-                // Whoever is to send the next event may be waiting for this very core.
-                std::thread::yield_now();
-                now = Instant::now();
+            if !self.events.is_empty() || doorbell.has_rung() {
+                break;
             }
+            // Whoever is to send the next event may be waiting for this very core.
+            std::thread::yield_now();
+            now = Instant::now();
         }
-        if self.events.is_empty() {
+        if self.events.is_empty() && doorbell.go_to_sleep() {
             self.poll.poll(&mut self.events, Some(timeout.saturating_sub(now - start)))?;
         }
-        self.policy.note_wait(start, now - start, start.elapsed());
-        Ok(())
+        let waited = start.elapsed();
+        self.policy.note_wait(start, now - start, waited);
+        Ok(waited)
     }
 }
 

@@ -75,6 +75,11 @@ impl MemoryLimit {
         &self.description
     }
 
+    /// `--memory`, or its default.
+    pub fn cache_bytes(&self, wanted_bytes: Option<usize>) -> usize {
+        wanted_bytes.unwrap_or((self.bytes / 4).clamp(MIN_MEMORY_BYTES, MAX_DEFAULT_BYTES) as usize)
+    }
+
     /// Connections get up to an eighth. What they and `--memory` leave is for the largest request.
     pub fn plan(&self, wanted_bytes: Option<usize>, max_clients: usize) -> Result<MemoryPlan> {
         let max_clients = (max_clients as u64).min(self.bytes / 8 / CLIENT_BYTES);
@@ -90,8 +95,7 @@ impl MemoryLimit {
             "{}, and a node needs 128 MiB: raise that limit",
             self.description
         );
-        let default_bytes = (self.bytes / 4).clamp(MIN_MEMORY_BYTES, MAX_DEFAULT_BYTES);
-        let memory_bytes = wanted_bytes.map_or(default_bytes, |bytes| bytes as u64);
+        let memory_bytes = self.cache_bytes(wanted_bytes) as u64;
         ensure!(
             memory_bytes <= most_bytes,
             "--memory {} does not fit: {}, and a node needs some besides. Leave --memory out, set it to at most \

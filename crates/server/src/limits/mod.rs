@@ -3,6 +3,7 @@
 mod cgroup;
 mod files;
 mod memory;
+mod workers;
 
 use std::{env, fs};
 
@@ -17,14 +18,13 @@ use self::memory::{MemoryLimit, MemoryPlan};
 use crate::config::Settings;
 
 /// The threads that a node starts besides the main one and the two for signals and standard error, and one to spare.
-const THREADS: usize = 15;
+const THREADS: usize = 17;
+/// What each further worker adds: its loop and its reader of the log, and their files.
+const THREADS_PER_WORKER: usize = 2;
+const FILES_PER_WORKER: usize = 4;
 const MAX_JOB_THREADS: usize = 4;
-/// Scripts' limits on nesting assume this much for the event loop.
-const STACK_BYTES: u64 = 8 << 20;
 /// A table of 64 MiB that ends in the largest row.
 const LARGEST_FILE_BYTES: u64 = 512 << 20;
-/// Under a smaller quota, spinning would spend the time that the node's work needs.
-const SPINNING_CORES: f64 = 2.0;
 /// With the default `--memory`, that is a limit of up to about 1 GiB.
 const SCARCE_HALVINGS: u8 = 3;
 /// An HTTP connection can hold a hundred times as much as one of a Redis client.
@@ -34,6 +34,7 @@ const CLIENTS_PER_HTTP_CONNECTION: usize = 32;
 #[derive(Clone, Copy)]
 pub struct Capacity {
     pub memory_bytes: usize,
+    pub workers: usize,
     /// See [`resp::size_limit`].
     pub halvings: u8,
     pub clients: usize,
@@ -55,12 +56,22 @@ impl Capacity {
         let memory_limit = MemoryLimit::find(&cgroups, settings.sharing_nodes);
         let wanted_files = (settings.max_clients as u64 * 2).max(u16::MAX.into());
         let file_limit = usize::try_from(raise(Resource::Nofile, wanted_files)).unwrap_or(usize::MAX);
-        let inherited = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+        // It goes by the affinity and by the control group's quota.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let workers = settings.workers.unwrap_or_else(|| {
+            workers::by_default(
+                cores,
+                settings.sharing_nodes.into(),
+                memory_limit.cache_bytes(settings.memory_bytes),
+            )
+        });
+        let inherited =
+            fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) + FILES_PER_WORKER * (workers - 1);
         let files = FilePlan::new(file_limit, inherited, settings.listen.nvme.is_some())?;
         let wanted_clients = settings.max_clients.min(files.clients);
         let MemoryPlan { memory_bytes, max_clients: clients, halvings } =
             memory_limit.plan(settings.memory_bytes, wanted_clients)?;
-        threads::check_room(THREADS)?;
+        threads::check_room(THREADS + THREADS_PER_WORKER * (workers - 1))?;
 
         let (cause, memory) = (memory_limit.description(), ByteSize(memory_bytes as u64));
         tracing::info!("{cause}, and --memory is {memory}");
@@ -73,16 +84,20 @@ impl Capacity {
                 "serving at most {clients} clients, because open files are limited to {file_limit}: raise `ulimit -n`"
             );
         }
-        let cores = cgroups.cores().unwrap_or(f64::INFINITY);
+        tracing::info!("this node may use {cores} cores, and --workers is {workers}");
         Ok(Self {
             memory_bytes,
+            workers,
             halvings,
             clients,
             http_connections,
             nvme_queues: files.nvme_queues.min(nvme::MAX_QUEUES >> halvings),
             open_tables: files.tables,
-            job_threads: (cores as usize).clamp(2, MAX_JOB_THREADS),
-            may_spin: cores >= SPINNING_CORES,
+            job_threads: cgroups
+                .cores()
+                .map_or(MAX_JOB_THREADS, |quota| (quota as usize).clamp(2, MAX_JOB_THREADS)),
+            // With no core to spare, spinning would spend the time that the node's work needs.
+            may_spin: cores > workers,
         })
     }
 }
@@ -96,7 +111,7 @@ fn check_fatal_limits() -> Result<()> {
     );
     for (resource, least_bytes, what, flag) in [
         (Resource::Fsize, LARGEST_FILE_BYTES, "the size of a file", 'f'),
-        (Resource::Stack, STACK_BYTES, "the stack", 's'),
+        (Resource::Stack, threads::EVENT_LOOP_STACK_BYTES as u64, "the stack", 's'),
     ] {
         let (limit, least) = (ByteSize(raise(resource, least_bytes)), ByteSize(least_bytes));
         ensure!(

@@ -11,7 +11,7 @@ use tokio::net::TcpListener as AsyncListener;
 use tokio::runtime::Builder;
 use transport::Mesh;
 
-use crate::driver::{Handle, Input};
+use crate::driver::{Handle, MainInput};
 
 /// For name lookups, which can be slow, and measurements of links.
 const NETWORK_HELPERS: usize = 16;
@@ -24,10 +24,10 @@ pub fn stop_on_request(node: Handle, stop_with_stdin: bool) -> Result<()> {
         let node = node.clone();
         threads::spawn("stdin", move || {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
-            node.send(Input::Stop);
+            node.send(MainInput::Stop);
         })?;
     }
-    signals::on_stop(move || node.send(Input::Stop));
+    signals::on_stop(move || node.send(MainInput::Stop));
     Ok(())
 }
 

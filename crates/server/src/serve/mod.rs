@@ -5,23 +5,22 @@ mod damage;
 mod full_disk;
 pub mod ports;
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use api::NodeHandle;
 use process::memory;
-use protocol::{InfoFields, Member};
+use protocol::{InfoFields, MAIN_WORKER, Member};
 use storage::LsmStores;
 use transport::Mesh;
+use wal::BackgroundReader;
 use worker::{Config, Node, Recovery};
 
 use self::damage::DamagePolicy;
 use crate::config::{ServeFlags, Settings};
 use crate::data_dir::{DataDir, quarantine};
-use crate::driver::{Driver, FreeSpace, Handle, Introduction, Parts, SharedStores};
+use crate::driver::{Driver, FreeSpace, Handle, Introduction, Parts, WorkerParts};
 use crate::limits::Capacity;
 
 /// Clients get an eighth of `--memory`, storage three quarters, and Raft's entries a sixteenth.
@@ -49,8 +48,8 @@ pub fn serve(flags: ServeFlags) -> Result<()> {
     }
     let (on_damage, peer_port) = (DamagePolicy::new(&settings), peers.try_clone()?);
     let at_start = |error| on_damage.apply(error, || damage::is_dialed(&peer_port));
-    let poll = mio::Poll::new()?;
-    let (handle, inputs) = Handle::new(&poll, settings.election_timeout.max(MIN_STUCK_AFTER))?;
+    let (handle, mut inboxes) =
+        Handle::new(capacity.workers, settings.election_timeout.max(MIN_STUCK_AFTER))?;
     let (dir, recovery, log, log_reader, stores) = full_disk::retry(&settings.dir, || {
         let mut dir = DataDir::open(&settings.dir, settings.name.as_deref(), &settings.advertised.client)
             .map_err(at_start)?;
@@ -60,20 +59,29 @@ pub fn serve(flags: ServeFlags) -> Result<()> {
             Ok(())
         })
         .map_err(|error| at_start(error.into()))?;
-        let waker = handle.clone();
-        let (store_bytes, wake) = (capacity.memory_bytes / 4 * 3, Arc::new(move || waker.wake()));
+        let (store_bytes, wake) = (capacity.memory_bytes / 4 * 3, Arc::new(handle.waker(MAIN_WORKER)));
         let stores = LsmStores::open(&dir.stores(), store_bytes, capacity.open_tables, wake)?;
         dir.begin_incarnation()?;
         Ok((dir, recovery, log, log_reader, stores))
     })?;
-    let stores = SharedStores(Rc::new(RefCell::new(stores)));
+    let reader_for = |worker| BackgroundReader::start(&log_reader, handle.waker(worker));
+    let other_stores: Vec<_> =
+        (1..capacity.workers).map(|worker| stores.share(Arc::new(handle.waker(worker)))).collect();
+    let pressure = stores.pressure().clone();
 
     let config = node_config(&settings, capacity, &dir)?;
     let mesh = Mesh::new(mesh_settings(&mut settings, capacity, &config)?, handle.clone());
     // A body is copied twice on its way to the node.
     let upload_bytes = config.client_memory_bytes / 2;
-    let mut node = Node::new(config, recovery, Box::new(log_reader), Box::new(stores.clone()), handle.now())
-        .map_err(|fault| at_start(fault.into()))?;
+    let (mut node, seeds) =
+        Node::new(config, recovery, Box::new(reader_for(MAIN_WORKER)?), Box::new(stores), handle.now())
+            .map_err(|fault| at_start(fault.into()))?;
+    let mut other_workers = Vec::new();
+    for (worker, ((seed, inbox), stores)) in
+        (1..).zip(seeds.into_iter().zip(inboxes.split_off(1)).zip(other_stores))
+    {
+        other_workers.push(WorkerParts { seed, inbox, log_reader: reader_for(worker)?, stores });
+    }
     if dir.was_restored {
         node.count_damage();
     }
@@ -92,12 +100,12 @@ pub fn serve(flags: ServeFlags) -> Result<()> {
     // The driver's first turn tells the mesh the node's cluster, which the first hello must have.
     let driver = Driver::new(Parts {
         node,
-        poll,
+        inbox: inboxes.remove(MAIN_WORKER),
+        other_workers,
         handle: handle.clone(),
-        inputs,
         mesh: mesh.clone(),
         log,
-        stores,
+        stores: pressure,
         free_space: FreeSpace::watch(dir.stores())?,
         clients,
         capacity,
@@ -141,6 +149,7 @@ fn node_config(settings: &Settings, capacity: Capacity, dir: &DataDir) -> Result
         versions: crate::versions::supported(),
         incarnation: dir.identity.incarnation,
         seed: getrandom::u64()?,
+        workers: capacity.workers,
         replication,
         replace_after_ms: settings.replace_after.as_millis() as u64,
         local_reads: settings.local_reads,

@@ -10,6 +10,7 @@ use wal::frame::{HEADER_BYTES, Header, Seed};
 use wal::{Position, ReadLog};
 use worker::Recovery;
 
+use super::Shelf;
 use crate::shape::pick;
 
 /// This many released segments may still be found after a crash.
@@ -76,6 +77,10 @@ impl Log {
         recovery
     }
 
+    pub fn reader(&self, shelf: Shelf) -> Box<dyn ReadLog> {
+        Box::new(Reader { log: self.clone(), shelf })
+    }
+
     pub fn segments_in_use(&self) -> u32 {
         let log = self.0.borrow();
         log.end.segment + 1 - log.released_before
@@ -88,9 +93,31 @@ impl Segments {
     }
 }
 
-impl ReadLog for Log {
+/// The log shares its machine's cache, under a number that no store has.
+const FILE: u64 = 0;
+const FETCHED_BATCHES: usize = 8;
+
+struct Reader {
+    log: Log,
+    shelf: Shelf,
+}
+
+fn key_of(position: Position) -> [u8; 8] {
+    (u64::from(position.segment) << 32 | u64::from(position.offset)).to_le_bytes()
+}
+
+impl ReadLog for Reader {
+    fn fetch(&mut self, positions: &mut dyn Iterator<Item = Position>) -> bool {
+        let mut fetch =
+            |position| self.shelf.contents().cache.fetch(self.shelf.worker, FILE, &key_of(position));
+        let is_at_hand = positions.next().is_none_or(&mut fetch);
+        positions.take(if is_at_hand { 0 } else { FETCHED_BATCHES }).for_each(|position| _ = fetch(position));
+        is_at_hand
+    }
+
     fn read(&mut self, position: Position) -> storage::Result<Bytes> {
-        let log = self.0.borrow();
+        self.shelf.contents().cache.wait_for(FILE, &key_of(position));
+        let log = self.log.0.borrow();
         assert!(position.segment >= log.released_before, "{position:?} was read after its release");
         Ok(log.batches[&position].clone())
     }

@@ -1,7 +1,9 @@
 //! A machine's disk, which outlives its processes.
 
+mod cache;
 mod damage;
 mod log;
+mod open_store;
 mod ownership;
 mod stores;
 

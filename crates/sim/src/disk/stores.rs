@@ -1,7 +1,7 @@
 //! Stores as ordered maps. A crash takes each back to the entry at which it was last flushed.
 
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::ErrorKind;
 use std::ops::{Range, RangeInclusive};
@@ -13,38 +13,47 @@ use bytes::Bytes;
 use fastrand::Rng;
 use ring::Arcs;
 use storage::{
-    Builder, Direction, Effect, Inspection, ReadRows, Result, Row, Snapshot, StorageError, Store, StoreId,
-    Stores, Visitor,
+    Builder, Direction, Fetches, ReadRows, Result, Row, StorageError, Store, StoreId, StoreReader, Stores,
+    Visitor,
 };
 
-use super::{Damage, OWNERSHIP_ROW, Ownership};
-
-/// A store flushes unasked after one in this many entries, as when its memory is full.
-const ENTRIES_PER_OWN_FLUSH: u32 = 200;
+use super::Damage;
+use super::cache::Cache;
+use super::open_store::{Access, OpenStore, Reader};
+use crate::Tuning;
 
 pub(crate) type Rows = BTreeMap<Bytes, Bytes>;
 
 /// Rows as of the end of the entry `index`.
 #[derive(Clone, Default)]
-struct Image {
-    rows: Rows,
-    index: u64,
+pub(super) struct Image {
+    pub rows: Rows,
+    pub index: u64,
+    pub within_entry: bool,
 }
 
-/// All the stores of a machine.
+/// All the stores of a machine, as one of its workers uses them.
 #[derive(Clone)]
-pub(crate) struct Shelf(Rc<RefCell<Contents>>);
+pub(crate) struct Shelf {
+    contents: Rc<RefCell<Contents>>,
+    pub(super) worker: usize,
+}
 
-struct Contents {
-    flushed: BTreeMap<StoreId, Image>,
+pub(super) struct Contents {
+    pub cache: Cache,
+    pub flushed: BTreeMap<StoreId, Image>,
     /// Flushes end in order, each no sooner than its time.
-    flushing: VecDeque<(u64, StoreId, Image)>,
-    open: BTreeSet<StoreId>,
+    pub flushing: VecDeque<(u64, StoreId, Image)>,
+    /// Each with its owner.
+    pub open: BTreeMap<StoreId, (usize, Rc<RefCell<Image>>)>,
+    pub held_stores: usize,
+    /// The stores in which a flush has met damage, of which their owners have yet to hear.
+    failed_flushes: Vec<StoreId>,
     /// It lasts until the store is replaced.
-    damaged: BTreeMap<StoreId, Damage>,
-    flush_us: RangeInclusive<u64>,
-    now_us: u64,
-    rng: Rng,
+    pub damaged: BTreeMap<StoreId, Damage>,
+    pub flush_us: RangeInclusive<u64>,
+    pub now_us: u64,
+    pub rng: Rng,
     backlogged: bool,
     /// Shared with builders, which must be `Send`.
     full: Arc<AtomicBool>,
@@ -54,22 +63,25 @@ struct Contents {
     /// The stores that were destroyed and not installed since, and whether one of those was opened again.
     destroyed: BTreeSet<StoreId>,
     has_reopened_destroyed: bool,
-    rows_read: u64,
+    pub rows_read: u64,
     /// What applying entries has added to the rows, less what it has removed.
-    grown_bytes: i64,
+    pub grown_bytes: i64,
     /// For checks: what each store held when it was last closed, and the moves that any has seen arrive.
-    last_rows: BTreeMap<StoreId, Rows>,
-    imports: Vec<(u64, Arcs)>,
+    pub last_rows: BTreeMap<StoreId, Rows>,
+    pub imports: Vec<(u64, Arcs)>,
 }
 
 impl Shelf {
-    pub fn new(flush_us: RangeInclusive<u64>, rng: Rng) -> Self {
-        Self(Rc::new(RefCell::new(Contents {
+    pub fn new(tuning: &Tuning, mut rng: Rng) -> Self {
+        let contents = Contents {
+            cache: Cache::new(tuning.cold_percent, tuning.fetch_us.clone(), rng.fork()),
             flushed: BTreeMap::new(),
             flushing: VecDeque::new(),
-            open: BTreeSet::new(),
+            open: BTreeMap::new(),
+            held_stores: 0,
+            failed_flushes: Vec::new(),
             damaged: BTreeMap::new(),
-            flush_us,
+            flush_us: tuning.job_us.clone(),
             now_us: 0,
             rng,
             backlogged: false,
@@ -82,95 +94,130 @@ impl Shelf {
             grown_bytes: 0,
             last_rows: BTreeMap::new(),
             imports: Vec::new(),
-        })))
+        };
+        Self { contents: Rc::new(RefCell::new(contents)), worker: 0 }
+    }
+
+    pub fn for_worker(&self, worker: usize) -> Self {
+        Self { worker, ..self.clone() }
+    }
+
+    pub(super) fn contents(&self) -> RefMut<'_, Contents> {
+        self.contents.borrow_mut()
+    }
+
+    /// When the worker must be woken, because a fetch of its ends.
+    pub fn next_fetch_us(&self, worker: usize) -> Option<u64> {
+        self.contents().cache.next_fetch_us(worker)
+    }
+
+    /// How often a worker has met what is only on disk: how often it waited, and how often it did not.
+    pub fn cold_reads(&self) -> (u64, u64) {
+        let cache = &self.contents().cache;
+        (cache.waits, cache.misses)
+    }
+
+    pub fn evict(&self) {
+        self.contents().cache.evict();
     }
 
     pub fn set_time(&self, now_us: u64) {
-        self.0.borrow_mut().now_us = now_us;
+        self.contents().now_us = now_us;
+        self.contents().cache.set_time(now_us);
     }
 
     pub fn set_backlogged(&self, backlogged: bool) {
-        self.0.borrow_mut().backlogged = backlogged;
+        self.contents().backlogged = backlogged;
     }
 
     pub fn set_full(&self, full: bool) {
-        self.0.borrow().full.store(full, Ordering::Relaxed);
+        self.contents().full.store(full, Ordering::Relaxed);
     }
 
     pub fn set_tight(&self, tight: bool) {
-        self.0.borrow_mut().tight = tight;
+        self.contents().tight = tight;
     }
 
     pub fn is_full(&self) -> bool {
-        self.0.borrow().full.load(Ordering::Relaxed)
+        self.contents().full.load(Ordering::Relaxed)
     }
 
     /// Some of the flushes under way turn out to have ended.
     pub fn crash(&self) {
-        let shelf = &mut *self.0.borrow_mut();
+        let shelf = &mut *self.contents();
+        shelf.cache.crash();
+        shelf.failed_flushes.clear();
         let ended = shelf.rng.usize(0..=shelf.flushing.len());
         shelf.flushed.extend(shelf.flushing.drain(..).take(ended).map(|(_, id, image)| (id, image)));
     }
 
     /// `nth` counts round the stores, oldest first. Does nothing if there is none.
     pub fn damage(&self, nth: usize, damage: Damage) {
-        let shelf = &mut *self.0.borrow_mut();
+        let shelf = &mut *self.contents();
         let id = shelf.flushed.keys().nth(nth % shelf.flushed.len().max(1));
         shelf.damaged.extend(id.map(|&id| (id, damage)));
     }
 
     pub fn is_damaged(&self) -> bool {
-        !self.0.borrow().damaged.is_empty()
+        !self.contents().damaged.is_empty()
     }
 
     /// Whether a node has deleted a replica's rows to make room, and was restarted before it had new ones.
     pub fn has_reopened_destroyed(&self) -> bool {
-        self.0.borrow().has_reopened_destroyed
+        self.contents().has_reopened_destroyed
     }
 
     pub fn store_count(&self) -> usize {
-        self.0.borrow().flushed.len()
+        self.contents().flushed.len()
     }
 
     pub fn rows_read(&self) -> u64 {
-        self.0.borrow().rows_read
+        self.contents().rows_read
     }
 
     pub fn grown_bytes(&self) -> i64 {
-        self.0.borrow().grown_bytes
+        self.contents().grown_bytes
     }
 
     pub fn installs(&self) -> u64 {
-        self.0.borrow().installs
+        self.contents().installs
     }
 
     pub fn last_rows(&self) -> BTreeMap<StoreId, Rows> {
-        self.0.borrow().last_rows.clone()
+        self.contents().last_rows.clone()
     }
 
     pub fn imports(&self) -> Vec<(u64, Arcs)> {
-        self.0.borrow().imports.clone()
+        self.contents().imports.clone()
     }
 }
 
 impl Stores for Shelf {
     fn list(&self) -> Result<Vec<StoreId>> {
-        Ok(self.0.borrow().flushed.keys().copied().collect())
+        Ok(self.contents().flushed.keys().copied().collect())
     }
 
     fn open(&mut self, id: StoreId) -> Result<Box<dyn Store>> {
-        let shelf = &mut *self.0.borrow_mut();
+        let shelf = &mut *self.contents();
         if shelf.damaged.get(&id) == Some(&Damage::Manifest) {
             return Err(Damage::Manifest.error(id));
         }
         shelf.has_reopened_destroyed |= shelf.destroyed.contains(&id);
-        assert!(shelf.open.insert(id), "store {id} was opened twice");
-        let image = shelf.flushed.entry(id).or_default().clone();
-        Ok(Box::new(OpenStore { id, image, within_entry: false, shelf: self.clone() }))
+        let image = Rc::new(RefCell::new(shelf.flushed.entry(id).or_default().clone()));
+        assert!(shelf.open.insert(id, (self.worker, image.clone())).is_none(), "store {id} was opened twice");
+        Ok(Box::new(OpenStore(Access { id, image, shelf: self.clone() })))
+    }
+
+    fn reader(&mut self, id: StoreId) -> Box<dyn StoreReader> {
+        Box::new(Reader { id, shelf: self.clone(), held: None })
+    }
+
+    fn fetches(&self) -> Fetches {
+        self.contents().cache.fetches(self.worker)
     }
 
     fn builder(&mut self, id: StoreId) -> Box<dyn Builder> {
-        let shelf = self.0.borrow();
+        let shelf = self.contents();
         let is_in_the_way = shelf.tight && shelf.flushed.get(&id).is_some_and(|image| image.index > 0);
         let disk_full = if is_in_the_way { Arc::new(true.into()) } else { shelf.full.clone() };
         Box::new(Aside { image: Image::default(), disk_full })
@@ -180,18 +227,19 @@ impl Stores for Shelf {
         let built = (builder as Box<dyn Any>).downcast::<Aside>().expect("a builder of this shelf");
         assert!(built.image.index > 0, "store {id} was installed unfinished");
         self.destroy(id)?;
-        self.0.borrow_mut().flushed.insert(id, built.image);
-        self.0.borrow_mut().installs += 1;
-        self.0.borrow_mut().destroyed.remove(&id);
+        self.contents().flushed.insert(id, built.image);
+        self.contents().installs += 1;
+        self.contents().destroyed.remove(&id);
         self.open(id)
     }
 
     fn destroy(&mut self, id: StoreId) -> Result<()> {
-        let shelf = &mut *self.0.borrow_mut();
-        assert!(!shelf.open.contains(&id), "store {id} was destroyed while open");
+        let shelf = &mut *self.contents();
+        assert!(!shelf.open.contains_key(&id), "store {id} was destroyed while open");
         shelf.flushing.retain(|(_, store, _)| *store != id);
         shelf.flushed.remove(&id);
         shelf.damaged.remove(&id);
+        shelf.failed_flushes.retain(|store| *store != id);
         shelf.destroyed.insert(id);
         shelf.last_rows.remove(&id);
         Ok(())
@@ -199,115 +247,28 @@ impl Stores for Shelf {
 
     fn poll(&mut self) -> Result<()> {
         let has_room = !self.is_full();
-        let Contents { flushing, flushed, damaged, now_us, .. } = &mut *self.0.borrow_mut();
+        let Contents { flushing, flushed, damaged, now_us, cache, open, failed_flushes, .. } =
+            &mut *self.contents();
         while let Some((_, id, image)) = flushing.pop_front_if(|(due_us, ..)| has_room && due_us <= now_us) {
             if damaged.get(&id) == Some(&Damage::HiddenRows) {
-                return Err(Damage::HiddenRows.error(id));
+                failed_flushes.push(id);
+            } else {
+                flushed.insert(id, image);
+                cache.evict();
             }
-            flushed.insert(id, image);
         }
-        Ok(())
+        let is_own = |id: &mut StoreId| open.get(id).is_none_or(|(owner, _)| *owner == self.worker);
+        failed_flushes.extract_if(.., is_own).next().map_or(Ok(()), |id| Err(Damage::HiddenRows.error(id)))
     }
 
     fn is_backlogged(&self) -> bool {
-        self.0.borrow().backlogged
+        self.contents().backlogged
     }
 }
 
-struct OpenStore {
-    id: StoreId,
-    image: Image,
-    within_entry: bool,
-    shelf: Shelf,
-}
-
-impl OpenStore {
-    fn damage(&self) -> Option<(StoreId, Damage)> {
-        Some((self.id, *self.shelf.0.borrow().damaged.get(&self.id)?))
-    }
-}
-
-impl Store for OpenStore {
-    fn recently_written(&self, key: &[u8]) -> Option<Bytes> {
-        self.image.rows.get(key).cloned()
-    }
-
-    fn apply(&mut self, effect: Effect) {
-        self.within_entry = true;
-        if let Effect::Put { key: OWNERSHIP_ROW, value } = effect {
-            self.shelf.0.borrow_mut().imports.extend(Ownership::parse(value).import);
-        }
-        let (rows, own) = (&mut self.image.rows, Bytes::copy_from_slice);
-        let size = |key: &[u8], value: &[u8]| (key.len() + value.len()) as i64;
-        self.shelf.0.borrow_mut().grown_bytes += match effect {
-            Effect::Put { key, value } => {
-                size(key, value) - rows.insert(own(key), own(value)).map_or(0, |old| size(key, &old))
-            }
-            Effect::Delete { key } => -rows.remove(key).map_or(0, |old| size(key, &old)),
-            Effect::DeleteRange(range) => {
-                let removed = rows.extract_if(own(range.start)..own(range.end), |_, _| true);
-                -removed.map(|(key, old)| size(&key, &old)).sum::<i64>()
-            }
-        };
-    }
-
-    fn end_entry(&mut self, index: u64) {
-        // Forced voters amend the last entry.
-        assert!([index, index - 1].contains(&self.image.index), "entries are applied one by one");
-        (self.image.index, self.within_entry) = (index, false);
-        if self.shelf.0.borrow_mut().rng.u32(..ENTRIES_PER_OWN_FLUSH) == 0 {
-            self.request_flush();
-        }
-    }
-
-    fn flushed_index(&self) -> u64 {
-        self.shelf.0.borrow().flushed[&self.id].index
-    }
-
-    fn request_flush(&mut self) {
-        assert!(!self.within_entry, "a flush within an entry");
-        let shelf = &mut *self.shelf.0.borrow_mut();
-        let due_us = shelf.now_us + shelf.rng.u64(shelf.flush_us.clone());
-        shelf.flushing.push_back((due_us, self.id, self.image.clone()));
-    }
-
-    fn snapshot(&mut self) -> Snapshot {
-        assert!(!self.within_entry, "a snapshot within an entry");
-        Box::new(Frozen { image: self.image.clone(), damage: self.damage() })
-    }
-
-    fn inspections(&self) -> Vec<Inspection> {
-        let damage = self.damage();
-        vec![Box::new(move || damage.map_or(Ok(0), |(id, damage)| Err(damage.error(id))))]
-    }
-}
-
-impl Drop for OpenStore {
-    fn drop(&mut self) {
-        let shelf = &mut *self.shelf.0.borrow_mut();
-        shelf.open.remove(&self.id);
-        shelf.last_rows.insert(self.id, std::mem::take(&mut self.image.rows));
-    }
-}
-
-impl ReadRows for OpenStore {
-    fn get(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
-        self.shelf.0.borrow_mut().rows_read += 1;
-        self.image.get(key, self.damage())
-    }
-
-    fn scan(&mut self, range: Range<&[u8]>, direction: Direction, visit: &mut Visitor) -> Result<()> {
-        let counted = &mut |key: &[u8], value: &[u8]| {
-            self.shelf.0.borrow_mut().rows_read += 1;
-            visit(key, value)
-        };
-        self.image.scan(range, direction, counted, self.damage())
-    }
-}
-
-struct Frozen {
-    image: Image,
-    damage: Option<(StoreId, Damage)>,
+pub(super) struct Frozen {
+    pub image: Image,
+    pub damage: Option<(StoreId, Damage)>,
 }
 
 impl ReadRows for Frozen {
@@ -321,11 +282,11 @@ impl ReadRows for Frozen {
 }
 
 impl Image {
-    fn get(&self, key: &[u8], damage: Option<(StoreId, Damage)>) -> Result<Option<Bytes>> {
+    pub fn get(&self, key: &[u8], damage: Option<(StoreId, Damage)>) -> Result<Option<Bytes>> {
         check(key, damage).map(|()| self.rows.get(key).cloned())
     }
 
-    fn scan(
+    pub fn scan(
         &self,
         range: Range<&[u8]>,
         direction: Direction,

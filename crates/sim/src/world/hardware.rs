@@ -10,7 +10,7 @@ impl World {
         self.note(format_args!("n{id} paused: {paused}"));
         if let Some(process) = &mut self.machines[id].process {
             process.paused = paused;
-            self.wake(id, 0);
+            self.wake_all(id);
         }
     }
 
@@ -43,7 +43,7 @@ impl World {
     pub fn set_backlogged(&mut self, id: MachineId, backlogged: bool) {
         self.note(format_args!("n{id} backlogged: {backlogged}"));
         self.machines[id].shelf.set_backlogged(backlogged);
-        self.wake(id, 0);
+        self.wake_all(id);
     }
 
     /// On a full disk flushes wait and snapshots fail. The log goes on in the room that it has set aside.
@@ -100,6 +100,16 @@ impl World {
 
     pub fn snapshots_installed(&self, id: MachineId) -> u64 {
         self.machines[id].shelf.installs()
+    }
+
+    /// Has some of the machine's rows leave its memory, if [`crate::Tuning::cold_percent`] is set.
+    pub fn evict(&self, id: MachineId) {
+        self.machines[id].shelf.evict();
+    }
+
+    /// How often the machine's workers have met what is only on disk: how often they waited, and how often not.
+    pub fn cold_reads(&self, id: MachineId) -> (u64, u64) {
+        self.machines[id].shelf.cold_reads()
     }
 
     pub fn rows_read(&self, id: MachineId) -> u64 {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use protocol::{Addresses, Member, NodeId, Now, ProtocolVersion, Role, VersionRange};
-use worker::{Config, Fault, Node};
+use worker::{Config, Fault, Node, Worker};
 
 use super::process::Process;
 use super::{MachineId, World, name_of};
@@ -123,7 +123,8 @@ impl World {
         if self.is_running(id) {
             return Ok(());
         }
-        self.note(format_args!("n{id} starts as {}", self.node_id(id)));
+        let workers = self.draw(|tuning| &tuning.workers) as usize;
+        self.note(format_args!("n{id} starts as {}, with {workers} workers", self.node_id(id)));
         let (incarnation, machine) = (self.serial(), &mut self.machines[id]);
         if let (Role::Voter, Some((site, host))) = (machine.member.role, self.tuning.locations.get(id)) {
             (machine.member.site, machine.member.addresses.peer) = (site.to_string(), format!("{host}:{id}"));
@@ -133,6 +134,7 @@ impl World {
             versions: machine.build,
             incarnation,
             seed: self.rng.u64(..),
+            workers,
             replication: self.tuning.settings.clone(),
             replace_after_ms: self.tuning.replace_after_ms,
             local_reads: false,
@@ -146,12 +148,22 @@ impl World {
         };
         let heartbeat_interval_us = config.heartbeat_interval_ms() * 1000;
         let recovery = machine.log.recover(&mut self.rng);
-        let (log, shelf) = (Box::new(machine.log.clone()), Box::new(machine.shelf.clone()));
-        let mut node = Node::new(config, recovery, log, shelf, machine.now(self.now_us))?;
+        let (log, shelf) = (&machine.log, &machine.shelf);
+        let (mut node, seeds) = Node::new(
+            config,
+            recovery,
+            log.reader(shelf.clone()),
+            Box::new(shelf.clone()),
+            machine.now(self.now_us),
+        )?;
+        let start = |(index, seed)| {
+            Worker::start(seed, log.reader(shelf.for_worker(index)), Box::new(shelf.for_worker(index)))
+        };
+        let others = (1..).zip(seeds).map(start).collect::<Result<_, _>>()?;
         super::hardware::report_disk(&mut node, machine.shelf.is_full());
-        machine.process = Some(Process::new(node, incarnation, machine.build));
+        machine.process = Some(Process::new(node, others, incarnation, machine.build));
         self.reset_dead_links_to(id);
-        self.wake(id, 0);
+        self.wake_all(id);
         self.keep_pulsing(id, heartbeat_interval_us);
         Ok(())
     }
@@ -202,7 +214,7 @@ impl World {
             site,
             join,
             log: Log::default(),
-            shelf: Shelf::new(self.tuning.job_us.clone(), self.rng.fork()),
+            shelf: Shelf::new(&self.tuning, self.rng.fork()),
             log_stalled: false,
             was_damaged: false,
             wall_origin_us: WALL_ORIGIN_US,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use protocol::{Member, NodeId, ProtocolVersion, VersionRange};
+use protocol::{MAIN_WORKER, Member, NodeId, ProtocolVersion, VersionRange};
 use worker::PeerMessage;
 
 use super::{Crash, MachineId, World};
@@ -188,8 +188,8 @@ impl World {
             let (heartbeat, delay_us) = (self.process(from).heartbeat.clone(), self.latency_us(from, to));
             if !self.network.cut.contains(&(from, to)) {
                 self.after_in_process(to, delay_us, move |world| {
-                    world.process(to).inbox.push(Box::new(move |node| {
-                        node.receive_heartbeat(sender, &heartbeat);
+                    world.process(to).loops[MAIN_WORKER].inbox.push(Box::new(move |process| {
+                        process.node.receive_heartbeat(sender, &heartbeat);
                         Ok(())
                     }));
                 });

@@ -12,7 +12,7 @@ const FIXED_INFO: &str = "redis_version:7.2.4 server_name:ringleader redis_mode:
 const MEASURED_INFO: &str = "ringleader_version arch_bits server_time_usec node_name node_role node_site run_id \
     tcp_port uptime_in_seconds uptime_in_days connected_clients blocked_clients maxclients mem_clients_normal \
     evicted_clients total_connections_received total_commands_processed instantaneous_ops_per_sec \
-    total_net_input_bytes nodes nodes_up stale_ms groups groups_led db0";
+    total_net_input_bytes nodes nodes_up stale_ms groups groups_led workers db0";
 /// All are measured but `oll`.
 const CLIENT_FIELDS: &str = "id addr laddr name age idle flags db sub psub ssub multi qbuf qbuf-free argv-mem \
     multi-mem obl oll omem tot-mem cmd user redir resp lib-name lib-ver";

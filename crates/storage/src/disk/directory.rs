@@ -10,6 +10,7 @@ use rustix::io::Errno;
 
 use super::open_files::OpenFiles;
 use super::pace::{Cost, Intake, MergeShare};
+use super::patience::Fetched;
 use crate::budget::{Budget, Meter};
 use crate::file_name::EXTENSIONS;
 pub use crate::file_name::{FileKind, FileName};
@@ -22,6 +23,7 @@ pub struct Directory {
     unremoved: Mutex<Vec<FileName>>,
     pub budget: Budget,
     pub open_files: OpenFiles,
+    pub(super) fetched: parking_lot::Mutex<Fetched>,
     pub intake: Intake,
     pub flush_cost: Cost,
     pub merge_cost: Cost,
@@ -52,6 +54,7 @@ impl Directory {
             unremoved: Mutex::default(),
             budget,
             open_files: OpenFiles::new(open_files),
+            fetched: Default::default(),
             intake: Intake::default(),
             flush_cost: Cost::default(),
             merge_cost: Cost::default(),

@@ -4,14 +4,14 @@
 //! takes several cache misses to say so. Each line has its own checksum, so a filter that does not fit in
 //! memory is read from its file a line at a time.
 
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::directory::{Directory, FileName, damaged, read_error, uncache};
-use crate::Result;
+use super::directory::{Directory, FileName, damaged, uncache};
+use super::patience::Patience;
 use crate::budget::Lease;
+use crate::{Result, StorageError};
 
 const LINE_BYTES: usize = 64;
 /// The rest of a line is its checksum.
@@ -90,17 +90,17 @@ pub struct Filter {
 impl Filter {
     pub fn open(directory: Arc<Directory>, name: FileName, keys: usize) -> Result<Self> {
         let filter = Self { directory, name, lines: line_count(keys), resident: OnceLock::new() };
-        filter.read_line(filter.lines - 1)?;
+        filter.read_line(filter.lines - 1, Patience::Endless)?;
         Ok(filter)
     }
 
     /// Loads the filter on first use, if there is room.
     #[inline]
-    pub fn may_contain(&self, probe: &Probe, run_tables: usize) -> Result<bool> {
+    pub fn may_contain(&self, probe: &Probe, run_tables: usize, patience: Patience) -> Result<bool> {
         if self.resident.get().is_none() {
-            self.load_if_room(run_tables)?;
+            self.load_if_room(run_tables, patience)?;
         }
-        self.peek(probe)
+        self.peek(probe, patience)
     }
 
     /// A byte of the line that `probe` needs, if that is in memory.
@@ -111,49 +111,55 @@ impl Filter {
 
     /// Answers without loading the filter.
     #[inline]
-    pub fn peek(&self, probe: &Probe) -> Result<bool> {
+    pub fn peek(&self, probe: &Probe, patience: Patience) -> Result<bool> {
         let position = probe.line(self.lines);
         match self.resident.get() {
             Some((lines, _)) => Ok(lines[position].has(probe)),
-            None => Ok(self.read_line(position)?.has(probe)),
+            None => Ok(self.read_line(position, patience)?.has(probe)),
         }
     }
 
     /// Checks the file as it is on the disk.
     pub fn inspect(&self) -> Result<()> {
         uncache(&self.directory.path(self.name))?;
-        self.read(0, &mut vec![[0; LINE_BYTES]; self.lines])
+        self.read_all().map(drop)
     }
 
     /// A lookup asks one filter of each run, so those of small runs save the most reads. Large runs leave them room.
     #[cold]
-    pub fn load_if_room(&self, run_tables: usize) -> Result<()> {
+    pub fn load_if_room(&self, run_tables: usize, patience: Patience) -> Result<()> {
         let Directory { resident, budget, .. } = &*self.directory;
         let bytes = self.lines * LINE_BYTES;
         let left_bytes = (bytes * run_tables).min(budget.filter_bytes * 2 / 5);
         if let Some(lease) = resident.lease_within(budget.filter_bytes - left_bytes, bytes) {
-            let mut contents = vec![[0; LINE_BYTES]; self.lines];
-            self.read(0, &mut contents)?;
+            if !patience.waits() {
+                return Err(StorageError::WouldBlock);
+            }
+            let contents = self.read_all()?;
             self.resident.get_or_init(|| (contents.into_iter().map(Line).collect(), lease));
         }
         Ok(())
     }
 
     #[cold]
-    fn read_line(&self, position: usize) -> Result<Line> {
-        let mut line = [[0; LINE_BYTES]];
-        self.read(position, &mut line)?;
-        Ok(Line(line[0]))
+    fn read_line(&self, position: usize, patience: Patience) -> Result<Line> {
+        let start = (position * LINE_BYTES) as u64;
+        let bytes = self.directory.read(self.name, start..start + LINE_BYTES as u64, 0, patience)?;
+        let line = *bytes.first_chunk().expect("a line was read");
+        self.check(position, &[line]).map(|()| Line(line))
     }
 
-    fn read(&self, first: usize, lines: &mut [[u8; LINE_BYTES]]) -> Result<()> {
-        let path = || self.directory.path(self.name);
-        self.directory
-            .file(self.name)
-            .and_then(|file| file.read_exact_at(lines.as_flattened_mut(), (first * LINE_BYTES) as u64))
-            .map_err(|cause| read_error(&path())(cause))?;
+    fn read_all(&self) -> Result<Vec<[u8; LINE_BYTES]>> {
+        let mut lines = vec![[0; LINE_BYTES]; self.lines];
+        self.directory.read_exact(self.name, lines.as_flattened_mut(), 0)?;
+        self.check(0, &lines).map(|()| lines)
+    }
+
+    fn check(&self, first: usize, lines: &[[u8; LINE_BYTES]]) -> Result<()> {
         match (first..).zip(lines).find(|(at, line)| line[BIT_BYTES..] != checksum(line, self.name, *at)) {
-            Some((position, _)) => Err(damaged(&path(), format!("line {position} fails its checksum"))),
+            Some((position, _)) => {
+                Err(damaged(&self.directory.path(self.name), format!("line {position} fails its checksum")))
+            }
             None => Ok(()),
         }
     }

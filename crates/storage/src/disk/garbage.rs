@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::filter::Probe;
+use super::patience::Patience;
 use super::run::Run;
 use super::table::Sample;
 use crate::Result;
@@ -122,7 +123,9 @@ fn is_replaced(sample: &Sample, newer: &[Arc<Run>]) -> Result<bool> {
     let probe = Probe::new(sample.key_hash);
     for run in newer.iter().filter(|run| !run.masked.covers(&sample.key)) {
         if run.deleted.covers(&sample.key)
-            || run.table_for(&sample.key).map_or(Ok(false), |table| table.filter.peek(&probe))?
+            || run
+                .table_for(&sample.key)
+                .map_or(Ok(false), |table| table.filter.peek(&probe, Patience::Endless))?
         {
             return Ok(true);
         }

@@ -7,6 +7,7 @@ mod garbage;
 mod manifest;
 mod open_files;
 mod pace;
+mod patience;
 mod reader;
 mod run;
 mod step;
@@ -16,7 +17,7 @@ mod writer;
 
 pub use directory::{Directory, FileKind, FileName, Remains, free_bytes, io_error};
 pub use pace::SPARE_TIME;
-pub use reader::Patience;
+pub use patience::Patience;
 pub use run::{Run, RunId, Version};
 pub use step::{Extent, Step, table_boundary};
 pub use table::Table;

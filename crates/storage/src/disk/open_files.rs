@@ -1,7 +1,7 @@
-//! The tables and filters that are open for reading, and reads that do not wait for the disk.
+//! The tables and filters that are open for reading.
 
 use std::fs::File;
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use quick_cache::sync::Cache;
 use rustix::fs::{Advice, fadvise};
-use rustix::io::{ReadWriteFlags, preadv2};
 
 use super::directory::FileName;
 
@@ -29,14 +28,14 @@ impl OpenFiles {
         })
     }
 
+    /// Opening a file can wait for the disk too.
+    pub fn get(&self, name: FileName) -> Option<Arc<File>> {
+        self.0.get(&name)
+    }
+
     pub fn close(&self, name: FileName) {
         self.0.remove(&name);
     }
-}
-
-/// Returns whether the kernel's cache could fill the buffer.
-pub fn read_cached(file: &File, buffer: &mut [u8], offset: u64) -> bool {
-    preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) == Ok(buffer.len())
 }
 
 /// Has the disk start on these bytes, and does not wait. It is only a hint.

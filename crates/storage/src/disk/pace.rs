@@ -31,16 +31,12 @@ pub struct Intake {
 }
 
 impl Intake {
-    /// Only the event loop calls this.
-    #[inline]
     pub fn add(&self, bytes: usize) {
-        self.bytes.store(self.bytes() + bytes as u64, Relaxed);
+        self.bytes.fetch_add(bytes as u64, Relaxed);
     }
 
-    /// Only the event loop calls this.
-    #[inline]
-    pub fn count_read(&self) {
-        self.reads.store(self.reads.load(Relaxed) + 1, Relaxed);
+    pub fn count_reads(&self, reads: u64) {
+        self.reads.fetch_add(reads, Relaxed);
     }
 
     /// The bytes that were applied.
@@ -196,7 +192,7 @@ mod tests {
         let intake = Intake::default();
         let may_go_on = [(2.0, 1_000), (SPARE_TIME, 1), (SPARE_TIME, 1_000)].map(|(share, reads)| {
             let mut pace = ahead(&intake);
-            (0..reads).for_each(|_| intake.count_read());
+            intake.count_reads(reads);
             pace.catch_up(pace.started_at + 2 * IDLE, share)
         });
         assert_eq!(may_go_on, [true, true, false]);

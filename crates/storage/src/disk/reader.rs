@@ -4,20 +4,19 @@
 //! has a key that no key of its block exceeds, and that is below every key of the next.
 
 use std::borrow::Cow;
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
 use super::block::{Block, Place};
 use super::directory::{Directory, FileName, damaged, read_error};
-use super::open_files::{read_ahead, read_cached};
+use super::open_files::read_ahead;
+use super::patience::{MAX_FETCHED_BYTES, Patience};
 use crate::budget::Lease;
 use crate::keys::KeyRange;
 use crate::merge::Entry;
-use crate::{Direction, Result, StorageError};
+use crate::{Direction, Interrupt, Result, StorageError};
 
 /// A scan's reads double up to this size. Each input of a merge holds one.
 const MAX_WINDOW_BYTES: u64 = 64 << 10;
@@ -27,16 +26,8 @@ const READ_AHEAD_BYTES: u64 = 512 << 10;
 /// The top block's first entry is the table's least key and its number of rows.
 const FIRST_PAGE: usize = 1;
 
-/// A lookup without patience leaves a larger block alone, which bounds the work of many such lookups.
+/// A hasty lookup leaves a larger block alone.
 const MAX_HASTY_BYTES: usize = 16 << 10;
-
-/// What a lookup does about a block that the kernel's cache lacks.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
-    Endless,
-    /// It has the disk start on the block, and ends in [`StorageError::WouldBlock`].
-    None,
-}
 
 pub struct Reader {
     directory: Arc<Directory>,
@@ -101,10 +92,10 @@ impl Reader {
         (FIRST_PAGE..self.top.len()).try_for_each(|index| self.page(index, true, Patience::Endless).map(drop))
     }
 
-    pub fn entries(&self, range: KeyRange, direction: Direction) -> Cursor<'_> {
+    pub fn entries(&self, range: KeyRange, direction: Direction, patience: Patience) -> Cursor<'_> {
         let pages = covering(&self.top, FIRST_PAGE, &range);
         let (page, block, window) = Default::default();
-        Cursor { reader: self, range, direction, pages, page, block, window }
+        Cursor { reader: self, range, direction, patience, pages, page, block, window }
     }
 
     fn page(&self, index: usize, may_keep: bool, patience: Patience) -> Result<Cow<'_, Block>> {
@@ -120,45 +111,35 @@ impl Reader {
     }
 
     fn look_up(&self, place: Place, patience: Patience) -> Result<Block> {
-        let is_too_large = |bytes: usize| patience == Patience::None && bytes > MAX_HASTY_BYTES;
-        if is_too_large(place.bytes as usize) {
-            return Err(StorageError::WouldBlock);
-        }
-        let (file, mut bytes) = (self.file()?, self.buffer_for(place.range())?);
-        if patience == Patience::Endless {
-            file.read_exact_at(&mut bytes, place.offset.into()).map_err(|cause| self.read_error(cause))?;
-        } else if !read_cached(&file, &mut bytes, place.offset.into()) {
-            read_ahead(&file, place.range());
-            return Err(StorageError::WouldBlock);
-        }
-        if is_too_large(Block::unsealed_bytes(&bytes)) {
-            return Err(StorageError::WouldBlock);
-        }
-        self.unseal(bytes.into(), place)
+        check_size(place.bytes as usize, patience == Patience::Hasty, MAX_HASTY_BYTES)?;
+        let bytes = self.read(place, 0, patience)?;
+        self.unseal(bytes.slice(..place.bytes as usize), place, patience)
     }
 
-    fn buffer_for(&self, bytes: Range<u64>) -> Result<Vec<u8>> {
-        if bytes.end > self.file_bytes {
-            return Err(self.damage(bytes.start as u32));
+    /// Reads a block, and perhaps what follows it, up to `wanted_bytes` in all.
+    fn read(&self, place: Place, wanted_bytes: u64, patience: Patience) -> Result<Bytes> {
+        let needed = place.range();
+        if needed.end > self.file_bytes {
+            return Err(self.damage(place.offset));
         }
-        Ok(vec![0; (bytes.end - bytes.start) as usize])
+        let wanted_end = self.file_bytes.min(needed.start + wanted_bytes);
+        self.directory.read(self.name, needed, wanted_end, patience)
     }
 
-    fn unseal(&self, bytes: Bytes, place: Place) -> Result<Block> {
+    fn unseal(&self, bytes: Bytes, place: Place, patience: Patience) -> Result<Block> {
+        let unsealed_bytes = Block::unsealed_bytes(&bytes);
+        check_size(unsealed_bytes, patience == Patience::Hasty, MAX_HASTY_BYTES)?;
+        check_size(unsealed_bytes, patience == Patience::Fetching, MAX_FETCHED_BYTES)?;
         Block::unseal(bytes, self.name.number, place.offset).ok_or_else(|| self.damage(place.offset))
-    }
-
-    fn file(&self) -> Result<Arc<File>> {
-        self.directory.file(self.name).map_err(|cause| self.read_error(cause))
-    }
-
-    fn read_error(&self, cause: std::io::Error) -> StorageError {
-        read_error(&self.directory.path(self.name))(cause)
     }
 
     fn damage(&self, offset: u32) -> StorageError {
         damaged(&self.directory.path(self.name), format!("the block at byte {offset} fails its checksum"))
     }
+}
+
+fn check_size(bytes: usize, is_limited: bool, most_bytes: usize) -> Result<()> {
+    if is_limited && bytes > most_bytes { Err(Interrupt::TooLong.into()) } else { Ok(()) }
 }
 
 /// The entries of an index, from `first` on, whose blocks may have keys in `range`.
@@ -180,6 +161,7 @@ pub struct Cursor<'a> {
     reader: &'a Reader,
     range: KeyRange,
     direction: Direction,
+    patience: Patience,
     pages: Range<usize>,
     page: (Cow<'a, Block>, Range<usize>),
     block: (Block, Range<usize>),
@@ -201,7 +183,7 @@ impl Cursor<'_> {
                 let rows = block.position(&self.range.start)..block.position(&self.range.end);
                 self.block = (block, rows);
             } else if let Some(index) = step(&mut self.pages, self.direction) {
-                let page = self.reader.page(index, false, Patience::Endless)?;
+                let page = self.reader.page(index, false, self.patience)?;
                 let blocks = covering(&page, 0, &self.range);
                 self.page = (page, blocks);
             } else {
@@ -211,27 +193,27 @@ impl Cursor<'_> {
     }
 
     fn read(&mut self, place: Place) -> Result<Block> {
-        let (Self { reader, window, .. }, Range { start, end }) = (&mut *self, place.range());
+        let (Self { reader, window, patience, .. }, Range { start, end }) = (&mut *self, place.range());
         if start < window.offset || end > window.offset + window.bytes.len() as u64 {
             let is_onward = start >= window.offset;
             let wanted_bytes =
                 if is_onward { MAX_WINDOW_BYTES.min(2 * window.bytes.len() as u64) } else { 0 };
             // Freed first, because it may hold a large row.
             window.bytes = Bytes::new();
-            let mut bytes = reader.buffer_for(start..end.max(reader.file_bytes.min(start + wanted_bytes)))?;
-            let file = reader.file()?;
-            if wanted_bytes == MAX_WINDOW_BYTES && window.read_ahead_to < end + READ_AHEAD_BYTES {
+            // The hint itself can wait for the disk.
+            if wanted_bytes == MAX_WINDOW_BYTES
+                && patience.waits()
+                && window.read_ahead_to < end + READ_AHEAD_BYTES
+                && let Some(file) = reader.directory.open_files.get(reader.name)
+            {
                 let from = window.read_ahead_to.max(start);
                 window.read_ahead_to = from + READ_AHEAD_BYTES;
                 read_ahead(&file, from..window.read_ahead_to);
             }
-            file.read_exact_at(&mut bytes, start).map_err(|cause| reader.read_error(cause))?;
-            (window.offset, window.bytes) = (start, bytes.into());
+            (window.offset, window.bytes) = (start, reader.read(place, wanted_bytes, *patience)?);
         }
-        reader.unseal(
-            window.bytes.slice((start - window.offset) as usize..(end - window.offset) as usize),
-            place,
-        )
+        let block = window.bytes.slice((start - window.offset) as usize..(end - window.offset) as usize);
+        reader.unseal(block, place, *patience)
     }
 }
 

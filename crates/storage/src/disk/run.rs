@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::filter::{Probe, hash_key};
 use super::garbage::Garbage;
-use super::reader::Patience;
+use super::patience::Patience;
 use super::table::Table;
 use crate::keys::{DeletedRanges, KeyRange, all_keys, prefix};
 use crate::merge::{Entries, Layer};
@@ -124,27 +124,31 @@ impl Run {
         row.into_iter().chain(self.deleted.first_from(from)).min()
     }
 
-    fn unmasked_entries(&self, range: KeyRange, direction: Direction) -> Entries<'_> {
-        let tables = self.tables_in(&range).iter().map(|table| &table.reader);
+    fn unmasked_entries<'a>(
+        &'a self,
+        range: KeyRange,
+        direction: Direction,
+        patience: Patience,
+    ) -> Entries<'a> {
+        let tables = self.tables_in(&range).iter();
+        let entries = move |table: &'a Arc<Table>| table.reader.entries(range.clone(), direction, patience);
         match direction {
-            Direction::Forward => Box::new(tables.flat_map(move |it| it.entries(range.clone(), direction))),
-            Direction::Backward => {
-                Box::new(tables.rev().flat_map(move |it| it.entries(range.clone(), direction)))
-            }
+            Direction::Forward => Box::new(tables.flat_map(entries)),
+            Direction::Backward => Box::new(tables.rev().flat_map(entries)),
         }
     }
 }
 
 impl Layer for Run {
-    fn entries(&self, range: KeyRange, direction: Direction) -> Entries<'_> {
+    fn entries(&self, range: KeyRange, direction: Direction, patience: Patience) -> Entries<'_> {
         if !self.masked.overlaps(&range) {
-            return self.unmasked_entries(range, direction);
+            return self.unmasked_entries(range, direction, patience);
         }
         let mut gaps = self.masked.gaps(range);
         if direction == Direction::Backward {
             gaps.reverse();
         }
-        Box::new(gaps.into_iter().flat_map(move |gap| self.unmasked_entries(gap, direction)))
+        Box::new(gaps.into_iter().flat_map(move |gap| self.unmasked_entries(gap, direction, patience)))
     }
 
     fn deleted(&self) -> &DeletedRanges {
@@ -218,7 +222,7 @@ impl Version {
             prefetch(lines);
             for (run, table) in runs.iter().zip(tables) {
                 if let Some(table) = table
-                    && table.filter.may_contain(&probe, run.tables.len())?
+                    && table.filter.may_contain(&probe, run.tables.len(), patience)?
                     && !run.masked.covers(key)
                     && let Some(value) = table.reader.get(key, patience)?
                 {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::directory::{Directory, FileKind, FileName, uncache};
 use super::filter::{Filter, hash_key};
+use super::patience::Patience;
 use super::reader::Reader;
 use crate::budget::Lease;
 use crate::keys::{DeletedRanges, KeyRange, all_keys, successor};
@@ -125,7 +126,11 @@ impl Table {
     /// Replaces each sample whose key may have been cut to `cut_bytes` by the first row that starts with it.
     pub fn complete_samples(&mut self, cut_bytes: usize) -> Result<()> {
         for sample in self.info.samples.iter_mut().filter(|sample| sample.key.len() == cut_bytes) {
-            let mut rows = self.reader.entries(sample.key.clone()..all_keys().end, Direction::Forward);
+            let mut rows = self.reader.entries(
+                sample.key.clone()..all_keys().end,
+                Direction::Forward,
+                Patience::Endless,
+            );
             if let Some(row) = rows.next().transpose()? {
                 (sample.key, sample.key_hash) = (Bytes::copy_from_slice(&row.key), hash_key(&row.key));
             }
@@ -138,7 +143,9 @@ impl Table {
         uncache(&self.files.directory.path(self.files.name))?;
         // A new reader has no part of the index in memory.
         let reader = open_reader(&self.files, &self.info)?;
-        reader.entries(all_keys(), Direction::Forward).try_for_each(|entry| entry.map(drop))?;
+        reader
+            .entries(all_keys(), Direction::Forward, Patience::Endless)
+            .try_for_each(|entry| entry.map(drop))?;
         self.filter.inspect()
     }
 }

@@ -8,6 +8,7 @@ use super::directory::{Directory, FileKind, FileName, damaged};
 use super::garbage::Garbage;
 use super::manifest;
 use super::pace::Pace;
+use super::patience::Patience;
 use super::run::{Run, Version, prune};
 use super::step::Step;
 use super::table::Table;
@@ -222,7 +223,7 @@ impl Session {
         self.tree.ensure_manifest()?;
         let Directory { intake, flush_cost, flush_progress_bytes, .. } = self.directory();
         let (mut pace, mut progress_bytes) = (Pace::new(intake), 0);
-        let rows = Merge::new(buffers.iter().copied(), all_keys(), Direction::Forward);
+        let rows = Merge::new(buffers.iter().copied(), all_keys(), Direction::Forward, Patience::Endless);
         let written = self.write(
             rows,
             |_| true,
@@ -251,7 +252,7 @@ impl Session {
         let (mut pace, _running) = (Pace::new(intake), merge_share.join());
         let spend = |bytes| pace.spend(bytes, || merge_share.each());
         let Some((tables, bytes)) = self.write(
-            Merge::new(layers, step.rewritten(), Direction::Forward),
+            Merge::new(layers, step.rewritten(), Direction::Forward, Patience::Endless),
             |rows| step.hiding.is_empty() || rows.was_from_oldest(),
             step.run_bytes / TABLES_PER_RUN,
             step.is_into_oldest,

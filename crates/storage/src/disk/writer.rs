@@ -9,6 +9,7 @@ use bytes::Bytes;
 use super::block::{BlockBuilder, Place, empty};
 use super::directory::{Directory, io_error};
 use super::filter;
+use super::patience::Patience;
 use super::table::{Sample, Table, TableFiles, TableInfo};
 use crate::merge::Entry;
 use crate::{Result, StoreId};
@@ -163,7 +164,7 @@ impl TableWriter {
         let info = TableInfo { number: name.number, file_bytes, top_offset: top.offset, samples };
         let table = Table::open(output.files, info)?;
         // Here that costs the event loop nothing, and the kernel still has the bytes.
-        table.filter.load_if_room(run_tables)?;
+        table.filter.load_if_room(run_tables, Patience::Endless)?;
         table.reader.load_index_if_room()?;
         Ok(table)
     }

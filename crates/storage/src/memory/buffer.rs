@@ -1,12 +1,14 @@
 //! The writes between two freezes, seen as a layer.
 
-use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::arena::{Arena, ChunkNumber};
 use super::order::Order;
 use crate::Direction;
+use crate::disk::Patience;
 use crate::keys::{DeletedRanges, KeyRange};
 use crate::merge::{Entries, Layer};
 
@@ -19,12 +21,12 @@ pub struct Buffer {
     pub deleted: Arc<DeletedRanges>,
     pub records: usize,
     pub chunk_bytes: usize,
-    order: RefCell<Order>,
+    order: Mutex<Order>,
 }
 
 impl Buffer {
     pub fn new(first_chunk: ChunkNumber) -> Self {
-        let order = RefCell::new(Order::new(first_chunk));
+        let order = Mutex::new(Order::new(first_chunk));
         Self { chunks: first_chunk..first_chunk, deleted: Arc::default(), records: 0, chunk_bytes: 0, order }
     }
 
@@ -38,17 +40,17 @@ impl Buffer {
     }
 
     pub fn share(&self, arena: &mut Arena) -> SharedBuffer {
-        let order = RefCell::new(Order::new(self.chunks.start));
+        let order = Mutex::new(Order::new(self.chunks.start));
         let buffer = Self { chunks: self.chunks.clone(), deleted: self.deleted.clone(), order, ..*self };
         SharedBuffer { arena: arena.share_chunks(self.chunks.clone()), buffer }
     }
 
     fn entries<'a>(&'a self, arena: &'a Arena, mut range: KeyRange, direction: Direction) -> Entries<'a> {
-        self.order.borrow_mut().catch_up(arena, self.chunks.end);
+        self.order.lock().catch_up(arena, self.chunks.end);
         let mut batch = Vec::new();
         Box::new(std::iter::from_fn(move || {
             while batch.is_empty() && range.start < range.end {
-                batch = self.order.borrow_mut().take_batch(arena, &self.deleted, &mut range, direction);
+                batch = self.order.lock().take_batch(arena, &self.deleted, &mut range, direction);
             }
             if batch.len().is_multiple_of(PREFETCHED_RECORDS) {
                 arena.prefetch(&batch[batch.len().saturating_sub(PREFETCHED_RECORDS)..]);
@@ -65,7 +67,7 @@ pub struct BufferView<'a> {
 }
 
 impl Layer for BufferView<'_> {
-    fn entries(&self, range: KeyRange, direction: Direction) -> Entries<'_> {
+    fn entries(&self, range: KeyRange, direction: Direction, _: Patience) -> Entries<'_> {
         self.buffer.entries(self.arena, range, direction)
     }
 
@@ -87,7 +89,7 @@ impl SharedBuffer {
 }
 
 impl Layer for SharedBuffer {
-    fn entries(&self, range: KeyRange, direction: Direction) -> Entries<'_> {
+    fn entries(&self, range: KeyRange, direction: Direction, _: Patience) -> Entries<'_> {
         self.buffer.entries(&self.arena, range, direction)
     }
 

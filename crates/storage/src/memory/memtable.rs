@@ -16,7 +16,7 @@ use super::retired::Retired;
 use crate::PREFETCHED_KEYS;
 use crate::background::Janitor;
 use crate::budget::Budget;
-use crate::keys::{Epoch, KeyRange};
+use crate::keys::{DeletedRanges, Epoch, KeyRange};
 use crate::prefetch::prefetch;
 
 /// Chunk numbers from here on belong to the arena of read rows.
@@ -30,6 +30,8 @@ const MAX_PADDING_BYTES: usize = 1024;
 pub enum Lookup {
     /// The value, or that there is none.
     Known(Option<Bytes>),
+    /// Chunks are evicted oldest first, so a row that is still in use should be cached anew.
+    Aging(Bytes),
     OnlyOnDisk,
 }
 
@@ -150,19 +152,24 @@ impl Memtable {
     }
 
     #[inline]
-    pub fn get(&mut self, key: &[u8], clock: u64) -> Lookup {
+    pub fn get(&self, key: &[u8], clock: u64) -> Lookup {
         let Some(at) = self.find(self.hasher.hash_one(key), key) else {
             return if self.deletes_from_disk(key) { Lookup::Known(None) } else { Lookup::OnlyOnDisk };
         };
         let arena = self.arenas.of(at);
         let record = arena.record(at);
         let value = record.value.filter(|_| !self.is_hidden(record)).map(|value| arena.export(at, value));
-        // Chunks are evicted oldest first, so a row that is still in use moves to a young one.
-        let is_old = clock - arena.chunk(at.chunk()).born > self.budget.resident_bytes as u64 / 2;
-        if let Some(value) = value.as_ref().filter(|_| is_old && self.is_on_disk(at.chunk())) {
-            self.cache(key, Some(value), clock);
+        let is_old =
+            clock.saturating_sub(arena.chunk(at.chunk()).born) > self.budget.resident_bytes as u64 / 2;
+        match value {
+            Some(value) if is_old && self.is_on_disk(at.chunk()) => Lookup::Aging(value),
+            value => Lookup::Known(value),
         }
-        Lookup::Known(value)
+    }
+
+    /// What the write buffers hide of the rows on disk.
+    pub fn deletions(&self) -> Vec<Arc<DeletedRanges>> {
+        self.buffers().map(|buffer| buffer.deleted.clone()).filter(|deleted| !deleted.is_empty()).collect()
     }
 
     pub fn recently_written(&self, key: &[u8]) -> Option<Bytes> {

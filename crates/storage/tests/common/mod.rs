@@ -50,8 +50,11 @@ impl Fixture {
             }
             assert!(Instant::now() < deadline, "the condition never came true");
             // Deleting a file wakes nobody.
-            let pause =
-                self.stores.paused_until().map(|until| until.saturating_duration_since(Instant::now()));
+            let pause = self
+                .stores
+                .pressure()
+                .paused_until()
+                .map(|until| until.saturating_duration_since(Instant::now()));
             std::thread::park_timeout(pause.unwrap_or(Duration::from_millis(20)));
         }
     }

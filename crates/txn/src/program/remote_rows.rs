@@ -425,11 +425,11 @@ impl ReadSurroundings for RemoteRows<'_> {
     }
 
     fn listeners(&self, kind: TopicKind, name: &[u8]) -> usize {
-        self.subscriptions.borrow().listeners(kind, name)
+        self.subscriptions.lock().listeners(kind, name)
     }
 
     fn receivers(&self, kind: TopicKind, channel: &[u8]) -> usize {
-        self.subscriptions.borrow().receivers(kind, channel)
+        self.subscriptions.lock().receivers(kind, channel)
     }
 }
 
@@ -439,7 +439,7 @@ impl ReadView for RemoteRows<'_> {
     }
 
     fn interest(&self) -> Interest {
-        self.subscriptions.borrow().interest()
+        self.subscriptions.interest()
     }
 
     fn arcs(&self) -> &Arcs {
@@ -481,6 +481,10 @@ impl ReadKeyspace for RemoteRows<'_> {
 
     fn allow_interruption(&mut self, allowed: bool) {
         (self.state.is_interruptible, self.state.command_rows) = (allowed, 0);
+    }
+
+    fn begin_command(&mut self) -> bool {
+        false
     }
 
     fn take_halt(&mut self) -> Option<Halt> {

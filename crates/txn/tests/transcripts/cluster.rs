@@ -6,7 +6,7 @@ use std::sync::Arc;
 use commands::acl::Users;
 use control::Leader;
 use protocol::{Batch, ClientContext, Lane, NodeId, Operation, Part, Term, Ticket, TxnMessage, op};
-use pubsub::Subscriptions;
+use pubsub::SharedSubscriptions;
 use ring::{GroupId, Ring, point_of};
 use ringleader_txn::{Directory, Setting};
 
@@ -52,7 +52,7 @@ impl Surroundings {
             users: Users::initial().clone(),
             cluster_version: Default::default(),
             code: Default::default(),
-            subscriptions: Subscriptions::shared(NodeId::MIN, 1 << 20),
+            subscriptions: SharedSubscriptions::new(NodeId::MIN, 1, 1 << 20),
             now_us: self.now_ms * 1000,
             doubt_ms: 0,
             seed: 0,

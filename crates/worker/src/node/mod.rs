@@ -1,69 +1,68 @@
-//! The node's parts, and the order in which one turn runs them.
+//! The main worker, and what the node has only once: its links, its control plane and its volumes' I/O.
 
 mod inputs;
 mod messages;
+mod workers;
+
+use std::sync::Arc;
 
 use control::{
-    AddressBook, Admin, AdminContext, ClusterView, LeaderWatch, Membership, OwnHeartbeat, ReadinessCheck,
-    Timeouts,
+    AddressBook, Admin, AdminContext, ClusterView, Membership, OwnHeartbeat, ReadinessCheck, Timeouts,
 };
 use disaster_recovery::Survivor;
-use frontend::{FrontendContext, Sessions, Transfers};
-use group::{HostedGroups, LocalReader, Router};
+use frontend::{SharedFrontend, Transfers};
+use group::DamagedDirectories;
 use protocol::{
-    CONTROL_GROUP, MembershipError, Now, Outbox, Outcome, PubSubItem, Requester, StoredMembership,
+    CONTROL_GROUP, MAIN_WORKER, MAX_WORKERS, MembershipError, Now, Requester, StoredMembership, WorkerId,
 };
-use pubsub::{SharedSubscriptions, Subscriptions};
+use pubsub::SharedSubscriptions;
 use replication::{Fault, Inconsistency, Recovery, Replicas};
 use storage::Stores;
 use wal::ReadLog;
 
-use crate::heartbeat::Condition;
+use self::workers::Workers;
+use crate::assignment::Assignment;
+use crate::heartbeat::NodeFacts;
 use crate::peer_message::Payload;
-use crate::{Config, Output, output};
+use crate::post::{Condition, ForMain};
+use crate::worker::Shared;
+use crate::{Config, Output, Post, Worker, WorkerSeed};
 
-/// One node, without I/O. Its inputs mostly just record, and [`Node::turn`] does the work.
+/// What the main event loop runs. The driver gives the inputs of that loop's clients and log to [`Node::worker`].
 ///
 /// A [`Fault`] from any method means that the node must stop, and send nothing more.
 pub struct Node {
-    config: Config,
-    frontend_config: frontend::Config,
-    condition: Condition,
+    pub worker: Worker,
+    workers: Workers,
+    facts: NodeFacts,
 
-    cluster: ClusterView,
     addresses: AddressBook,
     heartbeat: OwnHeartbeat,
+    is_heartbeat_due: bool,
     readiness: ReadinessCheck,
-    leader_watch: LeaderWatch,
     admin: Admin,
     /// From a start after `recover` until the survivors have agreed on a topology.
     survivor: Option<Survivor>,
-
-    sessions: Sessions,
+    damaged_directories: DamagedDirectories,
     transfers: Transfers,
-    subscriptions: SharedSubscriptions,
-    router: Router,
-    groups: HostedGroups,
 
-    outbox: Outbox,
-    /// What the driver must do, besides what is in the outbox.
+    /// What the driver must do, besides what is in the worker's outbox.
     outputs: Vec<Output>,
-    next_tick_ms: u64,
-    /// Whether there is work for another turn at once.
-    unfinished: bool,
 }
 
 impl Node {
     /// `recovery` must have been fed every batch of the log that `reader` reads.
+    ///
+    /// Also returns what the other workers start from, in the order of their indexes.
     pub fn new(
         config: Config,
         recovery: Recovery,
         reader: Box<dyn ReadLog>,
         stores: Box<dyn Stores>,
         now: Now,
-    ) -> Result<Self, Fault> {
-        let (me, buffer_bytes) = (config.member.id, config.replication.buffer_bytes);
-        let timeouts = Timeouts::new(config.replication.election_timeout_ms, config.replace_after_ms);
+    ) -> Result<(Self, Vec<WorkerSeed>), Fault> {
+        assert!((1..=MAX_WORKERS).contains(&config.workers), "{} workers", config.workers);
+        let (me, id) = (config.member.id, WorkerId { index: MAIN_WORKER, count: config.workers });
         // First, because the log and the stores of a later protocol version might pass for damaged.
         let stored =
             StoredMembership::decode(recovery.node_state(), config.versions).map_err(
@@ -74,152 +73,137 @@ impl Node {
                     wrong_build => Fault::Misconfigured(wrong_build.to_string()),
                 },
             )?;
+        let recoveries: Vec<_> = id.others().map(|index| (index, recovery.share())).collect();
         let mut replicas = Replicas::new(config.replication.clone(), recovery, reader, stores, config.seed)?;
-        let sessions = Sessions::new(config.client_memory_bytes, replicas.host.rng.fork());
         let survivor = Survivor::resume(&stored, me, &mut replicas)?;
         let membership =
             Membership::new(me, config.versions, stored, survivor.as_ref().map(Survivor::interim_topology));
-        let heartbeat_interval_ms = config.heartbeat_interval_ms();
+        let timeouts = Timeouts::new(config.replication.election_timeout_ms, config.replace_after_ms);
+        let cluster = ClusterView::new(
+            config.member.clone(),
+            membership,
+            timeouts,
+            config.heartbeat_interval_ms(),
+            now,
+        );
+        let mut assignment = Assignment::new(id.count);
+        cluster.topology().inspect(|topology| assignment.extend(topology, me));
+        let shared = Shared {
+            frontend: Arc::new(SharedFrontend::new(config.client_memory_bytes, id.count)),
+            subscriptions: SharedSubscriptions::new(me, id.count, config.replication.buffer_bytes),
+            freshness: Arc::default(),
+        };
+        let worker = Worker::new(config, id, shared, cluster, Arc::new(assignment), replicas);
         let mut node = Self {
-            frontend_config: config.for_frontend(),
-            condition: Condition::default(),
-            cluster: ClusterView::new(
-                config.member.clone(),
-                membership,
-                timeouts,
-                heartbeat_interval_ms,
-                now,
-            ),
+            workers: Workers::new(&worker),
+            facts: NodeFacts::default(),
             addresses: AddressBook::default(),
-            heartbeat: OwnHeartbeat::new(config.incarnation),
+            heartbeat: OwnHeartbeat::new(worker.config.incarnation),
+            is_heartbeat_due: false,
             readiness: ReadinessCheck::default(),
-            leader_watch: LeaderWatch::default(),
             admin: Admin::default(),
             survivor,
-            sessions,
+            damaged_directories: DamagedDirectories::default(),
             transfers: Transfers::default(),
-            subscriptions: Subscriptions::shared(me, buffer_bytes),
-            router: Router::new(config.incarnation, timeouts.leaderless_ms),
-            groups: HostedGroups::new(replicas, buffer_bytes, config.max_staleness_ms),
-            outbox: Outbox::new(me),
             outputs: Vec::new(),
-            next_tick_ms: 0,
-            unfinished: true,
-            config,
+            worker,
         };
         // The record may be from an older build, which could not make the promise that an upgrade waits for.
-        if node.cluster.topology().is_some_and(|topology| topology.upgrade.is_some()) {
+        if node.worker.cluster.topology().is_some_and(|topology| topology.upgrade.is_some()) {
             node.store_membership();
         }
         node.announce_topology();
-        node.groups.reconcile(&node.cluster, &mut node.outbox)?;
+        node.reconcile()?;
         node.publish_heartbeat();
-        Ok(node)
+        let (directory, main) = (node.workers.directory(&node.worker), &mut node.worker);
+        let seed_of = |(index, recovery)| WorkerSeed {
+            config: Config { seed: main.groups.replicas.host.rng.u64(..), ..main.config.clone() },
+            id: WorkerId { index, ..id },
+            shared: Shared {
+                subscriptions: main.shared.subscriptions.for_worker(index),
+                ..main.shared.clone()
+            },
+            recovery,
+            directory: directory.clone(),
+        };
+        let seeds = recoveries.into_iter().map(seed_of).collect();
+        Ok((node, seeds))
     }
 
-    /// Does all that can be done now, and appends what the driver must do to `out`.
-    ///
-    /// Call after any input, and at [`Self::next_turn_ms`]. Only the last step writes to `out`, so nothing of a turn
-    /// that meets a [`Fault`] is sent.
+    /// See [`Worker::turn`].
     pub fn turn(&mut self, now: Now, out: &mut Vec<Output>) -> Result<(), Fault> {
-        self.unfinished = false;
-        self.advance_time(now);
-        let is_tick = self.cluster.now_ms() >= self.next_tick_ms;
+        self.worker.cluster.advance_time(now, &mut self.worker.outbox);
+        let is_tick = self.worker.begin_turn();
         if is_tick {
-            self.tick()?;
+            self.tick();
         }
         self.follow_stored_membership()?;
+        self.run_requests();
 
-        // Requests go from the clients to their groups' leaders, and those that are led here are evaluated.
-        self.run_clients()?;
-        self.send_batches();
-        self.receive_own_messages();
-        self.groups.serve(&self.cluster, &self.subscriptions, &mut self.outbox)?;
+        let advanced = self.worker.work(is_tick)?;
 
-        // Raft commits, and the answers that have become safe go back to the clients.
-        self.advance_groups(is_tick)?;
-        self.receive_own_messages();
-        if !self.router.completed.is_empty() || self.subscriptions.borrow().inbox.can_deliver() {
-            self.run_clients()?;
+        if let Some(topology) = advanced.topology {
+            self.adopt(topology);
         }
-
-        self.follow_damage();
-        self.readiness.update(&self.cluster, self.condition.stopping);
-        self.subscriptions.borrow_mut().send_batches(&mut self.outbox);
-        self.fill_router();
+        if !self.worker.for_main.is_empty() {
+            self.run_requests();
+        }
+        if advanced.has_leadership_changed
+            | self.worker.follow_damage()
+            | std::mem::take(&mut self.is_heartbeat_due)
+        {
+            self.publish_heartbeat();
+        }
+        if is_tick {
+            self.outputs.extend(self.workers.take_release(&mut self.worker).map(Output::ReleaseLog));
+        }
+        self.readiness.update(&self.worker.cluster, self.worker.condition.stopping);
+        self.worker.shared.subscriptions.send_batches(&mut self.worker.outbox);
+        self.workers.tell(&mut self.worker);
         out.append(&mut self.outputs);
-        output::collect(&mut self.outbox, &mut self.groups, &self.cluster, out);
+        self.worker.end_turn(out);
         Ok(())
     }
 
-    /// The steady time at which a turn is due without input. It may have passed.
+    /// See [`Worker::next_turn_ms`].
     pub fn next_turn_ms(&self) -> u64 {
-        let has_work = self.unfinished
-            || !self.outbox.to_self.is_empty()
-            || self.router.has_unsent()
-            || !self.router.completed.is_empty()
-            || self.subscriptions.borrow().has_work();
-        let due = [
-            has_work.then_some(0),
-            self.sessions.next_due_ms(),
-            self.transfers.next_due_ms(),
-            self.groups.replicas.next_due_ms(),
-            self.groups.leaderships.next_due_ms(&self.groups.replicas, &self.cluster),
-        ];
-        self.cluster.clock.to_steady(due.into_iter().flatten().fold(self.next_tick_ms, u64::min))
+        let transfers_ms =
+            self.transfers.next_due_ms().map(|due_ms| self.worker.cluster.clock.to_steady(due_ms));
+        transfers_ms.into_iter().fold(self.worker.next_turn_ms(), u64::min)
     }
 
-    /// Whether it is busy both as a leader and with forwarding. The two wait for different syncs, so a driver that
-    /// stops for each would have them wait for one another.
-    pub fn leads_and_forwards(&self) -> bool {
-        const BUSY_OPERATIONS: usize = 4;
-        self.groups.leaderships.iter().any(|leader| leader.group != CONTROL_GROUP)
-            && self.router.forwarded(self.outbox.me) >= BUSY_OPERATIONS
-    }
-
-    fn advance_time(&mut self, now: Now) {
-        self.cluster.advance_time(now, &mut self.outbox);
-        let (host, timekeeper) = (&mut self.groups.replicas.host, &self.cluster.timekeeper);
-        host.now_ms = self.cluster.now_ms();
-        if !timekeeper.is_checking() {
-            host.set_wall_time(timekeeper.wall_us());
-        }
-        self.sessions.begin_turn(self.cluster.now_ms());
+    pub fn receive_post(&mut self, post: Post) -> Result<(), Fault> {
+        self.worker.receive_post(post)?;
+        self.take_from_workers();
+        Ok(())
     }
 
     /// The work that is done once in a heartbeat interval.
-    fn tick(&mut self) -> Result<(), Fault> {
-        let now_ms = self.cluster.now_ms();
-        self.next_tick_ms = now_ms + self.config.heartbeat_interval_ms();
+    fn tick(&mut self) {
         self.detect_failures();
-        self.outputs.extend(self.groups.replicas.tick()?.map(Output::ReleaseLog));
         self.tick_recovery();
-        self.groups.tick_replicas(&self.cluster)?;
-        self.sessions.wake_lagging();
-        // A new leader knows of no blocked client, and the old one may have taken invalidations with it.
-        if self.leader_watch.has_changed(&self.cluster) {
-            self.sessions.wake_waiters();
-            self.subscriptions.borrow_mut().inbox.push(PubSubItem::AllChanged);
+        let Worker { cluster, groups, .. } = &self.worker;
+        self.damaged_directories.tick(cluster);
+        if let Some(topology) = cluster.topology().filter(|_| groups.leaderships.leads(CONTROL_GROUP)) {
+            self.transfers.purge(topology, cluster.now_ms());
         }
-        self.sessions.sample_rate(self.cluster.clock.steady_ms);
-        let topology = self.cluster.topology();
-        self.router.expire(now_ms, |group| topology.is_some_and(|known| known.has_erased(group)));
-        if let Some(topology) = topology.filter(|_| self.groups.leaderships.leads(CONTROL_GROUP)) {
-            self.transfers.purge(topology, now_ms);
-        }
-        self.groups.tick_leaders(&self.cluster, &self.subscriptions, &mut self.outbox)
+        self.is_heartbeat_due |= self.workers.ask_for_reports();
     }
 
     fn tick_recovery(&mut self) {
-        let Some(survivor) = &mut self.survivor else { return };
-        let now_ms = self.cluster.now_ms();
-        survivor.send_inventory(&mut self.cluster.peers, |to, inventory| {
+        let now_ms = self.worker.cluster.now_ms();
+        let awaits_survivors =
+            self.survivor.as_ref().is_some_and(|survivor| survivor.is_in_grace_period(now_ms));
+        self.worker.set_condition(Condition { awaits_survivors, ..self.worker.condition });
+        let (Some(survivor), Worker { cluster, config, groups, .. }) = (&mut self.survivor, &mut self.worker)
+        else {
+            return;
+        };
+        survivor.send_inventory(&mut cluster.peers, |to, inventory| {
             self.outputs.push(Output::urgent(to, Payload::Inventory(Box::new(inventory.clone()))));
         });
-        if survivor.is_in_grace_period(now_ms) {
-            self.router.renew_patience(now_ms);
-        } else if let Some(topology) =
-            survivor.decide(&self.cluster.peers, self.config.versions, &mut self.groups.replicas)
+        if !awaits_survivors
+            && let Some(topology) = survivor.decide(&cluster.peers, config.versions, &mut groups.replicas)
         {
             self.adopt(topology);
         }
@@ -227,97 +211,59 @@ impl Node {
 
     /// Does what had to wait until a vote or a new topology was on disk.
     fn follow_stored_membership(&mut self) -> Result<(), Fault> {
-        if self.groups.replicas.is_node_state_synced() && self.cluster.membership.synced(&mut self.outbox) {
-            self.groups.reconcile(&self.cluster, &mut self.outbox)?;
-            self.groups.tick_leaders(&self.cluster, &self.subscriptions, &mut self.outbox)?;
+        let Worker { cluster, groups, outbox, .. } = &mut self.worker;
+        if groups.replicas.is_node_state_synced() && cluster.membership.synced(outbox) {
+            self.reconcile()?;
+            // Before a later topology can take the place of the one that is on disk.
+            self.workers.tell(&mut self.worker);
         }
         Ok(())
     }
 
-    /// Lets connections, volumes' I/O and operators' requests take their answers and go on.
-    fn run_clients(&mut self) -> Result<(), Fault> {
-        self.deliver_completions();
-        let Self { cluster, subscriptions, outbox, .. } = self;
-        let HostedGroups { replicas, local_reads: reads, .. } = &mut self.groups;
+    fn reconcile(&mut self) -> Result<(), Fault> {
+        self.workers.ask_to_reconcile();
+        self.worker.reconcile()
+    }
+
+    /// Lets volumes' I/O and operators' requests take their answers and go on.
+    fn run_requests(&mut self) {
+        self.take_from_workers();
+        let Worker { cluster, outbox, groups, .. } = &mut self.worker;
         let (topology, peers, now_ms) = (cluster.topology(), &cluster.peers, cluster.now_ms());
-        let (steady_ms, wall_us) = (cluster.clock.steady_ms, cluster.timekeeper.wall_us());
-        let context = FrontendContext {
-            config: &self.frontend_config,
+        topology.inspect(|topology| self.transfers.run(topology, outbox, now_ms));
+        self.admin.run(&mut AdminContext {
             topology,
             peers,
-            committed: &self.router.committed,
-            subscriptions,
-            patience_ms: cluster.timeouts.leaderless_ms,
+            outbox,
+            rng: &mut groups.replicas.host.rng,
             now_ms,
-            steady_ms,
-            wall_us,
-            is_time_unsure: cluster.timekeeper.is_checking(),
-            stopping: self.condition.stopping,
-            is_crowded: self.router.is_crowded(now_ms),
-        };
-        let mut reader = LocalReader { reads, replicas, topology, subscriptions, steady_ms, wall_us };
-        self.sessions.run(&context, &mut reader, outbox);
-        reads.check()?;
-        topology.inspect(|topology| self.transfers.run(topology, outbox, now_ms));
-        self.admin.run(&mut AdminContext { topology, peers, outbox, rng: &mut replicas.host.rng, now_ms });
-        Ok(())
+        });
     }
 
-    /// Takes each result that the router has to whoever asked for it.
-    fn deliver_completions(&mut self) {
-        let (now_ms, patience_ms) = (self.cluster.now_ms(), self.cluster.timeouts.leaderless_ms);
-        for (requester, completion) in self.router.completed.drain(..) {
-            match requester {
-                Requester::Client(client) => {
-                    // What a command has published is due even if its client is gone.
-                    if let Some(replies) = completion.result.as_ref().ok().and_then(Outcome::replies) {
-                        for message in &replies.messages {
-                            self.subscriptions.borrow_mut().publish(message.clone());
-                        }
-                    }
-                    self.sessions.complete(client, completion);
+    fn take_from_workers(&mut self) {
+        if self.worker.for_main.is_empty() {
+            return;
+        }
+        for item in std::mem::take(&mut self.worker.for_main) {
+            let cluster = &self.worker.cluster;
+            match item {
+                ForMain::Report { worker, report, is_periodic } => {
+                    self.is_heartbeat_due |= self.workers.take_report(worker, *report, is_periodic)
                 }
-                Requester::Admin(id) => self.admin.complete(id, completion),
-                Requester::Blocks(piece) => self.transfers.complete(piece, completion, now_ms, patience_ms),
-                Requester::Export(group, attempt) => self
-                    .groups
-                    .leaderships
-                    .with(group, |leading| leading.export_answered(attempt, completion, now_ms)),
+                ForMain::Send { to, link, message, urgent } if cluster.peers.link_to(to) == Some(link) => {
+                    self.outputs.push(Output::Send { to, message, urgent })
+                }
+                ForMain::Send { .. } => {}
+                ForMain::Message(from, message) => self.dispatch(from, message),
+                ForMain::Completion(Requester::Admin(id), completion) => self.admin.complete(id, completion),
+                ForMain::Completion(Requester::Blocks(piece), completion) => self.transfers.complete(
+                    piece,
+                    completion,
+                    cluster.now_ms(),
+                    cluster.timeouts.leaderless_ms,
+                ),
+                ForMain::Completion(other, _) => unreachable!("{other:?} belongs to a worker"),
             }
-        }
-    }
-
-    fn fill_router(&mut self) {
-        self.outbox.to_router.drain(..).for_each(|request| self.router.take(request, self.cluster.now_ms()));
-    }
-
-    fn send_batches(&mut self) {
-        self.fill_router();
-        let (window_bytes, now_ms) = (self.sessions.window_bytes(), self.cluster.now_ms());
-        self.router.flush(&self.cluster.peers, &self.groups.replicas, &mut self.outbox, window_bytes, now_ms);
-    }
-
-    fn advance_groups(&mut self, is_tick: bool) -> Result<(), Fault> {
-        let advanced = self.groups.advance(&mut self.outbox)?;
-        if let Some(topology) = advanced.topology {
-            self.adopt(topology);
-        }
-        if advanced.is_any {
-            let replicas = &self.groups.replicas;
-            self.sessions
-                .replicas_advanced(|| replicas.iter().map(|(_, replica)| replica.applied_index().0).sum());
-        }
-        if advanced.has_leadership_changed || is_tick {
-            self.publish_heartbeat();
-        }
-        Ok(())
-    }
-
-    /// Lets this node and its peers know at once of replicas that were found damaged, or were rebuilt.
-    fn follow_damage(&mut self) {
-        if !self.groups.damaged().eq(self.heartbeat.get().damaged_groups.iter().copied()) {
-            self.groups.stop_serving_damaged(&mut self.outbox);
-            self.publish_heartbeat();
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use protocol::{GroupStatus, LATENCY_BOUNDS_US, NodeStatus, Status, Traffic};
+use protocol::{GroupStatus, LATENCY_BOUNDS_US, NodeStatus, Status, Traffic, WorkerLoad};
 use transport::{Counter, Meter};
 
 pub fn render(
@@ -27,6 +27,7 @@ pub fn render(
         Some(status.work.len() as u64),
     );
     add_traffic(&mut page, &me.and_then(|me| me.traffic).unwrap_or_default());
+    add_workers(&mut page, me.map_or(&[], |me| &me.workers));
     add_nodes(&mut page, &status.nodes);
     add_links(&mut page, links);
     add_groups(&mut page, status);
@@ -59,6 +60,24 @@ fn add_traffic(page: &mut Page, traffic: &Traffic) {
     }
     page.sample("_sum", &[], traffic.latency_sum_us as f64 / 1e6);
     page.sample("_count", &[], total);
+}
+
+fn add_workers(page: &mut Page, workers: &[WorkerLoad]) {
+    let mut add = |name, help, value: fn(&WorkerLoad) -> f64| {
+        page.family(name, "gauge", help);
+        for (index, worker) in workers.iter().enumerate() {
+            page.sample("", &[("worker", &index.to_string())], value(worker));
+        }
+    };
+    add(
+        "ringleader_worker_busy_ratio",
+        "The part of the last second in which the worker had work",
+        |worker| f64::from(worker.busy_percent) / 100.0,
+    );
+    add("ringleader_worker_connections", "Clients that the worker serves", |worker| {
+        worker.connections as f64
+    });
+    add("ringleader_worker_led_groups", "Data groups that the worker leads", |worker| worker.leaders as f64);
 }
 
 fn add_nodes(page: &mut Page, nodes: &[NodeStatus]) {

@@ -1,0 +1,166 @@
+//! A worker's access to its node's subscriptions. While nobody subscribes, it takes no lock.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use commands::{Classes, Interest};
+use parking_lot::{Mutex, MutexGuard};
+use protocol::{MAIN_WORKER, NodeId, Outbox, PubSubItem};
+
+use crate::link::{CONGESTED_BYTES, CROWDED_BYTES};
+use crate::{Delivered, Subscriptions};
+
+/// A set of workers that any thread can add to.
+#[derive(Default)]
+pub(crate) struct WorkerSet(AtomicU64);
+
+impl WorkerSet {
+    fn contains(&self, worker: usize) -> bool {
+        self.0.load(Acquire) & 1 << worker != 0
+    }
+
+    fn take(&self, worker: usize) -> bool {
+        self.contains(worker) && self.0.fetch_and(!(1 << worker), AcqRel) & 1 << worker != 0
+    }
+}
+
+/// What the workers look at in every turn. It is set under the lock.
+#[derive(Default)]
+pub(crate) struct Signals {
+    interest: AtomicU32,
+    /// Whether the main worker has something to send.
+    has_unsent: AtomicBool,
+    has_items: WorkerSet,
+    /// Those whose sessions may be done with waiting.
+    released: WorkerSet,
+    /// Those that were given something of the above, and may be asleep.
+    unwoken: WorkerSet,
+}
+
+impl Signals {
+    pub fn set_interest(&self, interest: Interest) {
+        self.interest
+            .store(u32::from(interest.notified.bits()) << 1 | u32::from(interest.is_tracking), Release);
+    }
+
+    pub fn note_unsent(&self) {
+        if !self.has_unsent.swap(true, AcqRel) {
+            self.unwoken.0.fetch_or(1 << MAIN_WORKER, AcqRel);
+        }
+    }
+
+    pub fn note_items(&self, worker: usize) {
+        self.alert(&self.has_items, 1 << worker);
+    }
+
+    pub fn release(&self, workers: u64) {
+        self.alert(&self.released, workers);
+    }
+
+    fn alert(&self, set: &WorkerSet, workers: u64) {
+        let added = workers & !set.0.fetch_or(workers, AcqRel);
+        if added != 0 {
+            self.unwoken.0.fetch_or(added, AcqRel);
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct SharedSubscriptions {
+    state: Arc<Mutex<Subscriptions>>,
+    signals: Arc<Signals>,
+    worker: usize,
+}
+
+impl SharedSubscriptions {
+    /// That of the main worker.
+    pub fn new(me: NodeId, workers: usize, buffer_bytes: usize) -> Self {
+        let signals = Arc::new(Signals::default());
+        let state = Subscriptions::new(me, workers, buffer_bytes, signals.clone());
+        Self { state: Arc::new(state.into()), signals, worker: MAIN_WORKER }
+    }
+
+    pub fn for_worker(&self, worker: usize) -> Self {
+        Self { worker, ..self.clone() }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Subscriptions> {
+        self.state.lock()
+    }
+
+    pub fn interest(&self) -> Interest {
+        let bits = self.signals.interest.load(Acquire);
+        Interest { notified: Classes::from_bits((bits >> 1) as u16), is_tracking: bits & 1 == 1 }
+    }
+
+    /// Whether every live node knows this node's topics as of `revision`.
+    pub fn is_acked_by_all(&self, revision: u64) -> bool {
+        !self.must_wait(|state| !state.is_acked_by_all(revision))
+    }
+
+    /// Whether a client that has published should wait.
+    pub fn is_congested(&self) -> bool {
+        self.must_wait(|state| state.backlog_bytes() > CONGESTED_BYTES)
+    }
+
+    /// Whether a client should wait even before its first message.
+    pub fn is_crowded(&self) -> bool {
+        self.must_wait(|state| state.backlog_bytes() > CROWDED_BYTES)
+    }
+
+    /// Whether one of the three answers above may have changed, since this worker was told to wait.
+    pub fn take_release(&self) -> bool {
+        self.signals.released.take(self.worker)
+    }
+
+    /// Appends what has come for this worker's clients. Follow with [`Self::end_delivery`].
+    pub fn take_items(&self, items: &mut VecDeque<PubSubItem>) {
+        if self.signals.has_items.take(self.worker) {
+            items.append(&mut std::mem::take(&mut self.lock().inboxes[self.worker].items));
+        }
+    }
+
+    pub fn end_delivery(&self, delivered: Delivered) {
+        self.lock().end_delivery(self.worker, delivered);
+    }
+
+    /// Has this worker's clients drop their caches.
+    pub fn invalidate_all(&self) {
+        self.lock().inboxes[self.worker].push(PubSubItem::AllChanged);
+        self.signals.note_items(self.worker);
+    }
+
+    pub fn has_items(&self) -> bool {
+        self.signals.has_items.contains(self.worker)
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.has_items()
+            || self.signals.released.contains(self.worker)
+            || (self.worker == MAIN_WORKER && self.signals.has_unsent.load(Acquire))
+    }
+
+    /// Call at the end of every turn, and wake these. They have got work.
+    pub fn take_unwoken(&self) -> impl Iterator<Item = usize> + use<> {
+        let unwoken = &self.signals.unwoken.0;
+        let workers =
+            if unwoken.load(Acquire) == 0 { 0 } else { unwoken.swap(0, AcqRel) & !(1 << self.worker) };
+        (0..(u64::BITS - workers.leading_zeros()) as usize).filter(move |worker| workers & 1 << worker != 0)
+    }
+
+    /// For the main worker.
+    pub fn send_batches(&self, outbox: &mut Outbox) {
+        if self.signals.has_unsent.load(Acquire) && self.signals.has_unsent.swap(false, AcqRel) {
+            self.lock().send_batches(outbox);
+        }
+    }
+
+    fn must_wait(&self, condition: impl FnOnce(&Subscriptions) -> bool) -> bool {
+        let mut state = self.lock();
+        let must_wait = condition(&state);
+        state.waiting |= u64::from(must_wait) << self.worker;
+        must_wait
+    }
+}
