@@ -68,6 +68,9 @@ pub trait ReadView: ReadRows + ReadSurroundings {
     /// Call about every 50 µs of work that reads no row, and pass an error on as from a read.
     fn pause(&mut self) -> storage::Result<()>;
 
+    /// Lets other work run first, where that is possible. Unlike a pause, it counts for no limit and never fails.
+    fn offer_turn(&mut self) {}
+
     /// Says that a bounded command has met far more work than its request shows, and has changed no key yet.
     /// A view that could not pause it interrupts it, and it runs again where it can be paused.
     fn expect_long_work(&mut self) -> storage::Result<()> {

@@ -1,5 +1,8 @@
 //! What the [`crate::Runner`] needs of rows, besides what commands need.
 
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
 use commands::rows::KeyId;
 use commands::{Event, ReadView, View};
 use protocol::{Access, Caller, Halt, Wait, WriteSet};
@@ -32,6 +35,23 @@ pub trait Keyspace: ReadKeyspace + View {
     fn wait(&mut self, wait: Wait, waits: bool);
     /// What was emitted and has not left yet.
     fn events(&mut self) -> &mut Vec<Event>;
+    /// Like a put or a delete of each row, for so many that inserting them one by one would take long.
+    fn write_many(&mut self, rows: Rows);
+}
+
+/// `None` deletes a row.
+pub type Rows = BTreeMap<Bytes, Option<Bytes>>;
+
+/// From so many rows on, a write set is moved as a whole.
+const MANY_ROWS: usize = 1_000;
+
+pub(crate) fn write_each(rows: Rows, view: &mut dyn Keyspace) {
+    for (key, value) in rows {
+        match value {
+            Some(value) => view.put(key, value),
+            None => view.delete(key),
+        }
+    }
 }
 
 pub fn apply_write_set(writes: WriteSet, keyspace: &mut dyn Keyspace) {
@@ -40,11 +60,9 @@ pub fn apply_write_set(writes: WriteSet, keyspace: &mut dyn Keyspace) {
     waits(true).for_each(|&(wait, _)| keyspace.wait(wait, true));
     writes.flushed.into_iter().for_each(|db| keyspace.flush(db));
     writes.layer.deleted.into_iter().for_each(|(start, end)| keyspace.delete_range(start..end));
-    for (key, value) in writes.layer.rows {
-        match value {
-            Some(value) => keyspace.put(key, value),
-            None => keyspace.delete(key),
-        }
+    match writes.layer.rows {
+        rows if rows.len() >= MANY_ROWS => keyspace.write_many(rows),
+        rows => write_each(rows, keyspace),
     }
     writes.counts.into_iter().for_each(|((db, point), change)| keyspace.add_counts(db, point, change));
     writes.watches.into_iter().for_each(|(key, caller)| keyspace.watch(key, caller));

@@ -14,7 +14,7 @@ mod staged;
 
 pub use self::cost::{PAUSE_ROWS, ROW_BYTES, rows_in};
 pub use self::full_disk::{WriteRefusal, only_frees_room};
-pub use self::keyspace::{Keyspace, ReadKeyspace, apply_write_set};
+pub use self::keyspace::{Keyspace, ReadKeyspace, Rows, apply_write_set};
 pub use self::prefetch::RowKeys;
 pub use self::runner::Runner;
 pub use self::spread::{Stretch, span, stretches};

@@ -166,6 +166,9 @@ impl<'a> Runner<'a> {
         keyspace: &mut dyn Keyspace,
     ) -> storage::Result<Ran> {
         let rights = self.rights(client_context);
+        if frame.len() > BOUNDED_BYTES {
+            keyspace.offer_turn();
+        }
         let args = resp::arguments(frame).unwrap_or_default();
         let mut out = Writer::new(&mut self.replies, client_context.protocol);
         let command = match resolve(client_context.db, &args, self.write_refusal.as_ref()) {
@@ -344,7 +347,9 @@ fn atomically(
     keyspace.begin_command();
     keyspace.allow_interruption(true);
     let mut staged = <Staged>::new(keyspace).with_rights(rights);
+    out.set_cap(Some(start + rights.reply_bytes));
     let result = work(&mut staged, out);
+    out.set_cap(None);
     let too_large = staged.is_too_large();
     let halt =
         staged.take_halt().or_else(|| rights.judge_reply(out.position() - start).filter(|_| !too_large));

@@ -12,11 +12,13 @@ use ring::{Arcs, Point};
 use storage::{Direction, Interrupt, Layer, ReadRows, Result, Visitor};
 
 use crate::cost::rows_in;
-use crate::keyspace::{Keyspace, ReadKeyspace, apply_write_set};
+use crate::keyspace::{Keyspace, ReadKeyspace, Rows, apply_write_set, write_each};
 use crate::rights::Rights;
 
 /// The most that one command or `MULTI` may write, wherever its keys live.
 pub(crate) const MAX_EFFECT_BYTES: usize = resp::MAX_REQUEST_BYTES + (64 << 20);
+
+const WRITES_PER_TURN: usize = 1_024;
 
 /// It takes writes even if what lies below it can only be read.
 pub struct Staged<'a, B: ?Sized = dyn Keyspace + 'a> {
@@ -25,6 +27,7 @@ pub struct Staged<'a, B: ?Sized = dyn Keyspace + 'a> {
     written_bytes: usize,
     limit_bytes: usize,
     own_rows_seen: usize,
+    write_count: usize,
     rights: Option<Rights<'a>>,
 }
 
@@ -37,6 +40,7 @@ impl<'a, B: ?Sized> Staged<'a, B> {
             written_bytes: 0,
             limit_bytes: resp::size_limit(MAX_EFFECT_BYTES),
             own_rows_seen: 0,
+            write_count: 0,
             rights: None,
         }
     }
@@ -79,8 +83,14 @@ impl<'a, B: ?Sized> Staged<'a, B> {
         !self.writes.flushed.is_empty()
             && rows::place(key).is_some_and(|(db, _)| self.writes.flushed.contains(&db))
     }
+}
 
+impl<B: ReadView + ?Sized> Staged<'_, B> {
     fn write(&mut self, key: Bytes, value: Option<Bytes>) {
+        self.write_count += 1;
+        if self.write_count.is_multiple_of(WRITES_PER_TURN) {
+            self.offer_turn();
+        }
         if !self.writes.watches.is_empty() {
             let changed = KeyId::of_row(&key);
             self.writes.watches.retain(|(watched, _)| Some(*watched) != changed);
@@ -202,6 +212,10 @@ impl<B: ReadView + ?Sized> ReadView for Staged<'_, B> {
         self.below.pause()
     }
 
+    fn offer_turn(&mut self) {
+        self.below.offer_turn();
+    }
+
     fn user(&self) -> Option<Arc<User>> {
         self.rights.map_or_else(|| self.below.user(), |rights| rights.users.with_id(rights.user).cloned())
     }
@@ -295,5 +309,12 @@ impl<B: ReadKeyspace + ?Sized> Keyspace for Staged<'_, B> {
 
     fn events(&mut self) -> &mut Vec<Event> {
         &mut self.writes.events
+    }
+
+    fn write_many(&mut self, rows: Rows) {
+        if !self.writes.watches.is_empty() || self.writes.layer.rows.len() > rows.len() {
+            return write_each(rows, self);
+        }
+        self.written_bytes += self.writes.layer.write_many(rows);
     }
 }

@@ -16,6 +16,8 @@ use ring::GroupId;
 
 /// How long a write or a transaction waits for a leader that is alive but does not answer.
 const QUEUE_PATIENCE_MS: u64 = 60_000;
+/// A large one gets longer, enough to read a block from a slow disk for each key that it may name.
+const PATIENCE_BYTES_PER_MS: usize = 32;
 
 const BATCH_BYTES: usize = 1 << 20;
 const BATCH_OPERATIONS: usize = 1024;
@@ -263,21 +265,26 @@ impl Router {
                 }
             };
             let (led_ms, patience_ms) = (route.led_ms, self.patience_ms);
-            let is_overdue = |since_ms: u64, can_queue: bool| {
+            let is_overdue = |since_ms: u64, can_queue: bool, bytes: usize| {
                 erased
                     || now_ms - since_ms.max(led_ms) > patience_ms
-                    || (can_queue && now_ms - since_ms > QUEUE_PATIENCE_MS)
+                    || (can_queue
+                        && now_ms - since_ms > QUEUE_PATIENCE_MS.max((bytes / PATIENCE_BYTES_PER_MS) as u64))
             };
             for (&(access, lane), queue) in &mut route.queues {
                 while let Some(queued) = queue.pop_front_if(|queued| {
-                    is_overdue(queued.since_ms, access == Access::Write || lane > Lane::Cold)
+                    is_overdue(queued.since_ms, access == Access::Write || lane > Lane::Cold, 0)
                 }) {
                     self.completed.push((queued.requester, ended(false)));
                 }
             }
             let flights = route.flights.iter();
             let overdue = flights.filter(|(_, flight)| {
-                is_overdue(flight.since_ms, flight.receipt_slot.is_some() || flight.lane > Lane::Cold)
+                is_overdue(
+                    flight.since_ms,
+                    flight.receipt_slot.is_some() || flight.lane > Lane::Cold,
+                    flight.bytes,
+                )
             });
             for number in overdue.map(|(&number, _)| number).collect::<Vec<_>>() {
                 let flight = route.land(number);

@@ -7,7 +7,7 @@ use commands::rows::{self, KeyId};
 use commands::{
     Counts, DATABASES, Event, Interest, ReadSurroundings, ReadView, Surroundings, TopicKind, View, code,
 };
-use execution::{Keyspace, PAUSE_ROWS, ROW_BYTES, ReadKeyspace, rows_in, span};
+use execution::{Keyspace, PAUSE_ROWS, ROW_BYTES, ReadKeyspace, Rows, rows_in, span};
 use protocol::{Access, Caller, Halt, LockMode, LogIndex, ProtocolVersion, TransactionId, Wait};
 use replication::Overlay;
 use ring::{Arcs, Point};
@@ -111,6 +111,16 @@ impl<'a, 'b> OverlayView<'a, 'b> {
                 Err(failure) => self.failure = Some(failure),
             }
         }
+    }
+
+    /// Of the row that `value` will replace, if `value` has an expiry itself.
+    fn replaced_expiry_ms(&mut self, key: &[u8], value: &[u8]) -> Option<u64> {
+        rows::expiry(key, value)?;
+        let old = self.overlay.get(key).unwrap_or_else(|failure| {
+            self.failure = Some(failure);
+            None
+        });
+        rows::expiry(key, &old?)
     }
 
     /// The keys of a bounded command were admitted before it began, so only the others are checked.
@@ -310,12 +320,7 @@ impl ReadView for OverlayView<'_, '_> {
 
 impl View for OverlayView<'_, '_> {
     fn put(&mut self, key: Bytes, value: Bytes) {
-        let old = rows::expiry(&key, &value).map_or(Ok(None), |_| self.overlay.get(&key));
-        let old = old.unwrap_or_else(|failure| {
-            self.failure = Some(failure);
-            None
-        });
-        let old_expiry_ms = old.and_then(|old| rows::expiry(&key, &old));
+        let old_expiry_ms = self.replaced_expiry_ms(&key, &value);
         self.put_key(key, value, old_expiry_ms);
     }
 
@@ -417,5 +422,16 @@ impl Keyspace for OverlayView<'_, '_> {
 
     fn events(&mut self) -> &mut Vec<Event> {
         &mut self.shard.events
+    }
+
+    fn write_many(&mut self, rows: Rows) {
+        for (key, value) in &rows {
+            if let Some(value) = value {
+                let old_expiry_ms = self.replaced_expiry_ms(key, value);
+                self.shard.expiries.note(key, value, old_expiry_ms);
+            }
+            self.follow(key, value.as_deref());
+        }
+        self.overlay.write_many(rows);
     }
 }

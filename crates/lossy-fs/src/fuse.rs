@@ -2,8 +2,9 @@
 
 use std::ffi::OsStr;
 use std::path::Path;
-use std::time::{Duration, UNIX_EPOCH};
-use std::{fs, io};
+use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::{fs, io, thread};
 
 use fuser::{
     BackgroundSession, Config, Errno, FallocateFlags, FileAttr, FileHandle, FileType, Filesystem, FopenFlags,
@@ -26,11 +27,29 @@ pub struct Mount {
 impl Disk {
     /// Needs root. The process that mounts must not use the files itself, or it may be unable to exit.
     pub fn mount(&self, at: &Path) -> io::Result<Mount> {
-        Ok(Mount { _session: fuser::spawn_mount(Server(self.clone()), at, &Config::default())? })
+        self.mount_with(at, None)
+    }
+
+    /// Each read takes so long, however many are under way.
+    pub fn mount_with_slow_reads(&self, at: &Path, latency: Duration) -> io::Result<Mount> {
+        let (sender, reads) = mpsc::channel::<SlowRead>();
+        thread::spawn(move || {
+            for (start, reply, bytes) in reads {
+                thread::sleep(latency.saturating_sub(start.elapsed()));
+                reply.data(&bytes);
+            }
+        });
+        self.mount_with(at, Some(sender))
+    }
+
+    fn mount_with(&self, at: &Path, slow_reads: Option<Sender<SlowRead>>) -> io::Result<Mount> {
+        Ok(Mount { _session: fuser::spawn_mount(Server(self.clone(), slow_reads), at, &Config::default())? })
     }
 }
 
-struct Server(Disk);
+type SlowRead = (Instant, ReplyData, Vec<u8>);
+
+struct Server(Disk, Option<Sender<SlowRead>>);
 
 fn errno(error: io::ErrorKind) -> Errno {
     match error {
@@ -222,7 +241,10 @@ impl Filesystem for Server {
         let bytes = self
             .0
             .perform(Action::Read, inode.0, |files| files.read(inode.0, offset as usize, size as usize));
-        answer!(reply, bytes, bytes => reply.data(&bytes));
+        answer!(reply, bytes, bytes => match &self.1 {
+            Some(slow_reads) => drop(slow_reads.send((Instant::now(), reply, bytes))),
+            None => reply.data(&bytes),
+        });
     }
 
     fn write(

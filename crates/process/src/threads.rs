@@ -24,20 +24,20 @@ fn start(thread: thread::Builder, work: impl FnOnce() + Send + 'static) -> Resul
     thread.spawn(work).map(drop).with_context(|| format!("cannot start a thread: {ADVICE}"))
 }
 
-/// Fails unless `count` more threads can run at once. Only trying tells: other processes count too.
-pub fn check_room(count: usize) -> Result<()> {
+/// How many more threads can run at once, from `count` to `most`. Only trying tells: other processes count too.
+pub fn check_room(count: usize, most: usize) -> Result<usize> {
     let gate = RwLock::new(());
     thread::scope(|scope| {
         let closed = gate.write();
         let start = |_| thread::Builder::new().spawn_scoped(scope, || drop(gate.read()));
-        let threads: Vec<_> = (0..count).map(start).map_while(Result::ok).collect();
+        let threads: Vec<_> = (0..most).map(start).map_while(Result::ok).collect();
         drop(closed);
         let started = threads.into_iter().filter_map(|thread| thread.join().ok()).count();
         anyhow::ensure!(
-            started == count,
+            started >= count,
             "{count} more threads are needed, and only {started} can start: {ADVICE}"
         );
-        Ok(())
+        Ok(started)
     })
 }
 

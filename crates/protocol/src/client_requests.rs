@@ -6,7 +6,7 @@ use commands::{Command, rows};
 use crate::{Part, Step, op};
 
 /// Gets a request's database, command and arguments.
-pub type RequestVisitor<'a> = dyn FnMut(u8, &Command, &[&[u8]]) + 'a;
+pub type RequestVisitor<'a, 'r> = dyn FnMut(u8, &Command, &[&'r [u8]]) + 'a;
 
 pub trait ClientRequests {
     /// How many replies it makes.
@@ -15,7 +15,7 @@ pub trait ClientRequests {
     fn payload_bytes(&self) -> usize;
 
     /// Leaves out those that are malformed.
-    fn for_each_request(&self, visit: &mut RequestVisitor);
+    fn for_each_request<'r>(&'r self, visit: &mut RequestVisitor<'_, 'r>);
 
     /// Visits the keys that no command names, each with its database.
     fn for_each_watched_key(&self, visit: &mut dyn FnMut(u8, &[u8]));
@@ -48,7 +48,7 @@ impl ClientRequests for op::Commands {
         self.frames.iter().map(Bytes::len).sum()
     }
 
-    fn for_each_request(&self, visit: &mut RequestVisitor) {
+    fn for_each_request<'r>(&'r self, visit: &mut RequestVisitor<'_, 'r>) {
         let requests = self.frames.iter().filter_map(|frame| resp::arguments(frame));
         requests.for_each(|args| resolve(self.client.db, &args, visit));
     }
@@ -65,7 +65,7 @@ impl ClientRequests for op::Exec {
         self.steps.iter().map(|(Step::Command(_, bytes) | Step::Reply(bytes))| bytes.len()).sum()
     }
 
-    fn for_each_request(&self, visit: &mut RequestVisitor) {
+    fn for_each_request<'r>(&'r self, visit: &mut RequestVisitor<'_, 'r>) {
         self.requests().for_each(|(db, args)| resolve(db, &args, visit));
     }
 
@@ -90,7 +90,7 @@ impl ClientRequests for op::Watch {
     }
 }
 
-fn resolve(db: u8, args: &[&[u8]], visit: &mut RequestVisitor) {
+fn resolve<'r>(db: u8, args: &[&'r [u8]], visit: &mut RequestVisitor<'_, 'r>) {
     if let Ok(command) = commands::resolve(args) {
         visit(db, command, args);
     }

@@ -67,6 +67,7 @@ pub(crate) enum Outcome {
     Summed(Checksum),
     /// A step of the scrub, with the bytes that it read.
     Inspected(storage::Result<u64>),
+    Freed,
 }
 
 /// The rest of a snapshot that is being sent.

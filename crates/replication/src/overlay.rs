@@ -1,6 +1,6 @@
 //! The effects that a leader has evaluated but not yet applied.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -11,6 +11,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::effects::{encode_effect, encode_patch};
 use crate::entry::EntryHeader;
 use crate::patch::{PATCHED_BYTES, Patch};
+
+const QUICKLY_FREED_ROWS: usize = 50_000;
 
 /// The effects of one entry.
 #[derive(Default)]
@@ -135,8 +137,10 @@ impl PendingEffects {
         data.into()
     }
 
-    pub fn forget_through(&mut self, applied: LogIndex) {
-        while self.sealed.pop_front_if(|pending| pending.index <= applied).is_some() {}
+    /// Call for each entry. Returns its effects if freeing them would hold the event loop up.
+    pub fn forget_through(&mut self, applied: LogIndex) -> Option<Layer> {
+        let forgotten = std::iter::from_fn(|| self.sealed.pop_front_if(|pending| pending.index <= applied));
+        forgotten.last().map(|pending| pending.layer).filter(|layer| layer.rows.len() > QUICKLY_FREED_ROWS)
     }
 
     fn newest_first(&self) -> impl Iterator<Item = &PendingEntry> {
@@ -171,6 +175,12 @@ impl Overlay<'_> {
     pub fn delete(&mut self, key: Bytes) {
         self.pending.open.written.insert(&key);
         self.pending.change(|layer| layer.write(key, None));
+    }
+
+    /// For so many rows that they would fill the filter anyway. `None` deletes one.
+    pub fn write_many(&mut self, rows: BTreeMap<Bytes, Option<Bytes>>) {
+        self.pending.open.written.0.fill(u64::MAX);
+        self.pending.change(|layer| layer.write_many(rows));
     }
 
     pub fn delete_range(&mut self, range: Range<Bytes>) {

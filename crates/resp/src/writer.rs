@@ -14,11 +14,14 @@ pub enum Protocol {
 pub struct Writer<'a> {
     buffer: &'a mut Vec<u8>,
     protocol: Protocol,
+    /// What would take the buffer beyond this is only counted.
+    cap: usize,
+    counted_bytes: usize,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(buffer: &'a mut Vec<u8>, protocol: Protocol) -> Self {
-        Self { buffer, protocol }
+        Self { buffer, protocol, cap: usize::MAX, counted_bytes: 0 }
     }
 
     pub fn protocol(&self) -> Protocol {
@@ -31,18 +34,27 @@ impl<'a> Writer<'a> {
 
     /// The length of the buffer, with whatever it held before.
     pub fn position(&self) -> usize {
-        self.buffer.len()
+        self.buffer.len() + self.counted_bytes
+    }
+
+    /// Measures a reply that goes beyond this position, without building it. The caller must rewind such a reply.
+    pub fn set_cap(&mut self, position: Option<usize>) {
+        self.cap = position.unwrap_or(usize::MAX);
     }
 
     /// Takes back all that was written after an earlier [`Writer::position`].
     pub fn rewind(&mut self, position: usize) {
+        self.counted_bytes = self.counted_bytes.min(position.saturating_sub(self.buffer.len()));
         self.buffer.truncate(position);
     }
 
     /// Appends bytes that are already encoded.
     #[inline]
     pub fn raw(&mut self, encoded: &[u8]) {
-        self.buffer.extend_from_slice(encoded);
+        match self.position() + encoded.len() <= self.cap {
+            true => self.buffer.extend_from_slice(encoded),
+            false => self.counted_bytes += encoded.len(),
+        }
     }
 
     pub fn ok(&mut self) {
@@ -147,21 +159,26 @@ impl<'a> Writer<'a> {
     }
 
     fn header(&mut self, kind: u8, number: impl itoa::Integer) {
-        self.buffer.push(kind);
+        self.raw(&[kind]);
         self.raw(itoa::Buffer::new().format(number).as_bytes());
         self.raw(b"\r\n");
     }
 
     fn line(&mut self, kind: u8, text: &str) {
-        self.buffer.push(kind);
-        self.buffer.extend(text.bytes().map(|byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
+        self.raw(&[kind]);
+        let start = self.buffer.len();
+        self.raw(text.as_bytes());
+        self.buffer[start..]
+            .iter_mut()
+            .filter(|byte| matches!(byte, b'\r' | b'\n'))
+            .for_each(|byte| *byte = b' ');
         self.raw(b"\r\n");
     }
 
     #[inline]
     fn blob(&mut self, kind: u8, prefix: &[u8], bytes: &[u8]) {
         // With room for the framing too, the final CRLF cannot double a buffer that holds a huge value.
-        self.buffer.reserve(bytes.len() + 32);
+        self.buffer.reserve((bytes.len() + 32).min(self.cap.saturating_sub(self.position())));
         self.length(kind, prefix.len() + bytes.len());
         self.raw(prefix);
         self.raw(bytes);
@@ -180,4 +197,21 @@ fn shortest_text(number: f64) -> String {
     } else {
         format!("{mantissa}e{exponent:+}")
     }
+}
+
+#[test]
+fn beyond_the_cap_a_reply_is_only_measured() {
+    let mut buffer = Vec::new();
+    let mut out = Writer::new(&mut buffer, Protocol::Resp2);
+    out.set_cap(Some(20));
+    out.ok();
+    out.bulk([0; 1000]);
+    out.integer(1);
+    assert_eq!(out.position(), 5 + 1009 + 4);
+    out.rewind(5 + 1009);
+    assert_eq!(out.position(), 5 + 1009);
+    out.rewind(5);
+    out.error("ERR\nno");
+    assert_eq!(buffer, b"+OK\r\n-ERR no\r\n");
+    assert!(buffer.capacity() < 100);
 }

@@ -24,7 +24,7 @@ pub struct Budget {
     pub backlog_bytes: usize,
     /// How much more on a full disk, where the deletions that make room queue behind the last writes.
     pub full_disk_slack_bytes: usize,
-    /// Blocks on their way from the threads that fetch them to the event loops.
+    /// Blocks on their way from the threads that fetch them to the event loops. Rows may take as much again.
     pub fetched_bytes: usize,
     pub chunk_bytes: usize,
     pub largest_cached_row_bytes: usize,

@@ -12,9 +12,9 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::Fetches;
 use crate::background::EventLoop;
+use crate::fetched_rows::FetchedRows;
 
-/// Threads are started as they are needed. The kernel has most reads under way before one takes them, so this
-/// limits only file systems that can't read ahead.
+/// Threads are started as they are needed.
 const MOST_THREADS: usize = 32;
 /// Hints are dropped while this many fetches are under way, because the reads that a client waits for queue behind them.
 const MOST_HINTS: u64 = 128;
@@ -78,6 +78,7 @@ pub struct Fetchers {
     queue: Mutex<Queue>,
     has_work: Condvar,
     under_way: AtomicU64,
+    pub rows: Mutex<FetchedRows>,
 }
 
 impl Fetchers {

@@ -38,6 +38,19 @@ impl Layer {
         bytes
     }
 
+    /// Returns the size of the effects. Of the two sets of rows, only the smaller is inserted into the other.
+    pub fn write_many(&mut self, mut rows: BTreeMap<Bytes, Option<Bytes>>) -> usize {
+        let bytes =
+            rows.iter().map(|(key, value)| encoded_bytes(key, value.as_deref().unwrap_or_default())).sum();
+        if rows.len() > self.rows.len() {
+            std::mem::swap(&mut rows, &mut self.rows);
+            rows.into_iter().for_each(|(key, older)| _ = self.rows.entry(key).or_insert(older));
+        } else {
+            self.rows.extend(rows);
+        }
+        bytes
+    }
+
     /// Returns the size of the effect.
     pub fn delete_range(&mut self, mut range: Range<Bytes>) -> usize {
         if range.is_empty() {

@@ -10,6 +10,7 @@ mod builder;
 mod compaction;
 mod disk;
 mod fetch;
+mod fetched_rows;
 mod file_name;
 mod handle;
 mod impatience;

@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::background::EventLoop;
 use crate::disk::{Patience, Version};
+use crate::fetched_rows::FetchedRow;
 use crate::keys::{DeletedRanges, KeyRange, copy_range};
 use crate::memory::Lookup;
 use crate::merge::{Entries, Layer, Merge};
@@ -22,6 +23,11 @@ const COUNTED_READS: u64 = 16;
 const SCAN_GROWTH: usize = 4;
 const SCAN_FETCH_BYTES: Range<usize> = 16 << 10..512 << 10;
 
+/// A lookup that misses the kernel's cache starts the disk, which costs the loop more than all else in a request.
+/// While two in three miss, it leaves all to the threads but one in this many, to notice when that ends.
+const LOOKUPS_PER_SAMPLE: u8 = 32;
+const MOST_COLDNESS: u8 = 16;
+
 /// The reads of one store by one event loop.
 pub struct Reads {
     pub store: Arc<OpenStore>,
@@ -31,11 +37,23 @@ pub struct Reads {
     found: HashMap<Bytes, Option<Bytes>>,
     vacant: Vec<KeyRange>,
     uncounted: u64,
+    /// Rises by one with each lookup that misses, and falls by two with each other.
+    coldness: u8,
+    unsampled: u8,
 }
 
 impl Reads {
     pub fn new(store: Arc<OpenStore>, node: Arc<Node>, event_loop: Arc<EventLoop>) -> Self {
-        Self { store, node, event_loop, found: HashMap::default(), vacant: Vec::new(), uncounted: 0 }
+        Self {
+            store,
+            node,
+            event_loop,
+            found: HashMap::default(),
+            vacant: Vec::new(),
+            uncounted: 0,
+            coldness: 0,
+            unsampled: 0,
+        }
     }
 
     #[inline]
@@ -59,7 +77,7 @@ impl Reads {
         }
         for key in keys {
             if state.memtable.lacks(key) && self.node.fetchers.takes_hints() {
-                match state.version.get(key, Patience::Hasty) {
+                match self.look_up(state, key, Patience::Hasty) {
                     // The read that follows would ask every filter again for a row that is absent.
                     Ok(value) => self.keep(key, value),
                     Err(StorageError::WouldBlock) => self.fetch_row(state, key),
@@ -112,7 +130,7 @@ impl Reads {
         if let Some(value) = self.found.get(key) {
             return Ok(value.clone());
         }
-        let value = match state.version.get(key, Patience::None) {
+        let value = match self.look_up(state, key, Patience::None) {
             Err(StorageError::WouldBlock) if patience.waits() => {
                 self.store.note_cold_read();
                 state.version.get(key, patience)?
@@ -128,6 +146,28 @@ impl Reads {
             self.keep(key, value.clone());
         }
         Ok(value)
+    }
+
+    /// Never waits.
+    fn look_up(&mut self, state: &State, key: &[u8], patience: Patience) -> Result<Option<Bytes>> {
+        if !self.store.is_cold() {
+            return state.version.get(key, patience);
+        }
+        let fetched = self.node.fetchers.rows.lock().get(subject_of(state, key), &state.version, key);
+        match fetched {
+            Some(FetchedRow::Value(value)) => return Ok(value),
+            Some(FetchedRow::TooLarge) => return state.version.get(key, patience),
+            None => self.unsampled = (self.unsampled + 1) % LOOKUPS_PER_SAMPLE,
+        }
+        if self.coldness > MOST_COLDNESS / 2 && self.unsampled > 0 {
+            return Err(StorageError::WouldBlock);
+        }
+        let value = state.version.get(key, patience);
+        self.coldness = match value {
+            Err(StorageError::WouldBlock) => MOST_COLDNESS.min(self.coldness + 1),
+            _ => self.coldness.saturating_sub(2),
+        };
+        value
     }
 
     fn keep(&mut self, key: &[u8], value: Option<Bytes>) {
@@ -149,8 +189,18 @@ impl Reads {
     }
 
     fn fetch_row(&self, state: &State, key: &[u8]) {
-        let (subject, key) = (xxh3_64_with_seed(key, state.session.store()), key.to_vec());
-        self.fetch(state, subject, move |version| version.get(&key, Patience::Fetching).map(drop));
+        let (subject, key, fetchers) = (subject_of(state, key), key.to_vec(), self.node.fetchers.clone());
+        let budget = self.node.budget;
+        self.fetch(state, subject, move |version| {
+            let row = match version.get(&key, Patience::Fetching) {
+                Ok(Some(value)) if value.len() > budget.largest_cached_row_bytes => FetchedRow::TooLarge,
+                Err(StorageError::WouldBlock) => FetchedRow::TooLarge,
+                // A copy, because a slice would keep its whole block.
+                value => FetchedRow::Value(value?.as_deref().map(Bytes::copy_from_slice)),
+            };
+            fetchers.rows.lock().insert(subject, version, key, row, budget.fetched_bytes);
+            Ok(())
+        });
     }
 
     fn fetch_rows(&self, state: &State, (range, passed_bytes): (KeyRange, usize), direction: Direction) {
@@ -171,7 +221,12 @@ impl Reads {
         });
     }
 
-    fn fetch(&self, state: &State, subject: u64, read: impl FnOnce(&Version) -> Result<()> + Send + 'static) {
+    fn fetch(
+        &self,
+        state: &State,
+        subject: u64,
+        read: impl FnOnce(&Arc<Version>) -> Result<()> + Send + 'static,
+    ) {
         self.store.note_cold_read();
         let (store, version) = (self.store.clone(), state.version.clone());
         self.node.fetchers.fetch(&self.event_loop, subject, move || match read(&version) {
@@ -180,6 +235,10 @@ impl Reads {
             Err(failure) => *store.fetch_failure.lock() = Some(failure),
         });
     }
+}
+
+fn subject_of(state: &State, key: &[u8]) -> u64 {
+    xxh3_64_with_seed(key, state.session.store())
 }
 
 /// A write buffer without its rows, so that a fetch passes over what the scan does.

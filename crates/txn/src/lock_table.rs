@@ -4,6 +4,8 @@
 //! younger it is *wounded*: it may go on, but is refused wherever it would wait. So waits form no cycle. A transaction
 //! that starts over keeps its age, so each gets its turn.
 
+mod key_set;
+
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{Range, RangeInclusive};
@@ -14,9 +16,15 @@ use protocol::{Age, Fetch, LockMode, LockRequest, TransactionId, Unavailable};
 use ring::Point;
 use smallvec::SmallVec;
 
+use self::key_set::KeySet;
+
 /// A short transaction goes on without a lock that long work has had for this long. Waiting would hold up the
 /// requests that share the transaction, and those behind it.
 const LONG_HOLD_MS: u64 = 20;
+
+/// A transaction's further keys go into a set of its own. That takes a sixth of the memory, and is upgraded and
+/// released in one step.
+const SINGLE_LOCKS: usize = if cfg!(test) { 4 } else { 4_096 };
 
 /// What is locked. A key need not exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +36,8 @@ pub enum Target {
     Whole,
     /// The leader's copies of scripts. Only a flush, which locks the whole group, outdates them.
     CodeCopies,
+    /// The keys in the set of the transaction that has or wants this lock.
+    KeySet,
 }
 
 impl Target {
@@ -56,7 +66,7 @@ impl Target {
         match self {
             Self::Key(key) => Some(key.point()..=key.point()),
             Self::Points(first, last) => Some(first..=last),
-            Self::Whole => Some(0..=Point::MAX),
+            Self::Whole | Self::KeySet => Some(0..=Point::MAX),
             Self::CodeCopies => None,
         }
     }
@@ -105,6 +115,8 @@ struct Owner {
     since_ms: u64,
     held: Vec<Target>,
     wanted: Vec<Target>,
+    /// With the mode that they were taken in.
+    key_set: Option<(LockMode, KeySet)>,
 }
 
 /// What came of asking for locks.
@@ -124,12 +136,12 @@ impl LockTable {
 
     /// The strongest lock that is held on any of it.
     pub fn held(&self, target: Target) -> Option<LockMode> {
-        self.locks_on(target).filter(|lock| lock.is_held).map(|lock| lock.mode).max()
+        self.locks_on(target, None).filter(|lock| lock.is_held).map(|lock| lock.mode).max()
     }
 
     /// Whether a transaction that does not wait can have the key: `holder` has it already, or nobody holds or wants it.
     pub fn is_open(&self, key: KeyId, holder: Option<TransactionId>) -> bool {
-        self.locks_on(Target::Key(key)).next().is_none()
+        self.locks_on(Target::Key(key), None).next().is_none()
             || holder.is_some_and(|id| self.holds(id, Target::Key(key), LockMode::Exclusive))
     }
 
@@ -141,11 +153,25 @@ impl LockTable {
         self.owners.get(&id).map_or(&[], |owner| &owner.held)
     }
 
+    /// The same, with each key of its set by itself.
+    pub(crate) fn each_held_by(&self, id: TransactionId) -> impl Iterator<Item = Target> {
+        let single = self.held_by(id).iter().copied().filter(|&target| target != Target::KeySet);
+        single.chain(self.key_set(id).into_iter().flat_map(KeySet::iter).map(Target::Key))
+    }
+
     /// Call before a transaction's first lock.
     pub(crate) fn admit(&mut self, id: TransactionId, request: &LockRequest, now_ms: u64) {
         let &LockRequest { age, is_long, may_wait, .. } = request;
-        let (held, wanted) = Default::default();
-        self.owners.entry(id).or_insert(Owner { age, is_long, may_wait, since_ms: now_ms, held, wanted });
+        let (held, wanted, key_set) = Default::default();
+        self.owners.entry(id).or_insert(Owner {
+            age,
+            is_long,
+            may_wait,
+            since_ms: now_ms,
+            held,
+            wanted,
+            key_set,
+        });
     }
 
     /// Takes all of the locks, or else a place in their queues. Call again, whenever some may have become free.
@@ -166,7 +192,7 @@ impl LockTable {
         for &(target, mode) in locks.iter().filter(|&&(target, mode)| !self.holds(id, target, mode)) {
             let goes_first = |other: &Lock| other.is_held || self.owners[&other.owner].age < owner.age;
             let blockers = || {
-                self.locks_on(target)
+                self.locks_on(target, self.key_set(id).filter(|_| target == Target::KeySet))
                     .filter(|other| other.owner != id && conflict(mode, other.mode) && goes_first(other))
             };
             if let Some(cause) = blockers().find_map(why_not_to_wait) {
@@ -212,7 +238,7 @@ impl LockTable {
     fn holds(&self, id: TransactionId, target: Target, mode: LockMode) -> bool {
         let suffices = |lock: &Lock| lock.owner == id && lock.is_held && lock.mode >= mode;
         match target {
-            Target::Key(_) => self.locks_on(target).any(suffices),
+            Target::Key(_) => self.locks_on(target, None).any(suffices),
             _ => self
                 .others
                 .iter()
@@ -220,19 +246,48 @@ impl LockTable {
         }
     }
 
-    fn locks_on(&self, target: Target) -> impl Iterator<Item = &Lock> {
+    fn key_set(&self, id: TransactionId) -> Option<&KeySet> {
+        Some(&self.owners.get(&id)?.key_set.as_ref()?.1)
+    }
+
+    /// `set` is what a [`Target::KeySet`] stands for. A set counts as overlapping every range of points.
+    fn locks_on<'a>(&'a self, target: Target, set: Option<&'a KeySet>) -> impl Iterator<Item = &'a Lock> {
         let own = if let Target::Key(key) = target { self.keys.get(&key) } else { None };
-        let all = matches!(target, Target::Points(..) | Target::Whole)
+        let all = matches!(target, Target::Points(..) | Target::Whole | Target::KeySet)
             .then(|| self.keys.iter())
             .into_iter()
             .flatten();
-        let within = all.filter(move |(key, _)| target.overlaps(Target::Key(**key))).map(|(_, locks)| locks);
-        let others =
-            self.others.iter().filter(move |(other, _)| target.overlaps(*other)).map(|(_, lock)| lock);
-        own.into_iter().chain(within).flatten().chain(others)
+        let has_key = move |key: &KeyId| {
+            set.map_or_else(|| target.overlaps(Target::Key(*key)), |set| set.contains(*key))
+        };
+        let within = all.filter(move |(key, _)| has_key(key)).map(|(_, locks)| locks);
+        let overlaps = move |(other, lock): &&(Target, Lock)| match (
+            (*other == Target::KeySet).then(|| self.key_set(lock.owner)).flatten(),
+            target,
+            set,
+        ) {
+            (Some(theirs), Target::Key(key), _) => theirs.contains(key),
+            (Some(theirs), _, Some(set)) => std::ptr::eq(theirs, set) || !theirs.is_disjoint(set),
+            _ => target.overlaps(*other),
+        };
+        own.into_iter()
+            .chain(within)
+            .flatten()
+            .chain(self.others.iter().filter(overlaps).map(|(_, lock)| lock))
     }
 
-    fn insert(&mut self, target: Target, lock: Lock) {
+    fn insert(&mut self, mut target: Target, lock: Lock) {
+        let owner = self.owners.get_mut(&lock.owner).expect("it was admitted");
+        if let Target::Key(key) = target
+            && lock.is_held
+            && owner.held.len() >= SINGLE_LOCKS
+            && !key.is_code()
+            && let (mode, keys) = owner.key_set.get_or_insert_with(|| (lock.mode, KeySet::new()))
+            && *mode == lock.mode
+        {
+            keys.insert(key);
+            target = Target::KeySet;
+        }
         let is_alike = |other: &&mut Lock| (other.owner, other.is_held) == (lock.owner, lock.is_held);
         let earlier = match target {
             Target::Key(key) => self.keys.entry(key).or_default().iter_mut().find(is_alike),
@@ -251,7 +306,6 @@ impl LockTable {
             Target::Key(key) => self.keys.entry(key).or_default().push(lock),
             _ => self.others.push((target, lock)),
         }
-        let owner = self.owners.get_mut(&lock.owner).expect("it was admitted");
         if lock.is_held { &mut owner.held } else { &mut owner.wanted }.push(target);
     }
 

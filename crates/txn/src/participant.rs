@@ -240,7 +240,7 @@ impl Participant {
         let prepared = outcomes.iter().filter(|(_, outcome)| has_run(outcome)).cloned().collect();
         let (record, mut changes) =
             (PrepareRecord { groups, outcomes: prepared, writes: Some(writes) }, RowChanges::new());
-        self.records.insert(from.id, record, self.locks.held_by(from.id), &mut changes);
+        self.records.insert(from.id, record, self.locks.each_held_by(from.id), &mut changes);
         self.actions.push(ParticipantAction::Store(changes));
         self.actions.push(ParticipantAction::Vote { to: from, outcomes, is_logged: true });
     }
@@ -259,7 +259,7 @@ impl Participant {
                 for (_, writes) in record.writes.iter_mut().flatten() {
                     *writes = std::mem::take(writes).split(ring).remove(&group).unwrap_or_default();
                 }
-                self.records.insert(id, record, self.locks.held_by(id), &mut changes);
+                self.records.insert(id, record, self.locks.each_held_by(id), &mut changes);
             }
         }
         changes

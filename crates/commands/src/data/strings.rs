@@ -15,17 +15,20 @@ pub(crate) fn get(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
 }
 
 pub(crate) fn mget(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {
-    // Measured first, so that a refusal copies nothing.
-    let mut keys = Vec::with_capacity(args.len() - 1);
-    let mut reply_bytes = 0;
-    for name in &args[1..] {
-        let key = db.find(name)?;
-        reply_bytes += key.string_or_empty().map_or(0, StoredString::len);
-        check_reply_size(reply_bytes)?;
-        keys.push(key);
+    const KEYS_AT_ONCE: usize = 1_024;
+    let (mut keys, mut reply_bytes) = (Vec::with_capacity(KEYS_AT_ONCE.min(args.len() - 1)), 0);
+    out.array(args.len() - 1);
+    for names in args[1..].chunks(KEYS_AT_ONCE) {
+        // Measured first, so that a refusal seldom copies anything.
+        for name in names {
+            let key = db.find(name)?;
+            reply_bytes += key.string_or_empty().map_or(0, StoredString::len);
+            check_reply_size(reply_bytes)?;
+            keys.push(key);
+        }
+        keys.drain(..).try_for_each(|key| write_string(db, key.string().unwrap_or_default(), out))?;
     }
-    out.array(keys.len());
-    keys.iter().try_for_each(|key| write_string(db, key.string().unwrap_or_default(), out))
+    Ok(())
 }
 
 pub(crate) fn getdel(db: &mut Database, args: Args, out: &mut Writer) -> Outcome {

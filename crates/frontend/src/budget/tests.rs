@@ -171,7 +171,10 @@ fn workers_share_the_memory_and_take_the_overdraft_in_the_order_of_arrival() {
     other.ask(1, 0);
     assert_eq!((admitted(&mut other), admitted(&mut one)), (vec![], vec![4]));
     one.ask(2, 0);
-    assert_eq!(evicted_at(&mut other, STALL_MS + 1), [], "the overdraft does not shrink this worker's part");
+    assert!(
+        evicted_at(&mut other, STALL_MS + 1).is_empty(),
+        "the overdraft does not shrink this worker's part"
+    );
     assert_eq!(evicted_at(&mut one, STALL_MS + 1), [4], "it holds up the other worker's client");
     assert_eq!((admitted(&mut one), admitted(&mut other)), (vec![], vec![5]));
 }

@@ -83,6 +83,7 @@ fn route(
         && !command.is_write()
         && !client.attempt.must_forward;
     let destination = Destination::of(command, args, server.context);
+    let is_local = is_local && !matches!(destination, Destination::Leader(Span { is_long: true, .. }));
     if !matches!(destination, Destination::Connection | Destination::Anywhere) {
         client.attempt.started_us.get_or_insert(server.now_us());
     }

@@ -34,6 +34,7 @@ pub(super) fn pipeline(
     let (mut frames, mut bytes) = (vec![first.clone()], first.len());
     attempt.uncounted.clear();
     let goes_alone = is_blocked
+        || span.is_long
         || attempt.lane == Lane::Exclusive
         || attempt.redirects.has_owner()
         || connection.tracking.is_some_and(|tracking| tracking.has_exception);
@@ -42,10 +43,13 @@ pub(super) fn pipeline(
         requests.get(frames.len()).filter(|_| !goes_alone && frames.len() < most_commands).cloned()
     {
         bytes += frame.len();
+        if bytes > PIPELINE_BYTES {
+            break;
+        }
         let args = arguments(&frame);
-        let (Ok(command), ..=PIPELINE_BYTES) = (routing::resolve(&args, connection), bytes) else { break };
+        let Ok(command) = routing::resolve(&args, connection) else { break };
         let next = match Destination::of(command, &args, server.context) {
-            Destination::Leader(next) => next,
+            Destination::Leader(next) if !next.is_long => next,
             Destination::Anywhere => span,
             _ => break,
         };
@@ -76,6 +80,9 @@ pub(super) fn submit_commands(
     span: Span,
     server: &mut NodeServer,
 ) -> Step {
+    if span.is_long {
+        client.attempt.lane = Lane::Exclusive;
+    }
     match (across::submit(client, &request, commands, span, server), request) {
         (Some(in_flight), _) => Step::Forwarded(in_flight),
         (None, Part::Commands(request)) => submit(client, Purpose::Commands, commands, span, request, server),

@@ -10,6 +10,10 @@ use ring::{GroupId, Point};
 use super::split::Layout;
 use crate::context::FrontendContext;
 
+/// A request with more words goes straight to a transaction of its own, which can pause. Only its first keys choose
+/// the home, because even hashing them all would hold the event loop up.
+const MANY_WORDS: usize = 50_000;
+
 #[derive(Clone, Copy)]
 pub(super) enum Destination {
     Connection,
@@ -33,6 +37,8 @@ pub(super) struct Span {
     pub home: GroupId,
     others: Others,
     pub access: Access,
+    /// See [`MANY_WORDS`].
+    pub is_long: bool,
 }
 
 /// The groups besides the home.
@@ -45,7 +51,7 @@ enum Others {
 
 impl Span {
     pub fn single(group: GroupId, access: Access) -> Self {
-        Self { home: group, others: Others::None, access }
+        Self { home: group, others: Others::None, access, is_long: false }
     }
 
     pub fn of_points(
@@ -73,7 +79,11 @@ impl Span {
             _ => {
                 let packed = command.packed_rows(args).map(|row| row.point);
                 let points = command.keys(args).map(ring::point_of).chain(packed);
-                Self::of_points(points, access_for(command), topology)
+                if args.len() <= MANY_WORDS {
+                    return Self::of_points(points, access_for(command), topology);
+                }
+                let span = Self::of_points(points.take(MANY_WORDS), access_for(command), topology)?;
+                Some(Self { is_long: true, ..span })
             }
         }
     }
@@ -83,16 +93,27 @@ impl Span {
         let watched = exec.watched.iter().map(|(_, key)| ring::point_of(key));
         let mut span = Self::of_points(watched, Access::Read, topology);
         let mut access = span.map(|span| span.access);
+        let mut words = exec.watched.len();
         for (_, args) in exec.requests() {
             let command = commands::resolve(&args).expect("it was queued");
             span = span.into_iter().chain(Self::of(command, &args, topology)).reduce(Self::with);
             access = access.max(Some(access_for(command)));
+            words += args.len();
+            if words > MANY_WORDS {
+                let span = span.unwrap_or_else(|| Self::anywhere(Access::Write, topology));
+                // Any of the commands that follow may write.
+                return Some(Self { access: Access::Write, is_long: true, ..span });
+            }
         }
         access.map(|access| Self { access, ..span.unwrap_or_else(|| Self::anywhere(access, topology)) })
     }
 
     pub fn lane(self) -> Lane {
-        if self.others == Others::None { Lane::SingleGroup } else { Lane::MultiGroup }
+        match self.others {
+            _ if self.is_long => Lane::Exclusive,
+            Others::None => Lane::SingleGroup,
+            Others::One(_) | Others::Many => Lane::MultiGroup,
+        }
     }
 
     pub fn with(self, other: Self) -> Self {

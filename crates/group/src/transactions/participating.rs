@@ -40,7 +40,7 @@ impl TransactionTurn<'_, '_> {
         let due: Vec<_> = self
             .state
             .pending_pins
-            .extract_if(.., |(barrier, ..)| self.replica.has_passed(barrier))
+            .extract_if(.., |(barrier, ..)| self.replica.has_passed(barrier) && !self.replica.is_mid_entry())
             .collect();
         for (_, to, caller) in due {
             let is_locked = self.shard.locks().knows(to.id);

@@ -14,17 +14,31 @@ use crate::rows::{ALL_ROWS, APPLIED_ROW, MEMBERS_ROW};
 
 /// Applying pauses after this much, so that a long replay does not keep the loop from other work.
 const BYTES_PER_TURN: u64 = 4 << 20;
+/// Within an entry it pauses after so many times the size of a snapshot's pieces. Local reads wait meanwhile.
+const CHUNKS_PER_TURN: usize = 8;
+
+/// An entry that takes more than one turn.
+pub(super) struct PartlyApplied {
+    entry: Entry,
+    left_bytes: usize,
+}
 
 impl Replica {
+    /// Whether the rows hold only a part of an entry. They can't be copied then.
+    pub fn is_mid_entry(&self) -> bool {
+        self.partly_applied.is_some()
+    }
+
     pub(super) fn has_unapplied(&self) -> bool {
         self.applied_index() < self.committed_index().min(self.consensus.synced_index())
     }
 
     pub(crate) fn can_apply(&self, host: &Host) -> bool {
-        self.has_unapplied()
-            && !self.awaits_log.to_apply
-            && self.patch_retry.is_due(self.fetches())
-            && !host.stores.is_backlogged()
+        self.is_mid_entry()
+            || (self.has_unapplied()
+                && !self.awaits_log.to_apply
+                && self.patch_retry.is_due(self.fetches())
+                && !host.stores.is_backlogged())
     }
 
     pub(super) fn committed_unapplied_bytes(&self) -> u64 {
@@ -32,8 +46,14 @@ impl Replica {
     }
 
     pub(super) fn apply_committed(&mut self, host: &mut Host) -> Result<(), Fault> {
+        if let Some(PartlyApplied { entry, left_bytes }) = self.partly_applied.take() {
+            return self.apply(host, entry, left_bytes);
+        }
         let (mut bytes, read_before) = (0, self.log().read_bytes());
-        while self.has_unapplied() && bytes.max(self.log().read_bytes() - read_before) < BYTES_PER_TURN {
+        while self.has_unapplied()
+            && !self.is_mid_entry()
+            && bytes.max(self.log().read_bytes() - read_before) < BYTES_PER_TURN
+        {
             self.awaits_log.to_apply = !self.log().fetch(self.applied_index().next());
             if self.awaits_log.to_apply || !self.patch_retry.is_due(self.fetches()) {
                 break;
@@ -50,17 +70,12 @@ impl Replica {
                 host.backlog_allowance_bytes = left_bytes;
             }
             bytes += entry.data.len() as u64;
-            self.apply(host, &entry)?;
-            self.consensus.mark_applied(entry.id.index);
-            host.applied_entries += 1;
-            if let Some(leadership) = &mut self.leadership {
-                leadership.pending.forget_through(entry.id.index);
-            }
+            self.apply(host, entry, usize::MAX)?;
         }
         Ok(())
     }
 
-    /// Returns whether the entry can be applied without waiting for the disk. It could not stop halfway.
+    /// Returns whether the entry can be applied without waiting for the disk. It does not stop for that halfway.
     fn fetch_patched_rows(&mut self, entry: &Entry) -> Result<bool, Fault> {
         let mut keys = Vec::new();
         for edit in entry.edits()? {
@@ -77,12 +92,21 @@ impl Replica {
         Ok(self.patch_retry.settle(outcome, self.store.fetches())?.is_some())
     }
 
-    fn apply(&mut self, host: &mut Host, entry: &Entry) -> Result<(), Fault> {
+    /// Applies up to a turn's worth of the last `left_bytes` of its edits.
+    fn apply(&mut self, host: &mut Host, entry: Entry, left_bytes: usize) -> Result<(), Fault> {
         let kind = entry.kind;
         match kind {
-            EntryKind::Effects | EntryKind::BareEffects => apply_edits(self.store.as_mut(), entry.edits()?)?,
+            EntryKind::Effects | EntryKind::BareEffects => {
+                let Edits(all) = entry.edits()?;
+                let left = Edits(&all[all.len().saturating_sub(left_bytes)..]);
+                let most_bytes = CHUNKS_PER_TURN * host.settings.chunk_bytes;
+                if let left_bytes @ 1.. = apply_edits(self.store.as_mut(), left, most_bytes)? {
+                    self.partly_applied = Some(PartlyApplied { entry, left_bytes });
+                    return Ok(());
+                }
+            }
             EntryKind::Members if entry.id.term > self.members.forced_term => {
-                self.apply_members_step(entry)?
+                self.apply_members_step(&entry)?
             }
             EntryKind::Members | EntryKind::Checksum => {}
         }
@@ -92,7 +116,16 @@ impl Replica {
             self.forget_leader(host);
         }
         if kind == EntryKind::Checksum && entry.id.index > self.recovered_commit {
-            self.start_checksum(host, entry);
+            self.start_checksum(host, &entry);
+        }
+        self.consensus.mark_applied(entry.id.index);
+        host.applied_entries += 1;
+        if let Some(large) = self.leadership.as_mut().and_then(|it| it.pending.forget_through(entry.id.index))
+        {
+            host.spawn(self.group, move || {
+                drop(large);
+                Ok(Outcome::Freed)
+            });
         }
         Ok(())
     }
@@ -131,9 +164,10 @@ impl Replica {
     }
 }
 
-fn apply_edits(store: &mut dyn Store, mut edits: Edits) -> Result<(), Fault> {
-    let mut value = Vec::new();
-    while !edits.0.is_empty() {
+/// Returns how many bytes are left.
+fn apply_edits(store: &mut dyn Store, mut edits: Edits, most_bytes: usize) -> Result<usize, Fault> {
+    let (mut value, left_bytes) = (Vec::new(), edits.0.len().saturating_sub(most_bytes));
+    while edits.0.len() > left_bytes {
         let some: SmallVec<[_; PREFETCHED_KEYS]> =
             edits.by_ref().take(PREFETCHED_KEYS).collect::<Result<_, _>>()?;
         store.prefetch_writes(&some.iter().filter_map(Edit::key).collect::<SmallVec<[_; PREFETCHED_KEYS]>>());
@@ -147,7 +181,7 @@ fn apply_edits(store: &mut dyn Store, mut edits: Edits) -> Result<(), Fault> {
             }
         }
     }
-    Ok(())
+    Ok(edits.0.len())
 }
 
 pub(super) fn store_members(store: &mut dyn Store, members: &Members) {

@@ -25,6 +25,7 @@ use ids::{Goal, LogIndex, NodeId, ReplicaId, Term};
 use ring::GroupId;
 use storage::{Fetches, Inspection, Retry, Snapshot, Store};
 
+use self::apply::PartlyApplied;
 pub use self::barrier::Barrier;
 use self::election::Election;
 use self::feed::Feed;
@@ -72,6 +73,7 @@ pub struct Replica {
     awaits_log: AwaitsLog,
     /// For an entry that patches rows which are on disk.
     patch_retry: Retry,
+    partly_applied: Option<PartlyApplied>,
 }
 
 #[derive(Default)]
@@ -109,6 +111,7 @@ impl Replica {
         self.store.fetches()
     }
 
+    /// Not while [`Self::is_mid_entry`].
     pub fn snapshot(&mut self) -> Snapshot {
         self.store.snapshot()
     }
@@ -252,7 +255,7 @@ impl Replica {
                 return self.chunk_written(host, transfer, written);
             }
             Outcome::Summed(checksum) => host.checksums.push(checksum),
-            Outcome::Inspected(_) => {}
+            Outcome::Inspected(_) | Outcome::Freed => {}
         }
         None
     }

@@ -84,6 +84,7 @@ impl Replica {
             receiver: SnapshotReceiver::new(group, id),
             unapplied: host.unapplied.reserve(),
             awaits_log: Default::default(),
+            partly_applied: None,
             patch_retry: Default::default(),
         };
         host.log.begin_group();

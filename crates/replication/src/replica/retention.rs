@@ -57,9 +57,11 @@ impl Replica {
         LogIndex(self.store.flushed_index())
     }
 
-    /// Does nothing while an earlier request is under way, or if all is flushed.
+    /// Does nothing while an earlier request is under way, in the middle of an entry, or if all is flushed.
     pub fn request_flush(&mut self) {
-        if (self.flush_requested..self.applied_index()).contains(&self.flushed_index()) {
+        if (self.flush_requested..self.applied_index()).contains(&self.flushed_index())
+            && !self.is_mid_entry()
+        {
             self.flush_requested = self.applied_index();
             self.store.request_flush();
         }

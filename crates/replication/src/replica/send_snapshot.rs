@@ -46,6 +46,7 @@ impl Replica {
     pub(super) fn start_transfer(&mut self, host: &mut Host, to: ReplicaId) {
         let leading_term = self.term_of_leading(to);
         let may_start = !self.transfers.contains_key(&to)
+            && !self.is_mid_entry()
             && host.now_ms >= self.next_transfer_ms
             && host.alive.contains(&to.node())
             && !host.without_room.contains(&(self.group, to.node()));

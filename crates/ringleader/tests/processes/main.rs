@@ -25,3 +25,4 @@ mod support;
 mod upgrades;
 mod versions;
 mod volumes;
+mod workers;

@@ -6,15 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry};
-use protocol::{ClientId, WorkerLoad, worker_of_client};
+use protocol::{ClientId, MAIN_WORKER, WorkerLoad, worker_of_client};
 
 use super::token::Source;
 use super::{Handle, Input};
 
 const MAX_ACCEPTS_PER_TURN: usize = 256;
 const ACCEPT_RETRY_MS: u64 = 100;
-/// A worker that leads groups gets one connection for so many that another does.
-const LEADER_WEIGHT: usize = 2;
 
 pub struct Listener {
     /// None once the node is stopping.
@@ -91,11 +89,13 @@ impl Listener {
             // Closing with a first command unread would reset the connection.
             return socket.read(&mut [0; 4096]).map(drop);
         }
+        let leads = |worker: usize| loads.get(worker).is_some_and(|load| load.leaders > 0);
+        // Leading takes about half of a worker. The links grow with the work of all of them.
+        let link_weight = if (0..loops.len()).any(leads) { loops.len() - 1 } else { 0 };
+        let weight =
+            |worker| 1 + usize::from(leads(worker)) + if worker == MAIN_WORKER { link_weight } else { 0 };
         // A lone client is quickest on the worker that leads its group.
-        let rank = |&worker: &usize| {
-            let leads = loads.get(worker).is_some_and(|load| load.leaders > 0);
-            (connections(worker) * if leads { LEADER_WEIGHT } else { 1 }, !leads)
-        };
+        let rank = |&worker: &usize| (connections(worker) * weight(worker), !leads(worker));
         let worker = (0..loops.len()).min_by_key(rank).expect("a node has a worker");
         self.last_id = (self.last_id + 1..)
             .find(|&id| worker_of_client(id, loops.len()) == worker)

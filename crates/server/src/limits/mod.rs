@@ -58,20 +58,23 @@ impl Capacity {
         let file_limit = usize::try_from(raise(Resource::Nofile, wanted_files)).unwrap_or(usize::MAX);
         // It goes by the affinity and by the control group's quota.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let workers = settings.workers.unwrap_or_else(|| {
+        let wanted_workers = settings.workers.unwrap_or_else(|| {
             workers::by_default(
                 cores,
                 settings.sharing_nodes.into(),
                 memory_limit.cache_bytes(settings.memory_bytes),
             )
         });
+        let threads_for = |workers: usize| THREADS + THREADS_PER_WORKER * (workers - 1);
+        let room =
+            threads::check_room(threads_for(settings.workers.unwrap_or(1)), threads_for(wanted_workers))?;
+        let workers = 1 + (room - THREADS) / THREADS_PER_WORKER;
         let inherited =
             fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) + FILES_PER_WORKER * (workers - 1);
         let files = FilePlan::new(file_limit, inherited, settings.listen.nvme.is_some())?;
         let wanted_clients = settings.max_clients.min(files.clients);
         let MemoryPlan { memory_bytes, max_clients: clients, halvings } =
             memory_limit.plan(settings.memory_bytes, wanted_clients)?;
-        threads::check_room(THREADS + THREADS_PER_WORKER * (workers - 1))?;
 
         let (cause, memory) = (memory_limit.description(), ByteSize(memory_bytes as u64));
         tracing::info!("{cause}, and --memory is {memory}");

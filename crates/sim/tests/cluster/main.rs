@@ -28,6 +28,7 @@ mod upgrades;
 mod volumes;
 mod waiting;
 mod whole_keys;
+mod workers;
 
 use protocol::Change;
 use resp::Value;

@@ -16,6 +16,9 @@ use crate::directory::Directory;
 use crate::program::{Answers, Evaluated, Fetches, Program, Setting, Yielded};
 use crate::records::{BatchName, Plan};
 
+/// Up to so many rows, even the writes to a single group are checked to be that group's.
+const CHECKED_ROWS: usize = 10_000;
+
 pub(super) struct Evaluation {
     pub id: TransactionId,
     pub start: Start,
@@ -144,7 +147,12 @@ impl Evaluation {
         output: &mut Output,
     ) -> Step {
         let (home, writes) = (self.id.home, std::mem::take(&mut evaluated.writes));
-        let (is_durable, mut parts) = (writes.is_durable(), writes.split(&self.ring));
+        let is_durable = writes.is_durable();
+        let mut parts = match self.participants.keys().collect::<Vec<_>>()[..] {
+            // That spares a walk over what may be millions of rows.
+            [&only] if writes.layer.rows.len() > CHECKED_ROWS => [(only, writes)].into(),
+            _ => writes.split(&self.ring),
+        };
         assert!(
             parts.keys().all(|group| self.participants.contains_key(group)),
             "a command wrote to a key that it had not read"

@@ -89,3 +89,43 @@ fn a_lock_on_the_whole_group_meets_every_other() {
         }
     }
 }
+
+/// Gives the transaction enough single locks that `names` go into its set.
+fn ask_for_many(locks: &mut LockTable, age: u64, mode: LockMode, names: &str) -> Acquisition {
+    let own = (0..SINGLE_LOCKS).map(|number| key(&format!("{age} {number}")));
+    ask(locks, age, mode, &own.chain(names.split(' ').map(key)).collect::<Vec<_>>())
+}
+
+#[test]
+fn keys_in_a_set_are_locked_like_others() {
+    let mut locks = LockTable::default();
+    ask_for_many(&mut locks, 1, Exclusive, "a b");
+    assert_eq!(locks.held_by(id(1)).len(), SINGLE_LOCKS + 1);
+    assert_eq!(locks.each_held_by(id(1)).filter(|held| [key("a"), key("b")].contains(held)).count(), 2);
+    assert_eq!([key("a"), key("c")].map(|key| locks.held(key)), [Some(Exclusive), None]);
+    assert!(locks.is_open(key_id(0, b"a"), Some(id(1))) && !locks.is_open(key_id(0, b"a"), Some(id(2))));
+    assert!(!ask_for_many(&mut locks, 2, Exclusive, "c").must_wait);
+    assert!(ask(&mut locks, 2, Exclusive, &[key("b")]).must_wait);
+    assert!(ask(&mut locks, 3, Shared, &[Target::Whole]).must_wait);
+    locks.release(id(1));
+    assert!(!ask(&mut locks, 2, Exclusive, &[key("b")]).must_wait);
+    [2, 3].into_iter().for_each(|age| locks.release(id(age)));
+    assert!(locks.is_empty() && locks.keys.is_empty() && locks.others.is_empty());
+}
+
+#[test]
+fn the_upgrade_of_a_set_waits_only_for_readers_of_its_keys_and_keeps_later_ones_out() {
+    let mut locks = LockTable::default();
+    ask_for_many(&mut locks, 1, Update, "a b");
+    ask(&mut locks, 2, Shared, &[key("a")]);
+    ask_for_many(&mut locks, 3, Shared, "b c");
+    ask_for_many(&mut locks, 4, Shared, "c d");
+    let upgrade = |locks: &mut LockTable| ask(locks, 1, Exclusive, &[Target::KeySet]);
+    assert_eq!(upgrade(&mut locks).wounded, [id(2), id(3)]);
+    assert!(ask(&mut locks, 5, Shared, &[key("b")]).must_wait);
+    locks.release(id(2));
+    assert!(upgrade(&mut locks).must_wait);
+    locks.release(id(3));
+    assert!(!upgrade(&mut locks).must_wait);
+    assert_eq!([key("a"), key("c")].map(|key| locks.held(key)), [Some(Exclusive), Some(Shared)]);
+}

@@ -2,6 +2,7 @@
 
 mod fetcher;
 mod guesses;
+mod named_keys;
 mod remote_rows;
 mod row_cache;
 mod stacks;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use commands::acl::Users;
-use commands::rows::key_id;
+use commands::rows::{key_id, key_row};
 use corosensei::{Coroutine, CoroutineResult};
 use execution::{Runner, Staged, WriteRefusal};
 use protocol::{Batch, Lane, NodeId, Operation, Outcome, ProtocolVersion, Rpc, WriteSet};
@@ -21,6 +22,7 @@ use storage::{Interrupt, StorageError};
 
 use self::fetcher::Fetcher;
 pub(crate) use self::fetcher::{Answers, Fetches};
+use self::named_keys::{NamedKeys, PIECE_ROWS};
 use self::remote_rows::RemoteRows;
 use self::stacks::Stack;
 pub(crate) use self::stacks::is_one_free as can_start;
@@ -89,7 +91,11 @@ impl Drop for Program {
     }
 }
 
-fn evaluate(requests: &Requests, setting: Setting, mut remote: RemoteRows) -> storage::Result<Evaluated> {
+fn evaluate<'a>(
+    requests: &'a Requests,
+    setting: Setting,
+    mut remote: RemoteRows<'a>,
+) -> storage::Result<Evaluated> {
     if let [(origin, operations)] = &requests[..]
         && let [Operation::Pin(request)] = &operations[..]
     {
@@ -102,11 +108,25 @@ fn evaluate(requests: &Requests, setting: Setting, mut remote: RemoteRows) -> st
             fetched_code: Vec::new(),
         });
     }
-    let (mut key_rows, mut watches) = (Vec::new(), Vec::new());
+    prefetch(requests, &mut remote);
+    loop {
+        let run = run_all(requests, &setting, &mut remote)?;
+        if remote.end_run() {
+            let (outcomes, writes) = run;
+            return Ok(Evaluated { outcomes, writes, fetched_code: remote.into_fetched_code() });
+        }
+    }
+}
+
+fn prefetch<'a>(requests: &'a Requests, remote: &mut RemoteRows<'a>) {
+    let (mut named, mut key_rows, mut watches) = (NamedKeys::default(), Vec::new(), Vec::new());
     for (origin, operations) in requests {
         for operation in operations.iter() {
             if let Some(requests) = operation.client_requests() {
-                requests.for_each_row_key(&mut |key| key_rows.push(Bytes::copy_from_slice(key)));
+                key_rows.extend(named.add(requests));
+                requests.for_each_watched_key(&mut |db, key| {
+                    key_rows.push(Bytes::copy_from_slice(&key_row(db, key)))
+                });
             }
             if let Operation::Exec(exec) = operation {
                 watches.extend(
@@ -115,17 +135,23 @@ fn evaluate(requests: &Requests, setting: Setting, mut remote: RemoteRows) -> st
             }
         }
     }
+    // A command that shares its transaction may be one that can't be stopped halfway, as by a key that is unavailable.
+    let is_eager = named.is_one_piece() || !remote.is_long;
+    if is_eager {
+        key_rows.extend(named.take_all());
+    }
     key_rows.sort_unstable();
     key_rows.dedup();
-    remote.prefetch(key_rows, watches);
-    remote.prefetch_strings(requests.iter().flat_map(|(_, operations)| operations.iter()));
-    loop {
-        let run = run_all(requests, &setting, &mut remote)?;
-        if remote.end_run() {
-            let (outcomes, writes) = run;
-            return Ok(Evaluated { outcomes, writes, fetched_code: remote.into_fetched_code() });
-        }
+    while remote.is_long && key_rows.len().max(watches.len()) > PIECE_ROWS {
+        let [rows_left, watches_left] =
+            [key_rows.len(), watches.len()].map(|all| all.saturating_sub(PIECE_ROWS));
+        remote.prefetch(key_rows.split_off(rows_left), watches.split_off(watches_left));
     }
+    remote.prefetch(key_rows, watches);
+    if is_eager {
+        remote.prefetch_strings(requests.iter().flat_map(|(_, operations)| operations.iter()));
+    }
+    remote.named_keys = named;
 }
 
 fn run_all(

@@ -18,6 +18,7 @@ use storage::{Direction, Interrupt, ReadRows, Result, StorageError, Visitor};
 use super::Setting;
 use super::fetcher::{Answers, Fetcher, Fetches};
 use super::guesses::Guesses;
+use super::named_keys::{NamedKeys, PIECE_ROWS};
 use super::row_cache::RowCache;
 use crate::code_cache::CodeCache;
 use crate::lock_table::Target;
@@ -29,9 +30,6 @@ const SLICE_ROWS: usize = 500;
 const SHARED_ROWS: usize = 10_000;
 /// What a round trip counts as towards that. A script's own limit does not count it.
 const ROUND_TRIP_ROWS: usize = 200;
-
-/// The most rows that one round trip fetches of those that a run has missed.
-const GATHERED_ROWS: usize = 2_048;
 
 const FIRST_PAGE_ROWS: usize = 16;
 const LONGEST_PAGE_ROWS: usize = 8_192;
@@ -54,7 +52,9 @@ pub(super) struct RemoteRows<'a> {
     /// The home's copies.
     code: CodeCache,
     /// Whether the transaction is for one operation that is known to run long.
-    is_long: bool,
+    pub is_long: bool,
+    /// Those that were not fetched at the start.
+    pub named_keys: NamedKeys<'a>,
     state: State,
 }
 
@@ -99,6 +99,7 @@ impl<'a> RemoteRows<'a> {
             home,
             code: setting.code.clone(),
             is_long,
+            named_keys: NamedKeys::default(),
             state: State::default(),
         }
     }
@@ -119,9 +120,10 @@ impl<'a> RemoteRows<'a> {
 
     /// Fetches what the run has missed. Returns whether it stands, because every guess was right.
     pub fn end_run(&mut self) -> bool {
+        self.named_keys.rewind();
         let run = self.state.guesses.end_run();
         let keys: Vec<_> = run.misses.keys().cloned().collect();
-        for some in keys.chunks(GATHERED_ROWS) {
+        for some in keys.chunks(PIECE_ROWS) {
             if self.state.cache.is_full() {
                 self.state.guesses.give_up();
                 break;
@@ -268,7 +270,7 @@ impl<'a> RemoteRows<'a> {
         }
         if self.state.slice_rows >= SLICE_ROWS {
             self.state.slice_rows = 0;
-            self.fetcher.fetch(Fetches::new());
+            self.offer_turn();
         }
         let goes_on = self.state.guesses.spend(rows) && !self.fetcher.is_cancelled();
         if goes_on { Ok(()) } else { Err(self.interrupt(Halt::Yield)) }
@@ -288,6 +290,13 @@ impl<'a> RemoteRows<'a> {
     }
 
     fn get_missing(&mut self, key: &[u8]) -> Result<Option<Bytes>> {
+        if let Some(piece) = self.named_keys.take_piece_with(key, &self.state.cache) {
+            self.state.cache.make_room();
+            self.prefetch(piece, Vec::new());
+            if let Some(value) = self.state.cache.get(key) {
+                return Ok(value);
+            }
+        }
         if let Some(Err(halt)) = KeyId::of_any_row(key).map(|key| self.check(key)) {
             return Err(self.interrupt(halt));
         }
@@ -448,6 +457,10 @@ impl ReadView for RemoteRows<'_> {
 
     fn pause(&mut self) -> Result<()> {
         self.spend(PAUSE_ROWS)
+    }
+
+    fn offer_turn(&mut self) {
+        self.fetcher.fetch(Fetches::new());
     }
 
     fn counts(&mut self, db: u8) -> Counts {

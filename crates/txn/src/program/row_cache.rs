@@ -1,9 +1,10 @@
 //! The rows that a transaction has fetched. They are locked, so they stay true.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::{Bound, Range};
 
 use bytes::Bytes;
+use foldhash::fast::FixedState;
 use storage::key_after;
 
 /// Past this, all is dropped and fetched again as it is needed.
@@ -12,8 +13,10 @@ const ROW_OVERHEAD_BYTES: usize = 128;
 
 #[derive(Default)]
 pub(super) struct RowCache {
-    /// `None` for a row that is known not to exist.
-    rows: BTreeMap<Bytes, Option<Bytes>>,
+    /// Those that were fetched by their keys. `None` for one that does not exist.
+    single: HashMap<Bytes, Option<Bytes>, FixedState>,
+    /// Those that came in pages.
+    rows: BTreeMap<Bytes, Bytes>,
     /// Ranges whose every row is in `rows`, by start. They neither overlap nor touch.
     complete: BTreeMap<Bytes, Bytes>,
     bytes: usize,
@@ -38,7 +41,7 @@ impl RowCache {
 
     pub fn insert(&mut self, key: Bytes, value: Option<Bytes>) {
         self.bytes += ROW_OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, Bytes::len);
-        self.rows.insert(key, value);
+        self.single.insert(key, value);
     }
 
     /// `rows` are the first of `range`, or all of it if the page `is_last`.
@@ -54,7 +57,9 @@ impl RowCache {
             Some((key, _)) => range.end = key_after(key).into(),
             None => {}
         }
-        rows.into_iter().for_each(|(key, value)| self.insert(key, Some(value)));
+        self.bytes +=
+            rows.iter().map(|(key, value)| ROW_OVERHEAD_BYTES + key.len() + value.len()).sum::<usize>();
+        self.rows.extend(rows);
         self.mark_complete(range);
     }
 
@@ -71,7 +76,7 @@ impl RowCache {
 
     /// `None` if the row must be fetched.
     pub fn get(&self, key: &[u8]) -> Option<Option<Bytes>> {
-        self.rows.get(key).cloned().or_else(|| self.complete_from(key).map(|_| None))
+        self.single.get(key).cloned().or_else(|| self.complete_from(key).map(|_| self.rows.get(key).cloned()))
     }
 
     /// How far all rows are known from `key` upwards, if at all.
@@ -85,7 +90,7 @@ impl RowCache {
     }
 
     pub fn range(&self, range: &Range<Bytes>) -> impl DoubleEndedIterator<Item = (&Bytes, &Bytes)> {
-        self.rows.range(range.clone()).filter_map(|(key, value)| Some((key, value.as_ref()?)))
+        self.rows.range(range.clone())
     }
 
     fn last_range(&self, start_within: Bound<&[u8]>) -> Option<Range<Bytes>> {

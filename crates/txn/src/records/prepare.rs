@@ -104,24 +104,24 @@ impl PrepareRecords {
         &mut self,
         id: TransactionId,
         record: PrepareRecord,
-        locked: &[Target],
+        locked: impl Iterator<Item = Target>,
         changes: &mut RowChanges,
     ) {
         let writes = || record.writes.iter().flatten();
         let mut stored = Stored {
             id,
             groups: record.groups.clone(),
-            locked_keys: Vec::with_capacity(locked.len()),
+            locked_keys: Vec::with_capacity(locked.size_hint().0),
             locked_points: Vec::new(),
             has_locked_all: false,
             outcomes: record.outcomes.iter().map(|(unit, outcome)| (*unit, outcome.into())).collect(),
             writes: writes().map(|(unit, writes)| (*unit, writes.into())).collect(),
         };
-        for &target in locked {
+        for target in locked {
             match target {
                 Target::Key(key) => stored.locked_keys.push(key),
                 Target::Points(first, last) => stored.locked_points.push((first, last)),
-                Target::Whole => stored.has_locked_all = true,
+                Target::Whole | Target::KeySet => stored.has_locked_all = true,
                 Target::CodeCopies => {}
             }
         }

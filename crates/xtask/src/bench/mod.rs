@@ -39,12 +39,18 @@ pub struct Options {
     /// How many keys set and get choose from
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u64).range(1..))]
     keys: u64,
-    /// Run only the loads of families, values, ycsb, sweep, across, beside or baseline that have one of these in their name
+    /// Run only the loads of families, values, ycsb, sweep, across, beside, workers, cold, bulk or baseline that have one of these in their name
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// Ringleader's data groups
     #[arg(long, default_value_t = 1)]
     groups: usize,
+    /// How many workers the scenario workers compares with one
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u16).range(2..=64))]
+    workers: u16,
+    /// Have workers measure on all cores, instead of projecting from one
+    #[arg(long)]
+    all_cores: bool,
     /// Milliseconds of a round trip between any two replicas of Ringleader, Valkey or Kvrocks, such as 0.5
     #[arg(long, value_name = "MS", value_parser = |text: &str| parse_seconds(text).map(|time| time / 1000))]
     apart: Option<Duration>,
@@ -144,7 +150,8 @@ impl Options {
                 .iter()
                 .copied()
                 .filter(|scenario| {
-                    applies(scenario) && !matches!(scenario, Scenario::SmallDisk | Scenario::Baseline)
+                    applies(scenario)
+                        && !matches!(scenario, Scenario::SmallDisk | Scenario::SlowDisk | Scenario::Baseline)
                 })
                 .collect());
         }

@@ -169,12 +169,15 @@ impl Store {
         keys: impl Iterator<Item = impl Pick>,
     ) -> Result<Outcome> {
         let addrs = self.leaders()?;
-        let tls = if let Self::Ringleader(_, Some(entry)) = &*self { entry.tls.as_ref() } else { None };
-        Load { addrs: &addrs, tls, work, duration }.run(keys).with_context(|| {
+        Load { addrs: &addrs, tls: self.tls().as_ref(), work, duration }.run(keys).with_context(|| {
             let logs =
                 if let Self::Ringleader(cluster, _) = self { cluster.log_tails() } else { String::new() };
             format!("{} failed at {}\n{logs}", self.kind().name(), work.shape)
         })
+    }
+
+    pub fn tls(&self) -> Option<Arc<ClientConfig>> {
+        if let Self::Ringleader(_, Some(entry)) = self { entry.tls.clone() } else { None }
     }
 
     /// Runs the heaviest shape.

@@ -4,6 +4,10 @@ mod across;
 mod backup;
 mod baseline;
 mod beside;
+mod bulk;
+mod bystanders;
+mod cold;
+mod cpu;
 mod expiry;
 mod failover;
 mod families;
@@ -16,6 +20,7 @@ mod moving;
 mod paths;
 mod scaling;
 mod sizes;
+mod slow_disk;
 mod space;
 mod spill;
 mod sweep;
@@ -23,6 +28,7 @@ mod throughput;
 mod tools;
 mod volumes;
 mod wan;
+mod workers;
 mod ycsb;
 
 use anyhow::Result;
@@ -50,6 +56,14 @@ pub enum Scenario {
     Ycsb,
     /// Ten times as much data as memory
     Spill,
+    /// GET, HGET and ZSCORE from files that the kernel has not cached
+    Cold,
+    /// Warm and cold GETs on a disk whose reads take 5 ms. Needs root, and runs only if it is named
+    SlowDisk,
+    /// What requests at their limits cost other clients, and in memory
+    Bulk,
+    /// The CPU time of several workers against one
+    Workers,
     /// Every command, on small and large collections
     Sweep,
     /// valkey-benchmark, Celery and BullMQ
@@ -118,12 +132,12 @@ impl Scenario {
                 &[Valkey]
             }
             Self::Tools => &[Valkey],
-            Self::Spill => &[Kvrocks],
+            Self::Spill | Self::Cold => &[Kvrocks],
             Self::Expiry | Self::SetEx | Self::Metadata => &[],
             Self::Sizes => &[ZooKeeper],
             Self::Wan | Self::Across | Self::Volumes | Self::Paths | Self::Long | Self::Failover => &[],
             Self::Space | Self::SmallDisk | Self::Deletions | Self::Beside | Self::Scaling => &[],
-            Self::Baseline => &[],
+            Self::Baseline | Self::SlowDisk | Self::Bulk | Self::Workers => &[],
             Self::Elections | Self::Footprint | Self::Move | Self::Groups | Self::Backup => &[],
         };
         [Kind::Ringleader].into_iter().chain(peers.iter().copied().map(Kind::Peer)).collect()
@@ -140,6 +154,10 @@ impl Scenario {
             Self::Values => throughput::values(bench, &stores),
             Self::Ycsb => ycsb::ycsb(bench, &stores),
             Self::Spill => spill::spill(bench, &stores),
+            Self::Cold => cold::cold(bench, &stores),
+            Self::SlowDisk => slow_disk::slow_disk(bench),
+            Self::Bulk => bulk::bulk(bench),
+            Self::Workers => workers::workers(bench),
             Self::Sweep => sweep::sweep(bench),
             Self::Tools => tools::tools(bench),
             Self::Paths => paths::paths(bench),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustls::{ClientConfig, RootCertStore};
-use testbed::{Site, retry};
+use testbed::{Builder, Site, retry};
 
 use super::figure::Figure;
 use super::throughput::command_name;
@@ -16,7 +16,7 @@ use crate::bench::stores::{Entry, Store};
 use crate::bench::table::{Table, count, millis, ratio};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Path {
+pub enum Path {
     Leader,
     Follower,
     Router,
@@ -36,7 +36,10 @@ impl Path {
 pub fn paths(bench: &Bench) -> Result<Table> {
     let columns = ["Through", "Load", "Connections x depth", "ops/s", "p50", "p99", "Against the leader"];
     let (mut table, keys) = (Table::new("Ways into a cluster", &columns), bench.options.keys);
-    let mut stores = PATHS.into_iter().map(|path| start(bench, path)).collect::<Result<Vec<_>>>()?;
+    let mut stores = PATHS
+        .into_iter()
+        .map(|path| start(bench.ringleader(bench.options.memory).groups(1), path))
+        .collect::<Result<Vec<_>>>()?;
     for (store, path) in stores.iter_mut().zip(PATHS) {
         store.run(path.way(Work::new(Operation::Insert, Shape::PIPELINED)), Duration::MAX, 0..keys)?;
     }
@@ -68,8 +71,8 @@ pub fn paths(bench: &Bench) -> Result<Table> {
 }
 
 /// A cluster with no more nodes than `path` needs.
-fn start(bench: &Bench, path: Path) -> Result<Store> {
-    let (mut builder, mut tls) = (bench.ringleader(bench.options.memory).groups(1), None);
+pub fn start(mut builder: Builder, path: Path) -> Result<Store> {
+    let mut tls = None;
     if path == Path::Observer {
         builder = builder.observers(1, Site::home());
     }

@@ -21,10 +21,9 @@ pub const DATA_PER_MEMORY: u64 = 10;
 const KEYS_PER_MSET: usize = 64;
 
 /// A name, an operation, and whether each round starts with the files out of the kernel's cache.
-const LOADS: [(&str, Operation, bool); 4] = [
+const LOADS: [(&str, Operation, bool); 3] = [
     ("SET, 10x memory", Operation::Update, false),
     ("GET, 10x memory", Operation::Get, false),
-    ("GET, cold files", Operation::Get, true),
     ("SET, cold files", Operation::Update, true),
 ];
 
@@ -65,7 +64,7 @@ pub fn spill(bench: &Bench, kinds: &[Kind]) -> Result<Table> {
     Ok(comparison.table(format!("Data of {DATA_PER_MEMORY} times {memory}. Peak RSS: {}", peaks.join(", "))))
 }
 
-fn drop_from_page_cache(dir: &Path) -> Result<()> {
+pub fn drop_from_page_cache(dir: &Path) -> Result<()> {
     for entry in fs::read_dir(dir)? {
         let path = entry?.path();
         if path.is_dir() {
