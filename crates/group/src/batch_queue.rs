@@ -37,8 +37,8 @@ impl BatchQueue {
         Some((first.from, &first.batch, &mut self.retry))
     }
 
-    pub fn remove_first(&mut self) {
-        self.batches.pop_front();
+    pub fn take_first(&mut self) -> Batch {
+        self.batches.pop_front().expect("one was due").batch
     }
 
     pub fn into_batches(self) -> impl Iterator<Item = (NodeId, Batch)> {

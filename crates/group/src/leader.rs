@@ -45,6 +45,8 @@ pub struct GroupLeader {
     /// Those of the single-group lane, and those of the cold one.
     reads: [BatchQueue; 2],
     writes: [BatchQueue; 2],
+    /// Those of the other lanes, until their receipts are in memory. The coordinator could not wait for that.
+    for_coordinator: BatchQueue,
     transactions: Transactions,
     outgoing: Outgoing,
     allowance: Allowance,
@@ -62,6 +64,7 @@ impl GroupLeader {
             last_seen: BTreeMap::new(),
             reads: Default::default(),
             writes: Default::default(),
+            for_coordinator: BatchQueue::default(),
             transactions: Transactions::new(group, term),
             outgoing: Outgoing::default(),
             allowance: Allowance::default(),
@@ -79,7 +82,7 @@ impl GroupLeader {
             match batch.lane {
                 Lane::SingleGroup => warm.push(from, batch),
                 Lane::Cold => cold.push(from, batch),
-                _ => self.transactions.coordinator.enqueue(from, batch),
+                _ => self.for_coordinator.push(from, batch),
             }
         }
     }
@@ -131,6 +134,7 @@ impl GroupLeader {
             .reads
             .into_iter()
             .chain(self.writes)
+            .chain([self.for_coordinator])
             .flat_map(BatchQueue::into_batches)
             .chain(self.transactions.coordinator.into_unrun())
         {
@@ -156,6 +160,7 @@ impl GroupLeader {
         let shard = self.shard.as_ref();
         let has_due = |queues: &[BatchQueue]| queues.iter().any(|queue| queue.is_due(|| replica.fetches()));
         if has_due(&self.reads)
+            || self.for_coordinator.is_due(|| replica.fetches())
             || (has_due(&self.writes) && !replica.is_saturated())
             || shard.is_some_and(|shard| shard.wait_queues.has_wake_ups())
         {
@@ -181,6 +186,12 @@ impl GroupLeader {
             return Ok(());
         }
         let (shard, outgoing) = (self.shard.as_mut().expect("just loaded"), &mut self.outgoing);
+        while let Some((from, batch, retry)) = self.for_coordinator.first_due(replica.fetches())
+            && try_reading(replica, retry, |overlay| ReceiptSlot::of(from, batch).look_up(overlay))?.is_some()
+        {
+            replica.forget_reads();
+            self.transactions.coordinator.enqueue(from, self.for_coordinator.take_first());
+        }
         // Transactions come first, because one that ends frees locks.
         TransactionTurn { state: &mut self.transactions, shard, outgoing, replica, context }.run()?;
         for queue in self.reads.iter_mut().chain(&mut self.writes) {
@@ -191,7 +202,7 @@ impl GroupLeader {
                 {
                     break;
                 }
-                queue.remove_first();
+                queue.take_first();
             }
         }
         self.expiry.run(shard, &mut self.allowance, replica, context)?;

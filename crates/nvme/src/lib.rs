@@ -3,7 +3,7 @@
 //! - [`Target`] is every controller of a node. It takes commands in, and gives responses and [`volume::Io`]
 //!   out. It knows no socket and no clock.
 //! - [`tcp`] and [`rdma`] bring it commands together with their data, and carry its responses back.
-//! - [`Server`] joins them on the caller's event loop.
+//! - [`Server`] joins them on the caller's event loop, and hands some connections to [`Relay`]s on others.
 //! - [`host`] is the other end of NVMe/TCP.
 //!
 //! Each volume is a subsystem with one namespace, and each node is one path to it. What hosts send is
@@ -17,15 +17,17 @@ pub mod host;
 mod pages;
 mod poller;
 pub mod rdma;
+mod relay;
 mod server;
 mod status;
 mod target;
 pub mod tcp;
 
 pub use pages::{AnaState, log_page};
+pub use relay::{FromRelay, Relay, ToRelay};
 pub use server::{Listeners, Server};
 pub use status::Status;
-pub use target::{Action, IoTag, MAX_QUEUES, QueueId, Target};
+pub use target::{Action, Intake, IoTag, MAX_QUEUES, QueueId, Target};
 
 pub const DISCOVERY_NQN: &str = "nqn.2014-08.org.nvmexpress.discovery";
 
@@ -33,7 +35,7 @@ pub const DISCOVERY_NQN: &str = "nqn.2014-08.org.nvmexpress.discovery";
 pub const NAMESPACE: u32 = 1;
 /// The most commands that one queue has in flight.
 pub const QUEUE_ENTRIES: usize = 128;
-/// One thread serves them all, so more would only cost memory.
+/// One thread has all controllers, so more would only cost memory.
 const MAX_IO_QUEUES: u16 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

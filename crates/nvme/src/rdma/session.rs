@@ -12,7 +12,7 @@ use verbs::{Connection, Operation, Options, Remote, Request, Work};
 use volume::MAX_TRANSFER_BYTES;
 
 use crate::command::{Buffer, COMMAND_BYTES, COMPLETION_BYTES, Command, Completion};
-use crate::target::QueueId;
+use crate::target::{Intake, QueueId};
 use crate::{Status, Target, Transport};
 
 /// They are registered as they are first needed.

@@ -50,6 +50,14 @@ struct Queue {
     commands: usize,
 }
 
+/// What a connection needs of the [`Target`], which may be on another event loop.
+pub trait Intake {
+    fn serves_volume(&self, id: QueueId) -> bool;
+    fn check_fetch(&self, id: QueueId, command: &Command) -> Result<(), Status>;
+    fn submit(&mut self, id: QueueId, command: &Command, data: Result<Bytes, Status>);
+    fn close(&mut self, id: QueueId);
+}
+
 #[derive(Default)]
 pub struct Target {
     catalog: Catalog,
@@ -202,35 +210,9 @@ impl Target {
         }
     }
 
-    /// Anybody can open the other queues, so a transport holds little for those.
-    pub(crate) fn serves_volume(&self, id: QueueId) -> bool {
-        let controller =
-            self.queues.get(&id).and_then(|queue| queue.controller.filter(|_| queue.is_admitted));
-        controller
-            .and_then(|id| self.controllers.get(&id))
-            .is_some_and(|controller| controller.volume.is_some())
-    }
-
-    /// Whether a transport should fetch the command's data from the host. Strangers can't have much held.
-    pub(crate) fn check_fetch(&self, id: QueueId, command: &Command) -> Result<(), Status> {
-        match (self.queues.get(&id), command.buffer_bytes()) {
-            (_, ..=MAX_ADMIN_DATA_BYTES) => Ok(()),
-            (Some(queue), ..=MAX_TRANSFER_BYTES) if queue.is_admitted && queue.number > 0 => Ok(()),
-            (Some(queue), _) if !queue.is_admitted => Err(queue.refusal()),
-            _ => Err(Status::INVALID_FIELD),
-        }
-    }
-
-    /// Takes a command with all of its data, or with why the transport could not get that.
-    pub(crate) fn submit(&mut self, id: QueueId, command: &Command, data: Result<Bytes, Status>) {
-        let Some(queue) = self.queues.get_mut(&id) else { return };
-        queue.commands = queue.commands.wrapping_add(1);
-        let slot = Slot { queue: id, command_id: command.id() };
-        match data.and_then(|data| self.execute(slot, command, data)) {
-            Ok(None) => {}
-            Ok(Some(reply)) => self.outputs.respond(slot, reply),
-            Err(status) => self.outputs.respond(slot, status.into()),
-        }
+    /// Whether the queue is one for I/O, and admitted. It stays so until it is closed.
+    pub(crate) fn carries_io(&self, id: QueueId) -> bool {
+        self.queues.get(&id).is_some_and(|queue| queue.is_admitted && queue.number > 0)
     }
 
     pub fn next_action(&mut self) -> Option<Action> {
@@ -270,6 +252,43 @@ impl Target {
     /// Queues that have yet to connect or to authenticate.
     fn strangers(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
         self.queues.iter().filter(|(_, queue)| !queue.is_admitted).map(|(&id, queue)| (id, queue))
+    }
+}
+
+impl Intake for Target {
+    /// Anybody can open the other queues, so a transport holds little for those.
+    fn serves_volume(&self, id: QueueId) -> bool {
+        let controller =
+            self.queues.get(&id).and_then(|queue| queue.controller.filter(|_| queue.is_admitted));
+        controller
+            .and_then(|id| self.controllers.get(&id))
+            .is_some_and(|controller| controller.volume.is_some())
+    }
+
+    /// Whether a transport should fetch the command's data from the host. Strangers can't have much held.
+    fn check_fetch(&self, id: QueueId, command: &Command) -> Result<(), Status> {
+        match (self.queues.get(&id), command.buffer_bytes()) {
+            (_, ..=MAX_ADMIN_DATA_BYTES) => Ok(()),
+            (_, ..=MAX_TRANSFER_BYTES) if self.carries_io(id) => Ok(()),
+            (Some(queue), _) if !queue.is_admitted => Err(queue.refusal()),
+            _ => Err(Status::INVALID_FIELD),
+        }
+    }
+
+    /// Takes a command with all of its data, or with why the transport could not get that.
+    fn submit(&mut self, id: QueueId, command: &Command, data: Result<Bytes, Status>) {
+        let Some(queue) = self.queues.get_mut(&id) else { return };
+        queue.commands = queue.commands.wrapping_add(1);
+        let slot = Slot { queue: id, command_id: command.id() };
+        match data.and_then(|data| self.execute(slot, command, data)) {
+            Ok(None) => {}
+            Ok(Some(reply)) => self.outputs.respond(slot, reply),
+            Err(status) => self.outputs.respond(slot, status.into()),
+        }
+    }
+
+    fn close(&mut self, id: QueueId) {
+        Self::close(self, id);
     }
 }
 

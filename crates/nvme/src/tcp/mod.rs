@@ -1,10 +1,12 @@
 //! NVMe/TCP: one connection per queue, which carries [`pdu`]s.
 
+mod listener;
 mod outbox;
 pub mod pdu;
-mod port;
 mod session;
+mod sockets;
 
+pub(crate) use listener::Listener;
 pub use outbox::Outbox;
-pub(crate) use port::Port;
 pub use session::Session;
+pub(crate) use sockets::{Connection, Sockets};

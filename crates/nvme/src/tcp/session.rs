@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use super::Outbox;
 use super::pdu::{self, Fatal, Format, Parsed, Pdu, Transfer};
 use crate::command::{Buffer, Command, Completion};
-use crate::target::QueueId;
-use crate::{QUEUE_ENTRIES, Status, Target};
+use crate::target::{Intake, QueueId};
+use crate::{QUEUE_ENTRIES, Status};
 
 /// How many may be under way for discovery, or before authentication.
 const STRANGERS_COMMANDS: usize = 8;
@@ -42,7 +42,7 @@ impl Session {
     }
 
     /// After an error, the connection must end once its outbox is written.
-    pub fn receive(&mut self, bytes: &[u8], target: &mut Target) -> Result<(), Fatal> {
+    pub fn receive(&mut self, bytes: &[u8], target: &mut impl Intake) -> Result<(), Fatal> {
         self.input.extend_from_slice(bytes);
         loop {
             let parsed = pdu::parse(&self.input, self.format.unwrap_or_default());
@@ -67,7 +67,7 @@ impl Session {
         self.send(&Pdu::Response(completion), Bytes::new());
     }
 
-    fn take(&mut self, parsed: Parsed, whole: &Bytes, target: &mut Target) -> Result<(), Fatal> {
+    fn take(&mut self, parsed: Parsed, whole: &Bytes, target: &mut impl Intake) -> Result<(), Fatal> {
         let data = whole.slice(parsed.data);
         match (parsed.pdu, self.format) {
             (Pdu::Initialize(format), None) => {
@@ -86,7 +86,7 @@ impl Session {
         }
     }
 
-    fn has_room(&self, target: &Target) -> bool {
+    fn has_room(&self, target: &impl Intake) -> bool {
         self.unanswered < STRANGERS_COMMANDS
             || (self.unanswered < QUEUE_ENTRIES && target.serves_volume(self.queue))
     }
@@ -96,7 +96,7 @@ impl Session {
         &mut self,
         command: Command,
         carried: Option<Bytes>,
-        target: &mut Target,
+        target: &mut impl Intake,
     ) -> Result<(), Fatal> {
         let data = match (command.buffer(), carried) {
             (_, None) => Err(Status::TRANSIENT_TRANSPORT_ERROR),
@@ -134,7 +134,7 @@ impl Session {
         transfer: Transfer,
         mut data: Bytes,
         is_intact: bool,
-        target: &mut Target,
+        target: &mut impl Intake,
     ) -> Result<(), Fatal> {
         let fetch = self.fetches.get_mut(&transfer.tag).filter(|_| transfer.tag == transfer.command_id);
         let fetch = fetch.ok_or(Fatal::invalid_field(10))?;

@@ -125,7 +125,7 @@ impl EventLoop {
             Input::Local(id, input) => self.local_clients.on_input(id, input, worker),
             Input::JobDone(done) => worker.job_done(done)?,
             Input::LogSynced(position, offset) => worker.log_synced(position, offset),
-            Input::Main(_) => unreachable!("the main loop takes these itself"),
+            Input::Main(_) | Input::Nvme(_) => unreachable!("the caller takes these itself"),
         }
         Ok(())
     }

@@ -29,12 +29,15 @@ pub enum Input {
     Local(ClientId, LocalInput),
     JobDone(Done),
     LogSynced(Position, u32),
+    /// Never for the main loop.
+    Nvme(nvme::ToRelay),
     Main(MainInput),
 }
 
 pub enum MainInput {
     Mesh(Event<NodeId>),
     Request(Request, Responder),
+    Nvme(nvme::FromRelay),
     /// Another thread has met an error that ends the node.
     Failure(anyhow::Error),
     Stop,

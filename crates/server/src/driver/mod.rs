@@ -1,5 +1,5 @@
 //! The event loops. Each owns a worker and its clients' sockets. This one, the main loop, also owns the rest of the
-//! node, the NVMe hosts' sockets and the peers' data links.
+//! node, the NVMe target and the peers' data links.
 //!
 //! A *turn* is one call of `Node::turn`, in which the node acts on all that it was given. Each step polls, reads
 //! what is ready, runs a turn, sends what that produced, writes the log, and runs another turn.
@@ -117,7 +117,12 @@ impl Driver {
         let event_loop = EventLoop::new(inbox, services);
         let mut driver = Self {
             listener: Listener::new(clients, capacity.clients, event_loop.poller.registry())?,
-            volumes: Volumes::new(nvme, capacity.nvme_queues, event_loop.poller.registry())?,
+            volumes: Volumes::new(
+                nvme,
+                capacity.nvme_queues,
+                capacity.workers,
+                event_loop.poller.registry(),
+            )?,
             node,
             event_loop,
             size_limits,
@@ -213,7 +218,7 @@ impl Driver {
         self.outputs = outputs;
         self.peers.flush(now.steady_ms);
         self.event_loop.write_clients(&mut self.node.worker);
-        self.volumes.write(&mut self.node, now.steady_ms);
+        self.volumes.write(&mut self.node, &self.handle, now.steady_ms);
         self.handle.publish_readiness(self.node.readiness());
         Ok(())
     }
@@ -226,13 +231,14 @@ impl Driver {
                 self.responders.insert(self.last_request, responder);
                 self.node.request(self.last_request, request);
             }
+            MainInput::Nvme(relayed) => self.volumes.on_relayed(relayed),
             MainInput::Failure(failure) => return Err(failure),
             MainInput::Stop if self.stop_by_ms.is_some() => {}
             MainInput::Stop => {
                 tracing::info!("stopping");
                 self.stop_by_ms = Some(self.handle.steady_ms() + MAX_STOP_WAIT_MS);
                 self.listener.stop();
-                self.volumes.stop();
+                self.volumes.stop(&self.handle);
                 self.node.begin_stop();
             }
         }

@@ -4,24 +4,41 @@ use std::io;
 
 use mio::Registry;
 use mio::event::Event;
-use nvme::{Listeners, Server};
+use nvme::{FromRelay, Listeners, Server};
+use protocol::MAIN_WORKER;
 use worker::Node;
 
 use super::token::Source;
+use super::{Handle, Input};
 
 /// Does nothing without `--nvme-listen`, and once the node is stopping.
 pub struct Volumes(Option<Server>);
 
 impl Volumes {
-    pub fn new(listeners: Option<Listeners>, max_queues: usize, registry: &Registry) -> io::Result<Self> {
-        let serve =
-            |listeners| Server::new(listeners, max_queues, registry, |number| Source::Nvme(number).token());
+    pub fn new(
+        listeners: Option<Listeners>,
+        max_queues: usize,
+        workers: usize,
+        registry: &Registry,
+    ) -> io::Result<Self> {
+        let serve = |listeners| {
+            Server::new(listeners, max_queues, workers - 1, registry, |number| Source::Nvme(number).token())
+        };
         listeners.map(serve).transpose().map(Self)
     }
 
     /// Closes every connection, which sends hosts to their other paths at once.
-    pub fn stop(&mut self) {
-        self.0 = None;
+    pub fn stop(&mut self, handle: &Handle) {
+        if let Some(mut server) = self.0.take() {
+            server.close_relayed();
+            send_to_relays(&mut server, handle);
+        }
+    }
+
+    pub fn on_relayed(&mut self, relayed: FromRelay) {
+        if let Some(server) = &mut self.0 {
+            server.note_relayed(relayed);
+        }
     }
 
     pub fn on_event(&mut self, number: u64, event: &Event) {
@@ -45,7 +62,7 @@ impl Volumes {
     }
 
     /// Call after a turn. What it gives the node makes another turn due.
-    pub fn write(&mut self, node: &mut Node, now_ms: u64) {
+    pub fn write(&mut self, node: &mut Node, handle: &Handle, now_ms: u64) {
         let Some(server) = &mut self.0 else { return node.take_finished_io().for_each(drop) };
         if let Some(catalog) = node.catalog_after(server.target.catalog_version()) {
             server.target.set_catalog(catalog);
@@ -53,8 +70,16 @@ impl Volumes {
         advance(server, node, now_ms);
         node.take_finished_io().for_each(|(tag, result)| server.target.complete(tag, result));
         server.send();
+        send_to_relays(server, handle);
         submit_io(server, node);
     }
+}
+
+/// Each worker but the main one has a relay.
+fn send_to_relays(server: &mut Server, handle: &Handle) {
+    server
+        .take_for_relays()
+        .for_each(|(relay, batch)| handle.send_to(MAIN_WORKER + 1 + relay, Input::Nvme(batch)));
 }
 
 fn advance(server: &mut Server, node: &Node, now_ms: u64) {

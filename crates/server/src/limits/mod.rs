@@ -21,7 +21,7 @@ use crate::config::Settings;
 const THREADS: usize = 17;
 /// What each further worker adds: its loop and its reader of the log, and their files.
 const THREADS_PER_WORKER: usize = 2;
-const FILES_PER_WORKER: usize = 4;
+const FILES_PER_WORKER: usize = 5;
 const MAX_JOB_THREADS: usize = 4;
 /// A table of 64 MiB that ends in the largest row.
 const LARGEST_FILE_BYTES: u64 = 512 << 20;

@@ -1,5 +1,6 @@
 //! What reads, writes and deallocations do.
 
+use std::io::ErrorKind;
 use std::ops::Range;
 
 use nvme::tcp::pdu::Format;
@@ -116,5 +117,27 @@ fn the_space_of_deallocated_blocks_and_of_deleted_volumes_comes_back() -> Result
         }
         wait_until("the space to come back", || Ok(table_bytes()? < MIB))?;
     }
+    Ok(())
+}
+
+#[test]
+fn queues_on_several_workers_see_each_others_writes_and_end_with_their_controller() -> Result<()> {
+    let mut cluster = one_node().with_nvme().groups(2).args(&["--workers=3"]).start()?;
+    let host = cluster.create_volume("disk", "16MiB")?.host("host");
+    let mut disk = Disk::attach(&host, &cluster.nodes[0])?;
+    let mut others = (0..5).map(|_| disk.controller.io_queue()).collect::<Result<Vec<_>, _>>()?;
+    for round in 0..12 {
+        let data = random_bytes(round, 2 * TRANSFER_BLOCKS as usize * BLOCK_BYTES);
+        disk.write(round, &data)?;
+        others.rotate_left(1);
+        std::mem::swap(&mut disk.queue, &mut others[0]);
+        disk.check(round, &data)?;
+    }
+    drop(disk);
+    assert!(
+        others
+            .iter_mut()
+            .all(|queue| queue.next_response().is_err_and(|error| error.kind() != ErrorKind::WouldBlock))
+    );
     Ok(())
 }

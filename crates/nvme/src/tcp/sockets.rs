@@ -1,4 +1,4 @@
-//! The listening socket, and the sockets of its connections.
+//! The connections that one event loop serves.
 
 use std::io::{self, ErrorKind, Read};
 use std::time::Duration;
@@ -6,17 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use foldhash::HashMap;
 use mio::event::Event;
-use mio::net::{TcpListener, TcpStream};
+use mio::net::TcpStream;
 use socket2::{SockRef, TcpKeepalive};
 
 use super::session::Session;
 use crate::command::Completion;
 use crate::poller::{Poller, Source};
-use crate::target::QueueId;
-use crate::{Target, Transport};
+use crate::target::{Intake, QueueId};
 
-const MAX_ACCEPTS_PER_TURN: usize = 64;
-const ACCEPT_RETRY_MS: u64 = 100;
 /// While more than this waits for a host to read it, its commands are left in the socket.
 const MAX_UNSENT_BYTES: usize = 8 << 20;
 const STRANGERS_UNSENT_BYTES: usize = 16 << 10;
@@ -24,7 +21,7 @@ const STRANGERS_UNSENT_BYTES: usize = 16 << 10;
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(20));
 
-struct Connection {
+pub(crate) struct Connection {
     socket: TcpStream,
     session: Session,
     is_readable: bool,
@@ -35,31 +32,35 @@ struct Connection {
     max_unsent_bytes: usize,
 }
 
-pub(crate) struct Port {
-    listener: TcpListener,
-    /// When to try to accept, if connections may be waiting.
-    accept_at_ms: Option<u64>,
+#[derive(Default)]
+pub(crate) struct Sockets {
     connections: HashMap<QueueId, Connection>,
     /// A connection may be listed twice, or be gone.
     to_read: Vec<QueueId>,
     to_write: Vec<QueueId>,
+    /// Those that were just found to serve a volume.
+    pub admitted: Vec<QueueId>,
 }
 
-impl Port {
-    pub fn new(listener: std::net::TcpListener, poller: &Poller) -> io::Result<Self> {
-        let mut listener = TcpListener::from_std(listener);
-        poller.watch(&mut listener, Source::TcpListener)?;
-        Ok(Self {
-            listener,
-            accept_at_ms: None,
-            connections: HashMap::default(),
-            to_read: Vec::new(),
-            to_write: Vec::new(),
-        })
+impl Sockets {
+    pub fn insert(
+        &mut self,
+        queue: QueueId,
+        mut connection: Connection,
+        poller: &Poller,
+        target: &mut impl Intake,
+    ) {
+        // Watching a socket reports what it is ready for already.
+        match poller.watch(&mut connection.socket, Source::Socket(queue)) {
+            Ok(()) => drop(self.connections.insert(queue, connection)),
+            Err(_) => target.close(queue),
+        }
     }
 
-    pub fn note_listener(&mut self) {
-        self.accept_at_ms.get_or_insert(0);
+    /// For another event loop to serve.
+    pub fn take(&mut self, queue: QueueId, poller: &Poller) -> Option<Connection> {
+        poller.registry.deregister(&mut self.connections.get_mut(&queue)?.socket).ok()?;
+        self.connections.remove(&queue)
     }
 
     pub fn note(&mut self, queue: QueueId, event: &Event) {
@@ -74,31 +75,13 @@ impl Port {
         }
     }
 
-    pub fn due_ms(&self) -> Option<u64> {
-        if self.to_read.is_empty() { self.accept_at_ms } else { Some(0) }
-    }
-
-    pub fn accept(&mut self, poller: &Poller, target: &mut Target, now_ms: u64) {
-        if self.accept_at_ms.take_if(|&mut at_ms| at_ms <= now_ms).is_none() {
-            return;
-        }
-        for _ in 0..MAX_ACCEPTS_PER_TURN {
-            let socket = match self.listener.accept() {
-                Ok((socket, _)) => socket,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
-                Err(_) => return self.accept_at_ms = Some(now_ms + ACCEPT_RETRY_MS),
-            };
-            let Some(queue) = target.open(Transport::Tcp) else { continue };
-            match Connection::new(socket, queue, poller) {
-                Ok(connection) => drop(self.connections.insert(queue, connection)),
-                Err(_) => target.close(queue),
-            }
-        }
-        self.accept_at_ms = Some(0);
+    /// Whether there is something to read without a further event.
+    pub fn has_unread(&self) -> bool {
+        !self.to_read.is_empty()
     }
 
     /// Reads once from each connection that is ready.
-    pub fn read(&mut self, scratch: &mut [u8], target: &mut Target) {
+    pub fn read(&mut self, scratch: &mut [u8], target: &mut impl Intake) {
         self.to_read.sort_unstable();
         self.to_read.dedup();
         self.to_read.retain(|&queue| {
@@ -106,6 +89,7 @@ impl Port {
             let Some(connection) = connection else { return false };
             if connection.max_unsent_bytes < MAX_UNSENT_BYTES && target.serves_volume(queue) {
                 connection.max_unsent_bytes = MAX_UNSENT_BYTES;
+                self.admitted.push(queue);
             }
             if let Err(cause) = connection.read(scratch, target) {
                 tracing::debug!("an NVMe/TCP connection ends: {cause}");
@@ -135,7 +119,7 @@ impl Port {
         }
     }
 
-    pub fn write(&mut self, target: &mut Target) {
+    pub fn write(&mut self, target: &mut impl Intake) {
         self.to_write.sort_unstable();
         self.to_write.dedup();
         for queue in self.to_write.drain(..) {
@@ -150,10 +134,9 @@ impl Port {
 }
 
 impl Connection {
-    fn new(mut socket: TcpStream, queue: QueueId, poller: &Poller) -> io::Result<Self> {
+    pub fn new(socket: TcpStream, queue: QueueId) -> io::Result<Self> {
         socket.set_nodelay(true)?;
         SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
-        poller.watch(&mut socket, Source::Socket(queue))?;
         Ok(Self {
             socket,
             session: Session::new(queue),
@@ -168,7 +151,7 @@ impl Connection {
         self.is_readable && !self.has_failed && self.session.outbox.bytes() <= self.max_unsent_bytes
     }
 
-    fn read(&mut self, scratch: &mut [u8], target: &mut Target) -> io::Result<()> {
+    fn read(&mut self, scratch: &mut [u8], target: &mut impl Intake) -> io::Result<()> {
         let bytes = match self.socket.read(scratch) {
             Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
