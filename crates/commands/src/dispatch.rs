@@ -7,9 +7,9 @@ use crate::database::Database;
 use crate::failure::{Checked, EXCERPT_BYTES, Failure, Refusal, excerpt};
 use crate::local::pubsub;
 use crate::parse::Args;
-use crate::{Command, Context, Executed, MAX_KEY_BYTES, RequestError, View, table};
+use crate::{Command, Context, Executed, MAX_HELD_KEYS, MAX_KEY_BYTES, RequestError, View, table};
 
-/// Finds a request's command, and checks its arity and its keys' lengths.
+/// Finds a request's command, and checks its arity, and the number and lengths of its keys.
 ///
 /// The other functions here take only arguments that this one accepted.
 pub fn resolve(args: &[&[u8]]) -> Result<&'static Command, RequestError> {
@@ -22,6 +22,12 @@ pub fn resolve(args: &[&[u8]]) -> Result<&'static Command, RequestError> {
     }
     if !command.accepts(args.len()) {
         return Err(RequestError::WrongArity(command.name));
+    }
+    if args.len() > MAX_HELD_KEYS
+        && command.rivalry(args).is_some()
+        && command.keys(args).count() > MAX_HELD_KEYS
+    {
+        return Err(RequestError::TooManyKeys);
     }
     if command.keys(args).any(|key| key.len() > MAX_KEY_BYTES) {
         return Err(RequestError::KeyTooLong);

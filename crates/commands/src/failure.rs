@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use storage::StorageError;
 
-use crate::{Block, MAX_REPLY_BYTES, RequestError};
+use crate::{Block, MAX_HELD_KEYS, MAX_REPLY_BYTES, RequestError};
 
 /// An error reply, with its code. It is the same on every replica.
 #[derive(Debug)]
@@ -66,6 +66,10 @@ pub(crate) type Checked<T = ()> = Result<T, Refusal>;
 
 pub(crate) fn ensure(condition: bool, otherwise: Refusal) -> Checked {
     if condition { Ok(()) } else { Err(otherwise) }
+}
+
+pub(crate) fn check_held_keys(count: usize) -> Checked {
+    if count <= MAX_HELD_KEYS { Ok(()) } else { Err(RequestError::TooManyKeys.to_string().into()) }
 }
 
 pub(crate) fn check_reply_size(bytes: usize) -> Checked {

@@ -72,3 +72,5 @@ pub const MAX_STRING_BYTES: usize = resp::MAX_BULK_BYTES;
 pub const MAX_BITMAP_BYTES: usize = 512 << 20;
 pub const MAX_CONSUMER_NAME_BYTES: usize = 4096;
 pub const MAX_REPLY_BYTES: usize = 512 << 20;
+/// For commands that hold something for each of their keys, and can't pause while they go over that.
+pub const MAX_HELD_KEYS: usize = 100_000;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::MAX_KEY_BYTES;
+use crate::{MAX_HELD_KEYS, MAX_KEY_BYTES};
 
 /// It displays as the error reply, with its code.
 #[derive(Debug, PartialEq, Eq)]
@@ -12,6 +12,7 @@ pub enum RequestError {
     /// The command with this name takes another number of arguments.
     WrongArity(&'static str),
     KeyTooLong,
+    TooManyKeys,
     Unauthenticated,
     /// The text says which right the user lacks.
     Denied(Box<str>),
@@ -26,6 +27,7 @@ impl RequestError {
             Self::Unknown(text) => text.to_string(),
             Self::WrongArity(name) => format!("wrong number of arguments for '{name}' command"),
             Self::KeyTooLong => format!("key exceeds maximum allowed size ({MAX_KEY_BYTES} bytes)"),
+            Self::TooManyKeys => format!("this command takes at most {MAX_HELD_KEYS} keys"),
             Self::Unauthenticated => "NOAUTH Authentication required.".into(),
             Self::Denied(text) => format!("NOPERM {text}"),
             Self::Subscribed(name) => format!(

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 const LENGTH_BYTES: usize = 4;
 const CHECKSUM_BYTES: usize = 8;
@@ -34,12 +34,28 @@ impl Framing {
             .and_then(|()| self.check_length(out.len() - payload_start))
             .inspect_err(|_| out.truncate(start))?;
         let (header, payload) = out[start..].split_at_mut(self.header_bytes());
-        let (length, checksum) = header.split_at_mut(LENGTH_BYTES);
-        length.copy_from_slice(&(payload.len() as u32).to_le_bytes());
-        if self.has_checksum {
-            checksum.copy_from_slice(&xxh3_64(payload).to_le_bytes());
-        }
+        self.fill_header(header, payload.len(), || xxh3_64(payload));
         Ok(())
+    }
+
+    /// Appends only the header of a frame whose payload is these pieces.
+    pub fn encode_header(self, out: &mut Vec<u8>, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
+        let (start, bytes) = (out.len(), pieces.iter().map(|piece| piece.as_ref().len()).sum());
+        self.check_length(bytes)?;
+        out.resize(start + self.header_bytes(), 0);
+        self.fill_header(&mut out[start..], bytes, || {
+            let mut hasher = Xxh3::new();
+            pieces.iter().for_each(|piece| hasher.update(piece.as_ref()));
+            hasher.digest()
+        });
+        Ok(())
+    }
+
+    fn fill_header(self, header: &mut [u8], payload_bytes: usize, checksum: impl FnOnce() -> u64) {
+        header[..LENGTH_BYTES].copy_from_slice(&(payload_bytes as u32).to_le_bytes());
+        if self.has_checksum {
+            header[LENGTH_BYTES..].copy_from_slice(&checksum().to_le_bytes());
+        }
     }
 
     /// How many bytes `input` must have before its first frame can be decoded, as far as it tells.

@@ -38,7 +38,7 @@ impl Intake for FromRelay {
     }
 
     fn submit(&mut self, id: QueueId, command: &Command, data: Result<Bytes, Status>) {
-        self.commands.push((id, command.clone(), data));
+        self.commands.push((id, *command, data));
     }
 
     fn close(&mut self, id: QueueId) {

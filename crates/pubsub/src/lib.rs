@@ -6,6 +6,7 @@
 mod inbox;
 mod link;
 mod shared;
+mod signals;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -20,7 +21,7 @@ pub use self::inbox::Delivered;
 use self::inbox::Inbox;
 use self::link::{CONGESTED_BYTES, Link};
 pub use self::shared::SharedSubscriptions;
-use self::shared::Signals;
+use self::signals::Signals;
 
 /// By name and node: how many connections listen.
 type Topics = BTreeMap<Bytes, BTreeMap<NodeId, usize>>;

@@ -2,70 +2,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use commands::{Classes, Interest};
+use commands::Interest;
 use parking_lot::{Mutex, MutexGuard};
 use protocol::{MAIN_WORKER, NodeId, Outbox, PubSubItem};
 
 use crate::link::{CONGESTED_BYTES, CROWDED_BYTES};
+use crate::signals::Signals;
 use crate::{Delivered, Subscriptions};
-
-/// A set of workers that any thread can add to.
-#[derive(Default)]
-pub(crate) struct WorkerSet(AtomicU64);
-
-impl WorkerSet {
-    fn contains(&self, worker: usize) -> bool {
-        self.0.load(Acquire) & 1 << worker != 0
-    }
-
-    fn take(&self, worker: usize) -> bool {
-        self.contains(worker) && self.0.fetch_and(!(1 << worker), AcqRel) & 1 << worker != 0
-    }
-}
-
-/// What the workers look at in every turn. It is set under the lock.
-#[derive(Default)]
-pub(crate) struct Signals {
-    interest: AtomicU32,
-    /// Whether the main worker has something to send.
-    has_unsent: AtomicBool,
-    has_items: WorkerSet,
-    /// Those whose sessions may be done with waiting.
-    released: WorkerSet,
-    /// Those that were given something of the above, and may be asleep.
-    unwoken: WorkerSet,
-}
-
-impl Signals {
-    pub fn set_interest(&self, interest: Interest) {
-        self.interest
-            .store(u32::from(interest.notified.bits()) << 1 | u32::from(interest.is_tracking), Release);
-    }
-
-    pub fn note_unsent(&self) {
-        if !self.has_unsent.swap(true, AcqRel) {
-            self.unwoken.0.fetch_or(1 << MAIN_WORKER, AcqRel);
-        }
-    }
-
-    pub fn note_items(&self, worker: usize) {
-        self.alert(&self.has_items, 1 << worker);
-    }
-
-    pub fn release(&self, workers: u64) {
-        self.alert(&self.released, workers);
-    }
-
-    fn alert(&self, set: &WorkerSet, workers: u64) {
-        let added = workers & !set.0.fetch_or(workers, AcqRel);
-        if added != 0 {
-            self.unwoken.0.fetch_or(added, AcqRel);
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct SharedSubscriptions {
@@ -91,8 +35,7 @@ impl SharedSubscriptions {
     }
 
     pub fn interest(&self) -> Interest {
-        let bits = self.signals.interest.load(Acquire);
-        Interest { notified: Classes::from_bits((bits >> 1) as u16), is_tracking: bits & 1 == 1 }
+        self.signals.interest()
     }
 
     /// Whether every live node knows this node's topics as of `revision`.
@@ -137,22 +80,18 @@ impl SharedSubscriptions {
     }
 
     pub fn has_work(&self) -> bool {
-        self.has_items()
-            || self.signals.released.contains(self.worker)
-            || (self.worker == MAIN_WORKER && self.signals.has_unsent.load(Acquire))
+        self.signals.has_work(self.worker)
     }
 
     /// Call at the end of every turn, and wake these. They have got work.
     pub fn take_unwoken(&self) -> impl Iterator<Item = usize> + use<> {
-        let unwoken = &self.signals.unwoken.0;
-        let workers =
-            if unwoken.load(Acquire) == 0 { 0 } else { unwoken.swap(0, AcqRel) & !(1 << self.worker) };
+        let workers = self.signals.take_unwoken(self.worker);
         (0..(u64::BITS - workers.leading_zeros()) as usize).filter(move |worker| workers & 1 << worker != 0)
     }
 
     /// For the main worker.
     pub fn send_batches(&self, outbox: &mut Outbox) {
-        if self.signals.has_unsent.load(Acquire) && self.signals.has_unsent.swap(false, AcqRel) {
+        if self.signals.take_unsent() {
             self.lock().send_batches(outbox);
         }
     }

@@ -37,12 +37,18 @@ impl Message {
     /// How many bytes of rows it carries.
     pub fn payload_bytes(&self) -> usize {
         match &self.body {
-            Body::Raft(_, RaftMessage::Append { entries, .. }) | Body::Feed { entries, .. } => {
-                entries.iter().map(|entry| entry.data.len()).sum()
-            }
             Body::Chunk(chunk) => chunk.rows.len(),
-            _ => 0,
+            _ => self.entry_data().map(Bytes::len).sum(),
         }
+    }
+
+    /// Of the log entries that it carries.
+    pub fn entry_data(&self) -> impl Iterator<Item = &Bytes> {
+        let entries = match &self.body {
+            Body::Raft(_, RaftMessage::Append { entries, .. }) | Body::Feed { entries, .. } => &entries[..],
+            _ => &[],
+        };
+        entries.iter().map(|entry| &entry.data)
     }
 }
 

@@ -12,6 +12,9 @@ use crate::effects::{encode_effect, encode_patch};
 use crate::entry::EntryHeader;
 use crate::patch::{PATCHED_BYTES, Patch};
 
+/// In an entry of this size, values of this size are held only once: the overlay's are then those of the entry.
+const SHARED_ENTRY_BYTES: usize = 4 << 20;
+const SHARED_VALUE_BYTES: usize = 1 << 10;
 const QUICKLY_FREED_ROWS: usize = 50_000;
 
 /// The effects of one entry.
@@ -101,40 +104,45 @@ impl PendingEffects {
     ///
     /// `applied` gives those applied rows that every replica is likely to have at hand. Others are not patched.
     pub fn seal(&mut self, index: LogIndex, time_us: u64, applied: impl Fn(&[u8]) -> Option<Bytes>) -> Bytes {
-        let pending = PendingEntry { index, ..std::mem::take(&mut self.open) };
+        let mut pending = PendingEntry { index, ..std::mem::take(&mut self.open) };
         let header = EntryHeader { time_us, origins: std::mem::take(&mut self.origins) };
         let mut data = header.encode(pending.bytes);
         for (start, end) in &pending.layer.deleted {
             encode_effect(&Effect::DeleteRange(&start[..]..&end[..]), &mut data);
         }
-        let patch_to = |key, value| {
+        let old_value = |key: &[u8]| {
             let place = KeyFilter::place(key);
             let sealed = self.sealed.iter().rev().find_map(|older| older.get(key, place));
-            Patch::between(key, &sealed.map_or_else(|| applied(key), Option::<&Bytes>::cloned)?, value)
+            sealed.map_or_else(|| applied(key), Option::<&Bytes>::cloned)
         };
         // Range deletes come first, and could take the old value away.
         let may_patch = pending.layer.deleted.is_empty();
-        for (key, value) in &pending.layer.rows {
-            match value {
-                None => encode_effect(&Effect::Delete { key }, &mut data),
-                Some(value) => {
-                    if may_patch
-                        && PATCHED_BYTES.contains(&value.len())
-                        && let Some(patch) = patch_to(key, value)
-                    {
-                        encode_patch(&patch, &mut data);
-                    } else {
-                        encode_effect(&Effect::Put { key, value }, &mut data);
-                    }
-                }
+        let mut moved = Vec::new();
+        for (key, value) in &mut pending.layer.rows {
+            let Some(value) = value else {
+                encode_effect(&Effect::Delete { key }, &mut data);
+                continue;
+            };
+            if may_patch
+                && PATCHED_BYTES.contains(&value.len())
+                && let Some(patch) = old_value(key).and_then(|old| Patch::between(key, &old, value))
+            {
+                encode_patch(&patch, &mut data);
+                continue;
+            }
+            encode_effect(&Effect::Put { key, value }, &mut data);
+            if pending.bytes >= SHARED_ENTRY_BYTES && value.len() >= SHARED_VALUE_BYTES {
+                moved.push((data.len() - std::mem::take(value).len()..data.len(), value));
             }
         }
         // The log counts its entries in memory by their lengths.
         if data.len() < data.capacity() / 2 {
             data = data.as_slice().into();
         }
+        let data = Bytes::from(data);
+        moved.into_iter().for_each(|(range, value)| *value = data.slice(range));
         self.sealed.push_back(pending);
-        data.into()
+        data
     }
 
     /// Call for each entry. Returns its effects if freeing them would hold the event loop up.

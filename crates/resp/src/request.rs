@@ -12,7 +12,8 @@ pub type Arguments<'a> = SmallVec<[&'a [u8]; 8]>;
 /// Opens a request. `None` unless `frame` is exactly one array of one or more bulk strings.
 pub fn arguments(frame: &[u8]) -> Option<Arguments<'_>> {
     let (count, mut rest) = length(b'*', frame)?;
-    let mut arguments = Arguments::new();
+    const SHORTEST_ARGUMENT: &[u8] = b"$0\r\n\r\n";
+    let mut arguments = Arguments::with_capacity(count.min(rest.len() / SHORTEST_ARGUMENT.len()));
     for _ in 0..count {
         let (bytes, body) = length(b'$', rest)?;
         let (argument, after) = body.split_at_checked(bytes)?;

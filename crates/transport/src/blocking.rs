@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use bytes::Bytes;
 use mio::{Events, Poll, Token};
 
 use crate::{DataLink, poll_before_sleep};
@@ -33,6 +34,11 @@ impl BlockingLink {
     pub fn queue(&mut self, message: &[u8]) -> io::Result<()> {
         self.has_unsent = true;
         self.link.queue(|out| io::Write::write_all(out, message))
+    }
+
+    pub fn queue_pieces(&mut self, pieces: Vec<Bytes>) -> io::Result<()> {
+        self.has_unsent = true;
+        self.link.queue_pieces(pieces)
     }
 
     pub fn has_unsent(&self) -> bool {

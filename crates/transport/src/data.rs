@@ -1,10 +1,12 @@
 //! The data lane, as an event loop drives it.
 
+use std::collections::VecDeque;
 use std::io::{self, IoSlice, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use bytes::{Buf, Bytes};
 use framing::{Framing, discard};
 use mio::event::Event;
 use mio::{Registry, Token};
@@ -28,6 +30,8 @@ pub struct DataLink {
     framing: Framing,
     /// The start of a frame that is not whole yet.
     inbox: Vec<u8>,
+    /// What is sent before the outbox. None is empty.
+    pieces: VecDeque<Bytes>,
     outbox: Vec<u8>,
     /// How much of the outbox is sent.
     sent_bytes: usize,
@@ -60,7 +64,20 @@ impl DataLink {
                 Box::new(RdmaWire::new(channel, socket, meter.clone()))
             }
         };
-        Ok((Self { wire, tls, framing, inbox, outbox: Vec::new(), sent_bytes: 0, meter, _alive }, tether))
+        Ok((
+            Self {
+                wire,
+                tls,
+                framing,
+                inbox,
+                pieces: VecDeque::new(),
+                outbox: Vec::new(),
+                sent_bytes: 0,
+                meter,
+                _alive,
+            },
+            tether,
+        ))
     }
 
     pub fn meter(&self) -> &Arc<Meter> {
@@ -89,10 +106,19 @@ impl DataLink {
     /// Queues the message that `write` appends to the buffer that it is given.
     pub fn queue(&mut self, write: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> io::Result<()> {
         // Moving the rest only once it is the smaller part keeps a long queue linear.
-        if self.sent_bytes >= self.queued_bytes() {
+        if 2 * self.sent_bytes >= self.outbox.len() {
             self.drop_sent();
         }
         self.framing.encode(&mut self.outbox, write)
+    }
+
+    /// Queues one message without copying it.
+    pub fn queue_pieces(&mut self, pieces: Vec<Bytes>) -> io::Result<()> {
+        self.framing.encode_header(&mut self.outbox, &pieces)?;
+        let earlier =
+            Bytes::from(std::mem::take(&mut self.outbox)).slice(std::mem::take(&mut self.sent_bytes)..);
+        self.pieces.extend([earlier].into_iter().chain(pieces).filter(|piece| !piece.is_empty()));
+        Ok(())
     }
 
     fn drop_sent(&mut self) {
@@ -100,7 +126,7 @@ impl DataLink {
     }
 
     pub fn queued_bytes(&self) -> usize {
-        self.outbox.len() - self.sent_bytes
+        self.pieces.iter().map(Bytes::len).sum::<usize>() + self.outbox.len() - self.sent_bytes
     }
 
     /// Sends what is queued. False means that some is left: call again when the link is writable.
@@ -118,7 +144,7 @@ impl DataLink {
 
     fn write_all(&mut self) -> io::Result<()> {
         loop {
-            let unsent = &self.outbox[self.sent_bytes..];
+            let unsent = self.pieces.front().map_or(&self.outbox[self.sent_bytes..], |piece| piece);
             if unsent.is_empty() {
                 return self.tls.as_mut().map_or(Ok(()), |tls| tls.flush(&mut self.wire));
             }
@@ -126,7 +152,11 @@ impl DataLink {
                 Some(tls) => tls.write(&[IoSlice::new(unsent)], &mut self.wire)?,
                 None => self.wire.write(unsent)?,
             };
-            self.sent_bytes += bytes;
+            match self.pieces.front_mut() {
+                Some(piece) if bytes < piece.len() => piece.advance(bytes),
+                Some(_) => drop(self.pieces.pop_front()),
+                None => self.sent_bytes += bytes,
+            }
             self.meter.sent_bytes.add(bytes);
         }
     }

@@ -1,5 +1,7 @@
 //! All that crosses a data link.
 
+use std::io;
+
 use bytes::Bytes;
 use disaster_recovery::Inventory;
 use protocol::{NodeMessage, ProtocolVersion};
@@ -22,6 +24,9 @@ pub(crate) enum Payload {
 /// Smaller messages gain too little from compression, and larger ones would stall the loop.
 const PACKED_BYTES: std::ops::Range<usize> = 128..8 << 20;
 
+/// A link that copied an entry of this size would hold it once more for each peer.
+const SHARED_ENTRY_BYTES: usize = 4 << 20;
+
 impl Payload {
     pub fn packed(message: Message) -> Self {
         if !PACKED_BYTES.contains(&message.payload_bytes()) {
@@ -40,6 +45,14 @@ impl PeerMessage {
         }
     }
 
+    /// Its bytes, if it has a large entry, which they then share.
+    pub fn pieces(&self) -> Option<Vec<Bytes>> {
+        let Payload::Replica(message) = &self.0 else { return None };
+        let shared = message.entry_data().find(|data| data.len() >= SHARED_ENTRY_BYTES)?;
+        let around = postcard::to_io(self, Around { shared, pieces: Vec::new(), copied: Vec::new() }).ok()?;
+        Some(around.pieces.into_iter().chain([around.copied.into()]).collect())
+    }
+
     /// The message as it was before any compression. `None` if that is malformed.
     pub fn unpacked(self) -> Option<Self> {
         let Payload::Packed(bytes) = &self.0 else { return Some(self) };
@@ -51,6 +64,27 @@ impl PeerMessage {
             .ok()
             .map(Payload::Replica)
             .map(Self)
+    }
+}
+
+/// Copies all that is written to it but `shared`.
+struct Around<'a> {
+    shared: &'a Bytes,
+    pieces: Vec<Bytes>,
+    copied: Vec<u8>,
+}
+
+impl io::Write for Around<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match std::ptr::eq(bytes, &self.shared[..]) {
+            true => self.pieces.extend([std::mem::take(&mut self.copied).into(), self.shared.clone()]),
+            false => self.copied.extend_from_slice(bytes),
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use super::collections::arguments::{NO_KEYS, at_least, double};
 use super::collections::reply::{self, Shape};
 use crate::collection::{Collection, Filling, Lookups, Merge};
 use crate::database::Database;
-use crate::failure::{Checked, Outcome, Refusal, SYNTAX};
+use crate::failure::{Checked, Outcome, Refusal, SYNTAX, check_held_keys};
 use crate::parse::{self, Args, Keyword, Options};
 use crate::rows::Kind;
 
@@ -63,6 +63,7 @@ struct Combination {
 impl Combination {
     /// Commands on sorted sets take sets too.
     fn open(db: &mut Database, kind: Kind, names: Args) -> Outcome<Self> {
+        check_held_keys(names.len())?;
         let mut sources = Vec::new();
         for name in names {
             let key = db.find(name)?;

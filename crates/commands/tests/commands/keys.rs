@@ -135,3 +135,27 @@ fn random_requests_get_one_reply_and_keep_the_counts_exact() {
         node.view.now_ms += rng.u64(..2);
     }
 }
+
+#[test]
+fn commands_that_hold_all_their_keys_take_only_so_many() {
+    let mut store = Node::new();
+    for (count, is_refused) in [(100_000, false), (100_001, true)] {
+        let keys = " key".repeat(count);
+        store.run("RPUSH list element");
+        let lines = [
+            format!("SUNION{keys}"),
+            format!("ZINTER {count}{keys}"),
+            format!("BITOP OR out{keys}"),
+            format!("LMPOP {count}{keys} LEFT"),
+            format!("BLPOP list{} 0", &keys[4..]),
+        ];
+        for line in lines {
+            let reply = show(&store.run(&line));
+            assert_eq!(
+                reply.contains("ERR this command takes at most 100000 keys"),
+                is_refused,
+                "{line:.12}: {reply}"
+            );
+        }
+    }
+}

@@ -38,10 +38,19 @@ pub(crate) fn merge_broadcast_replies(earlier: Option<Bytes>, reply: Bytes) -> B
 impl Broadcast {
     /// Sends the request to the other live nodes, and to the other workers of this one.
     pub fn start(client: ClientId, request: &Bytes, server: &mut NodeServer) -> Self {
-        let (peers, me, number) = (server.context.peers, server.outbox.me, server.rng.u64(..));
+        let (peers, me) = (server.context.peers, server.outbox.me);
         let others =
             peers.iter().map(|peer| peer.member.id).filter(|&node| node != me || server.worker.count > 1);
-        let awaited: BTreeSet<_> = others.filter(|&node| peers.is_alive(node)).collect();
+        Self::send(client, request, others.filter(|&node| peers.is_alive(node)).collect(), server)
+    }
+
+    /// Sends the request only to the other workers of this node.
+    pub fn start_within_node(client: ClientId, request: &Bytes, server: &mut NodeServer) -> Self {
+        Self::send(client, request, [server.outbox.me].into(), server)
+    }
+
+    fn send(client: ClientId, request: &Bytes, awaited: BTreeSet<NodeId>, server: &mut NodeServer) -> Self {
+        let number = server.rng.u64(..);
         for &node in &awaited {
             server.outbox.send(node, NodeMessage::Broadcast(client, number, request.clone()));
         }
@@ -52,6 +61,10 @@ impl Broadcast {
         if self.number == number && self.awaited.remove(&node) {
             self.replies.push(reply);
         }
+    }
+
+    pub fn has_all_replies(&self) -> bool {
+        self.awaited.is_empty()
     }
 
     /// Nodes that have gone down meanwhile are left out.

@@ -253,6 +253,9 @@ fn exec(
     if !client.transaction.is_open() {
         return Err("ERR EXEC without MULTI".into());
     }
+    if !client.transaction.ask_other_workers(&client.connection, server) {
+        return Ok(Step::Retry(Next::Wait));
+    }
     server.own_buffers = client.buffers();
     let exec = client.transaction.exec(&client.connection, client.context(), server);
     let exec = exec.inspect_err(|_| client.end_transaction(server))?;

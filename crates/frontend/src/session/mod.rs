@@ -245,8 +245,9 @@ impl Session {
     }
 
     pub fn take_broadcast_reply(&mut self, node: NodeId, number: u64, reply: Bytes) {
-        if let State::Broadcasting(broadcast) = &mut self.state {
-            broadcast.take_reply(node, number, reply);
+        match &mut self.state {
+            State::Broadcasting(broadcast) => broadcast.take_reply(node, number, reply),
+            _ => self.client.transaction.take_broadcast_reply(node, number, reply),
         }
     }
 

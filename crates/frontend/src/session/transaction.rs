@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use commands::acl::Denial;
 use commands::{Command, Connection, ConnectionCommand, Context, NodeCommand, Scope, rows};
-use protocol::{ClientContext, Step, op};
+use protocol::{ClientContext, NodeId, Step, op};
 use resp::Writer;
 
+use super::broadcast::{Broadcast, run_broadcast};
 use super::pushes::track_reads;
 use super::requests::arguments;
 use crate::server::NodeServer;
@@ -37,6 +38,10 @@ pub(super) struct Transaction {
 #[derive(Default)]
 struct Queue {
     frames: Vec<Bytes>,
+    /// The positions of the frames that concern all clients, such as `CLIENT KILL`, until other workers are asked.
+    for_all_workers: Vec<usize>,
+    /// By those positions. They are answered in order.
+    broadcasts: Vec<(usize, Broadcast)>,
     commands: usize,
     bytes: usize,
     /// A command was refused, so `EXEC` will fail and no frames are kept.
@@ -95,6 +100,9 @@ impl Transaction {
         if queue.bytes > most_bytes + ITEM_BYTES {
             return Err(format!("ERR a transaction may hold at most {most_bytes} bytes"));
         }
+        queue
+            .for_all_workers
+            .extend((!queue.has_failed && command.is_for_every_node()).then_some(queue.frames.len()));
         queue.frames.extend((!queue.has_failed).then(|| frame.clone()));
         queue.commands += 1;
         out.simple("QUEUED");
@@ -133,6 +141,36 @@ impl Transaction {
         }
     }
 
+    /// Has the other workers run the commands about all clients. Returns whether `EXEC` can go on.
+    pub fn ask_other_workers(&mut self, connection: &Connection, server: &mut NodeServer) -> bool {
+        let is_needed = server.worker.count > 1
+            && self.queue.as_ref().is_some_and(|queue| !queue.for_all_workers.is_empty());
+        let may_run = is_needed && self.knows_watched_keys(connection);
+        let queue = self.queue.as_mut().expect("within MULTI");
+        for at in std::mem::take(&mut queue.for_all_workers) {
+            let (frame, args) = (&queue.frames[at], arguments(&queue.frames[at]));
+            if may_run
+                && connection.user.check(commands::resolve(&args).expect("it was queued"), &args).is_ok()
+            {
+                queue.broadcasts.push((at, Broadcast::start_within_node(connection.id, frame, server)));
+            }
+        }
+        queue.broadcasts.last().is_none_or(|(_, last)| last.has_all_replies())
+    }
+
+    pub fn take_broadcast_reply(&mut self, node: NodeId, number: u64, reply: Bytes) {
+        let Some(Queue { broadcasts, .. }) = &mut self.queue else { return };
+        let first = broadcasts.partition_point(|(_, broadcast)| broadcast.has_all_replies());
+        if let Some((_, broadcast)) = broadcasts.get_mut(first) {
+            broadcast.take_reply(node, number, reply);
+        }
+    }
+
+    /// If not, whether the transaction runs would tell whether such a key has changed.
+    fn knows_watched_keys(&self, connection: &Connection) -> bool {
+        self.watched.keys().all(|(_, key)| connection.user.knows_key(key))
+    }
+
     /// The request for one try of `EXEC`.
     pub fn exec(
         &mut self,
@@ -140,18 +178,24 @@ impl Transaction {
         client: ClientContext,
         server: &mut NodeServer,
     ) -> Result<op::Exec, String> {
+        let knows_watched_keys = self.knows_watched_keys(connection);
         let queue = self.queue.as_mut().expect("within MULTI");
         if queue.has_failed {
             return Err(ABORTED.into());
         }
-        // Whether the transaction runs would tell whether that key has changed.
-        if !self.watched.keys().all(|(_, key)| connection.user.knows_key(key)) {
+        if !knows_watched_keys {
             return Err(aborted("NOPERM No permissions to access a watched key"));
         }
         let frames = std::mem::take(&mut queue.frames);
+        let mut broadcasts = std::mem::take(&mut queue.broadcasts).into_iter().peekable();
         let (exec, afterwards) = queue.planned.get_or_insert_with(|| {
             let mut afterwards = connection.clone();
-            let steps = frames.into_iter().map(|frame| plan(&frame, &mut afterwards, server)).collect();
+            let step = |(at, frame)| {
+                let broadcast =
+                    broadcasts.next_if(|(position, _)| *position == at).map(|(_, broadcast)| broadcast);
+                plan(&frame, broadcast, &mut afterwards, server)
+            };
+            let steps = frames.into_iter().enumerate().map(step).collect();
             (op::Exec { client, watched: self.watched.keys().cloned().collect(), steps }, afterwards)
         });
         // A `CLIENT CACHING` may be among the commands.
@@ -195,7 +239,12 @@ pub(super) fn reply_without_leader(exec: &op::Exec, out: &mut Writer) {
 }
 
 /// A connection's own commands need no leader, so their replies are made now and travel with the rest.
-fn plan(frame: &Bytes, connection: &mut Connection, server: &mut NodeServer) -> Step {
+fn plan(
+    frame: &Bytes,
+    broadcast: Option<Broadcast>,
+    connection: &mut Connection,
+    server: &mut NodeServer,
+) -> Step {
     let args = arguments(frame);
     let command = commands::resolve(&args).expect("it was queued");
     let mut reply = Vec::new();
@@ -204,6 +253,9 @@ fn plan(frame: &Bytes, connection: &mut Connection, server: &mut NodeServer) -> 
         _ if let Err(denial) = connection.user.check(command, &args) => out.error(&no_longer_allowed(denial)),
         Scope::Keys | Scope::Keyspace | Scope::Anywhere => {
             return Step::Command(connection.db, frame.clone());
+        }
+        Scope::Connection if let Some(broadcast) = broadcast => {
+            broadcast.reply(run_broadcast(frame, connection, server), out)
         }
         Scope::Connection => {
             commands::execute_on_connection(command, &args, &mut Context { connection, server }, out)

@@ -82,8 +82,11 @@ impl Peers {
         let Some(peer) = self.peers.iter_mut().find(|peer| peer.id == to && peer.failure.is_none()) else {
             return;
         };
-        peer.failure =
-            peer.link.queue(|out| postcard::to_io(message, out).map(drop).map_err(io::Error::other)).err();
+        let queued = match message.pieces() {
+            Some(pieces) => peer.link.queue_pieces(pieces),
+            None => peer.link.queue(|out| postcard::to_io(message, out).map(drop).map_err(io::Error::other)),
+        };
+        peer.failure = queued.err();
         if is_urgent || peer.link.queued_bytes() >= MAX_DELAYED_BYTES {
             peer.send_at_ms = Some(0);
         } else {

@@ -22,6 +22,8 @@ const THREADS: usize = 17;
 /// What each further worker adds: its loop and its reader of the log, and their files.
 const THREADS_PER_WORKER: usize = 2;
 const FILES_PER_WORKER: usize = 5;
+/// Unless they are asked for, further workers get at most a quarter of the files beyond these.
+const FILES_FOR_ONE_WORKER: usize = 640;
 const MAX_JOB_THREADS: usize = 4;
 /// A table of 64 MiB that ends in the largest row.
 const LARGEST_FILE_BYTES: u64 = 512 << 20;
@@ -64,6 +66,7 @@ impl Capacity {
                 settings.sharing_nodes.into(),
                 memory_limit.cache_bytes(settings.memory_bytes),
             )
+            .min(1 + file_limit.saturating_sub(FILES_FOR_ONE_WORKER) / (4 * FILES_PER_WORKER))
         });
         let threads_for = |workers: usize| THREADS + THREADS_PER_WORKER * (workers - 1);
         let room =

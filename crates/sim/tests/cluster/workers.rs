@@ -61,7 +61,10 @@ fn clients_of_different_workers_see_and_reach_each_other() {
                 assert_eq!(next_within(sim, 1_000, subscriber).await, format!("message news {text}"));
             }
         }
-        assert_eq!(sim.call(0, "CLIENT KILL TYPE pubsub").await, Value::Integer(8));
+        let mut killer = sim.connect(0);
+        let multi = ["MULTI", "CLIENT LIST TYPE pubsub", "INCR counter", "CLIENT KILL TYPE pubsub", "EXEC"];
+        let replies = last_reply(&mut killer, &multi).await;
+        assert!(replies.matches("cmd=subscribe").count() == 8 && replies.ends_with(" 1 8"), "{replies}");
         for subscriber in &mut subscribers {
             assert_eq!(next_within(sim, 1_000, subscriber).await, "closed");
         }

@@ -138,7 +138,7 @@ fn key(byte: u8) -> Option<ClusterKey> {
     ClusterKey::derive(&[byte; 16]).ok()
 }
 
-/// Both ends send messages of these sizes at once, each in a turn of its own.
+/// Both ends send messages of these sizes at once, each in a turn of its own. Large ones go in pieces.
 fn check_carries(links: [&mut BlockingLink; 2], sizes: &[usize]) {
     let mut random = fastrand::Rng::with_seed(7);
     let mut sent: Vec<_> = sizes.iter().map(|&size| vec![0; size]).collect();
@@ -147,6 +147,9 @@ fn check_carries(links: [&mut BlockingLink; 2], sizes: &[usize]) {
         let (mut unsent, mut received) = (sent.iter(), Vec::new());
         loop {
             match unsent.next() {
+                Some(message) if message.len() >= 50_000 => link
+                    .queue_pieces(message.chunks(3 << 20).map(|piece| piece.to_vec().into()).collect())
+                    .unwrap(),
                 Some(message) => link.queue(message).unwrap(),
                 None if received.len() == sent.len() && !link.has_unsent() => break,
                 None => {}

@@ -21,15 +21,19 @@ pub(super) struct NamedKeys<'a> {
 }
 
 impl<'a> NamedKeys<'a> {
-    /// Returns the rows that the requests carry in place of keys.
+    /// Returns the rows that must be fetched at the start: those that the requests carry in place of keys, and the keys
+    /// of a command that first asks who else waits for them.
     pub fn add(&mut self, requests: &'a dyn ClientRequests) -> Vec<Bytes> {
-        let mut carried = Vec::new();
+        let mut first = Vec::new();
         requests.for_each_request(&mut |db, command, args| {
+            if args.len() > PIECE_ROWS && command.rivalry(args).is_some() {
+                return first.extend(command.keys(args).map(|key| Bytes::copy_from_slice(&key_row(db, key))));
+            }
             self.names.extend(command.keys(args));
             self.databases.resize(self.names.len(), db);
-            carried.extend(command.packed_rows(args).map(|row| Bytes::copy_from_slice(row.key)));
+            first.extend(command.packed_rows(args).map(|row| Bytes::copy_from_slice(row.key)));
         });
-        carried
+        first
     }
 
     pub fn is_one_piece(&self) -> bool {

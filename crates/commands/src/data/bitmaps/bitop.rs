@@ -5,7 +5,7 @@ use resp::Writer;
 use crate::Classes;
 use crate::data::strings::check_length;
 use crate::database::Database;
-use crate::failure::{Checked, Outcome, Refusal, SYNTAX, ensure};
+use crate::failure::{Checked, Outcome, Refusal, SYNTAX, check_held_keys, ensure};
 use crate::parse::{Args, Keyword};
 use crate::string::{SLICE_BYTES, StoredString, StringEditor};
 
@@ -21,6 +21,7 @@ pub(crate) fn bitop(db: &mut Database, args: Args, out: &mut Writer) -> Outcome 
     let operation = Operation::parse(args[1])?;
     let not_one_key = Refusal::new("ERR BITOP NOT must be called with a single source key.");
     ensure(operation != Operation::Not || args.len() == 4, not_one_key)?;
+    check_held_keys(args[3..].len())?;
     let keys = args[3..].iter().map(|name| db.find(name)).collect::<Result<Vec<_>, _>>()?;
     let sources = keys.iter().map(|key| key.string_or_empty()).collect::<Checked<Vec<_>>>()?;
     let length = sources.iter().map(|source| source.len()).max().unwrap_or(0);
