@@ -11,7 +11,7 @@ use crate::reader::MAX_CACHED_BATCH_BYTES;
 use crate::{LogReader, Position, ReadLog};
 
 /// A fetch ends with the batch that takes it past this.
-const FETCH_BYTES: usize = 2 << 20;
+const FETCH_BYTES: usize = 1 << 20;
 const FETCH_BATCHES: usize = 512;
 
 /// `None` for a batch that could not be read. Reading it again gives the cause.
@@ -26,6 +26,7 @@ pub struct BackgroundReader {
     /// The two latest results, the newer first.
     fetched: [Fetched; 2],
     was_read: bool,
+    last_read: Option<Position>,
 }
 
 impl BackgroundReader {
@@ -42,8 +43,8 @@ impl BackgroundReader {
                 wake();
             }
         })?;
-        let (requested, fetched, was_read) = Default::default();
-        Ok(Self { direct: log.another(), requests, results, requested, fetched, was_read })
+        let (requested, fetched, was_read, last_read) = Default::default();
+        Ok(Self { direct: log.another(), requests, results, requested, fetched, was_read, last_read })
     }
 
     fn has(&self, position: Position) -> bool {
@@ -53,7 +54,10 @@ impl BackgroundReader {
     fn take_result(&mut self) {
         if let Ok(result) = self.results.try_recv() {
             self.requested.remove(result.keys().next().expect("a request names a batch"));
-            self.fetched[1] = std::mem::replace(&mut self.fetched[0], result);
+            let newer = std::mem::replace(&mut self.fetched[0], result);
+            if !newer.is_empty() {
+                self.fetched[1] = newer;
+            }
         }
     }
 }
@@ -70,7 +74,7 @@ fn read_some(reader: &mut LogReader, positions: Vec<Position>) -> Fetched {
 
 impl ReadLog for BackgroundReader {
     fn read(&mut self, position: Position) -> Result<Bytes> {
-        self.was_read = true;
+        (self.was_read, self.last_read) = (true, Some(position));
         for fetched in &mut self.fetched {
             if let Some(batch) = fetched.get(&position).cloned().flatten() {
                 if batch.len() > MAX_CACHED_BATCH_BYTES {
@@ -89,6 +93,11 @@ impl ReadLog for BackgroundReader {
             return true;
         }
         if self.requested.insert(first) {
+            // A result that was just read to its end makes room for the next.
+            let last_read = self.last_read.take();
+            let spent =
+                self.fetched.iter_mut().filter(|fetched| fetched.keys().next_back() == last_read.as_ref());
+            spent.for_each(Fetched::clear);
             let mut positions: Vec<_> = std::iter::once(first).chain(positions).take(FETCH_BATCHES).collect();
             positions.dedup();
             self.requests.send(positions).expect("the thread runs as long as the reader");
