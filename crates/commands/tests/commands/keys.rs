@@ -150,7 +150,7 @@ fn commands_that_hold_all_their_keys_take_only_so_many() {
             format!("BLPOP list{} 0", &keys[4..]),
         ];
         for line in lines {
-            let reply = show(&store.run(&line));
+            let reply = show(&store.call(&line.split(' ').map(str::as_bytes).collect::<Vec<_>>()));
             assert_eq!(
                 reply.contains("ERR this command takes at most 100000 keys"),
                 is_refused,

@@ -94,7 +94,8 @@ impl Worker {
     }
 
     pub(super) fn pass_on_broadcasts(&mut self) {
-        while let Some(run) = self.sessions.run_broadcasts.pop() {
+        // In order, because a `MULTI` may have several under way.
+        for run in std::mem::take(&mut self.sessions.run_broadcasts) {
             self.pass_on(run, self.id.index + 1);
         }
     }
