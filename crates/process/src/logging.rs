@@ -57,7 +57,7 @@ pub fn start(format: LogFormat) -> Result<()> {
         Ok(level) => level.parse().context("RINGLEADER_LOG is invalid")?,
         Err(_) => LevelFilter::INFO,
     };
-    let logger = tracing_subscriber::fmt().with_writer(|| Lines).log_internal_errors(false);
+    let logger = tracing_subscriber::fmt().with_ansi(false).with_writer(|| Lines).log_internal_errors(false);
     let logger = logger.with_max_level(level).with_target(false);
     match FORMAT.get_or_init(|| format) {
         LogFormat::Text => logger.init(),
